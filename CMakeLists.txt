@@ -1,0 +1,24 @@
+cmake_minimum_required(VERSION 3.18...3.30)
+project(ferrule LANGUAGES CXX)
+
+option(FERRULE_WERROR "Treat compiler warnings as errors" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(nanobind CONFIG REQUIRED)
+find_package(Threads REQUIRED)
+
+nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS
+  csrc/bindings.cpp csrc/processor.cpp csrc/program.cpp csrc/sampling.cpp csrc/thread_pool.cpp csrc/isa/portable.cpp)
+
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  target_sources(_native PRIVATE csrc/isa/avx2.cpp)
+  set_source_files_properties(csrc/isa/avx2.cpp PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma;-mf16c")
+endif()
+
+# Contraction would let the compiler round differently in different tiles, and rows would differ by batch.
+target_compile_options(_native PRIVATE -O3 -ffp-contract=off -fno-math-errno -Wall -Wextra
+  $<$<BOOL:${FERRULE_WERROR}>:-Werror>)
+target_link_libraries(_native PRIVATE Threads::Threads)
+install(TARGETS _native LIBRARY DESTINATION ferrule)

@@ -1,0 +1,142 @@
+// The module ferrule._native. Sizes are checked here, so that no argument can reach bad memory.
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <algorithm>
+
+#include "program.h"
+#include "sampling.h"
+
+namespace nb = nanobind;
+using namespace nb::literals;
+using namespace ferrule;
+
+namespace {
+
+template <class Item, size_t Rank> using Array = nb::ndarray<Item, nb::ndim<Rank>, nb::c_contig, nb::device::cpu>;
+using Mask = std::optional<Array<const uint32_t, 1>>;
+using Integers = std::vector<int32_t>;
+
+// Lets Python run while this thread has the processor to itself.
+struct Exclusive {
+  explicit Exclusive(Processor& processor) : lock(processor.in_use) {}
+  nb::gil_scoped_release release;
+  std::lock_guard<std::mutex> lock;
+};
+
+size_t packed_bytes(int outputs, int inputs, Dtype dtype) {
+  require(outputs > 0 && inputs > 0, "an empty matrix");
+  return ceil_div(outputs, kLanes) * panel_bytes(dtype, inputs);
+}
+
+const uint32_t* mask_words(const Mask& mask, size_t tokens) {
+  require(!mask || mask->size() * 32 >= tokens, "the mask is too short");
+  return mask ? mask->data() : nullptr;
+}
+
+std::vector<float> copy_of(const Array<const float, 1>& array) { return {array.data(), array.data() + array.size()}; }
+
+bool pack(Processor& processor, Array<const uint8_t, 2> source, Dtype source_dtype, Dtype dtype, Array<uint8_t, 1> out) {
+  require(source_dtype != Dtype::int8 && (dtype == Dtype::int8 || dtype == source_dtype), "no such conversion");
+  const int outputs = int(source.shape(0)), inputs = int(source.shape(1) / item_bytes(source_dtype));
+  require(out.size() == packed_bytes(outputs, inputs, dtype), "the packed size is wrong");
+  Exclusive exclusive(processor);
+  return processor.pack(reinterpret_cast<const char*>(source.data()), source_dtype, outputs, inputs, dtype,
+                        reinterpret_cast<char*>(out.data()));
+}
+
+void multiply(Processor& processor, const Matrix& matrix, Array<const float, 2> in, Array<float, 2> out, Mask mask) {
+  require(int(in.shape(1)) == matrix.inputs && int(out.shape(1)) == matrix.outputs && in.shape(0) == out.shape(0), "shapes differ");
+  std::vector<int> panels;
+  if (const uint32_t* words = mask_words(mask, matrix.outputs))
+    for (int panel = 0; panel < ceil_div(matrix.outputs, kLanes); panel++)
+      if (words[panel / 2] >> (panel % 2 * kLanes) & 0xffff) panels.push_back(panel);
+  Exclusive exclusive(processor);
+  processor.multiply(matrix, in.data(), in.shape(1), int(in.shape(0)), {out.data(), out.shape(1), nullptr, false},
+                     mask ? &panels : nullptr);
+}
+
+void bind_program(nb::module_& module) {
+  nb::class_<Columns>(module, "Columns")
+      .def_ro("width", &Columns::width)
+      .def("part", [](Columns whole, int offset, int width) { return Columns{whole.buffer, whole.offset + offset, width}; },
+           "offset"_a, "width"_a);
+
+  module.def("kv_page_bytes", [](int layers, int heads, int dim, Dtype dtype) {
+    return KvCache{nullptr, 0, layers, heads, dim, dtype}.page_bytes();
+  }, "layers"_a, "heads"_a, "dim"_a, "dtype"_a);
+
+  nb::class_<Program>(module, "Program")
+      .def("__init__", [](Program* self, Processor& processor, Array<uint8_t, 1> memory, int layers, int heads, int dim, Dtype dtype) {
+        require(layers > 0 && heads > 0 && dim > 0 && (dtype == Dtype::float16 || dtype == Dtype::float32), "no such cache");
+        KvCache cache{reinterpret_cast<char*>(memory.data()), 0, layers, heads, dim, dtype};
+        cache.pages = int(memory.size() / cache.page_bytes());
+        new (self) Program(processor, cache);
+      }, "processor"_a, "kv_memory"_a.noconvert(), "layers"_a, "heads"_a, "dim"_a, "dtype"_a, nb::keep_alive<1, 2>(), nb::keep_alive<1, 3>())
+      .def("buffer", &Program::buffer, "width"_a)
+      .def("embed", &Program::embed, "table"_a, "out"_a, nb::keep_alive<1, 2>())
+      .def("rms_norm", [](Program& self, Columns in, Array<const float, 1> weight, float epsilon, Columns out) {
+        self.rms_norm(in, copy_of(weight), epsilon, out);
+      }, "source"_a, "weight"_a, "epsilon"_a, "out"_a)
+      .def("matmul", [](Program& self, Columns in, const Matrix& matrix, std::optional<Array<const float, 1>> bias, Columns out, bool accumulate) {
+        self.matmul(in, matrix, bias ? copy_of(*bias) : std::vector<float>(), out, accumulate);
+      }, "source"_a, "matrix"_a, "bias"_a.none(), "out"_a, "accumulate"_a = false, nb::keep_alive<1, 3>())
+      .def("swiglu", &Program::swiglu, "gate"_a, "up"_a, "out"_a)
+      .def("angles", [](Program& self, Array<const float, 1> frequencies, Columns out) { self.angles(copy_of(frequencies), out); },
+           "frequencies"_a, "out"_a)
+      .def("rotate", &Program::rotate, "heads"_a, "angles"_a)
+      .def("store_kv", &Program::store_kv, "keys"_a, "values"_a, "layer"_a)
+      .def("attend", &Program::attend, "queries"_a, "layer"_a, "window"_a, "out"_a)
+      .def("keep_output_rows", &Program::keep_output_rows, "live"_a)
+      .def("run", [](Program& self, Integers tokens, Integers positions, Integers tables, Integers pages, Integers outputs,
+                     Columns result, Array<float, 2> out) {
+        require(out.shape(0) == outputs.size() && int(out.shape(1)) == result.width, "shapes differ");
+        Exclusive exclusive(self.processor);
+        self.run({std::move(tokens), std::move(positions), std::move(tables), std::move(pages), std::move(outputs)}, result, out.data());
+      }, "tokens"_a, "positions"_a, "tables"_a, "pages"_a, "outputs"_a, "result"_a, "out"_a.noconvert());
+}
+
+void bind_sampling(nb::module_& module) {
+  static const Kernels& best = *runnable_kernels().front();
+  module.def("sample", [](Array<const float, 1> logits, Mask mask, float temperature, int top_k, float top_p, float min_p, uint64_t key) {
+    return sample(best, logits.data(), int(logits.size()), mask_words(mask, logits.size()), {temperature, top_k, top_p, min_p}, key);
+  }, "logits"_a, "mask"_a.none(), "temperature"_a, "top_k"_a, "top_p"_a, "min_p"_a, "key"_a);
+  module.def("log_sum_exp", [](Array<const float, 1> logits) { return log_sum_exp(best, logits.data(), int(logits.size())); }, "logits"_a);
+}
+
+}  // namespace
+
+NB_MODULE(_native, module) {
+  nb::set_leak_warnings(false);  // a daemon thread may still hold a model when Python exits
+  module.attr("LANES") = kLanes;
+  module.def("kernels", [] {
+    std::vector<std::string> names;
+    for (const Kernels* kernels : runnable_kernels()) names.push_back(kernels->name);
+    return names;
+  });
+
+  nb::enum_<Dtype>(module, "Dtype")
+      .value("int8", Dtype::int8)
+      .value("bfloat16", Dtype::bfloat16)
+      .value("float16", Dtype::float16)
+      .value("float32", Dtype::float32);
+
+  module.def("packed_bytes", packed_bytes, "outputs"_a, "inputs"_a, "dtype"_a);
+  nb::class_<Matrix>(module, "Matrix")
+      .def("__init__", [](Matrix* self, Array<const uint8_t, 1> panels, int outputs, int inputs, Dtype dtype) {
+        require(panels.size() == packed_bytes(outputs, inputs, dtype), "the packed size is wrong");
+        new (self) Matrix{reinterpret_cast<const char*>(panels.data()), dtype, outputs, inputs, panel_bytes(dtype, inputs)};
+      }, "panels"_a.noconvert(), "outputs"_a, "inputs"_a, "dtype"_a, nb::keep_alive<1, 2>())
+      .def_ro("outputs", &Matrix::outputs);
+
+  nb::class_<Processor>(module, "Processor")
+      .def(nb::init<const std::string&, int>(), "kernel"_a, "threads"_a)
+      .def("pack", pack, "source"_a, "source_dtype"_a, "dtype"_a, "out"_a.noconvert())
+      .def("multiply", multiply, "matrix"_a, "rows"_a, "out"_a.noconvert(), "mask"_a.none() = nb::none());
+
+  bind_program(module);
+  bind_sampling(module);
+}

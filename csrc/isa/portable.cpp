@@ -1,0 +1,84 @@
+// Plain C++ for any processor, and the twin that the other instruction sets are tested against.
+#include "../kernels.h"
+
+namespace ferrule {
+namespace {
+
+constexpr int kTileRows = 2;
+
+struct Floats { float lanes[kLanes]; };
+struct Pairs { int16_t lanes[2 * kLanes]; };
+struct Sums { int32_t lanes[kLanes]; };
+
+template <class To, class From> To same_bits(From from) {
+  To to;
+  __builtin_memcpy(&to, &from, sizeof to);
+  return to;
+}
+
+template <class Lane> FERRULE_INLINE Floats each(Lane lane) {
+  Floats result;
+  for (int i = 0; i < kLanes; i++) result.lanes[i] = lane(i);
+  return result;
+}
+
+// Adding 1.5 * 2^23 leaves no room for a fraction. Good below 2^22.
+float nearest(float x) { return x + 0x1.8p23f - 0x1.8p23f; }
+
+float to_float(Half half) {
+  const uint32_t magnitude = uint32_t(half.bits & 0x7fff) << 13, sign = uint32_t(half.bits & 0x8000) << 16;
+  const uint32_t finite = same_bits<uint32_t>(same_bits<float>(magnitude) * 0x1p112f);
+  return same_bits<float>(sign | finite | (magnitude >= 0x7c00u << 13 ? 0x7f800000u : 0u));
+}
+
+// For values within float16's range.
+Half to_half(float value) {
+  const uint32_t bits = same_bits<uint32_t>(value), sign = bits >> 16 & 0x8000, magnitude = bits & 0x7fffffff;
+  if (magnitude < 0x38800000) return {uint16_t(sign | uint32_t(nearest(same_bits<float>(magnitude) * 0x1p24f)))};
+  return {uint16_t(sign | (magnitude - 0x38000000 + 0xfff + (magnitude >> 13 & 1)) >> 13)};
+}
+
+Floats splat(float value) { return each([&](int) { return value; }); }
+Floats load(const float* from) { return each([&](int i) { return from[i]; }); }
+Floats load(const Half* from) { return each([&](int i) { return to_float(from[i]); }); }
+Floats load(const Brain* from) { return each([&](int i) { return same_bits<float>(uint32_t(from[i].bits) << 16); }); }
+void store(float* to, Floats x) { for (float lane : x.lanes) *to++ = lane; }
+void store(Half* to, Floats x) { for (float lane : x.lanes) *to++ = to_half(lane); }
+void store(int16_t* to, Floats x) { for (float lane : x.lanes) *to++ = int16_t(same_bits<uint32_t>(lane + 0x1.8p23f)); }
+
+Floats operator+(Floats a, Floats b) { return each([&](int i) { return a.lanes[i] + b.lanes[i]; }); }
+Floats operator-(Floats a, Floats b) { return each([&](int i) { return a.lanes[i] - b.lanes[i]; }); }
+Floats operator*(Floats a, Floats b) { return each([&](int i) { return a.lanes[i] * b.lanes[i]; }); }
+Floats operator/(Floats a, Floats b) { return each([&](int i) { return a.lanes[i] / b.lanes[i]; }); }
+// Both return `b` when `a` is NaN, in every instruction set.
+Floats min(Floats a, Floats b) { return each([&](int i) { return a.lanes[i] < b.lanes[i] ? a.lanes[i] : b.lanes[i]; }); }
+Floats max(Floats a, Floats b) { return each([&](int i) { return a.lanes[i] > b.lanes[i] ? a.lanes[i] : b.lanes[i]; }); }
+Floats fma(Floats a, Floats b, Floats c) { return a * b + c; }
+Floats nearest(Floats x) { return each([&](int i) { return nearest(x.lanes[i]); }); }
+Floats power_of_two(Floats whole) {
+  return each([&](int i) { return same_bits<float>(uint32_t(int32_t(whole.lanes[i]) + 127) << 23); });
+}
+Floats zero_unless_above(Floats x, Floats limit, Floats value) {
+  return each([&](int i) { return x.lanes[i] > limit.lanes[i] ? value.lanes[i] : 0.f; });
+}
+
+template <class Integer> Pairs load_pairs(const Integer* from) {
+  Pairs pairs;
+  for (int16_t& lane : pairs.lanes) lane = *from++;
+  return pairs;
+}
+void store(int16_t* to, Pairs pairs) { for (int16_t lane : pairs.lanes) *to++ = lane; }
+Sums no_sums() { return {}; }
+Floats to_floats(Sums sums) { return each([&](int i) { return float(sums.lanes[i]); }); }
+void add_products(Sums& sums, const Pairs& weights, const int16_t* two_inputs) {
+  for (int i = 0; i < kLanes; i++)
+    sums.lanes[i] += weights.lanes[2 * i] * two_inputs[0] + weights.lanes[2 * i + 1] * two_inputs[1];
+}
+
+#include "../ops/all.h"
+
+}  // namespace
+
+extern const Kernels kPortable = kernels_named("portable");
+
+}  // namespace ferrule

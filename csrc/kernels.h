@@ -1,0 +1,102 @@
+// The data layouts, and the table of kernels that each instruction set fills in.
+//
+// Files in isa/ are compiled with their own flags. They must not instantiate library templates:
+// the linker could pick such a copy for code that runs on an older processor.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#define FERRULE_INLINE inline __attribute__((always_inline))
+
+namespace ferrule {
+
+constexpr int kLanes = 16;       // outputs in a weight panel, and tokens in a KV page
+constexpr int kGroup = 64;       // inputs that share one int8 scale
+constexpr int kBlockRows = 96;   // rows that pass over a panel together; their inputs stay in L2
+
+enum class Dtype { int8, bfloat16, float16, float32 };
+
+struct Half { uint16_t bits; };
+struct Brain { uint16_t bits; };
+
+// Inputs 2i and 2i+1 sit side by side, which is what pairwise multiply-add instructions read.
+struct Int8Group {
+  Half scales[kLanes];
+  int8_t weights[kGroup / 2][kLanes][2];
+};
+
+// Panels of 16 outputs, one after another. An int8 panel is a run of Int8Group; any other is
+// [inputs][16] in its own type.
+struct Matrix {
+  const char* data;
+  Dtype dtype;
+  int outputs, inputs;
+  size_t panel_bytes;
+};
+
+// At most kBlockRows input rows: as floats, and for int8 weights also as int16 [group][row][64].
+struct Block {
+  int rows;
+  const float* floats;
+  size_t stride;
+  int16_t* integers;
+  float* scales;
+};
+
+struct Destination {
+  float* data;
+  size_t stride;
+  const float* bias;  // or null
+  bool accumulate;
+};
+
+// One KV head of one layer. In each page, keys are [dim][16 tokens], and are followed by values,
+// [dim / 16][16 tokens][16]. Both then feed the same tile as a dense weight panel does.
+struct HeadCache {
+  char* first_page;
+  size_t page_bytes;
+  Dtype dtype;
+  int dim;
+};
+
+// The query heads that share one KV head, for a few rows of one sequence.
+struct Queries {
+  const float* data;
+  size_t stride;
+  float* out;
+  size_t out_stride;
+  int rows, heads;
+  const int32_t* positions;  // ascending
+  const int32_t* pages;
+  int window;  // 0 sees everything
+};
+
+struct Kernels {
+  const char* name;
+  // Returns false if a weight is not finite or is too large to scale.
+  bool (*pack_panel)(const char* source, Dtype source_dtype, int rows, int inputs, Dtype dtype, char* panel);
+  void (*unpack_row)(const Matrix&, int row, float* out);
+  void (*quantize_row)(const Block&, int row, int inputs);
+  void (*multiply_panel)(const Matrix&, int panel, const Block&, const Destination&);
+  void (*rms_norm)(const float* in, const float* weight, int width, float epsilon, float* out);
+  void (*swiglu)(const float* gate, const float* up, int width, float* out);
+  void (*rotate)(float* head, const float* cosines, const float* sines, int half);
+  void (*store_kv)(const HeadCache&, int page, int slot, const float* key, const float* value);
+  // `scratch` holds rows * heads * (2 * padded dim + padded context + 16) floats.
+  void (*attend)(const HeadCache&, const Queries&, float* scratch);
+  float (*maximum)(const float* values, int count);
+  // Writes exp((value - top) * scale), and returns the sum.
+  float (*exponentiate)(const float* values, int count, float top, float scale, float* out);
+};
+
+static constexpr int ceil_div(int value, int unit) { return (value + unit - 1) / unit; }
+static constexpr int pad_to_lanes(int value) { return ceil_div(value, kLanes) * kLanes; }
+static constexpr size_t item_bytes(Dtype dtype) {
+  return dtype == Dtype::int8 ? 1 : dtype == Dtype::float32 ? 4 : 2;
+}
+static constexpr size_t panel_bytes(Dtype dtype, int inputs) {
+  return dtype == Dtype::int8 ? ceil_div(inputs, kGroup) * sizeof(Int8Group) : item_bytes(dtype) * inputs * kLanes;
+}
+
+}  // namespace ferrule

@@ -1,0 +1,89 @@
+// Helpers shared by the kernels. Every header in ops/ is included by a file in isa/, inside its
+// namespace and after it has defined Floats, Pairs, Sums and kTileRows.
+//
+// A row's result must not depend on its neighbours: every sum here runs in one fixed order,
+// whatever the tile that it is part of, and tails go through the same code as full vectors.
+
+#define FERRULE_UNROLL _Pragma("GCC unroll 16")
+
+constexpr float kInfinity = __builtin_inff();
+
+template <int N> struct Count { static constexpr int value = N; };
+
+inline int least(int a, int b) { return a < b ? a : b; }
+inline int greatest(int a, int b) { return a > b ? a : b; }
+
+// Loads up to 16 values; missing lanes hold `filler`.
+inline Floats load_some(const float* from, int count, float filler = 0) {
+  if (count >= kLanes) return load(from);
+  float lanes[kLanes];
+  for (int i = 0; i < kLanes; i++) lanes[i] = i < count ? from[i] : filler;
+  return load(lanes);
+}
+
+inline void store_some(float* to, int count, Floats values) {
+  if (count >= kLanes) return store(to, values);
+  float lanes[kLanes];
+  store(lanes, values);
+  for (int i = 0; i < count; i++) to[i] = lanes[i];
+}
+
+template <class Combine> inline float reduce(Floats values, Combine combine) {
+  float lanes[kLanes];
+  store(lanes, values);
+  FERRULE_UNROLL for (int half = kLanes / 2; half > 0; half /= 2)
+    for (int i = 0; i < half; i++) lanes[i] = combine(lanes[i], lanes[i + half]);
+  return lanes[0];
+}
+inline float sum_of(Floats values) { return reduce(values, [](float a, float b) { return a + b; }); }
+inline float max_of(Floats values) { return reduce(values, [](float a, float b) { return a > b ? a : b; }); }
+
+// Exactly 0 below -60, so that masked terms add nothing and no product is subnormal.
+FERRULE_INLINE Floats exponential(Floats x) {
+  const Floats clamped = min(max(x, splat(-61.f)), splat(80.f));
+  const Floats twos = nearest(clamped * splat(1.44269504f));
+  const Floats rest = fma(twos, splat(2.12194440e-4f), fma(twos, splat(-0.693359375f), clamped));
+  constexpr float kTaylor[] = {1.f / 120, 1.f / 24, 1.f / 6, 1.f / 2, 1.f, 1.f};
+  Floats series = splat(1.f / 720);
+  FERRULE_UNROLL for (float term : kTaylor) series = fma(series, rest, splat(term));
+  return zero_unless_above(x, splat(-60.f), series * power_of_two(twos));
+}
+
+inline void prefetch(const void* start, size_t bytes) {
+  for (size_t i = 0; i < bytes; i += 64) __builtin_prefetch(static_cast<const char*>(start) + i);
+}
+
+template <int Rows = kTileRows, class Body> FERRULE_INLINE void with_height(int rows, int first, Body& body) {
+  if (rows == Rows) body(Count<Rows>{}, first);
+  else if constexpr (Rows > 1) with_height<Rows - 1>(rows, first, body);
+}
+
+// Calls body(Count<height>, first row) over tiles of nearly equal height.
+template <class Body> FERRULE_INLINE void for_tiles(int rows, Body body) {
+  for (int first = 0; first < rows;) {
+    const int left = rows - first;
+    const int height = left >= 2 * kTileRows ? kTileRows : left > kTileRows ? (left + 1) / 2 : left;
+    with_height(height, first, body);
+    first += height;
+  }
+}
+
+// out[row][16] (+)= sum over i of in[row][i] * panel[i][16]
+template <int Rows, bool Accumulate, class Item>
+FERRULE_INLINE void dense_tile(const float* in, size_t in_stride, const Item* panel, int depth, float* out,
+                               size_t out_stride) {
+  Floats sums[Rows];
+  FERRULE_UNROLL for (int r = 0; r < Rows; r++) sums[r] = Accumulate ? load(out + r * out_stride) : splat(0);
+  _Pragma("GCC unroll 2") for (int i = 0; i < depth; i++) {
+    const Floats column = load(panel + i * kLanes);
+    FERRULE_UNROLL for (int r = 0; r < Rows; r++) sums[r] = fma(splat(in[r * in_stride + i]), column, sums[r]);
+  }
+  FERRULE_UNROLL for (int r = 0; r < Rows; r++) store(out + r * out_stride, sums[r]);
+}
+
+// Calls body with a value of the type that `dtype` names.
+template <class Body> inline auto with_float_type(Dtype dtype, Body body) {
+  if (dtype == Dtype::bfloat16) return body(Brain{});
+  if (dtype == Dtype::float16) return body(Half{});
+  return body(float{});
+}

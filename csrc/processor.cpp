@@ -1,0 +1,54 @@
+#include "processor.h"
+
+#include <algorithm>
+#include <stdexcept>
+
+namespace ferrule {
+
+extern const Kernels kPortable, kAvx2;
+
+std::vector<const Kernels*> runnable_kernels() {
+  std::vector<const Kernels*> found;
+#if defined(__x86_64__)
+  // Every processor with AVX2 and FMA has F16C too.
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) found.push_back(&kAvx2);
+#endif
+  found.push_back(&kPortable);
+  return found;
+}
+
+static const Kernels& find_kernels(const std::string& name) {
+  for (const Kernels* kernels : runnable_kernels())
+    if (name == kernels->name) return *kernels;
+  throw std::invalid_argument("this processor cannot run the kernel " + name);
+}
+
+Processor::Processor(const std::string& kernel, int threads) : kernels(find_kernels(kernel)), pool(threads) {}
+
+bool Processor::pack(const char* source, Dtype source_dtype, int outputs, int inputs, Dtype dtype, char* panels) {
+  std::atomic<bool> finite{true};
+  pool.run(ceil_div(outputs, kLanes), [&](int panel, int) {
+    const char* rows = source + size_t(panel) * kLanes * inputs * item_bytes(source_dtype);
+    const int count = std::min(kLanes, outputs - panel * kLanes);
+    if (!kernels.pack_panel(rows, source_dtype, count, inputs, dtype, panels + panel * panel_bytes(dtype, inputs)))
+      finite = false;
+  });
+  return finite;
+}
+
+void Processor::multiply(const Matrix& matrix, const float* in, size_t stride, int rows, const Destination& to,
+                         const std::vector<int>* panels) {
+  if (rows == 0) return;
+  const int panel_count = panels ? int(panels->size()) : ceil_div(matrix.outputs, kLanes);
+  const int block_rows = ceil_div(rows, ceil_div(rows, kBlockRows));
+  int16_t* integers = aligned_room(integers_, size_t(block_rows) * ceil_div(matrix.inputs, kGroup) * kGroup);
+  float scales[kBlockRows];
+  for (int first = 0; first < rows; first += block_rows) {
+    const Block block{std::min(block_rows, rows - first), in + first * stride, stride, integers, scales};
+    const Destination part{to.data + first * to.stride, to.stride, to.bias, to.accumulate};
+    if (matrix.dtype == Dtype::int8) for_rows(block.rows, [&](int row) { kernels.quantize_row(block, row, matrix.inputs); });
+    pool.run(panel_count, [&](int task, int) { kernels.multiply_panel(matrix, panels ? (*panels)[task] : task, block, part); });
+  }
+}
+
+}  // namespace ferrule

@@ -1,0 +1,178 @@
+#include "program.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <numeric>
+#include <stdexcept>
+
+namespace ferrule {
+
+// Queries that share each pass over a KV head.
+constexpr int kQueriesPerTask = 12;
+
+void require(bool condition, const char* what) {
+  if (!condition) throw std::invalid_argument(what);
+}
+
+Program::Program(Processor& processor, const KvCache& cache)
+    : processor(processor), cache_(cache), scratch_(processor.pool.threads()) {}
+
+void Program::expect(Columns columns, int width) const {
+  require(columns.buffer >= 0 && columns.buffer < int(buffers_.size()), "no such buffer");
+  require(columns.offset >= 0 && width > 0 && columns.offset + width <= buffers_[columns.buffer].width, "columns out of range");
+  require(columns.width == width, "widths differ");
+}
+
+Columns Program::buffer(int width) {
+  buffers_.push_back({width, {}, nullptr});
+  return {int(buffers_.size()) - 1, 0, width};
+}
+
+void Program::embed(const Matrix& table, Columns out) {
+  expect(out, table.inputs);
+  vocabulary_ = table.outputs;
+  operations_.push_back([=, this] {
+    processor.for_rows(batch_.rows(), [&](int row) { processor.kernels.unpack_row(table, batch_.tokens[row], at(out, row)); });
+  });
+}
+
+void Program::rms_norm(Columns in, std::vector<float> weight, float epsilon, Columns out) {
+  const int width = int(weight.size());
+  expect(in, out.width);
+  expect(out, in.width);
+  require(width > 0 && in.width % width == 0, "the norm does not divide its input");
+  operations_.push_back([=, this] {
+    processor.for_rows(batch_.rows(), [&](int row) {
+      for (int i = 0; i < in.width; i += width)
+        processor.kernels.rms_norm(at(in, row) + i, weight.data(), width, epsilon, at(out, row) + i);
+    });
+  });
+}
+
+void Program::matmul(Columns in, const Matrix& matrix, std::vector<float> bias, Columns out, bool accumulate) {
+  expect(in, matrix.inputs);
+  expect(out, matrix.outputs);
+  require(bias.empty() || int(bias.size()) == matrix.outputs, "the bias does not fit");
+  operations_.push_back([=, this] {
+    const Destination to{at(out, 0), stride(out), bias.empty() ? nullptr : bias.data(), accumulate};
+    processor.multiply(matrix, at(in, 0), stride(in), batch_.rows(), to);
+  });
+}
+
+void Program::swiglu(Columns gate, Columns up, Columns out) {
+  for (Columns columns : {gate, up, out}) expect(columns, out.width);
+  operations_.push_back([=, this] {
+    processor.for_rows(batch_.rows(), [&](int row) { processor.kernels.swiglu(at(gate, row), at(up, row), out.width, at(out, row)); });
+  });
+}
+
+void Program::angles(std::vector<float> frequencies, Columns out) {
+  const int half = int(frequencies.size());
+  expect(out, 2 * half);
+  operations_.push_back([=, this] {
+    processor.for_rows(batch_.rows(), [&](int row) {
+      for (int i = 0; i < half; i++) {
+        const float angle = float(batch_.positions[row]) * frequencies[i];
+        at(out, row)[i] = std::cos(angle);
+        at(out, row)[half + i] = std::sin(angle);
+      }
+    });
+  });
+}
+
+void Program::rotate(Columns heads, Columns angles) {
+  const int dim = angles.width;
+  expect(angles, dim);
+  expect(heads, heads.width / dim * dim);
+  operations_.push_back([=, this] {
+    processor.for_rows(batch_.rows(), [&](int row) {
+      for (int i = 0; i < heads.width; i += dim)
+        processor.kernels.rotate(at(heads, row) + i, at(angles, row), at(angles, row) + dim / 2, dim / 2);
+    });
+  });
+}
+
+void Program::store_kv(Columns keys, Columns values, int layer) {
+  for (Columns columns : {keys, values}) expect(columns, cache_.heads * cache_.dim);
+  require(layer >= 0 && layer < cache_.layers, "no such layer");
+  operations_.push_back([=, this] {
+    // Split by head: neighbouring rows write to the same cache lines.
+    processor.pool.run(cache_.heads, [&](int head, int) {
+      for (int row = 0; row < batch_.rows(); row++) {
+        const int position = batch_.positions[row], column = head * cache_.dim;
+        processor.kernels.store_kv(cache_.head(layer, head), batch_.pages[batch_.tables[row] + position / kLanes],
+                                   position % kLanes, at(keys, row) + column, at(values, row) + column);
+      }
+    });
+  });
+}
+
+void Program::attend(Columns queries, int layer, int window, Columns out) {
+  const int kv_width = cache_.heads * cache_.dim;
+  for (Columns columns : {queries, out}) expect(columns, queries.width / kv_width * kv_width);
+  require(layer >= 0 && layer < cache_.layers && window >= 0, "no such layer or window");
+  operations_.push_back([=, this] { run_attention(queries, layer, window, out); });
+}
+
+void Program::run_attention(Columns queries, int layer, int window, Columns out) {
+  const int group = queries.width / (cache_.heads * cache_.dim), most_rows = std::max(1, kQueriesPerTask / group);
+  std::vector<int> starts;
+  int context = 0;
+  for (int row = 0; row < batch_.rows(); row++) {
+    if (row == 0 || batch_.tables[row] != batch_.tables[row - 1] || row - starts.back() == most_rows) starts.push_back(row);
+    context = std::max(context, batch_.positions[row] + 1);
+  }
+  const int runs = int(starts.size());
+  starts.push_back(batch_.rows());
+  const size_t room = size_t(most_rows) * group * (2 * pad_to_lanes(cache_.dim) + pad_to_lanes(context) + kLanes);
+  for (auto& scratch : scratch_) aligned_room(scratch, room);
+  // Head by head, so that pages which several tasks read are still in the processor's cache.
+  processor.pool.run(runs * cache_.heads, [&](int task, int thread) {
+    const int head = task / runs, row = starts[task % runs], column = head * group * cache_.dim;
+    const Queries part{at(queries, row) + column, stride(queries), at(out, row) + column, stride(out),
+                       starts[task % runs + 1] - row, group, &batch_.positions[row], &batch_.pages[batch_.tables[row]], window};
+    processor.kernels.attend(cache_.head(layer, head), part, aligned_room(scratch_[thread], room));
+  });
+}
+
+void Program::keep_output_rows(std::vector<Columns> live) {
+  for (Columns columns : live) expect(columns, columns.width);
+  operations_.push_back([=, this] {
+    const int kept = int(batch_.outputs.size());
+    for (int row = 0; row < kept; row++)
+      for (Columns columns : live) std::memmove(at(columns, row), at(columns, batch_.outputs[row]), columns.width * sizeof(float));
+    for (auto* per_row : {&batch_.tokens, &batch_.positions, &batch_.tables}) {
+      for (int row = 0; row < kept; row++) (*per_row)[row] = (*per_row)[batch_.outputs[row]];
+      per_row->resize(kept);
+    }
+    std::iota(batch_.outputs.begin(), batch_.outputs.end(), 0);
+  });
+}
+
+void Program::check(const Batch& batch) const {
+  require(batch.tokens.size() == batch.positions.size() && batch.tables.size() == batch.positions.size(), "row counts differ");
+  for (int page : batch.pages) require(page >= 0 && page < cache_.pages, "no such page");
+  for (int row = 0; row < batch.rows(); row++) {
+    const int position = batch.positions[row], table = batch.tables[row];
+    require(batch.tokens[row] >= 0 && batch.tokens[row] < vocabulary_, "no such token");
+    require(position >= 0 && table >= 0 && size_t(table) + position / kLanes < batch.pages.size(), "a position has no page");
+    require(row == 0 || table != batch.tables[row - 1] || position > batch.positions[row - 1], "positions must ascend");
+  }
+  int previous = -1;
+  for (int row : batch.outputs) {
+    require(row > previous && row < batch.rows(), "outputs must be ascending rows");
+    previous = row;
+  }
+}
+
+void Program::run(Batch batch, Columns result, float* out) {
+  expect(result, result.width);
+  check(batch);
+  batch_ = std::move(batch);
+  for (Buffer& buffer : buffers_) buffer.data = aligned_room(buffer.storage, size_t(batch_.rows()) * pad_to_lanes(buffer.width));
+  for (const auto& operation : operations_) operation();
+  for (int row : batch_.outputs) out = std::copy_n(at(result, row), result.width, out);
+}
+
+}  // namespace ferrule

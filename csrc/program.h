@@ -1,0 +1,84 @@
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "processor.h"
+
+namespace ferrule {
+
+// Some columns of a buffer that has one row per token.
+struct Columns { int buffer, offset, width; };
+
+// Pages of [layer][KV head][keys, values]; a page is contiguous, so an unused one costs no memory.
+struct KvCache {
+  char* data;
+  int pages, layers, heads, dim;
+  Dtype dtype;
+
+  size_t head_bytes() const { return size_t(dim + pad_to_lanes(dim)) * kLanes * item_bytes(dtype); }
+  // An odd number of heads' room, or the same head of every page would fall into the same cache sets.
+  size_t page_bytes() const { return (size_t(layers) * heads | 1) * head_bytes(); }
+  HeadCache head(int layer, int index) const {
+    return {data + (size_t(layer) * heads + index) * head_bytes(), page_bytes(), dtype, dim};
+  }
+};
+
+// The rows of one step. A sequence's rows are adjacent and ascending.
+struct Batch {
+  std::vector<int32_t> tokens, positions;
+  std::vector<int32_t> tables;   // per row, where its sequence's pages start in `pages`
+  std::vector<int32_t> pages;
+  std::vector<int32_t> outputs;  // the rows whose result is wanted, ascending
+
+  int rows() const { return int(positions.size()); }
+};
+
+// A list of operations, recorded once and replayed for each step. It borrows weights and cache.
+class Program {
+ public:
+  Program(Processor& processor, const KvCache& cache);
+
+  Columns buffer(int width);
+  void embed(const Matrix& table, Columns out);
+  // Normalises each run of weight.size() columns by itself.
+  void rms_norm(Columns in, std::vector<float> weight, float epsilon, Columns out);
+  void matmul(Columns in, const Matrix& matrix, std::vector<float> bias, Columns out, bool accumulate);
+  void swiglu(Columns gate, Columns up, Columns out);
+  // Writes the cosines and then the sines of each row's position times `frequencies`.
+  void angles(std::vector<float> frequencies, Columns out);
+  void rotate(Columns heads, Columns angles);
+  void store_kv(Columns keys, Columns values, int layer);
+  void attend(Columns queries, int layer, int window, Columns out);
+  // From here on, only the batch's output rows are computed. `live` is what later operations read.
+  void keep_output_rows(std::vector<Columns> live);
+
+  // Writes `result` for each output row to `out`.
+  void run(Batch batch, Columns result, float* out);
+
+  Processor& processor;
+
+ private:
+  struct Buffer {
+    int width;
+    std::vector<float> storage;
+    float* data;
+  };
+
+  float* at(Columns columns, int row) const { return buffers_[columns.buffer].data + row * stride(columns) + columns.offset; }
+  size_t stride(Columns columns) const { return pad_to_lanes(buffers_[columns.buffer].width); }
+  void expect(Columns columns, int width) const;
+  void check(const Batch& batch) const;
+  void run_attention(Columns queries, int layer, int window, Columns out);
+
+  KvCache cache_;
+  int vocabulary_ = 0;
+  Batch batch_;
+  std::vector<Buffer> buffers_;
+  std::vector<std::function<void()>> operations_;
+  std::vector<std::vector<float>> scratch_;  // per thread
+};
+
+void require(bool condition, const char* what);
+
+}  // namespace ferrule

@@ -1,0 +1,96 @@
+from itertools import pairwise
+
+import numpy as np
+import pytest
+
+from ferrule._native import Dtype
+from tests.kernels.twins import KERNELS, Bench, attention
+
+pytestmark = pytest.mark.parametrize("kernel", KERNELS)
+
+
+def noise(*shape):
+    return np.random.default_rng(sum(shape)).standard_normal(shape, np.float32)
+
+
+@pytest.mark.parametrize("width", [1, 15, 16, 77])
+def test_rms_norm(kernel, width):
+    rows, weight = noise(9, 3 * width), noise(width)
+    bench = Bench(kernel, rows)
+    bench.program.rms_norm(bench.source, weight, 1e-5, bench.source)
+    heads = rows.reshape(9, 3, width)
+    expected = heads / np.sqrt((heads**2).mean(-1, keepdims=True) + 1e-5) * weight
+    np.testing.assert_allclose(bench.run(bench.source), expected.reshape(9, -1), rtol=1e-5)
+
+
+@pytest.mark.parametrize("width", [1, 17, 48])
+@pytest.mark.parametrize("scale", [1, 100])
+def test_swiglu(kernel, width, scale):
+    rows = noise(9, 2 * width) * scale
+    bench = Bench(kernel, rows)
+    gate = bench.source.part(0, width)
+    bench.program.swiglu(gate, bench.source.part(width, width), gate)
+    expected = rows[:, :width] / (1 + np.exp(-rows[:, :width].astype(float))) * rows[:, width:]
+    np.testing.assert_allclose(bench.run(gate), expected, rtol=1e-5, atol=1e-20)
+
+
+@pytest.mark.parametrize("half", [1, 9, 32, 40])
+def test_rotary(kernel, half):
+    rows, frequencies = noise(50, 6 * half), np.abs(noise(half))
+    bench = Bench(kernel, rows)
+    angles = bench.program.buffer(2 * half)
+    bench.program.angles(frequencies, angles)
+    bench.program.rotate(bench.source, angles)
+    heads = rows.reshape(50, 3, 2, half)
+    turned = (heads[:, :, 0] + 1j * heads[:, :, 1]) * np.exp(1j * np.arange(50)[:, None, None] * frequencies)
+    expected = np.stack([turned.real, turned.imag], 2).reshape(50, -1)
+    np.testing.assert_allclose(bench.run(bench.source), expected, atol=5e-5)
+
+
+def attending(kernel, rows, kv_heads, dim, window, kv, threads=2):
+    bench, kv_width = Bench(kernel, rows, kv_heads, dim, kv, threads), kv_heads * dim
+    out = bench.program.buffer(rows.shape[1] - 2 * kv_width)
+    bench.program.store_kv(bench.source.part(0, kv_width), bench.source.part(kv_width, kv_width), 1)
+    bench.program.attend(bench.source.part(2 * kv_width, out.width), 1, window, out)
+    return bench, out
+
+
+@pytest.mark.parametrize(("kv_heads", "group", "dim"), [(1, 1, 2), (2, 3, 64), (3, 7, 24), (1, 13, 80)])
+@pytest.mark.parametrize("window", [0, 1, 21])
+@pytest.mark.parametrize("kv", [Dtype.float16, Dtype.float32])
+def test_attention_matches_its_twin_in_any_chunks(kernel, kv_heads, group, dim, window, kv):
+    rows = noise(83, kv_heads * (group + 2) * dim)
+    bench, out = attending(kernel, rows, kv_heads, dim, window, kv)
+    whole = bench.run(out)
+    keys, values, queries = np.split(rows.reshape(83, -1, dim), [kv_heads, 2 * kv_heads], 1)
+    expected = attention(queries, keys.astype(kv.name), values.astype(kv.name), window)
+    np.testing.assert_allclose(whole, expected.reshape(83, -1), atol=1e-5)
+
+    bench, out = attending(kernel, rows, kv_heads, dim, window, kv, threads=1)
+    cuts = [0, 1, 2, 15, 16, 17, 50, 82, 83]
+    assert np.array_equal(np.concatenate([bench.run(out, a, b) for a, b in pairwise(cuts)]), whole)
+
+
+def test_what_a_page_held_before_cannot_leak(kernel):
+    rows = noise(16, 48)
+    rows[8:] = 1e6  # beyond float16
+    used, used_out = attending(kernel, rows, 1, 16, 0, Dtype.float16)
+    clean, clean_out = attending(kernel, rows, 1, 16, 0, Dtype.float16)
+    used.run(used_out)
+    assert np.array_equal(used.run(used_out, 0, 8), clean.run(clean_out, 0, 8))
+
+
+@pytest.mark.parametrize(
+    ("tokens", "positions", "pages", "outputs", "why"),
+    [
+        ([4], [0], [0], [0], "no such token"),
+        ([0], [16], [0], [0], "no page"),
+        ([0], [0], [16], [0], "no such page"),
+        ([0], [0], [0], [1], "outputs"),
+        ([0, 0], [1, 0], [0], [0], "ascend"),
+    ],
+)
+def test_a_wrong_batch_is_an_error_not_a_crash(kernel, tokens, positions, pages, outputs, why):
+    bench = Bench(kernel, noise(4, 4))
+    with pytest.raises(ValueError, match=why):
+        bench.program.run(tokens, positions, [0] * len(tokens), pages, outputs, bench.source, noise(1, 4))

@@ -1,0 +1,54 @@
+"""Slow NumPy twins of the kernels, and the plumbing to run one operation."""
+
+import numpy as np
+
+from ferrule import _native
+from ferrule._native import Dtype
+
+KERNELS = _native.kernels()
+
+
+def pack(processor, weights, dtype):
+    source_dtype = Dtype.float32 if dtype == Dtype.int8 else dtype
+    source = weights.astype(np.float16) if dtype == Dtype.float16 else weights
+    if dtype == Dtype.bfloat16:
+        source = (weights.view(np.uint32) >> 16).astype(np.uint16)
+    panels = np.zeros(_native.packed_bytes(*weights.shape, dtype), np.uint8)
+    assert processor.pack(source.view(np.uint8), source_dtype, dtype, panels)
+    return _native.Matrix(panels, *weights.shape, dtype)
+
+
+def quantized(weights):
+    result = np.empty_like(weights)
+    for start in range(0, weights.shape[1], 64):
+        group = weights[:, start : start + 64]
+        scale = (np.abs(group).max(1, keepdims=True) * np.float32(1 / 127)).astype(np.float16).astype(np.float32)
+        result[:, start : start + 64] = np.rint(group * (1 / np.maximum(scale, 1e-20))).clip(-127, 127) * scale
+    return result
+
+
+def attention(queries, keys, values, window):
+    """Causal attention over [position, head, dim]."""
+    group = queries.shape[1] // keys.shape[1]
+    scores = np.einsum("qhd,khd->hqk", queries.astype(float), keys.repeat(group, 1)) / np.sqrt(queries.shape[2])
+    age = np.arange(len(queries))[:, None] - np.arange(len(queries))
+    weights = np.exp(scores - scores.max(-1, keepdims=True)) * ((age >= 0) & (age < (window or len(queries))))
+    return np.einsum("hqk,khd->qhd", weights / weights.sum(-1, keepdims=True), values.repeat(group, 1))
+
+
+class Bench:
+    """A program whose token i embeds as row i of `rows`."""
+
+    def __init__(self, kernel, rows, heads=1, dim=2, kv=Dtype.float32, threads=2):
+        processor = _native.Processor(kernel, threads)
+        memory = np.zeros(16 * _native.kv_page_bytes(2, heads, dim, kv), np.uint8)
+        self.program = _native.Program(processor, memory, 2, heads, dim, kv)
+        self.source = self.program.buffer(rows.shape[1])
+        self.program.embed(pack(processor, rows, Dtype.float32), self.source)
+        self._count = len(rows)
+
+    def run(self, result, start=0, stop=None, pages=(9, 3, 15, 0, 7, 8)):
+        positions = range(start, stop or self._count)
+        out = np.empty((len(positions), result.width), np.float32)
+        self.program.run(positions, positions, [0] * len(positions), pages, range(len(positions)), result, out)
+        return out
