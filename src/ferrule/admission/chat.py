@@ -1,0 +1,114 @@
+"""Checks chat messages and renders them through the model's template, in a sandbox."""
+
+from __future__ import annotations
+
+import json
+from datetime import datetime
+from typing import Any, NoReturn
+
+import jinja2
+from jinja2.ext import Extension, loopcontrols
+from jinja2.parser import Parser
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+from ferrule.admission.draft import Options
+from ferrule.errors import Refusal, StartupError, brief, first_line
+from ferrule.request import Json
+
+_ROLES = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant", "tool": "tool"}
+_OWN_VARIABLES = ("messages", "tools", "add_generation_prompt")
+_CUT = "\ue000ferrule-cut\ue000"
+
+
+class _GenerationTag(Extension):
+    """`{% generation %}` marks training targets, and means nothing when serving."""
+
+    tags = {"generation"}  # noqa: RUF012
+
+    def parse(self, parser: Parser) -> list[jinja2.nodes.Node]:
+        next(parser.stream)
+        return parser.parse_statements(("name:endgeneration",), drop_needle=True)
+
+
+def _raise_exception(message: str) -> NoReturn:
+    raise jinja2.TemplateError(message)
+
+
+def _to_json(value: object, ensure_ascii: bool = False, **options: Any) -> str:
+    return json.dumps(value, ensure_ascii=ensure_ascii, **options)  # Jinja's own filter escapes HTML
+
+
+class ChatTemplate:
+    def __init__(self, source: str | None, named_tokens: dict[str, str]) -> None:
+        sandbox = ImmutableSandboxedEnvironment(
+            trim_blocks=True, lstrip_blocks=True, extensions=[loopcontrols, _GenerationTag]
+        )
+        sandbox.filters["tojson"] = _to_json
+        sandbox.globals.update(named_tokens, raise_exception=_raise_exception)
+        sandbox.globals["strftime_now"] = lambda pattern: datetime.now().strftime(pattern)
+        try:
+            self._template = sandbox.from_string(source) if source else None
+        except jinja2.TemplateSyntaxError as error:
+            raise StartupError(f"The chat template is wrong at line {error.lineno} ({error}); correct it.") from None
+
+    def render(self, messages: list[Json], options: Options) -> str:
+        if self._template is None:
+            raise Refusal("messages", "this model has no chat template; send a plain prompt instead")
+        if options.continue_final_message and options.add_generation_prompt:
+            raise Refusal("continue_final_message", "cannot be true together with add_generation_prompt")
+        for name in _OWN_VARIABLES:
+            if name in options.chat_template_kwargs:
+                raise Refusal("chat_template_kwargs", f"cannot set {name}; it is a field of the request")
+        if options.continue_final_message:
+            messages = [*messages[:-1], messages[-1] | {"content": messages[-1]["content"] + _CUT}]
+        opens_answer = options.add_generation_prompt is not False and not options.continue_final_message
+        try:
+            text = self._template.render(
+                options.chat_template_kwargs, messages=messages, add_generation_prompt=opens_answer
+            )
+        except Exception as error:  # a template is a program, and can fail in any way on odd messages
+            raise Refusal("messages", f"the model's chat template refuses them: {first_line(error)}") from None
+        if not options.continue_final_message:
+            return text
+        if _CUT not in text:
+            raise Refusal("continue_final_message", "the model's chat template drops the final message")
+        return text[: text.rindex(_CUT)]
+
+
+def read_messages(messages: object) -> list[Json]:
+    if not isinstance(messages, list | tuple) or not messages:
+        raise Refusal("messages", f"should be a list of at least one message, but is {brief(messages)}")
+    return [_read_message(message, f"message {index}") for index, message in enumerate(messages)]
+
+
+def _read_message(message: object, where: str) -> Json:
+    if not isinstance(message, dict):
+        raise Refusal("messages", f"{where} should be an object, but is {brief(message)}")
+    role = message.get("role")
+    if not isinstance(role, str) or role not in _ROLES:
+        raise Refusal("messages", f"{where} has the role {brief(role)}; use one of {', '.join(_ROLES)}")
+    for name in ("audio", "function_call", "tool_calls"):
+        if message.get(name):
+            raise Refusal("messages", f"{where} has {name}, which is not supported")
+    content = message.get("content")
+    if content is None and role == "assistant":
+        content = message.get("refusal") or ""
+    given = {name: value for name, value in message.items() if value is not None and name != "tool_calls"}
+    return given | {"role": _ROLES[role], "content": _read_content(content, where)}
+
+
+def _read_content(content: object, where: str) -> str:
+    if isinstance(content, str):
+        return content
+    if not isinstance(content, list):
+        raise Refusal("messages", f"{where} needs content, as text or a list of parts, but has {brief(content)}")
+    texts = []
+    for part in content:
+        kind = part.get("type") if isinstance(part, dict) else None
+        if kind not in ("text", "input_text", "output_text", "refusal"):
+            raise Refusal("messages", f"{where} has a part of type {brief(kind)}, but this model reads only text")
+        text = part.get("refusal" if kind == "refusal" else "text")
+        if not isinstance(text, str):
+            raise Refusal("messages", f"{where} has a text part without text")
+        texts.append(text)
+    return "\n".join(texts)

@@ -1,0 +1,57 @@
+"""A request as a door hands it over: renamed to one vocabulary, and not yet checked."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from ferrule.errors import Refusal
+from ferrule.params import Checked, Int64, SamplingParams
+from ferrule.request import Json
+
+
+class Options(Checked):
+    """What a request may say beside its prompt and its `SamplingParams`."""
+
+    echo: bool = False
+    best_of: Annotated[int, Field(ge=1, le=1)] = 1
+    add_special_tokens: bool | None = None
+    add_generation_prompt: bool | None = None
+    continue_final_message: bool = False
+    chat_template_kwargs: dict[str, Any] = Field(default_factory=dict)
+    truncate_prompt_tokens: Annotated[int, Field(ge=-1)] | None = None
+    truncation_side: Literal["left", "right"] = "left"
+    priority: Int64 = 0
+    cache_salt: Annotated[str, Field(min_length=1, max_length=128)] | None = None
+
+
+FIELDS = frozenset({*SamplingParams.model_fields, *Options.model_fields}) - {"structured_outputs"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Draft:
+    """Has `messages`, or else a `prompt` of text or ids."""
+
+    prompt: object = None
+    messages: object = None
+    fields: Json = field(default_factory=dict)  # among FIELDS
+    constraints: Json = field(default_factory=dict)  # by the field that each came in
+    spelling: Mapping[str, str] = field(default_factory=dict)  # the caller's name for a field, where it differs
+
+    @contextmanager
+    def in_callers_words(self) -> Iterator[None]:
+        try:
+            yield
+        except Refusal as refusal:
+            if refusal.param is None or refusal.param not in self.spelling:
+                raise
+            raise type(refusal)(self.spelling[refusal.param], refusal.reason) from None
+
+    def checked(self) -> tuple[SamplingParams, Options]:
+        sampling = {name: value for name, value in self.fields.items() if name in SamplingParams.model_fields}
+        rest = {name: value for name, value in self.fields.items() if name not in sampling}
+        return SamplingParams(**sampling), Options(**rest)

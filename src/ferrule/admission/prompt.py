@@ -1,0 +1,60 @@
+"""From text, ids or messages to the token ids that the model reads."""
+
+from __future__ import annotations
+
+from numbers import Integral
+
+from ferrule.admission.draft import Options
+from ferrule.admission.sampling import require_ids
+from ferrule.errors import Refusal, brief
+from ferrule.vocabulary import Vocabulary
+
+# Far above any real text, and low enough that no prompt keeps the tokenizer busy for long.
+_CHARACTERS_PER_TOKEN = 32
+_LEAST_CHARACTER_LIMIT = 1_000_000
+
+
+def tokenize(prompt: object, add_special_tokens: bool, vocabulary: Vocabulary, context: int) -> list[int]:
+    limit = max(_LEAST_CHARACTER_LIMIT, context * _CHARACTERS_PER_TOKEN)
+    if isinstance(prompt, str | list | tuple) and len(prompt) > limit:
+        raise Refusal("prompt", f"has a length of {len(prompt)}; the limit is {limit}, and {context} tokens fit")
+    if isinstance(prompt, str):
+        try:
+            prompt.encode()
+        except UnicodeEncodeError as error:
+            raise Refusal("prompt", f"has a lone surrogate at character {error.start}") from None
+        tokens = vocabulary.encode(prompt, add_special_tokens)
+    elif isinstance(prompt, list | tuple) and all(map(_is_id, prompt)):
+        tokens = [int(token) for token in prompt]
+    else:
+        raise Refusal("prompt", f"should be text or a list of token ids, but is {brief(prompt)}")
+    require_ids("prompt", tokens, vocabulary.model_size)
+    return tokens
+
+
+def _is_id(value: object) -> bool:
+    return type(value) is int or (isinstance(value, Integral) and not isinstance(value, bool))
+
+
+def fit(tokens: list[int], max_tokens: int | None, options: Options, context: int) -> tuple[list[int], int]:
+    """The prompt, truncated if the caller asked for that, and how many tokens may follow it."""
+    keep = options.truncate_prompt_tokens
+    if keep is not None:
+        if keep == 0 or keep > context:
+            raise Refusal("truncate_prompt_tokens", f"is {brief(keep)}; use -1, or 1 to {context}")
+        keep = max(1, context - (max_tokens or 1)) if keep == -1 else keep
+        tokens = tokens[-keep:] if options.truncation_side == "left" else tokens[:keep]
+    if not tokens:
+        raise Refusal("prompt", "is empty")
+    room = context - len(tokens)
+    if room < 1:
+        raise Refusal(
+            "prompt", f"has {len(tokens)} tokens, but the maximum context length is {context}, the answer included"
+        )
+    if max_tokens is not None and max_tokens > room:
+        raise Refusal(
+            "max_tokens",
+            f"is {max_tokens}, but the maximum context length is {context} and the prompt has {len(tokens)} tokens, "
+            f"which leaves {room}",
+        )
+    return tokens, room if max_tokens is None else max_tokens

@@ -1,0 +1,75 @@
+"""Fills in a request's defaults, and checks its sampling fields against the model."""
+
+from __future__ import annotations
+
+import secrets
+from collections.abc import Iterable
+
+from ferrule.errors import Refusal, StartupError, brief
+from ferrule.params import SamplingParams
+from ferrule.request import Json, Sampling
+from ferrule.vocabulary import Vocabulary
+
+_DEFAULTS = {"temperature": 1.0, "top_p": 1.0, "top_k": 0, "min_p": 0.0, "repetition_penalty": 1.0}
+_PASSED_ON = {"n", "min_tokens", "presence_penalty", "frequency_penalty"}
+_PASSED_ON |= {"ignore_eos", "include_stop_str_in_output", "skip_special_tokens"}
+_BIAS_LIMIT = 100.0
+
+
+class SamplingRules:
+    def __init__(self, vocabulary: Vocabulary, generation_config: Json, max_logprobs: int) -> None:
+        self._vocabulary = vocabulary
+        self._max_logprobs = vocabulary.model_size if max_logprobs == -1 else max_logprobs
+        own = {name: generation_config[name] for name in _DEFAULTS if generation_config.get(name) is not None}
+        try:
+            SamplingParams(**own)
+        except Refusal as refusal:
+            raise StartupError(f"generation_config.json is wrong ({refusal}); correct it.") from None
+        self._defaults = _DEFAULTS | own
+
+    def resolve(self, params: SamplingParams, max_tokens: int) -> Sampling:
+        size = self._vocabulary.model_size
+        logprobs = self._alternatives("logprobs", params.logprobs)
+        prompt_logprobs = self._alternatives("prompt_logprobs", params.prompt_logprobs)
+        require_ids("logit_bias", params.logit_bias or (), size)
+        require_ids("allowed_token_ids", params.allowed_token_ids or (), min(size, self._vocabulary.size))
+        require_ids("stop_token_ids", params.stop_token_ids or (), size)
+        if params.min_tokens > max_tokens:
+            raise Refusal("min_tokens", f"is {params.min_tokens}, but at most {max_tokens} tokens may be generated")
+        chosen: Json = self._defaults | params.model_dump(include={*_DEFAULTS, *_PASSED_ON}, exclude_none=True)
+        chosen["top_k"] = min(max(chosen["top_k"], 0), size)
+        bias = params.logit_bias or {}
+        return Sampling(
+            **chosen,
+            max_tokens=max_tokens,
+            seed=secrets.randbits(53) if params.seed is None or params.seed == -1 else params.seed,
+            logit_bias={token: min(max(value, -_BIAS_LIMIT), _BIAS_LIMIT) for token, value in bias.items()},
+            allowed_token_ids=tuple(params.allowed_token_ids) if params.allowed_token_ids else None,
+            bad_words=self._bad_words(params.bad_words or ()),
+            stop=tuple(params.stop or ()),
+            stop_token_ids=frozenset(params.stop_token_ids or ()),
+            logprobs=logprobs,
+            prompt_logprobs=prompt_logprobs,
+        )
+
+    def _alternatives(self, name: str, count: int | None) -> int | None:
+        if count is None:
+            return None
+        size = self._vocabulary.model_size
+        count = size if count == -1 else count
+        if count > self._max_logprobs:
+            raise Refusal(name, f"asks for {brief(count)} alternatives, but --max-logprobs is {self._max_logprobs}")
+        return min(count, size)
+
+    def _bad_words(self, words: Iterable[str]) -> tuple[tuple[int, ...], ...]:
+        texts = [text for word in words for text in (word.lstrip(" ") or word, " " + word.lstrip(" "))]
+        spelled = {tuple(self._vocabulary.encode(text)) for text in texts}
+        spelled |= {tuple(self._vocabulary.spell(text.encode())) for text in texts}
+        require_ids("bad_words", (token for word in spelled for token in word), self._vocabulary.model_size)
+        return tuple(sorted(spelled - {()}))
+
+
+def require_ids(name: str, tokens: Iterable[int], size: int) -> None:
+    for token in tokens:
+        if not 0 <= token < size:
+            raise Refusal(name, f"holds the token id {brief(token)}, but ids run from 0 to {size - 1}")

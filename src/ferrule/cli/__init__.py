@@ -1,0 +1,33 @@
+"""The `ferrule` command. Each subcommand imports what it needs only when it runs."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from ferrule import __version__
+from ferrule.cli import serve
+from ferrule.errors import FerruleError
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"ferrule: {message}; see `{self.prog} --help`.\n")
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = _Parser(prog="ferrule", description="Structured output from language models.", allow_abbrev=False)
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    serve.declare(commands.add_parser("serve", help="serve a model over HTTP", allow_abbrev=False))
+    options = parser.parse_args(arguments)
+    try:
+        status: int = options.run(options)
+    except FerruleError as error:
+        print(f"ferrule: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    return status

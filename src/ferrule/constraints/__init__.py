@@ -1,0 +1,1 @@
+"""Constraints on an answer: what they say, how they compile, and how they steer decoding."""

@@ -1,0 +1,1 @@
+"""Scheduling, sampling and detokenizing, on one thread that owns all of their state."""

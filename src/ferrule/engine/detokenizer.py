@@ -1,0 +1,51 @@
+"""Turns token bytes into text that is safe to send: whole characters, and no start of a stop string."""
+
+from __future__ import annotations
+
+import codecs
+from collections.abc import Callable, Sequence
+
+
+class Detokenizer:
+    """`may_stop` is asked, with the text that would be the answer, before a stop string takes effect."""
+
+    def __init__(self, stops: Sequence[str], keep_stop: bool, may_stop: Callable[[str], bool]) -> None:
+        self.text = ""
+        self._stops = stops
+        self._keep_stop = keep_stop
+        self._may_stop = may_stop
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._taken = 0
+        self._stopped = False
+
+    def add(self, piece: bytes) -> str | None:
+        """Returns the stop string that this piece completes, having cut the text there."""
+        old = len(self.text)
+        self.text += self._decoder.decode(piece)
+        matches = []
+        for stop in self._stops:
+            start = max(self._taken if not self._keep_stop else 0, old + 1 - len(stop)) - 1
+            while (start := self.text.find(stop, start + 1)) >= 0:
+                matches.append((start + len(stop), start, stop))
+        for end, start, stop in sorted(matches):
+            answer = self.text[: end if self._keep_stop else start]
+            if self._may_stop(answer):
+                self.text, self._stopped = answer, True
+                return stop
+        return None
+
+    def take(self, final: bool) -> str:
+        if final and not self._stopped:
+            self.text += self._decoder.decode(b"", final=True)
+        start = self._taken
+        self._taken = len(self.text) if final or self._keep_stop else self._safe_end()
+        return self.text[start : self._taken]
+
+    def _safe_end(self) -> int:
+        end = len(self.text)
+        for stop in self._stops:
+            start = max(self._taken, len(self.text) + 1 - len(stop)) - 1
+            while 0 <= (start := self.text.find(stop[0], start + 1)) < end:
+                if stop.startswith(self.text[start:]):
+                    end = start
+        return end

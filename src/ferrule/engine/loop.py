@@ -1,0 +1,165 @@
+"""The engine's thread. Others reach it through `submit`, `abort` and `call`, and hear `Output` events."""
+
+from __future__ import annotations
+
+import itertools
+import logging
+import queue
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+from functools import partial
+from typing import TypeVar
+
+from ferrule.config import Settings
+from ferrule.engine.pacing import Pacer
+from ferrule.engine.pages import Pages
+from ferrule.engine.scheduler import Scheduler
+from ferrule.engine.sequence import Listener, Sequence
+from ferrule.errors import FerruleError, Unavailable, first_line
+from ferrule.request import Finish, Request
+from ferrule.runners import Chunk, Runner
+from ferrule.vocabulary import Vocabulary
+
+logger = logging.getLogger("ferrule")
+T = TypeVar("T")
+
+_IDLE_PREFIX_BYTES = 2 << 30
+_LOGIT_ROWS = 48  # projected at once; bounds the memory that prompt logprobs take
+
+
+class Engine:
+    def __init__(self, runner: Runner, vocabulary: Vocabulary, settings: Settings) -> None:
+        self._runner = runner
+        self._vocabulary = vocabulary
+        pages = Pages(runner.page_count, runner.page_size, _IDLE_PREFIX_BYTES // runner.page_bytes)
+        self.scheduler = Scheduler[Sequence](pages, settings.max_num_seqs, settings.enable_prefix_caching)
+        self._pacer = Pacer(settings.max_num_batched_tokens)
+        self._live: dict[Request, list[Sequence]] = {}
+        self._arrivals = itertools.count()
+        self._inbox: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+        self._inbox_lock = threading.Lock()
+        self._closed: Unavailable | None = None
+        self.stopped: Future[BaseException | None] = Future()  # with the fault, if one ended the loop
+        self._thread = threading.Thread(target=self._run, name="ferrule-engine", daemon=True)
+        self._thread.start()
+
+    def submit(self, request: Request, listener: Listener) -> None:
+        """`listener` runs on the engine's thread, and hears one final output for each choice."""
+        self._post(partial(self._enter, request, listener))
+
+    def abort(self, request: Request) -> None:
+        self._inbox.put(partial(self._end_request, request, Finish("abort")))
+
+    def call(self, function: Callable[[], T]) -> Future[T]:
+        """Runs a function between two steps."""
+        future: Future[T] = Future()
+
+        def run() -> None:
+            if future.set_running_or_notify_cancel():
+                try:
+                    future.set_result(function())
+                except Exception as error:
+                    future.set_exception(error)
+
+        self._post(run)
+        return future
+
+    def close(self) -> None:
+        self._shut(Unavailable("The engine has been shut down."))
+        self._inbox.put(lambda: None)
+        if threading.current_thread() is not self._thread:
+            self._thread.join()
+
+    def _post(self, command: Callable[[], None]) -> None:
+        with self._inbox_lock:
+            if self._closed:
+                raise Unavailable(str(self._closed))
+            self._inbox.put(command)
+
+    def _shut(self, reason: Unavailable) -> None:
+        with self._inbox_lock:
+            self._closed = self._closed or reason
+
+    def _run(self) -> None:
+        fault = None
+        try:
+            while not self._closed:
+                if self._live and self._inbox.empty():
+                    self._step()
+                else:
+                    self._inbox.get()()
+        except BaseException as error:
+            logger.exception("The engine has failed.")
+            self._shut(Unavailable(f"The engine has failed: {first_line(error)}"))
+            fault = error
+        try:
+            while not self._inbox.empty():
+                self._inbox.get()()
+            for request in list(self._live):
+                self._end_request(request, Finish("error", error=self._closed))
+        finally:
+            self.stopped.set_result(fault)
+
+    def _enter(self, request: Request, listener: Listener) -> None:
+        for choice in range(request.sampling.n):
+            sequence = Sequence(request, choice, next(self._arrivals), self._vocabulary, listener)
+            self._live.setdefault(request, []).append(sequence)
+            self.scheduler.add(sequence)
+            with self._isolated(sequence):
+                sequence.begin()
+            self._report(sequence)
+
+    def _step(self) -> None:
+        started = time.perf_counter()
+        grants = self.scheduler.schedule(self._pacer.budget(any(each.decoding for each in self.scheduler.running)))
+        chunks, rows = [], []
+        for sequence, count in grants.items():
+            start, wanted = sequence.computed, sequence.rows_wanted(count)
+            chunks.append(Chunk(sequence.tokens[start : start + count], start, sequence.pages, wanted))
+            rows += [(sequence, row, sequence.mask_for(row)) for row in wanted]
+            sequence.computed += count
+        hidden = self._runner.forward(chunks)
+        for first in range(0, len(rows), _LOGIT_ROWS):
+            some = rows[first : first + _LOGIT_ROWS]
+            logits = self._runner.logits(hidden[first : first + _LOGIT_ROWS], [mask for _, _, mask in some])
+            for (sequence, row, _), values in zip(some, logits, strict=True):
+                if not sequence.finish:
+                    with self._isolated(sequence):
+                        sequence.read(row, values)
+        for sequence in grants:
+            self._report(sequence)
+        self._pacer.record(sum(grants.values()), time.perf_counter() - started)
+
+    @contextmanager
+    def _isolated(self, sequence: Sequence) -> Iterator[None]:
+        """A fault in one sequence ends that sequence alone."""
+        try:
+            yield
+        except FerruleError as error:
+            sequence.finish = Finish("error", error=error)
+        except Exception as error:
+            logger.exception("A sequence has failed.")
+            sequence.finish = Finish("error", error=FerruleError(f"Generation failed: {first_line(error)}"))
+
+    def _end_request(self, request: Request, finish: Finish) -> None:
+        for sequence in list(self._live.get(request, ())):
+            sequence.finish = finish
+            self._report(sequence)
+
+    def _report(self, sequence: Sequence) -> None:
+        """Sends what is new. This is also the one exit, for every state and reason."""
+        if sequence.finish:
+            self.scheduler.remove(sequence)
+            self._live[sequence.request].remove(sequence)
+            if not self._live[sequence.request]:
+                del self._live[sequence.request]
+        output = sequence.take_output()
+        if output:
+            try:
+                sequence.listener(output)
+            except Exception:
+                logger.exception("A listener has failed.")
+                self.abort(sequence.request)

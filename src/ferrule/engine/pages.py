@@ -1,0 +1,113 @@
+"""The only owner of KV pages, and the prefix cache over them."""
+
+from __future__ import annotations
+
+import hashlib
+from array import array
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+
+def root_hash(salt: str) -> bytes:
+    return hashlib.sha256(b"salt:" + salt.encode()).digest()
+
+
+def chain_hash(parent: bytes, tokens: Sequence[int]) -> bytes:
+    """Names a full page by everything that its keys and values depend on."""
+    return hashlib.sha256(b"page:" + parent + array("i", tokens).tobytes()).digest()
+
+
+class Pages:
+    """Every page is in exactly one state:
+
+        fresh --> held <--> free      (touched, but holds nothing of use)
+                   ^|
+                   |v
+                  idle                (a cached prefix that nobody holds; oldest evicted first)
+
+    Fresh pages cost no memory yet, so they are taken only after free ones, and only while fewer than
+    `idle_limit` pages are idle.
+    """
+
+    def __init__(self, count: int, size: int, idle_limit: int) -> None:
+        self.count = count
+        self.size = size
+        self._idle_limit = idle_limit
+        self._first_fresh = 0
+        self._free: list[int] = []
+        self._idle: dict[int, None] = {}
+        self._holders: dict[int, int] = {}
+        self._page_of: dict[bytes, int] = {}
+        self._hash_of: dict[int, bytes] = {}
+
+    @property
+    def held(self) -> int:
+        return len(self._holders)
+
+    @property
+    def available(self) -> int:
+        return self.count - self.held
+
+    def needed_for(self, tokens: int) -> int:
+        return -(-tokens // self.size)
+
+    def take(self) -> int:
+        if self._free:
+            page = self._free.pop()
+        elif self._idle and (len(self._idle) >= self._idle_limit or self._first_fresh == self.count):
+            page = next(iter(self._idle))
+            del self._idle[page], self._page_of[self._hash_of.pop(page)]
+        elif self._first_fresh < self.count:
+            page = self._first_fresh
+            self._first_fresh += 1
+        else:
+            raise RuntimeError("no KV page is available")
+        self._holders[page] = 1
+        return page
+
+    def cached_prefix(self, hashes: Iterable[bytes]) -> list[int]:
+        found = []
+        for digest in hashes:
+            if digest not in self._page_of:
+                break
+            found.append(self._page_of[digest])
+        return found
+
+    def idle_among(self, pages: Iterable[int]) -> int:
+        return sum(page in self._idle for page in pages)
+
+    def share(self, pages: Iterable[int]) -> None:
+        for page in pages:
+            self._idle.pop(page, None)
+            self._holders[page] = self._holders.get(page, 0) + 1
+
+    def publish(self, page: int, digest: bytes) -> None:
+        if digest not in self._page_of:
+            self._page_of[digest] = page
+            self._hash_of[page] = digest
+
+    def release(self, pages: Sequence[int]) -> None:
+        for page in reversed(pages):  # a prefix's tail is of no use without its head, so it goes first
+            self._holders[page] -= 1
+            if self._holders[page]:
+                continue
+            del self._holders[page]
+            if page in self._hash_of:
+                self._idle[page] = None
+            else:
+                self._free.append(page)
+
+    def forget_prefixes(self) -> None:
+        self._free += self._idle
+        self._idle.clear()
+        self._page_of.clear()
+        self._hash_of.clear()
+
+    def audit(self, tables: Iterable[Sequence[int]]) -> None:
+        """Checks the books against the page tables of all live sequences."""
+        touched = sorted([*self._free, *self._idle, *self._holders])
+        assert touched == list(range(self._first_fresh)), "a page is lost, or in two states"
+        assert Counter(page for table in tables for page in table) == self._holders, "a reference count is wrong"
+        assert {page: digest for digest, page in self._page_of.items()} == self._hash_of, "the indexes disagree"
+        assert self._idle.keys() <= self._hash_of.keys(), "an idle page has no hash"
+        assert self._hash_of.keys().isdisjoint(self._free), "a free page is still cached"

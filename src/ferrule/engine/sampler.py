@@ -1,0 +1,99 @@
+"""Picks and scores one sequence's tokens."""
+
+from __future__ import annotations
+
+import hashlib
+import struct
+from collections import Counter
+
+import numpy as np
+
+from ferrule import _native
+from ferrule.request import Floats, Mask, Request, Score
+from ferrule.vocabulary import Vocabulary
+
+_LOWEST_LOGPROB = -9999.0
+_LARGEST_LOGIT = 1e30
+
+
+class Sampler:
+    """The noise comes from (seed, choice, position, token id), so no batch or retry can change a pick."""
+
+    def __init__(self, request: Request, choice: int, vocabulary: Vocabulary) -> None:
+        self._rules = rules = request.sampling
+        self._choice = choice
+        self._vocabulary = vocabulary
+        self._prompt_length = self._counted = len(request.prompt)
+        self._counts: Counter[int] = Counter()
+        self._seen = set(request.prompt) if rules.repetition_penalty != 1 else set()
+        self._biased = np.fromiter(rules.logit_bias, np.intp)
+        self._biases = np.fromiter(rules.logit_bias.values(), np.float32)
+        self._allowed = None if rules.allowed_token_ids is None else vocabulary.mask_of(rules.allowed_token_ids)
+        self._bad_endings: dict[int, dict[tuple[int, ...], list[int]]] = {}
+        for *lead, last in rules.bad_words:
+            self._bad_endings.setdefault(len(lead), {}).setdefault(tuple(lead), []).append(last)
+
+    def restrict(self, mask: Mask | None, tokens: list[int]) -> Mask | None:
+        """Narrows a mask to what may follow `tokens`."""
+        if self._allowed is not None:
+            mask = self._allowed if mask is None else mask & self._allowed
+        banned = self._bad_after(tokens)
+        return self.without(mask, banned) if banned else mask
+
+    def without(self, mask: Mask | None, banned: list[int]) -> Mask:
+        rest = ~self._vocabulary.mask_of(banned)
+        return rest if mask is None else mask & rest
+
+    def objection(self, token: int, tokens: list[int]) -> str | None:
+        """The field that forbids `token` after `tokens`, if any."""
+        if self._allowed is not None and not self._allowed[token // 32] >> token % 32 & 1:
+            return "allowed_token_ids"
+        return "bad_words" if token in self._bad_after(tokens) else None
+
+    def adjust(self, logits: Floats, tokens: list[int]) -> None:
+        """Applies bias and penalties in place."""
+        rules = self._rules
+        if len(self._biased):
+            logits[self._biased] += self._biases
+        self._counts.update(tokens[self._counted :])
+        self._counted = len(tokens)
+        if rules.repetition_penalty != 1:
+            self._seen.update(self._counts)
+            seen = np.fromiter(self._seen, np.intp)
+            values, penalty = logits[seen].astype(np.float64), min(max(rules.repetition_penalty, 1e-30), 1e30)
+            values = np.where(values > 0, values / penalty, values * penalty)
+            logits[seen] = values.clip(-_LARGEST_LOGIT, _LARGEST_LOGIT)
+        if rules.presence_penalty or rules.frequency_penalty:
+            counts = np.fromiter(self._counts.values(), np.float32)
+            logits[np.fromiter(self._counts, np.intp)] -= rules.presence_penalty + rules.frequency_penalty * counts
+
+    def pick(self, logits: Floats, mask: Mask | None, position: int) -> int | None:
+        rules = self._rules
+        digest = hashlib.blake2b(struct.pack("<qqq", rules.seed, self._choice, position), digest_size=8).digest()
+        key = int.from_bytes(digest, "little")
+        token = _native.sample(logits, mask, rules.temperature, rules.top_k, rules.top_p, rules.min_p, key)
+        return token if token >= 0 else None
+
+    def _bad_after(self, tokens: list[int]) -> list[int]:
+        written = len(tokens) - self._prompt_length
+        return [
+            token
+            for length, endings in self._bad_endings.items()
+            if length <= written
+            for token in endings.get(tuple(tokens[len(tokens) - length :]), ())
+        ]
+
+
+def score(logits: Floats, token: int, alternatives: int) -> Score:
+    total = np.float32(_native.log_sum_exp(logits))
+    top = np.empty(0, np.intp)
+    if alternatives:
+        top = np.flatnonzero(logits >= np.partition(logits, -alternatives)[-alternatives])
+        top = top[np.argsort(-logits[top], kind="stable")][:alternatives]
+    return Score(
+        token=token,
+        logprob=float(np.fmax(logits[token] - total, _LOWEST_LOGPROB)),
+        rank=int(np.count_nonzero(logits > logits[token])) + 1,
+        top_tokens=top.astype(np.int32),
+        top_logprobs=np.fmax(logits[top] - total, np.float32(_LOWEST_LOGPROB)),
+    )

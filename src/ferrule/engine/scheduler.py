@@ -1,0 +1,145 @@
+"""Decides which tokens the next step computes. It deals in counts and pages, never in tensors."""
+
+from __future__ import annotations
+
+from bisect import insort
+from dataclasses import dataclass, field
+from typing import Generic, TypeVar
+
+from ferrule.engine.pages import Pages, chain_hash
+
+# A sampled token and the forced ones behind it; a longer backlog is computed like a prompt.
+DECODE_ROWS = 32
+# Prompts advance by at least this much a step, however many sequences are decoding.
+LEAST_PROMPT_ROWS = 16
+
+
+@dataclass(eq=False, kw_only=True)
+class Schedulable:
+    """Known tokens, of which the first `computed` have their keys and values in `pages`."""
+
+    tokens: list[int]
+    prompt_length: int
+    urgency: tuple[int, int]  # priority, then arrival; lower goes first
+    hashes: list[bytes]  # the root, then one per full page
+    computed: int = 0
+    pages: list[int] = field(default_factory=list)
+    cached_tokens: int | None = None  # found in the prefix cache on first admission
+
+    @property
+    def pending(self) -> int:
+        return len(self.tokens) - self.computed
+
+    @property
+    def decoding(self) -> bool:
+        return self.computed >= self.prompt_length and self.pending <= DECODE_ROWS
+
+    @property
+    def first_row_needed(self) -> int:
+        """The earliest position whose logits are still wanted. The cache cannot stand in for it."""
+        return len(self.tokens) - 1
+
+
+S = TypeVar("S", bound=Schedulable)
+
+
+class Scheduler(Generic[S]):
+    def __init__(self, pages: Pages, max_running: int, prefix_caching: bool = True) -> None:
+        self.pages = pages
+        self.running: list[S] = []
+        self.waiting: list[S] = []
+        self.preemptions = 0
+        self._max_running = max_running
+        self._prefix_caching = prefix_caching
+
+    def add(self, sequence: S) -> None:
+        insort(self.waiting, sequence, key=_urgency)
+
+    def remove(self, sequence: S) -> None:
+        (self.running if sequence.pages else self.waiting).remove(sequence)
+        self.pages.release(sequence.pages)
+        sequence.pages = []
+
+    def schedule(self, budget: int) -> dict[S, int]:
+        """How many pending tokens each sequence computes. The caller must run the step, then add to `computed`."""
+        self._make_way_for_priority()
+        self._reserve_pages()
+        grants: dict[S, int] = {}
+        for sequence in self.running:
+            if sequence.decoding:
+                self._grant(grants, sequence, sequence.pending)
+        left = max(budget - sum(grants.values()), min(budget, LEAST_PROMPT_ROWS))
+        for sequence in self.running:
+            if left and not sequence.decoding:
+                left -= self._grant(grants, sequence, left)
+        while left and self.waiting and len(self.running) < self._max_running:
+            sequence = self.waiting[0]
+            if not self._admit(sequence):
+                break
+            left -= self._grant(grants, sequence, left)
+        return grants
+
+    def audit(self) -> None:
+        self.pages.audit(sequence.pages for sequence in self.running)
+        assert not any(sequence.pages or sequence.computed for sequence in self.waiting), "a waiting sequence has KV"
+
+    def _make_way_for_priority(self) -> None:
+        while self.waiting and self.running and self.waiting[0].urgency[0] < self.running[-1].urgency[0]:
+            if len(self.running) < self._max_running and self._cached_if_it_fits(self.waiting[0]) is not None:
+                return
+            self._preempt_least_urgent()
+
+    def _reserve_pages(self) -> None:
+        for sequence in list(self.running):
+            while sequence.pages and len(sequence.pages) < self.pages.needed_for(len(sequence.tokens)):
+                if self.pages.available:
+                    sequence.pages.append(self.pages.take())
+                else:
+                    self._preempt_least_urgent()
+
+    def _preempt_least_urgent(self) -> None:
+        sequence = self.running[-1]
+        self.remove(sequence)
+        sequence.computed = 0
+        self.add(sequence)
+        self.preemptions += 1
+
+    def _cached_if_it_fits(self, sequence: S) -> list[int] | None:
+        cached = self.pages.cached_prefix(self._hashes(sequence, sequence.first_row_needed))
+        missing = self.pages.needed_for(len(sequence.tokens)) - len(cached)
+        return cached if missing + self.pages.idle_among(cached) <= self.pages.available else None
+
+    def _admit(self, sequence: S) -> bool:
+        cached = self._cached_if_it_fits(sequence)
+        if cached is None:
+            return False
+        self.pages.share(cached)
+        missing = self.pages.needed_for(len(sequence.tokens)) - len(cached)
+        sequence.pages = cached + [self.pages.take() for _ in range(missing)]
+        sequence.computed = len(cached) * self.pages.size
+        if sequence.cached_tokens is None:
+            sequence.cached_tokens = min(sequence.computed, sequence.prompt_length)
+        self.waiting.remove(sequence)
+        insort(self.running, sequence, key=_urgency)
+        return True
+
+    def _grant(self, grants: dict[S, int], sequence: S, most: int) -> int:
+        grants[sequence] = count = min(sequence.pending, most)
+        # Published before the step runs: each layer stores every row's KV before any row attends,
+        # so sequences that arrive together compute their common prefix once.
+        first = sequence.computed // self.pages.size
+        for index, digest in enumerate(self._hashes(sequence, sequence.computed + count, first), first):
+            self.pages.publish(sequence.pages[index], digest)
+        return count
+
+    def _hashes(self, sequence: S, tokens: int, first_page: int = 0) -> list[bytes]:
+        """Of the full pages within the first `tokens` tokens."""
+        size, hashes = self.pages.size, sequence.hashes
+        count = tokens // size if self._prefix_caching else 0
+        for page in range(len(hashes) - 1, count):
+            hashes.append(chain_hash(hashes[-1], sequence.tokens[page * size : (page + 1) * size]))
+        return hashes[1 + first_page : 1 + count]
+
+
+def _urgency(sequence: Schedulable) -> tuple[int, int]:
+    return sequence.urgency

@@ -1,0 +1,48 @@
+"""What can go wrong, by who has to act."""
+
+from __future__ import annotations
+
+
+class FerruleError(Exception):
+    """The base of every error that Ferrule raises on purpose."""
+
+    status = 500
+    param: str | None = None
+
+
+class StartupError(FerruleError):
+    """The model cannot be served. The message is one line, and says what to do."""
+
+
+class Refusal(FerruleError, ValueError):
+    """The request cannot be answered as it stands. `param` is the field at fault."""
+
+    status = 400
+
+    def __init__(self, param: str | None, reason: str) -> None:
+        super().__init__(param, reason)
+        self.param = param
+        self.reason = reason
+
+    def __str__(self) -> str:
+        return f"{self.param}: {self.reason}" if self.param else self.reason
+
+
+class NotFound(Refusal):
+    status = 404
+
+
+class Unavailable(FerruleError):
+    """The engine is full, stopping or dead. The same request may succeed later or elsewhere."""
+
+    status = 503
+
+
+def brief(value: object, limit: int = 80) -> str:
+    """A value from a caller, short enough for a message."""
+    text = repr(value[: limit + 1] if isinstance(value, str | list | tuple) else value)
+    return text if len(text) <= limit else text[: limit - 3] + "..."
+
+
+def first_line(error: BaseException) -> str:
+    return next((line for line in str(error).splitlines() if line.strip()), type(error).__name__).strip()[:300]

@@ -1,0 +1,59 @@
+"""How many cores and how much memory this process may really use."""
+
+from __future__ import annotations
+
+import math
+import mmap
+import os
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import psutil
+from numpy.typing import NDArray
+
+CGROUP_ROOT = Path("/sys/fs/cgroup")
+_HUGE_PAGE = 2 << 20
+
+
+def usable_cores() -> int:
+    """Physical cores within the affinity mask and the cgroup's quota: hyperthreads share the vector units."""
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    limits = [allowed, psutil.cpu_count(logical=False) or allowed]
+    quotas = [_numbers(group / "cpu.max") for group in _cgroups()]
+    quotas.append(_numbers(CGROUP_ROOT / "cpu/cpu.cfs_quota_us") + _numbers(CGROUP_ROOT / "cpu/cpu.cfs_period_us"))
+    return min(limits + [math.ceil(quota[0] / quota[1]) for quota in quotas if len(quota) == 2])
+
+
+def available_memory() -> int:
+    files = [group / "memory.max" for group in _cgroups()] + [CGROUP_ROOT / "memory/memory.limit_in_bytes"]
+    # A group's usage counts page cache, which is given up on demand, so take off this process alone.
+    used = psutil.Process().memory_info().rss
+    return max(0, min([psutil.virtual_memory().available] + [n - used for file in files for n in _numbers(file)]))
+
+
+def reserve(size: int) -> NDArray[np.uint8]:
+    """Zeroed memory that costs nothing until it is touched, in huge pages where the system grants them."""
+    region = mmap.mmap(-1, size + _HUGE_PAGE, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+    with suppress(AttributeError, OSError):
+        region.madvise(mmap.MADV_HUGEPAGE)
+    memory = np.frombuffer(region, np.uint8)
+    start = -memory.ctypes.data % _HUGE_PAGE
+    return memory[start : start + size]
+
+
+def _cgroups() -> list[Path]:
+    with suppress(OSError):
+        for line in Path("/proc/self/cgroup").read_text().splitlines():
+            if line.startswith("0::/"):
+                own = Path(line.removeprefix("0::/"))
+                return [CGROUP_ROOT / group for group in (own, *own.parents)]
+    return [CGROUP_ROOT]
+
+
+def _numbers(path: Path) -> list[int]:
+    """The numbers in a cgroup file, less the "max" and -1 that mean no limit."""
+    try:
+        return [int(word) for word in path.read_text().split() if word.isdigit()]
+    except OSError:
+        return []

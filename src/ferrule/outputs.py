@@ -1,0 +1,76 @@
+"""What the Python API returns, in the shapes that vLLM's users know."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ferrule.job import Answer, Job
+from ferrule.request import Score
+from ferrule.vocabulary import Vocabulary
+
+
+@dataclass(frozen=True, kw_only=True)
+class Logprob:
+    logprob: float
+    rank: int
+    decoded_token: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class CompletionOutput:
+    """One choice. Each entry of `logprobs` holds the token that was written, then the likeliest ones."""
+
+    index: int
+    text: str
+    token_ids: list[int]
+    finish_reason: str
+    stop_reason: int | str | None
+    logprobs: list[dict[int, Logprob]] | None
+    cumulative_logprob: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class RequestOutput:
+    request_id: str
+    prompt: str
+    prompt_token_ids: list[int]
+    prompt_logprobs: list[dict[int, Logprob] | None] | None
+    outputs: list[CompletionOutput]
+    num_cached_tokens: int
+
+
+def logprob_table(score: Score, vocabulary: Vocabulary) -> dict[int, Logprob]:
+    ranked = {score.token: (score.logprob, score.rank)}
+    for rank, (token, logprob) in enumerate(zip(score.top_tokens.tolist(), score.top_logprobs.tolist(), strict=True)):
+        ranked.setdefault(token, (logprob, rank + 1))
+    return {
+        token: Logprob(logprob=logprob, rank=rank, decoded_token=vocabulary.token_text(token))
+        for token, (logprob, rank) in ranked.items()
+    }
+
+
+def request_output(job: Job, vocabulary: Vocabulary) -> RequestOutput:
+    """For a finished job with one prompt."""
+    (draft,), (request,) = job.drafts, job.requests
+    scored_prompt = [None, *(logprob_table(score, vocabulary) for score in job.answers[0].prompt_scores)]
+    return RequestOutput(
+        request_id=job.id,
+        prompt=draft.prompt if isinstance(draft.prompt, str) else vocabulary.decode(request.prompt),
+        prompt_token_ids=list(request.prompt),
+        prompt_logprobs=None if request.sampling.prompt_logprobs is None else scored_prompt,
+        outputs=[_completion(answer, request.sampling.logprobs is not None, vocabulary) for answer in job.answers],
+        num_cached_tokens=job.cached_tokens,
+    )
+
+
+def _completion(answer: Answer, scored: bool, vocabulary: Vocabulary) -> CompletionOutput:
+    assert answer.finish
+    return CompletionOutput(
+        index=answer.index,
+        text=answer.text,
+        token_ids=answer.tokens,
+        finish_reason=answer.finish.reason,
+        stop_reason=answer.finish.matched,
+        logprobs=[logprob_table(score, vocabulary) for score in answer.scores] if scored else None,
+        cumulative_logprob=sum(score.logprob for score in answer.scores) if scored else None,
+    )

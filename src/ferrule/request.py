@@ -1,0 +1,84 @@
+"""What goes into the engine and what comes out of it: frozen, and free of logic."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ferrule.errors import FerruleError
+
+if TYPE_CHECKING:
+    from ferrule.constraints.cursor import Constraint
+
+Json = dict[str, Any]
+Floats = NDArray[np.float32]
+Mask = NDArray[np.uint32]  # one bit per token id
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sampling:
+    max_tokens: int
+    min_tokens: int = 0
+    n: int = 1
+    seed: int = 0
+    temperature: float = 0.0
+    top_k: int = 0
+    top_p: float = 1.0
+    min_p: float = 0.0
+    presence_penalty: float = 0.0
+    frequency_penalty: float = 0.0
+    repetition_penalty: float = 1.0
+    logit_bias: Mapping[int, float] = field(default_factory=dict)
+    allowed_token_ids: tuple[int, ...] | None = None
+    bad_words: tuple[tuple[int, ...], ...] = ()
+    stop: tuple[str, ...] = ()
+    stop_token_ids: frozenset[int] = frozenset()
+    ignore_eos: bool = False
+    include_stop_str_in_output: bool = False
+    skip_special_tokens: bool = True
+    logprobs: int | None = None  # how many alternatives; None scores nothing
+    prompt_logprobs: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Request:
+    prompt: tuple[int, ...]
+    sampling: Sampling
+    constraint: Constraint | None = None
+    priority: int = 0  # lower runs first
+    cache_salt: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Score:
+    """A token's log-probability under the model itself, before bias, penalties and masks."""
+
+    token: int
+    logprob: float
+    rank: int
+    top_tokens: NDArray[np.int32]
+    top_logprobs: Floats
+
+
+@dataclass(frozen=True)
+class Finish:
+    reason: Literal["stop", "length", "abort", "error"]
+    matched: int | str | None = None
+    error: FerruleError | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Output:
+    """What one choice has added since its last output. Each choice has exactly one with `finish`."""
+
+    choice: int
+    tokens: tuple[int, ...] = ()
+    text: str = ""
+    scores: tuple[Score, ...] = ()
+    prompt_scores: tuple[Score, ...] = ()  # in the first output
+    cached_tokens: int = 0
+    finish: Finish | None = None

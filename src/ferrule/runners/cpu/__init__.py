@@ -1,0 +1,1 @@
+"""The default runner: native kernels, and no PyTorch."""

@@ -1,0 +1,1 @@
+"""The HTTP door. Dialects only rename: every rule is in `admission`."""

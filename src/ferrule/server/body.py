@@ -1,0 +1,62 @@
+"""Takes a body apart by field, so that what is left over is known."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from urllib.parse import quote
+
+from ferrule.admission.constraint import CONSTRAINT_FIELDS
+from ferrule.admission.draft import FIELDS
+from ferrule.errors import Refusal, brief
+from ferrule.request import Json
+
+# Other spellings of a field. The first that is given wins.
+_SPELLINGS = {
+    "max_tokens": ("max_completion_tokens", "max_tokens", "max_new_tokens"),
+    "min_tokens": ("min_tokens", "min_new_tokens"),
+    "seed": ("seed", "sampling_seed"),
+    "include_stop_str_in_output": ("include_stop_str_in_output", "no_stop_trim"),
+    "cache_salt": ("cache_salt", "extra_key"),
+}
+
+
+class Body:
+    """A null counts as absent."""
+
+    def __init__(self, content: Json) -> None:
+        self.rest = {name: value for name, value in content.items() if value is not None}
+        self.nulls = content.keys() - self.rest.keys()
+        self.spelling: dict[str, str] = {}
+
+    def take(self, *names: str) -> object:
+        given = [name for name in names if name in self.rest]
+        values = [self.rest.pop(name) for name in given]
+        return values[0] if values else None
+
+    def take_flag(self, name: str) -> bool:
+        value = self.take(name)
+        if not isinstance(value, bool | None):
+            raise Refusal(name, f"should be true or false, but is {brief(value)}")
+        return bool(value)
+
+    def take_fields(self, names: Iterable[str] = FIELDS) -> Json:
+        """The fields that admission knows, under its names for them."""
+        fields = {}
+        for name in names:
+            if given := [each for each in _SPELLINGS.get(name, (name,)) if each in self.rest]:
+                self.spelling[name] = given[0]
+                fields[name] = self.take(*given)
+        return fields
+
+    def take_constraints(self) -> Json:
+        return {name: self.rest.pop(name) for name in CONSTRAINT_FIELDS if name in self.rest}
+
+    def refuse(self, harmless: Mapping[str, tuple[object, ...]]) -> None:
+        """Refuses known fields that are not implemented, unless their value asks for nothing."""
+        for name, values in harmless.items():
+            if (value := self.take(name)) is not None and value not in values:
+                raise Refusal(name, f"is not supported, but is set to {brief(value)}")
+
+    def ignored_header(self) -> dict[str, str]:
+        names = ", ".join(quote(name[:64]) for name in list(self.rest)[:32])
+        return {"x-ferrule-ignored-fields": names[:2048]} if self.rest else {}

@@ -1,0 +1,121 @@
+"""Text to token ids, and the exact bytes of each token."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterable
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+from tokenizers import Tokenizer, normalizers
+
+from ferrule.checkpoint import damaged
+from ferrule.errors import StartupError, first_line
+from ferrule.request import Mask
+
+_SPACE = "\N{LOWER ONE EIGHTH BLOCK}"
+_BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")
+
+
+class Vocabulary:
+    """`pieces` has an entry for every id that the model can write; one that the tokenizer lacks is empty."""
+
+    def __init__(self, path: Path, model_size: int, ends: Iterable[object]) -> None:
+        """`ends` holds the ids or texts of the tokens that end an answer."""
+        try:
+            self._tokenizer = tokenizer = Tokenizer.from_file(str(path))
+        except Exception as error:  # the library has no narrower type
+            raise damaged(path, first_line(error)) from error
+        tokenizer.no_truncation()
+        tokenizer.no_padding()
+        self.path = path
+        self.model_size = model_size
+        ids = tokenizer.get_vocab()
+        ends = [ids.get(end) if isinstance(end, str) else end for end in ends]
+        self.eos_ids = tuple(dict.fromkeys(end for end in ends if isinstance(end, int) and 0 <= end < model_size))
+        self.size = max(ids.values()) + 1
+
+        # The same model without added tokens or a leading space, to continue a text in mid-flow.
+        self._plain = Tokenizer(tokenizer.model)
+        decoder = json.dumps(json.loads(tokenizer.decoder.__getstate__()) if tokenizer.decoder else None)
+        if '"ByteLevel"' in decoder:
+            self._plain.pre_tokenizer = tokenizer.pre_tokenizer
+            to_bytes = _byte_level_piece
+        elif '"ByteFallback"' in decoder or '"Metaspace"' in decoder:
+            self._plain.normalizer = normalizers.Replace(" ", _SPACE)
+            to_bytes = _sentencepiece_piece
+        else:
+            raise StartupError(f"{path} has neither a ByteLevel nor a SentencePiece decoder; use another model.")
+
+        added = tokenizer.get_added_tokens_decoder()
+        self.pieces = [b""] * max(self.size, model_size)
+        for text, token in ids.items():
+            self.pieces[token] = text.encode() if token in added else to_bytes(text)
+        self.special_ids = frozenset(token for token, entry in added.items() if entry.special) | set(self.eos_ids)
+        self._added = {entry.content: token for token, entry in added.items() if token not in self.special_ids}
+        longest_first = sorted(self._added, key=len, reverse=True)
+        self._added_pattern = re.compile(f"({'|'.join(map(re.escape, longest_first)) or '(?!)'})")
+
+    def encode(self, text: str, add_special_tokens: bool = False) -> list[int]:
+        # Unlike `encode`, this gives up the GIL.
+        ids: list[int] = self._tokenizer.encode_batch_fast([text], add_special_tokens=add_special_tokens)[0].ids
+        return ids
+
+    def decode(self, tokens: Iterable[int], skip_special_tokens: bool = False) -> str:
+        text: str = self._tokenizer.decode(list(tokens), skip_special_tokens=skip_special_tokens)
+        return text
+
+    def token_text(self, token: int) -> str:
+        return self.pieces[token].decode(errors="replace")
+
+    def spell(self, text: bytes) -> list[int]:
+        """Ordinary tokens for exactly these bytes, as far as the vocabulary can write them."""
+        tokens: list[int] = []
+        for index, part in enumerate(self._added_pattern.split(text.decode(errors="ignore"))):
+            tokens += [self._added[part]] if index % 2 else self._plain.encode(part).ids
+        if self.special_ids.isdisjoint(tokens) and b"".join(self.pieces[token] for token in tokens) == text:
+            return tokens
+        return self._spell_greedily(text)
+
+    def _spell_greedily(self, text: bytes) -> list[int]:
+        tokens, start = [], 0
+        while start < len(text):
+            ends = range(min(len(text), start + 32), start, -1)
+            end = next((end for end in ends if text[start:end] in self._ordinary_ids), None)
+            if end is None:
+                break
+            tokens.append(self._ordinary_ids[text[start:end]])
+            start = end
+        return tokens
+
+    @cached_property
+    def _ordinary_ids(self) -> dict[bytes, int]:
+        return {piece: token for token, piece in enumerate(self.pieces) if token not in self.special_ids}
+
+    def mask_of(self, tokens: Iterable[int]) -> Mask:
+        bits = np.zeros(-(-self.model_size // 32) * 32, np.bool_)
+        bits[[token for token in tokens if token < self.model_size]] = True
+        return np.packbits(bits, bitorder="little").view(np.uint32)
+
+
+def _byte_level_table() -> dict[int, int]:
+    """Byte-level BPE writes each unprintable byte as a letter from U+0100 on."""
+    unprintable = [*range(0x21), *range(0x7F, 0xA1), 0xAD]
+    return {0x100 + index: byte for index, byte in enumerate(unprintable)}
+
+
+_BYTE_LEVEL = _byte_level_table()
+
+
+def _byte_level_piece(text: str) -> bytes:
+    try:
+        return text.translate(_BYTE_LEVEL).encode("latin-1")
+    except UnicodeEncodeError:
+        return text.encode()
+
+
+def _sentencepiece_piece(text: str) -> bytes:
+    byte = _BYTE_TOKEN.fullmatch(text)
+    return bytes.fromhex(byte[1]) if byte else text.replace(_SPACE, " ").encode()

@@ -1,0 +1,48 @@
+import shutil
+
+import hypothesis
+import openai
+import pytest
+
+from ferrule import LLM
+from ferrule.checkpoint import Checkpoint
+from ferrule.vocabulary import Vocabulary
+from tests.support import EOS, SMALL, ServerThread, random_checkpoint
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def vocabulary():
+    return Vocabulary(Checkpoint(SMALL).require("tokenizer.json"), 49152, [EOS])
+
+
+@pytest.fixture(scope="session")
+def llm():
+    with LLM(SMALL) as llm:
+        yield llm
+
+
+@pytest.fixture(scope="session")
+def server():
+    with ServerThread() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def client(server):
+    return openai.OpenAI(base_url=f"{server.url}/v1", api_key="none", max_retries=0)
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory):
+    """A folder with a random Llama. Do not change it."""
+    folder = tmp_path_factory.mktemp("tiny")
+    random_checkpoint(folder)
+    return folder
+
+
+@pytest.fixture
+def editable_model(tiny_model, tmp_path):
+    return shutil.copytree(tiny_model, tmp_path / "model")

@@ -1,0 +1,88 @@
+"""The CPU runner against Transformers in float32."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import transformers
+
+from ferrule import _native
+from ferrule.checkpoint import Checkpoint
+from ferrule.config import Settings
+from ferrule.runners import Chunk
+from ferrule.runners.cpu.runner import CpuRunner
+from tests.support import SMALL, edit_json, random_checkpoint
+
+LLAMA3_ROPE = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
+LLAMA3_ROPE |= {"original_max_position_embeddings": 64}
+TOKENS = np.random.default_rng(0).integers(0, 1003, 90).tolist()
+
+
+def our_logits(model, tokens, **settings):
+    runner = CpuRunner(Checkpoint(str(model)), Settings(**settings))
+    pages = range(len(tokens) // runner.page_size + 1)
+    hidden = []
+    for start in range(0, len(tokens), 37):
+        chunk = tokens[start : start + 37]
+        hidden.append(runner.forward([Chunk(chunk, start, pages, range(start, start + len(chunk)))]))
+    return np.stack(runner.logits(np.concatenate(hidden), [None] * len(tokens)))
+
+
+def their_logits(model, tokens):
+    with torch.no_grad():
+        return model(torch.tensor([tokens])).logits[0].numpy()
+
+
+def assert_exact(folder, model, **settings):
+    ours = our_logits(folder, TOKENS, quantization="none", kv_cache_dtype="float32", **settings)
+    assert np.abs(ours - their_logits(model, TOKENS)).max() < 1e-3
+
+
+@pytest.mark.parametrize("kernel", _native.kernels())
+@pytest.mark.parametrize(
+    ("family", "options"),
+    [
+        ("Llama", {}),
+        ("Llama", {"dtype": "bfloat16", "tie_word_embeddings": True, "shard_size": "60KB"}),
+        ("Llama", {"dtype": "float16", "attention_bias": True, "mlp_bias": True, "head_dim": 20}),
+        ("Llama", {"rope_parameters": LLAMA3_ROPE | {"rope_theta": 500.0}, "num_key_value_heads": 6}),
+        ("Llama", {"rope_parameters": {"rope_type": "linear", "factor": 3.0, "rope_theta": 1e4}}),
+        ("Mistral", {"sliding_window": 23}),
+        ("Mistral", {"sliding_window": None}),
+        ("Qwen2", {}),
+        ("Qwen2", {"use_sliding_window": True, "sliding_window": 9, "max_window_layers": 1}),
+        ("Qwen3", {"head_dim": 32}),
+    ],
+)
+def test_every_family_matches_in_float32(tmp_path, kernel, family, options):
+    assert_exact(tmp_path, random_checkpoint(tmp_path, family, vocab_size=1003, **options), kernel=kernel)
+
+
+def test_the_older_spelling_of_rope_settings(tmp_path):
+    model = random_checkpoint(tmp_path, vocab_size=1003, rope_parameters=LLAMA3_ROPE | {"rope_theta": 500.0})
+    edit_json(tmp_path / "config.json", rope_parameters=None, rope_scaling=LLAMA3_ROPE, rope_theta=500)
+    assert_exact(tmp_path, model)
+
+
+def test_tensors_of_mixed_types(tmp_path):
+    from safetensors.torch import load_file, save_file
+
+    model = random_checkpoint(tmp_path, vocab_size=1003, dtype="bfloat16")
+    tensors = load_file(tmp_path / "model.safetensors")
+    mixed = {name: tensor.float() if "k_proj" in name else tensor.clone() for name, tensor in tensors.items()}
+    save_file(mixed, tmp_path / "model.safetensors")
+    assert_exact(tmp_path, model)
+
+
+def test_int8_stays_close_to_float32_on_prose(vocabulary):
+    tokens = vocabulary.encode(Path(__file__).with_name("prose.txt").read_text())
+    assert len(tokens) >= 500
+    model = transformers.AutoModelForCausalLM.from_pretrained(SMALL, dtype=torch.float32)
+    exact, ours = (
+        torch.tensor(logits).double().log_softmax(-1)
+        for logits in (their_logits(model, tokens), our_logits(SMALL, tokens))
+    )
+    divergence = (exact.exp() * (exact - ours)).sum(-1).mean().item()
+    print(f"mean KL over {len(tokens)} tokens: {divergence:.5f}")
+    assert divergence <= 0.003

@@ -1,0 +1,168 @@
+"""Models, servers and helpers that several test files use."""
+
+import contextlib
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import threading
+import time
+
+import httpx
+
+from ferrule.checkpoint import Checkpoint
+
+SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+CAT = 2644  # " cat"
+EOS = 2
+
+
+def eventually(condition, seconds=30):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never came to hold"
+        time.sleep(0.01)
+    return value
+
+
+def random_checkpoint(folder, family="Llama", dtype="float32", shard_size="1GB", **overrides):
+    """Saves a small model with random weights and SmolLM2's tokenizer, and returns it in float32."""
+    import torch
+    import transformers
+
+    torch.manual_seed(0)
+    shape = {"vocab_size": 49152, "hidden_size": 72, "intermediate_size": 100, "num_hidden_layers": 3}
+    shape |= {"num_attention_heads": 6, "num_key_value_heads": 2, "max_position_embeddings": 512, "eos_token_id": EOS}
+    config = getattr(transformers, f"{family}Config")(**shape | overrides)
+    model = getattr(transformers, f"{family}ForCausalLM")(config).eval()
+    with torch.no_grad():
+        for name, weight in model.named_parameters():  # the defaults would hide biases, norms and attention
+            weight.normal_(1.0 if "norm" in name else 0.0, 0.2)
+            weight.copy_(weight.to(getattr(torch, dtype)))
+    weights = {name: weight.to(getattr(torch, dtype)) for name, weight in model.state_dict().items()}
+    if config.tie_word_embeddings:
+        del weights["lm_head.weight"]
+    model.save_pretrained(folder, state_dict=weights, max_shard_size=shard_size)
+    for name in ("tokenizer.json", "tokenizer_config.json"):
+        shutil.copyfile(Checkpoint(SMALL).require(name), folder / name)
+    return model
+
+
+def edit_json(path, **changes):
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+def run_cli(*arguments, env=None):
+    command = [sys.executable, "-m", "ferrule", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=120, env=os.environ | (env or {}))
+
+
+class ServerProcess:
+    """`ferrule serve` in a process of its own."""
+
+    def __init__(self, *arguments, env=None):
+        command = [sys.executable, "-m", "ferrule", "serve", "--port", "0", *map(str, arguments)]
+        self.process = subprocess.Popen(
+            command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, env=os.environ | (env or {})
+        )
+        self.stdout, self.stderr = [], []
+        for pipe, lines in ((self.process.stdout, self.stdout), (self.process.stderr, self.stderr)):
+            threading.Thread(target=lines.extend, args=[pipe], daemon=True).start()
+        self.url = eventually(self._announced_url, 600)
+        self.http = httpx.Client(base_url=self.url, timeout=120)
+
+    def _announced_url(self):
+        assert self.process.poll() is None, "".join(self.stderr)
+        found = re.search(r"Serving on (\S+)", "".join(self.stderr))
+        return found and found[1]
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.http.close()
+        self.process.terminate()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self.process.wait(30)
+        self.process.kill()
+
+
+class ServerThread:
+    """A server on a real socket, in this process, so that a test can look at its engine."""
+
+    def __init__(self, model=SMALL, **settings):
+        import socket
+
+        import uvicorn
+
+        from ferrule.config import Settings
+        from ferrule.server.app import create_app
+        from ferrule.service import Service
+
+        self.service = Service(Settings(model=str(model), **settings))
+        self._socket = socket.create_server(("127.0.0.1", 0))
+        self.address = self._socket.getsockname()
+        self.url = f"http://127.0.0.1:{self.address[1]}"
+        self._server = uvicorn.Server(uvicorn.Config(create_app(self.service), log_config=None, access_log=False))
+        self._thread = threading.Thread(target=self._server.run, args=[[self._socket]], daemon=True)
+        self._thread.start()
+        self.http = httpx.Client(base_url=self.url, timeout=120)
+
+    def complete(self, **fields):
+        return self.http.post("/v1/completions", json={"prompt": "The harbour was", "temperature": 0} | fields)
+
+    def chat(self, text="Describe a lighthouse.", **fields):
+        body = {"messages": [{"role": "user", "content": text}], "temperature": 0, "max_tokens": 16} | fields
+        return self.http.post("/v1/chat/completions", json=body)
+
+    def load(self):
+        """Running and waiting sequences and held pages, after an audit of the pages."""
+        scheduler = self.service.engine.scheduler
+
+        def look():
+            scheduler.audit()
+            return len(scheduler.running), len(scheduler.waiting), scheduler.pages.held
+
+        return self.service.engine.call(look).result(30)
+
+    def wait_until_idle(self):
+        eventually(lambda: self.load() == (0, 0, 0) and not self.service.jobs)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.http.close()
+        self._server.should_exit = True
+        self._thread.join(30)
+        self.service.close()
+
+
+def events(response):
+    """The JSON events of a finished stream."""
+    assert response.status_code == 200, response.text
+    assert response.headers["content-type"].startswith("text/event-stream")
+    *frames, done, rest = response.text.split("\n\n")
+    assert (done, rest) == ("data: [DONE]", "")
+    return [json.loads(frame.removeprefix("data: ")) for frame in frames]
+
+
+def first_choice(response):
+    assert response.status_code == 200, response.text
+    return response.json()["choices"][0]
+
+
+def refusal(response, status=400):
+    assert response.status_code == status, response.text
+    assert len(response.content) < 4096
+    return response.json()["error"]
+
+
+def json_schema(schema):
+    return {"type": "json_schema", "json_schema": {"name": "answer", "schema": schema}}
+
+
+def record(**properties):
+    return {"type": "object", "properties": properties, "required": [*properties], "additionalProperties": False}
