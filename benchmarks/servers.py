@@ -1,0 +1,46 @@
+"""Starts and stops the servers that race, on loopback."""
+
+from __future__ import annotations
+
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from benchmarks.client import Client
+
+
+def ferrule_command(model: str, threads: int, flags: Sequence[str] = ()) -> list[str]:
+    return [sys.executable, "-m", "ferrule", "serve", model, "--threads", str(threads), *flags]
+
+
+def llama_command(binary: str, gguf: str, threads: int, slots: int = 16, context: int = 32768) -> list[str]:
+    return [binary, "-m", gguf, "-t", str(threads), "-np", str(slots), "-c", str(context), "--offline"]
+
+
+@contextmanager
+def running(command: Sequence[str]) -> Iterator[tuple[Client, subprocess.Popen[bytes]]]:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    with tempfile.TemporaryFile() as log:
+        process = subprocess.Popen([*command, "--host", "127.0.0.1", "--port", str(port)], stdout=log, stderr=log)
+        try:
+            while not (client := _connect(f"http://127.0.0.1:{port}")):
+                if process.poll() is not None:
+                    log.seek(0)
+                    raise SystemExit(f"{' '.join(command)} stopped:\n{log.read().decode(errors='replace')[-2000:]}")
+                time.sleep(0.02)
+            yield client, process
+        finally:
+            process.terminate()
+            process.wait()
+
+
+def _connect(url: str) -> Client | None:
+    try:
+        return Client(url)
+    except OSError:  # not listening yet, or 503 while it loads
+        return None
