@@ -166,3 +166,7 @@ def json_schema(schema):
 
 def record(**properties):
     return {"type": "object", "properties": properties, "required": [*properties], "additionalProperties": False}
+
+
+# Each branch must be told apart from each other one, which takes minutes.
+SLOW_SCHEMA = {"oneOf": [{"type": "integer", "minimum": n, "multipleOf": n + 2} for n in range(1500)]}

@@ -13,7 +13,7 @@ from ferrule.errors import FerruleError, Refusal, StartupError
 if TYPE_CHECKING:
     from ferrule.llm import LLM
     from ferrule.outputs import CompletionOutput, Logprob, RequestOutput
-    from ferrule.params import SamplingParams
+    from ferrule.params import SamplingParams, StructuredOutputsParams
 
 __version__ = "0.1.0"
 __all__ = [
@@ -25,6 +25,7 @@ __all__ = [
     "RequestOutput",
     "SamplingParams",
     "StartupError",
+    "StructuredOutputsParams",
 ]
 
 # Imported on first use, so that `ferrule --help` is quick.
@@ -34,6 +35,7 @@ _HOMES = {
     "Logprob": "outputs",
     "RequestOutput": "outputs",
     "SamplingParams": "params",
+    "StructuredOutputsParams": "params",
 }
 
 

@@ -32,6 +32,14 @@ class NotFound(Refusal):
     status = 404
 
 
+class InvalidAnswer(FerruleError):
+    """The final check has caught an answer that breaks its constraint. Sending the request again will not help."""
+
+    def __init__(self, param: str | None, why: str) -> None:
+        super().__init__(f"The answer was withheld, because it does not satisfy {param}: {why}")
+        self.param = param
+
+
 class Unavailable(FerruleError):
     """The engine is full, stopping or dead. The same request may succeed later or elsewhere."""
 

@@ -10,11 +10,13 @@ from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
+from ferrule.admission.contract import Contract
 from ferrule.admission.draft import Draft
-from ferrule.admission.gate import Gate
+from ferrule.admission.gate import Admitted, Gate
 from ferrule.engine.loop import Engine
 from ferrule.errors import FerruleError, first_line
-from ferrule.request import Finish, Output, Request, Score
+from ferrule.parsing.parser import Parser, Parts
+from ferrule.request import Finish, Json, Output, Request, Score
 
 logger = logging.getLogger("ferrule")
 
@@ -26,7 +28,8 @@ class Answer:
     index: int
     prompt_index: int
     tokens: list[int] = field(default_factory=list)
-    text: str = ""
+    text: str = ""  # as the model wrote it
+    parts: Parts = field(default_factory=Parts)
     scores: list[Score] = field(default_factory=list)
     prompt_scores: list[Score] = field(default_factory=list)
     finish: Finish | None = None
@@ -34,6 +37,7 @@ class Answer:
     def extend(self, update: Answer) -> None:
         self.tokens += update.tokens
         self.text += update.text
+        self.parts.extend(update.parts)
         self.scores += update.scores
         self.prompt_scores += update.prompt_scores
         self.finish = update.finish
@@ -47,6 +51,7 @@ class Job:
         self.created = time.time()
         self.drafts = drafts
         self.requests: list[Request] = []
+        self.contracts: list[Contract] = []
         self.answers: list[Answer] = []
         self.error: FerruleError | None = None
         self.aborted = False
@@ -54,6 +59,7 @@ class Job:
         self._engine = engine
         self._stream = stream
         self._loop = asyncio.get_running_loop()
+        self._parsers: list[Parser] = []
         self._cached: dict[int, int] = {}
         self._outputs: deque[tuple[int, Output]] = deque()  # filled on the engine's thread
         self._has_outputs = asyncio.Event()
@@ -74,6 +80,16 @@ class Job:
     @property
     def cached_tokens(self) -> int:
         return sum(self._cached.values())
+
+    @property
+    def narrowed(self) -> list[Json]:
+        return self.contracts[0].narrowed if self.contracts else []
+
+    def finish_reason(self, answer: Answer) -> str | None:
+        """In OpenAI's words, for a whole answer or an update."""
+        called = self.answers[answer.index].parts.calls and not self.contracts[answer.prompt_index].named_tool
+        reason = answer.finish.reason if answer.finish else None
+        return "tool_calls" if called and reason == "stop" else reason
 
     async def admitted(self) -> None:
         """Returns once the engine has the job, or raises why it never will."""
@@ -108,7 +124,7 @@ class Job:
         for request in self.requests:
             self._engine.abort(request)
 
-    async def _admit(self) -> list[Request]:
+    async def _admit(self) -> list[Admitted]:
         return [await self._gate.admit(draft) for draft in self.drafts]
 
     async def _run(self) -> None:
@@ -135,9 +151,10 @@ class Job:
             self.answers.append(Answer(index=index, prompt_index=index))
             self._add(Answer(index=index, prompt_index=index, finish=Finish("abort")))
 
-    def _submit(self, requests: list[Request]) -> None:
-        self.requests = requests
-        for prompt_index, request in enumerate(requests):
+    def _submit(self, admitted: list[Admitted]) -> None:
+        self.requests, self.contracts = [each.request for each in admitted], [each.contract for each in admitted]
+        for prompt_index, request in enumerate(self.requests):
+            self._parsers += [Parser(self.contracts[prompt_index].layout) for _ in range(request.sampling.n)]
             first = len(self.answers)
             self.answers += [Answer(index=first + i, prompt_index=prompt_index) for i in range(request.sampling.n)]
             self._engine.submit(request, partial(self._hear, first))
@@ -157,23 +174,31 @@ class Job:
                 continue
             index, output = self._outputs.popleft()
             unfinished -= output.finish is not None
-            prompt_index = self.answers[index].prompt_index
-            if output.choice == 0:
-                self._cached[prompt_index] = output.cached_tokens
-            if output.finish and output.finish.error:
-                with self.drafts[prompt_index].in_callers_words():
-                    raise output.finish.error
-            self._add(
-                Answer(
-                    index=index,
-                    prompt_index=prompt_index,
-                    tokens=list(output.tokens),
-                    text=output.text,
-                    scores=list(output.scores),
-                    prompt_scores=list(output.prompt_scores),
-                    finish=output.finish,
-                )
-            )
+            with self.drafts[self.answers[index].prompt_index].in_callers_words():
+                self._add(await self._update_from(self.answers[index], output))
+
+    async def _update_from(self, answer: Answer, output: Output) -> Answer:
+        finish, parser = output.finish, self._parsers[answer.index]
+        if output.choice == 0:
+            self._cached[answer.prompt_index] = output.cached_tokens
+        if finish and finish.error:
+            raise finish.error
+        parts = parser.feed(output.text, final=finish is not None)
+        if finish:
+            whole = Parts()
+            whole.extend(answer.parts)
+            whole.extend(parts)
+            await self.contracts[answer.prompt_index].verify(self._gate.compiler, whole, finish, parser.in_call)
+        return Answer(
+            index=answer.index,
+            prompt_index=answer.prompt_index,
+            tokens=list(output.tokens),
+            text=output.text,
+            parts=parts,
+            scores=list(output.scores),
+            prompt_scores=list(output.prompt_scores),
+            finish=finish,
+        )
 
     def _add(self, update: Answer) -> None:
         self.answers[update.index].extend(update)

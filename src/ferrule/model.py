@@ -14,16 +14,26 @@ from ferrule.vocabulary import Vocabulary
 
 
 @dataclass(frozen=True)
-class Model:
-    runner: CpuRunner
+class Language:
+    """All of a model but its weights."""
+
     vocabulary: Vocabulary
     generation_config: Json
     chat_template: str | None
     named_tokens: dict[str, str]  # bos_token and the like, for the template
 
 
+@dataclass(frozen=True)
+class Model(Language):
+    runner: CpuRunner
+
+
 def load_model(settings: Settings) -> Model:
     checkpoint = Checkpoint(settings.model)
+    return Model(**vars(load_language(checkpoint, settings)), runner=CpuRunner(checkpoint, settings))
+
+
+def load_language(checkpoint: Checkpoint, settings: Settings) -> Language:
     size = read_config(checkpoint.config).vocabulary_size
     generation = checkpoint.optional_json("generation_config.json")
     tokenizer = checkpoint.optional_json("special_tokens_map.json") | checkpoint.optional_json("tokenizer_config.json")
@@ -37,9 +47,7 @@ def load_model(settings: Settings) -> Model:
     vocabulary = Vocabulary(checkpoint.require("tokenizer.json"), size, [*ends, named_tokens.get("eos_token")])
     if not vocabulary.eos_ids:
         raise StartupError(f"{settings.model} names no end-of-sequence token; set eos_token_id in config.json.")
-    return Model(
-        CpuRunner(checkpoint, settings), vocabulary, generation, _template(checkpoint, tokenizer), named_tokens
-    )
+    return Language(vocabulary, generation, _template(checkpoint, tokenizer), named_tokens)
 
 
 def _template(checkpoint: Checkpoint, tokenizer_config: Json) -> str | None:

@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from ferrule.job import Answer, Job
-from ferrule.request import Score
+from ferrule.parsing.parser import Call
+from ferrule.request import Json, Score
 from ferrule.vocabulary import Vocabulary
 
 
@@ -22,9 +23,13 @@ class CompletionOutput:
 
     index: int
     text: str
+    reasoning: str | None
+    tool_calls: list[Json]
     token_ids: list[int]
     finish_reason: str
     stop_reason: int | str | None
+    closed_early: bool
+    filled: list[str]
     logprobs: list[dict[int, Logprob]] | None
     cumulative_logprob: float | None
 
@@ -37,6 +42,7 @@ class RequestOutput:
     prompt_logprobs: list[dict[int, Logprob] | None] | None
     outputs: list[CompletionOutput]
     num_cached_tokens: int
+    narrowed: list[Json]
 
 
 def logprob_table(score: Score, vocabulary: Vocabulary) -> dict[int, Logprob]:
@@ -49,6 +55,10 @@ def logprob_table(score: Score, vocabulary: Vocabulary) -> dict[int, Logprob]:
     }
 
 
+def tool_call(call: Call) -> Json:
+    return {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
+
+
 def request_output(job: Job, vocabulary: Vocabulary) -> RequestOutput:
     """For a finished job with one prompt."""
     (draft,), (request,) = job.drafts, job.requests
@@ -58,18 +68,23 @@ def request_output(job: Job, vocabulary: Vocabulary) -> RequestOutput:
         prompt=draft.prompt if isinstance(draft.prompt, str) else vocabulary.decode(request.prompt),
         prompt_token_ids=list(request.prompt),
         prompt_logprobs=None if request.sampling.prompt_logprobs is None else scored_prompt,
-        outputs=[_completion(answer, request.sampling.logprobs is not None, vocabulary) for answer in job.answers],
+        outputs=[_completion(job, answer, request.sampling.logprobs is not None, vocabulary) for answer in job.answers],
         num_cached_tokens=job.cached_tokens,
+        narrowed=job.narrowed,
     )
 
 
-def _completion(answer: Answer, scored: bool, vocabulary: Vocabulary) -> CompletionOutput:
+def _completion(job: Job, answer: Answer, scored: bool, vocabulary: Vocabulary) -> CompletionOutput:
     assert answer.finish
     return CompletionOutput(
         index=answer.index,
-        text=answer.text,
+        text=answer.parts.content,
+        reasoning=answer.parts.reasoning or None,
+        tool_calls=[tool_call(call) for call in answer.parts.calls],
+        closed_early=answer.finish.filled is not None,
+        filled=list(answer.finish.filled or ()),
         token_ids=answer.tokens,
-        finish_reason=answer.finish.reason,
+        finish_reason=str(job.finish_reason(answer)),
         stop_reason=answer.finish.matched,
         logprobs=[logprob_table(score, vocabulary) for score in answer.scores] if scored else None,
         cumulative_logprob=sum(score.logprob for score in answer.scores) if scored else None,

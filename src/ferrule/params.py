@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Any
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, SkipValidation, ValidationError
 
 from ferrule.errors import Refusal, brief
 
@@ -41,6 +42,21 @@ def _refusal_for(error: ValidationError) -> Refusal:
     return Refusal(field, f"{fault['msg'].removeprefix('Input ')}, but is {brief(fault['input'])}")
 
 
+@dataclass(kw_only=True)
+class StructuredOutputsParams:
+    """One constraint, and options for JSON. A dict with the same keys does as well."""
+
+    json: Any = None  # a schema, its text, or a Pydantic model
+    json_object: bool | None = None
+    regex: str | None = None
+    choice: list[str] | None = None
+    grammar: str | None = None
+    structural_tag: Any = None
+    disable_any_whitespace: bool | None = None
+    whitespace_pattern: str | None = None
+    disable_additional_properties: bool | None = None
+
+
 class SamplingParams(Checked):
     """Where a default is None, the model's generation config decides; `docs/api.md` describes each field."""
 
@@ -66,4 +82,6 @@ class SamplingParams(Checked):
     bad_words: Annotated[list[Phrase], Field(max_length=1024), Listed] | None = None
     logprobs: Annotated[int, Field(ge=-1)] | None = None
     prompt_logprobs: Annotated[int, Field(ge=-1)] | None = None
-    structured_outputs: dict[str, Any] | None = None
+    structured_outputs: SkipValidation[StructuredOutputsParams | dict[str, Any] | None] = None  # admission reads it
+    on_length: Literal["close", "error"] | None = None
+    thinking_token_budget: Annotated[int, Field(ge=0)] | None = None

@@ -40,6 +40,7 @@ class Sampling:
     ignore_eos: bool = False
     include_stop_str_in_output: bool = False
     skip_special_tokens: bool = True
+    shown_special_ids: frozenset[int] = frozenset()  # part of a constraint or a format, so never skipped
     logprobs: int | None = None  # how many alternatives; None scores nothing
     prompt_logprobs: int | None = None
 
@@ -69,6 +70,7 @@ class Finish:
     reason: Literal["stop", "length", "abort", "error"]
     matched: int | str | None = None
     error: FerruleError | None = None
+    filled: tuple[str, ...] | None = None  # if it was closed early: the JSON pointers that were cut or made up
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -18,7 +18,7 @@ class Service:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.model = load_model(settings)
-        self.gate = Gate(self.model, settings)
+        self.gate = Gate(self.model, self.model.runner.context_length, settings)
         self.engine = Engine(self.model.runner, self.model.vocabulary, settings)
         self.jobs: set[Job] = set()
         self.started = time.time()
@@ -32,6 +32,7 @@ class Service:
 
     def close(self) -> None:
         self.engine.close()
+        self.gate.compiler.close()
 
 
 def new_id() -> str:

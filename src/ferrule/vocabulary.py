@@ -1,11 +1,10 @@
-"""Text to token ids, and the exact bytes of each token."""
+"""A model's tokenizer."""
 
 from __future__ import annotations
 
 import json
 import re
 from collections.abc import Iterable
-from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -13,15 +12,14 @@ from tokenizers import Tokenizer, normalizers
 
 from ferrule.checkpoint import damaged
 from ferrule.errors import StartupError, first_line
+from ferrule.pieces import Pieces, splitter
 from ferrule.request import Mask
 
 _SPACE = "\N{LOWER ONE EIGHTH BLOCK}"
 _BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")
 
 
-class Vocabulary:
-    """`pieces` has an entry for every id that the model can write; one that the tokenizer lacks is empty."""
-
+class Vocabulary(Pieces):
     def __init__(self, path: Path, model_size: int, ends: Iterable[object]) -> None:
         """`ends` holds the ids or texts of the tokens that end an answer."""
         try:
@@ -30,7 +28,6 @@ class Vocabulary:
             raise damaged(path, first_line(error)) from error
         tokenizer.no_truncation()
         tokenizer.no_padding()
-        self.path = path
         self.model_size = model_size
         ids = tokenizer.get_vocab()
         ends = [ids.get(end) if isinstance(end, str) else end for end in ends]
@@ -55,8 +52,8 @@ class Vocabulary:
             self.pieces[token] = text.encode() if token in added else to_bytes(text)
         self.special_ids = frozenset(token for token, entry in added.items() if entry.special) | set(self.eos_ids)
         self._added = {entry.content: token for token, entry in added.items() if token not in self.special_ids}
-        longest_first = sorted(self._added, key=len, reverse=True)
-        self._added_pattern = re.compile(f"({'|'.join(map(re.escape, longest_first)) or '(?!)'})")
+        self._added_pattern = splitter(self._added)
+        self.not_eos = ~self.mask_of(self.eos_ids)
 
     def encode(self, text: str, add_special_tokens: bool = False) -> list[int]:
         # Unlike `encode`, this gives up the GIL.
@@ -67,32 +64,14 @@ class Vocabulary:
         text: str = self._tokenizer.decode(list(tokens), skip_special_tokens=skip_special_tokens)
         return text
 
-    def token_text(self, token: int) -> str:
-        return self.pieces[token].decode(errors="replace")
-
     def spell(self, text: bytes) -> list[int]:
-        """Ordinary tokens for exactly these bytes, as far as the vocabulary can write them."""
+        """As the tokenizer would, where that gives ordinary tokens for exactly these bytes."""
         tokens: list[int] = []
         for index, part in enumerate(self._added_pattern.split(text.decode(errors="ignore"))):
             tokens += [self._added[part]] if index % 2 else self._plain.encode(part).ids
         if self.special_ids.isdisjoint(tokens) and b"".join(self.pieces[token] for token in tokens) == text:
             return tokens
-        return self._spell_greedily(text)
-
-    def _spell_greedily(self, text: bytes) -> list[int]:
-        tokens, start = [], 0
-        while start < len(text):
-            ends = range(min(len(text), start + 32), start, -1)
-            end = next((end for end in ends if text[start:end] in self._ordinary_ids), None)
-            if end is None:
-                break
-            tokens.append(self._ordinary_ids[text[start:end]])
-            start = end
-        return tokens
-
-    @cached_property
-    def _ordinary_ids(self) -> dict[bytes, int]:
-        return {piece: token for token, piece in enumerate(self.pieces) if token not in self.special_ids}
+        return super().spell(text)
 
     def mask_of(self, tokens: Iterable[int]) -> Mask:
         bits = np.zeros(-(-self.model_size // 32) * 32, np.bool_)

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
+from collections.abc import Sequence
+from contextlib import suppress
 from datetime import datetime
 from typing import Any, NoReturn
 
@@ -12,7 +15,9 @@ from jinja2.parser import Parser
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from ferrule.admission.draft import Options
+from ferrule.admission.tool_prompt import spell_out_tools
 from ferrule.errors import Refusal, StartupError, brief, first_line
+from ferrule.parsing.formats import HERMES, tool_format_for
 from ferrule.request import Json
 
 _ROLES = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant", "tool": "tool"}
@@ -39,7 +44,10 @@ def _to_json(value: object, ensure_ascii: bool = False, **options: Any) -> str:
 
 
 class ChatTemplate:
-    def __init__(self, source: str | None, named_tokens: dict[str, str]) -> None:
+    def __init__(self, source: str | None, named_tokens: dict[str, str], tool_call_parser: str | None = None) -> None:
+        own_format = tool_format_for(source or "", tool_call_parser)
+        self.tool_format = own_format or HERMES
+        self._knows_tools = own_format is not None and "tool_calls" in (source or "")
         sandbox = ImmutableSandboxedEnvironment(
             trim_blocks=True, lstrip_blocks=True, extensions=[loopcontrols, _GenerationTag]
         )
@@ -51,7 +59,7 @@ class ChatTemplate:
         except jinja2.TemplateSyntaxError as error:
             raise StartupError(f"The chat template is wrong at line {error.lineno} ({error}); correct it.") from None
 
-    def render(self, messages: list[Json], options: Options) -> str:
+    def render(self, messages: list[Json], options: Options, tools: Sequence[Json] = ()) -> str:
         if self._template is None:
             raise Refusal("messages", "this model has no chat template; send a plain prompt instead")
         if options.continue_final_message and options.add_generation_prompt:
@@ -59,12 +67,19 @@ class ChatTemplate:
         for name in _OWN_VARIABLES:
             if name in options.chat_template_kwargs:
                 raise Refusal("chat_template_kwargs", f"cannot set {name}; it is a field of the request")
+        if not self._knows_tools:
+            messages, tools = spell_out_tools(messages, list(tools), self.tool_format), ()
+        elif self.tool_format.short_ids:
+            messages = [_with_short_ids(message) for message in messages]
         if options.continue_final_message:
             messages = [*messages[:-1], messages[-1] | {"content": messages[-1]["content"] + _CUT}]
         opens_answer = options.add_generation_prompt is not False and not options.continue_final_message
         try:
             text = self._template.render(
-                options.chat_template_kwargs, messages=messages, add_generation_prompt=opens_answer
+                options.template_variables(),
+                messages=messages,
+                tools=list(tools) or None,
+                add_generation_prompt=opens_answer,
             )
         except Exception as error:  # a template is a program, and can fail in any way on odd messages
             raise Refusal("messages", f"the model's chat template refuses them: {first_line(error)}") from None
@@ -87,14 +102,44 @@ def _read_message(message: object, where: str) -> Json:
     role = message.get("role")
     if not isinstance(role, str) or role not in _ROLES:
         raise Refusal("messages", f"{where} has the role {brief(role)}; use one of {', '.join(_ROLES)}")
-    for name in ("audio", "function_call", "tool_calls"):
+    for name in ("audio", "function_call"):
         if message.get(name):
             raise Refusal("messages", f"{where} has {name}, which is not supported")
     content = message.get("content")
     if content is None and role == "assistant":
         content = message.get("refusal") or ""
     given = {name: value for name, value in message.items() if value is not None and name != "tool_calls"}
+    if calls := message.get("tool_calls"):
+        given["tool_calls"] = [_read_call(call, where) for call in (calls if isinstance(calls, list) else [None])]
     return given | {"role": _ROLES[role], "content": _read_content(content, where)}
+
+
+def _read_call(call: object, where: str) -> Json:
+    match call:
+        case {"function": {"name": str(name), **function}, **rest}:
+            arguments: Any = function.get("arguments") or {}
+            with suppress(
+                ValueError, TypeError, RecursionError
+            ):  # templates expect an object; a broken text is shown as it is
+                arguments = json.loads(arguments)
+            return {
+                "id": str(rest.get("id") or ""),
+                "type": "function",
+                "function": {"name": name, "arguments": arguments},
+            }
+    raise Refusal("messages", f"in {where}, tool_calls should be a list of calls that each name a function")
+
+
+def _with_short_ids(message: Json) -> Json:
+    def short(call_id: object) -> str:
+        text = str(call_id)
+        return (
+            text if len(text) == 9 and text.isalnum() else hashlib.sha256(text.encode(errors="replace")).hexdigest()[:9]
+        )
+
+    if "tool_calls" in message:
+        return message | {"tool_calls": [call | {"id": short(call["id"])} for call in message["tool_calls"]]}
+    return message | {"tool_call_id": short(message.get("tool_call_id"))} if message["role"] == "tool" else message
 
 
 def _read_content(content: object, where: str) -> str:

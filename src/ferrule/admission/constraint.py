@@ -1,39 +1,156 @@
-"""Finds the schema among a request's constraint fields."""
+"""Reads every spelling of a constraint into one `Spec`."""
 
 from __future__ import annotations
 
+import dataclasses
 import json
+from collections.abc import Iterator
+from typing import Any
 
-from ferrule.errors import Refusal, brief
+from pydantic import BaseModel
+
+from ferrule.config import Settings
+from ferrule.constraints.spec import FLEXIBLE_WHITESPACE, Kind, Spec
+from ferrule.errors import Refusal, brief, first_line
+from ferrule.params import StructuredOutputsParams
 from ferrule.request import Json
 
-CONSTRAINT_FIELDS = ("response_format", "structured_outputs")
+MAX_SOURCE_CHARACTERS = 1_000_000
+
+# What each key gives: a kind of constraint, or an option.
+_SHARED = {"json": "json", "json_object": "json_object", "regex": "regex", "choice": "choice", "grammar": "grammar"}
+_SHARED |= {"structural_tag": "tags", "whitespace_pattern": "whitespace_pattern"}
+_SWITCHES = ("disable_any_whitespace", "disable_additional_properties")
+_GROUPS = {
+    "structured_outputs": _SHARED | {name: name for name in _SWITCHES} | {"_backend": "backend"},
+    "guided_decoding": _SHARED | {"json_schema": "json", "backend": "backend"},
+}
+_SGLANG = {"json_schema": "json", "regex": "regex", "ebnf": "grammar", "structural_tag": "tags"}
+_FLAT = {f"guided_{name}": _SHARED[name] for name in ("json", "regex", "choice", "grammar", "whitespace_pattern")}
+_FLAT |= _SGLANG | {"guided_decoding_backend": "backend"}
+_NO_SOURCE: tuple[Kind, str] = ("json", "{}")
+_FORMATS = ("response_format", "text.format")
+_SCHEMA_LABELS = {"name", "description", "strict", "schema"}
+
+CONSTRAINT_FIELDS = ("response_format", *_GROUPS, *_FLAT)
 
 
-def read_schema(fields: Json) -> tuple[str, Json] | None:
-    found = [(name, schema) for name, value in fields.items() if (schema := _schema_in(name, value)) is not None]
+@dataclasses.dataclass(frozen=True)
+class Wanted:
+    param: str | None  # None if there is no constraint
+    spec: Spec  # without a constraint, it still carries the options for tools' arguments
+
+
+def read_constraint(fields: Json, settings: Settings) -> Wanted:
+    found: dict[tuple[Kind, str], str] = {}
+    options: Json = {}
+    for param, meaning, value in _unpacked(fields):
+        if meaning == "backend":
+            _check_backend(param, value, settings.grammar_backend)
+        elif meaning in _SWITCHES or meaning == "whitespace_pattern":
+            options[meaning] = _typed(param, value, bool if meaning in _SWITCHES else str)
+        elif meaning != "json_object" or _typed(param, value, bool):
+            found.setdefault(_source(param, meaning, value), param)
     if len(found) > 1:
-        raise Refusal(found[1][0], f"conflicts with {found[0][0]}; a request carries one constraint")
-    return found[0] if found else None
+        first, second, *_ = found.values()
+        raise Refusal(second, f"conflicts with {first}; a request carries one constraint")
+    (kind, source), name = next(iter(found.items())) if found else (_NO_SOURCE, None)
+    return Wanted(
+        name, Spec(kind, source, _whitespace(options, settings), options.get("disable_additional_properties", True))
+    )
 
 
-def _schema_in(name: str, value: object) -> Json | None:
-    if not isinstance(value, dict):
-        raise Refusal(name, f"should be an object, but is {brief(value)}")
-    if name == "structured_outputs" and value.keys() == {"json"}:
-        schema = value["json"]
-    elif value.get("type") == "text":
-        return None
-    elif value.get("type") == "json_object":
-        schema = {"type": "object"}
-    elif value.get("type") == "json_schema" and isinstance(inner := value.get("json_schema", value), dict):
-        schema = inner.get("schema")
+def _unpacked(fields: Json) -> Iterator[tuple[str, str, Any]]:
+    for name, value in fields.items():
+        if name in _FORMATS:
+            yield from _response_format(name, _typed(name, value, dict))
+        elif name in _GROUPS:
+            group = vars(value) if isinstance(value, StructuredOutputsParams) else _typed(name, value, dict)
+            given = {key: each for key, each in group.items() if each is not None}
+            _known_keys(name, given, set(_GROUPS[name]))
+            if "json_schema" in given:
+                given.pop("json", None)
+            yield from ((f"{name}.{key}", _GROUPS[name][key], each) for key, each in given.items())
+        elif value != "" or name not in _SGLANG:
+            yield name, _FLAT[name], value
+
+
+def _response_format(param: str, value: Json) -> Iterator[tuple[str, str, Any]]:
+    kind, rest = value.get("type"), {key: each for key, each in value.items() if key != "type" and each is not None}
+    if kind == "structural_tag":
+        yield param, "tags", rest
+    elif kind == "json_schema":
+        _known_keys(param, rest, {"json_schema", "strict"} if "json_schema" in rest else _SCHEMA_LABELS)
+        inner = _typed(param, rest.get("json_schema", rest), dict)
+        _known_keys(param, inner, _SCHEMA_LABELS)
+        yield param, "json", inner.get("schema")
+    elif kind in ("json_object", "text"):
+        _known_keys(param, rest, set())
+        yield param, "json_object", kind == "json_object"
     else:
-        raise Refusal(name, f"is not a JSON schema constraint: {brief(value)}")
+        raise Refusal(param, f"has the type {brief(kind)}; use json_schema, json_object, structural_tag or text")
+
+
+def _source(param: str, meaning: str, value: Any) -> tuple[Kind, str]:
+    kind: Any = meaning
+    if meaning == "json_object":
+        kind, value = "json", {"type": "object"}
+    elif meaning in ("json", "tags"):
+        if isinstance(value, type) and issubclass(value, BaseModel):
+            value = value.model_json_schema()
+        value = _typed(
+            param, _parsed(param, value) if isinstance(value, str) else value, dict, *[bool] * (meaning == "json")
+        )
+    elif meaning == "choice":
+        if not isinstance(value, list | tuple) or not value or not all(isinstance(each, str) for each in value):
+            raise Refusal(param, f"should be a list of at least one text, but is {brief(value)}")
+    elif not _typed(param, value, str).strip() and meaning == "grammar":
+        raise Refusal(param, "is empty")
+    return kind, as_source(param, value)
+
+
+def as_source(param: str, value: object) -> str:
     try:
-        schema = json.loads(schema) if isinstance(schema, str) else schema
-    except ValueError as error:
-        raise Refusal(name, f"the schema is not JSON: {error}") from None
-    if not isinstance(schema, dict):
-        raise Refusal(name, f"the schema should be an object, but is {brief(schema)}")
-    return schema
+        source = json.dumps(value, allow_nan=False, ensure_ascii=False)
+        source.encode()
+    except (TypeError, ValueError, RecursionError) as error:
+        raise Refusal(param, f"cannot be written as JSON: {first_line(error)}") from None
+    return _within_limit(param, source)
+
+
+def _parsed(param: str, text: str) -> object:
+    try:
+        return json.loads(_within_limit(param, text))
+    except (json.JSONDecodeError, RecursionError) as error:
+        raise Refusal(param, f"is not valid JSON: {first_line(error)}") from None
+
+
+def _within_limit(param: str, text: str) -> str:
+    if len(text) > MAX_SOURCE_CHARACTERS:
+        raise Refusal(param, f"has {len(text)} characters; the limit is {MAX_SOURCE_CHARACTERS}")
+    return text
+
+
+def _whitespace(options: Json, settings: Settings) -> str | None:
+    if "whitespace_pattern" in options:
+        return str(options["whitespace_pattern"])
+    if "disable_any_whitespace" in options:
+        return None if options["disable_any_whitespace"] else FLEXIBLE_WHITESPACE
+    return settings.constrained_json_whitespace_pattern
+
+
+def _check_backend(param: str, asked: object, own: str) -> None:
+    if asked != own and not (own in ("auto", "guidance") and asked in ("guidance", "llguidance")):
+        raise Refusal(param, f"is {brief(asked)}, but a request cannot choose a backend; this server has {own}")
+
+
+def _typed(param: str, value: Any, *kinds: type) -> Any:
+    if not isinstance(value, kinds):
+        expected = {dict: "an object", str: "text", bool: "true or false"}[kinds[0]]
+        raise Refusal(param, f"should be {expected}, but is {brief(value)}")
+    return value
+
+
+def _known_keys(param: str, value: Json, known: set[str]) -> None:
+    if unknown := [key for key in value if key not in known]:
+        raise Refusal(param, f"has the unknown key {brief(unknown[0])}")

@@ -25,8 +25,16 @@ class Options(Checked):
     chat_template_kwargs: dict[str, Any] = Field(default_factory=dict)
     truncate_prompt_tokens: Annotated[int, Field(ge=-1)] | None = None
     truncation_side: Literal["left", "right"] = "left"
+    tools: Any = None
+    tool_choice: Any = None
+    parallel_tool_calls: bool = True
+    reasoning_effort: Literal["none", "minimal", "low", "medium", "high", "xhigh"] | None = None
     priority: Int64 = 0
     cache_salt: Annotated[str, Field(min_length=1, max_length=128)] | None = None
+
+    def template_variables(self) -> Json:
+        effort = {"reasoning_effort": self.reasoning_effort, "enable_thinking": self.reasoning_effort != "none"}
+        return (effort if self.reasoning_effort else {}) | self.chat_template_kwargs
 
 
 FIELDS = frozenset({*SamplingParams.model_fields, *Options.model_fields}) - {"structured_outputs"}
@@ -41,6 +49,7 @@ class Draft:
     fields: Json = field(default_factory=dict)  # among FIELDS
     constraints: Json = field(default_factory=dict)  # by the field that each came in
     spelling: Mapping[str, str] = field(default_factory=dict)  # the caller's name for a field, where it differs
+    on_length: str | None = None  # the route's own default
 
     @contextmanager
     def in_callers_words(self) -> Iterator[None]:

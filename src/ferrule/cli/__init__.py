@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from ferrule import __version__
-from ferrule.cli import serve
+from ferrule.cli import check, serve
 from ferrule.errors import FerruleError
 
 
@@ -22,6 +22,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     serve.declare(commands.add_parser("serve", help="serve a model over HTTP", allow_abbrev=False))
+    check.declare(commands.add_parser("check", help="tell whether a JSON schema is accepted", allow_abbrev=False))
     options = parser.parse_args(arguments)
     try:
         status: int = options.run(options)

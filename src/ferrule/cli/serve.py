@@ -24,7 +24,23 @@ def declare(parser: argparse.ArgumentParser) -> None:
     add("--kv-cache-memory-bytes", type=int, metavar="N", help="default: half of the memory that is left")
     add("--enable-prefix-caching", action=argparse.BooleanOptionalAction, help="on by default")
     add("--kernel", metavar="NAME", help="an instruction set, such as avx2 or portable (default: the best)")
+    add("--grammar-backend", "--structured-outputs-config.backend", type=_backend, choices=CHOICES["grammar_backend"])
+    add(
+        "--grammar-timeout",
+        type=float,
+        metavar="SECONDS",
+        help="to compile a constraint or check an answer (default 10)",
+    )
+    add("--constrained-json-whitespace-pattern", metavar="REGEX", help="default: one space after , and :")
+    add("--constrained-json-disable-any-whitespace", action="store_true", help="always so, unless a request asks")
+    add("--on-length", choices=CHOICES["on_length"], help="default: close, but error for tools and /v1/responses")
+    add("--tool-call-parser", choices=CHOICES["tool_call_parser"], help="default: from the chat template")
+    add("--reasoning-parser", choices=CHOICES["reasoning_parser"], help="default: from the chat template")
     parser.set_defaults(run=run)
+
+
+def _backend(name: str) -> str:
+    return "guidance" if name == "llguidance" else name
 
 
 def run(options: argparse.Namespace) -> int:

@@ -4,28 +4,27 @@ from __future__ import annotations
 
 from typing import Protocol
 
-from ferrule.request import Mask
+from ferrule.request import Finish, Mask
 
 
 class Cursor(Protocol):
-    """One sequence's place in a grammar."""
+    """One sequence's place in its constraint. It never returns more tokens than the answer has room for."""
 
-    @property
-    def complete(self) -> bool:
-        """The answer may end here."""
-
-    @property
-    def ended(self) -> bool:
-        """The answer must end here."""
+    mask: Mask | None  # what may come next, without end-of-sequence tokens; None allows anything
+    complete: bool  # the answer may end here
+    ending: Finish | None  # the answer ends here
 
     def begin(self) -> list[int]:
         """The tokens that every answer starts with."""
 
-    def mask(self) -> Mask:
-        """The tokens that may come next, never an end-of-sequence token."""
+    def advance(self, token: int) -> list[int] | None:
+        """What to write for a token from the mask: it and the tokens that it forces, or else a closing.
 
-    def advance(self, token: int) -> list[int]:
-        """Takes a token from the mask. Returns it, and the tokens that are forced after it."""
+        None means that no valid answer has this token here. Nothing has changed then, and another may be tried.
+        """
+
+    def insist(self) -> list[int]:
+        """What to write when the model offers nothing that is valid."""
 
 
 class Constraint(Protocol):
@@ -33,6 +32,9 @@ class Constraint(Protocol):
     def param(self) -> str:
         """The field that it came in."""
 
-    def cursor(self) -> Cursor: ...
+    @property
+    def seconds_to_start(self) -> float: ...
+
+    def cursor(self, room: int) -> Cursor: ...
 
     def accepts(self, text: str) -> bool: ...

@@ -8,7 +8,7 @@ import queue
 import threading
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 from typing import TypeVar
@@ -18,6 +18,7 @@ from ferrule.engine.pacing import Pacer
 from ferrule.engine.pages import Pages
 from ferrule.engine.scheduler import Scheduler
 from ferrule.engine.sequence import Listener, Sequence
+from ferrule.engine.writer import Move
 from ferrule.errors import FerruleError, Unavailable, first_line
 from ferrule.request import Finish, Request
 from ferrule.runners import Chunk, Runner
@@ -38,6 +39,7 @@ class Engine:
         self.scheduler = Scheduler[Sequence](pages, settings.max_num_seqs, settings.enable_prefix_caching)
         self._pacer = Pacer(settings.max_num_batched_tokens)
         self._live: dict[Request, list[Sequence]] = {}
+        self._errands = ThreadPoolExecutor(2, "ferrule-slow-grammar")
         self._arrivals = itertools.count()
         self._inbox: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._inbox_lock = threading.Lock()
@@ -87,9 +89,7 @@ class Engine:
         fault = None
         try:
             while not self._closed:
-                if self._live and self._inbox.empty():
-                    self._step()
-                else:
+                if not (self._live and self._inbox.empty() and self._step()):
                     self._inbox.get()()
         except BaseException as error:
             logger.exception("The engine has failed.")
@@ -101,6 +101,7 @@ class Engine:
             for request in list(self._live):
                 self._end_request(request, Finish("error", error=self._closed))
         finally:
+            self._errands.shutdown(wait=False)
             self.stopped.set_result(fault)
 
     def _enter(self, request: Request, listener: Listener) -> None:
@@ -112,9 +113,12 @@ class Engine:
                 sequence.begin()
             self._report(sequence)
 
-    def _step(self) -> None:
+    def _step(self) -> bool:
+        """Returns whether there was anything to compute."""
         started = time.perf_counter()
         grants = self.scheduler.schedule(self._pacer.budget(any(each.decoding for each in self.scheduler.running)))
+        if not grants:
+            return False
         chunks, rows = [], []
         for sequence, count in grants.items():
             start, wanted = sequence.computed, sequence.rows_wanted(count)
@@ -132,6 +136,19 @@ class Engine:
         for sequence in grants:
             self._report(sequence)
         self._pacer.record(sum(grants.values()), time.perf_counter() - started)
+        return True
+
+    def _run_errand(self, sequence: Sequence, errand: Callable[[], Move]) -> None:
+        def resume(result: Future[Move]) -> None:
+            if not sequence.finish:
+                with self._isolated(sequence):
+                    sequence.resume(result.result())
+                self._report(sequence)
+
+        def unless_finished() -> Move:
+            return Move([]) if sequence.finish else errand()
+
+        self._errands.submit(unless_finished).add_done_callback(lambda done: self._inbox.put(partial(resume, done)))
 
     @contextmanager
     def _isolated(self, sequence: Sequence) -> Iterator[None]:
@@ -156,6 +173,9 @@ class Engine:
             self._live[sequence.request].remove(sequence)
             if not self._live[sequence.request]:
                 del self._live[sequence.request]
+        elif sequence.errand:
+            self._run_errand(sequence, sequence.errand)
+            sequence.errand = None
         output = sequence.take_output()
         if output:
             try:

@@ -17,13 +17,16 @@ _LARGEST_LOGIT = 1e30
 
 
 class Sampler:
-    """The noise comes from (seed, choice, position, token id), so no batch or retry can change a pick."""
+    """The noise comes from (seed, choice, position, token id), so no batch or retry can change a pick.
+
+    `tokens` is always the answer so far, without the prompt.
+    """
 
     def __init__(self, request: Request, choice: int, vocabulary: Vocabulary) -> None:
         self._rules = rules = request.sampling
         self._choice = choice
         self._vocabulary = vocabulary
-        self._prompt_length = self._counted = len(request.prompt)
+        self._counted = 0
         self._counts: Counter[int] = Counter()
         self._seen = set(request.prompt) if rules.repetition_penalty != 1 else set()
         self._biased = np.fromiter(rules.logit_bias, np.intp)
@@ -75,11 +78,10 @@ class Sampler:
         return token if token >= 0 else None
 
     def _bad_after(self, tokens: list[int]) -> list[int]:
-        written = len(tokens) - self._prompt_length
         return [
             token
             for length, endings in self._bad_endings.items()
-            if length <= written
+            if length <= len(tokens)
             for token in endings.get(tuple(tokens[len(tokens) - length :]), ())
         ]
 

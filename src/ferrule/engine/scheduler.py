@@ -66,11 +66,11 @@ class Scheduler(Generic[S]):
         self._reserve_pages()
         grants: dict[S, int] = {}
         for sequence in self.running:
-            if sequence.decoding:
+            if sequence.decoding and sequence.pending:
                 self._grant(grants, sequence, sequence.pending)
         left = max(budget - sum(grants.values()), min(budget, LEAST_PROMPT_ROWS))
         for sequence in self.running:
-            if left and not sequence.decoding:
+            if left and sequence.pending and not sequence.decoding:
                 left -= self._grant(grants, sequence, left)
         while left and self.waiting and len(self.running) < self._max_running:
             sequence = self.waiting[0]

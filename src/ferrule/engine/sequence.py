@@ -9,12 +9,13 @@ Forced tokens are known before their logits are, so with logprobs on they wait o
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 
 from ferrule.engine.detokenizer import Detokenizer
 from ferrule.engine.pages import root_hash
-from ferrule.engine.sampler import Sampler, score
+from ferrule.engine.sampler import score
 from ferrule.engine.scheduler import Schedulable
-from ferrule.errors import Refusal
+from ferrule.engine.writer import Move, Writer
 from ferrule.request import Finish, Floats, Mask, Output, Request, Score
 from ferrule.vocabulary import Vocabulary
 
@@ -32,24 +33,23 @@ class Sequence(Schedulable):
         self.request = request
         self.listener = listener
         self.finish: Finish | None = None
+        # A move too slow for the engine's thread. The sequence sits out until `resume` brings its result.
+        self.errand: Callable[[], Move] | None = None
+        self._sitting_out = False
         self._rules = rules = request.sampling
         self._choice = choice
         self._vocabulary = vocabulary
-        self._sampler = Sampler(request, choice, vocabulary)
-        self._cursor = request.constraint.cursor() if request.constraint else None
+        self._writer = Writer(request, choice, vocabulary)
         self._detokenizer = Detokenizer(rules.stop, rules.include_stop_str_in_output, self._may_stop_at)
-        self._stop_ids = rules.stop_token_ids.union(() if rules.ignore_eos else vocabulary.eos_ids)
-        self._mask: Mask | None = None
-        self._ending: Finish | None = None  # takes effect once every token is released
-        self._ends_on_stop_token = False
+        self._last = Move([])
+        self._unscored: Floats | None = None  # the logits that the move under way was given
         self._released = self._reported = self.prompt_length
         self._scored = self.prompt_length if rules.prompt_logprobs is None else 1
         self._scores: list[Score] = []
         self._prompt_scores: list[Score] = []
 
     def begin(self) -> None:
-        self._extend(self._cursor.begin() if self._cursor else [])
-        self._release()
+        self._move(self._writer.begin)
 
     @property
     def first_row_needed(self) -> int:
@@ -59,22 +59,28 @@ class Sequence(Schedulable):
         """The positions, among the next `count`, whose logits this sequence will read."""
         end = self.computed + count
         wanted = [row for row in range(self.first_row_needed, end) if self._awaits_score(row + 1)]
-        return [*wanted, end - 1] if end == len(self.tokens) and not self._ending else wanted
+        samples = end == len(self.tokens) and not self._last.ending and not self._sitting_out
+        return [*wanted, end - 1] if samples else wanted
 
     def mask_for(self, row: int) -> Mask | None:
         """Which of a wanted row's logits will be read. A score needs them all."""
-        return self._mask if row + 1 == len(self.tokens) and self._rules.logprobs is None else None
+        return self._last.mask if row + 1 == len(self.tokens) and self._rules.logprobs is None else None
 
     def read(self, row: int, logits: Floats) -> None:
-        position, rules = row + 1, self._rules
-        in_prompt = position < self.prompt_length
-        alternatives = rules.prompt_logprobs if in_prompt else rules.logprobs
-        if position == len(self.tokens):
-            self._sample(logits if alternatives is None else logits.copy())
-        if alternatives is not None and position < len(self.tokens):
-            scores = self._prompt_scores if in_prompt else self._scores
-            scores.append(score(logits, self.tokens[position], alternatives))
-            self._scored = position + 1
+        if row + 1 < len(self.tokens):
+            self._score(logits)
+            self._release()
+        else:
+            self._unscored = None if self._rules.logprobs is None else logits.copy()
+            self._move(partial(self._writer.choose, logits))
+
+    def resume(self, move: Move) -> None:
+        self._sitting_out, self._last = False, move
+        self.tokens += move.tokens
+        if self._unscored is not None and move.tokens:
+            self._score(self._unscored)
+        self._unscored = None
+        self.computed = min(self.computed, self.first_row_needed)  # that row may have passed during an errand
         self._release()
 
     def take_output(self) -> Output | None:
@@ -95,81 +101,46 @@ class Sequence(Schedulable):
         del self._scores[: len(tokens)], self._prompt_scores[:]
         return output
 
-    @property
-    def _written(self) -> int:
-        return len(self.tokens) - self.prompt_length
+    def _move(self, work: Callable[[], Move]) -> None:
+        if self._writer.is_slow:
+            self.errand, self._sitting_out = work, True
+        else:
+            self.resume(work())
 
     def _awaits_score(self, position: int) -> bool:
         wanted = position < self.prompt_length or self._rules.logprobs is not None
         return wanted and self._scored <= position < len(self.tokens)
 
-    def _sample(self, logits: Floats) -> None:
-        cursor = self._cursor
-        self._sampler.adjust(logits, self.tokens)
-        token = self._sampler.pick(logits, self._mask, self._written)
-        if token is None:
-            raise self._nothing_to_pick()
-        if token in self._stop_ids and (
-            cursor is None or (cursor.complete and self._written >= self._rules.min_tokens)
-        ):
-            self.tokens.append(token)
-            self._ending = Finish("stop", None if token in self._vocabulary.eos_ids else token)
-            self._ends_on_stop_token = True
-        else:
-            self._extend(cursor.advance(token) if cursor else [token])
-
-    def _extend(self, tokens: list[int]) -> None:
-        """Appends tokens, then settles whether the answer is over or what may come next."""
-        cursor, rules = self._cursor, self._rules
-        room = rules.max_tokens - self._written
-        for token in tokens[:room]:
-            if field := self._sampler.objection(token, self.tokens):
-                raise Refusal(field, f"forbids {self._vocabulary.token_text(token)!r}, which the constraint requires")
-            self.tokens.append(token)
-        if cursor and cursor.ended and len(tokens) <= room:
-            self._ending = Finish("stop")
-        elif len(tokens) >= room:
-            self._ending = Finish("length")
-        else:
-            self._mask = self._sampler.restrict(self._stopping_mask(), self.tokens)
-
-    def _stopping_mask(self) -> Mask | None:
-        """The grammar's mask, with stop tokens allowed just where the answer may end."""
-        cursor, long_enough = self._cursor, self._written >= self._rules.min_tokens
-        if cursor is None:
-            return None if long_enough else self._sampler.without(None, list(self._stop_ids))
-        mask = cursor.mask()
-        return mask | self._vocabulary.mask_of(self._stop_ids) if cursor.complete and long_enough else mask
-
-    def _nothing_to_pick(self) -> Exception:
-        rules = self._rules
-        if rules.allowed_token_ids is not None or rules.bad_words:
-            field = "bad_words" if rules.allowed_token_ids is None else "allowed_token_ids"
-            return Refusal(field, f"leaves no token that may come at position {self._written} of the answer")
-        if self.request.constraint:
-            return Refusal(self.request.constraint.param, "no token of this model can continue the answer")
-        return FloatingPointError("the model's logits are not finite")
+    def _score(self, logits: Floats) -> None:
+        in_prompt = self._scored < self.prompt_length
+        alternatives = self._rules.prompt_logprobs if in_prompt else self._rules.logprobs
+        scores = self._prompt_scores if in_prompt else self._scores
+        scores.append(score(logits, self.tokens[self._scored], alternatives or 0))
+        self._scored += 1
 
     def _may_stop_at(self, answer: str) -> bool:
-        if self._released - self.prompt_length <= self._rules.min_tokens:
+        ending, constraint = self._last.ending, self.request.constraint
+        is_filler = ending is not None and ending.filled is not None  # a stop there would hide that it was closed
+        if is_filler or self._released - self.prompt_length <= self._rules.min_tokens:
             return False
-        return self.request.constraint is None or self.request.constraint.accepts(answer)
+        return constraint is None or constraint.accepts(answer)
 
     def _release(self) -> None:
         """Passes tokens on to the text, as far as their scores are in."""
         if self._scored < self.prompt_length:
             return
-        rules, vocabulary = self._rules, self._vocabulary
         while self._released < len(self.tokens) and not self._awaits_score(self._released):
-            token = self.tokens[self._released]
             self._released += 1
-            is_stop_token = self._ends_on_stop_token and self._released == len(self.tokens)
-            if is_stop_token and (self._cursor or not rules.include_stop_str_in_output):
-                continue
-            if rules.skip_special_tokens and token in vocabulary.special_ids and not self._cursor:
-                continue
-            if stop := self._detokenizer.add(vocabulary.pieces[token]):
+            if stop := self._detokenizer.add(self._piece_before(self._released)):
                 self.finish = Finish("stop", stop)
                 return
         if self._released == len(self.tokens):
-            self.finish = self._ending
+            self.finish = self._last.ending
+
+    def _piece_before(self, end: int) -> bytes:
+        rules, token = self._rules, self.tokens[end - 1]
+        is_stop_token = self._writer.stopped_by_token and end == len(self.tokens)
+        if is_stop_token and (self.request.constraint or not rules.include_stop_str_in_output):
+            return b""
+        is_hidden = token in self._vocabulary.special_ids and token not in rules.shown_special_ids
+        return b"" if is_hidden and rules.skip_special_tokens else self._vocabulary.pieces[token]

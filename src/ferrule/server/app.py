@@ -9,6 +9,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from ferrule.errors import FerruleError, brief, first_line
+from ferrule.server.constraints import check_constraint
 from ferrule.server.openai.chat import Chat
 from ferrule.server.openai.completions import Completions
 from ferrule.server.openai.models import get_model, list_models
@@ -20,6 +21,7 @@ def create_app(service: Service) -> Starlette:
     routes = [
         Route("/v1/chat/completions", Chat.serve, methods=["POST"]),
         Route("/v1/completions", Completions.serve, methods=["POST"]),
+        Route("/v1/constraints/check", check_constraint, methods=["POST"]),
         Route("/v1/models", list_models),
         Route("/v1/models/{name:path}", get_model),
         Route("/health", _health),

@@ -16,6 +16,7 @@ _SPELLINGS = {
     "min_tokens": ("min_tokens", "min_new_tokens"),
     "seed": ("seed", "sampling_seed"),
     "include_stop_str_in_output": ("include_stop_str_in_output", "no_stop_trim"),
+    "thinking_token_budget": ("thinking_token_budget", "max_thinking_tokens"),
     "cache_salt": ("cache_salt", "extra_key"),
 }
 
@@ -33,11 +34,11 @@ class Body:
         values = [self.rest.pop(name) for name in given]
         return values[0] if values else None
 
-    def take_flag(self, name: str) -> bool:
+    def take_flag(self, name: str, default: bool = False) -> bool:
         value = self.take(name)
         if not isinstance(value, bool | None):
             raise Refusal(name, f"should be true or false, but is {brief(value)}")
-        return bool(value)
+        return default if value is None else value
 
     def take_fields(self, names: Iterable[str] = FIELDS) -> Json:
         """The fields that admission knows, under its names for them."""

@@ -22,6 +22,7 @@ def serve(settings: Settings, host: str, port: int) -> int:
         try:
             config = uvicorn.Config(create_app(service), log_config=None, access_log=False, timeout_graceful_shutdown=5)
             _listen(listener)
+            service.gate.compiler.warm()
             _greet(service, listener)
             uvicorn.Server(config).run([listener])
         finally:

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from typing import TypeVar
 
 import pydantic_core
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from ferrule.errors import FerruleError, Refusal, brief
+from ferrule.errors import FerruleError, InvalidAnswer, Refusal, brief
 from ferrule.job import Job
 from ferrule.request import Json
+
+T = TypeVar("T")
 
 MAX_BODY_BYTES = 32 << 20
 _MESSAGE_CHARACTERS = 700  # stated twice in a body that stays under 4 KB
@@ -56,7 +59,8 @@ def error_body(error: FerruleError) -> Json:
 
 
 def error_response(error: FerruleError, headers: Mapping[str, str] | None = None) -> Response:
-    return json_response(error_body(error), error.status, headers)
+    advice = {"x-should-retry": "false"} if isinstance(error, InvalidAnswer) else {}
+    return json_response(error_body(error), error.status, {**(headers or {}), **advice})
 
 
 class JobResponse(Response):
@@ -75,16 +79,10 @@ class JobResponse(Response):
         self._events = events
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        work = asyncio.ensure_future(self._respond(lambda response: response(scope, receive, send), send))
-        gone = asyncio.ensure_future(_disconnected(receive))
         try:
-            await asyncio.wait([work, gone], return_when=asyncio.FIRST_COMPLETED)
-            if work.done():
-                work.result()
+            await unless_disconnected(self._respond(lambda response: response(scope, receive, send), send), receive)
         finally:
             self._job.abort()
-            work.cancel()
-            gone.cancel()
 
     async def _respond(self, reply: Callable[[Response], Awaitable[None]], send: Send) -> None:
         try:
@@ -110,6 +108,16 @@ class JobResponse(Response):
         except FerruleError as error:
             await emit(pydantic_core.to_json(error_body(error)))
         await emit(b"[DONE]", more=False)
+
+
+async def unless_disconnected(awaitable: Awaitable[T], receive: Receive) -> T | None:
+    work, gone = asyncio.ensure_future(awaitable), asyncio.ensure_future(_disconnected(receive))
+    try:
+        await asyncio.wait([work, gone], return_when=asyncio.FIRST_COMPLETED)
+        return work.result() if work.done() else None
+    finally:
+        work.cancel()
+        gone.cancel()
 
 
 async def _disconnected(receive: Receive) -> None:

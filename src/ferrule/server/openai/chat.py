@@ -6,6 +6,8 @@ from ferrule.admission.chat import read_messages
 from ferrule.admission.draft import Draft
 from ferrule.errors import Refusal
 from ferrule.job import Answer
+from ferrule.outputs import tool_call
+from ferrule.parsing.parser import Call, Parts
 from ferrule.request import Json, Score
 from ferrule.server.body import Body
 from ferrule.server.openai.common import Exchange
@@ -29,14 +31,12 @@ class Chat(Exchange):
         fields = body.take_fields() | (
             {"logprobs": 0 if alternatives is None else alternatives} if self._scored else {}
         )
+        self._shows_reasoning = body.take_flag("include_reasoning", default=True)
         spelling = body.spelling | {"prompt": "messages", "logprobs": "top_logprobs"}
         return [Draft(messages=messages, fields=fields, constraints=body.take_constraints(), spelling=spelling)]
 
     def whole(self) -> Json:
-        choices = [
-            self._choice(answer) | {"message": {"role": "assistant", "content": self._echoed() + answer.text}}
-            for answer in self.job.answers
-        ]
+        choices = [self._choice(answer) | {"message": self._message(answer.parts)} for answer in self.job.answers]
         details = self.prompt_details(self.job.answers[0])
         return self.envelope(self.whole_kind, choices) | details | {"usage": self.usage()}
 
@@ -46,8 +46,19 @@ class Chat(Exchange):
             opening = self.choice(Answer(index=update.index, prompt_index=0))
             opening["delta"] = {"role": "assistant", "content": self._echoed()}
             chunks.append(self.envelope(self.chunk_kind, [opening]) | self.prompt_details(update))
-        delta = {"content": update.text} if update.text else {}
+        delta = self._reasoning(update.parts) | ({"content": update.parts.content} if update.parts.content else {})
+        if update.parts.calls:
+            delta["tool_calls"] = [_call_delta(call) for call in update.parts.calls]
         return [*chunks, self.envelope(self.chunk_kind, [self._choice(update) | {"delta": delta}])]
+
+    def _message(self, parts: Parts) -> Json:
+        content = self._echoed() + parts.content
+        message = {"role": "assistant", "content": content or (None if parts.calls else "")} | self._reasoning(parts)
+        return message | ({"tool_calls": [tool_call(call) for call in parts.calls]} if parts.calls else {})
+
+    def _reasoning(self, parts: Parts) -> Json:
+        shown = parts.reasoning and self._shows_reasoning
+        return {"reasoning": parts.reasoning, "reasoning_content": parts.reasoning} if shown else {}
 
     def _echoed(self) -> str:
         draft = self.job.drafts[0]
@@ -66,3 +77,7 @@ class Chat(Exchange):
 
         top = map(entry, score.top_tokens.tolist(), score.top_logprobs.tolist())
         return entry(score.token, score.logprob) | {"top_logprobs": list(top)}
+
+
+def _call_delta(call: Call) -> Json:
+    return {"index": call.index} | (tool_call(call) if call.id else {"function": {"arguments": call.arguments}})

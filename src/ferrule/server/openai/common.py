@@ -21,14 +21,13 @@ from ferrule.service import Service, new_id
 
 # Each with the values that ask for nothing.
 _UNSUPPORTED: dict[str, tuple[object, ...]] = {
-    **dict.fromkeys(["audio", "prediction", "web_search_options", "reasoning_effort", "moderation"], ()),
-    **dict.fromkeys(["guided_json", "guided_regex", "guided_choice", "guided_grammar", "guided_decoding"], ()),
-    **dict.fromkeys(["json_schema", "regex", "ebnf", "structural_tag", "stop_regex", "suffix"], ("",)),
+    **dict.fromkeys(["audio", "prediction", "web_search_options", "moderation"], ()),
+    **dict.fromkeys(["stop_regex", "suffix"], ("",)),
     **dict.fromkeys(["prompt_embeds", "input_embeds", "decoder_prompt", "lora_path", "chat_template"], ()),
     **dict.fromkeys(["bootstrap_host", "bootstrap_port", "bootstrap_room", "kv_transfer_params"], ()),
-    **dict.fromkeys(["logits_processors", "custom_logit_processor", "functions", "tools", "documents"], ([],)),
+    **dict.fromkeys(["logits_processors", "custom_logit_processor", "functions", "documents"], ([],)),
     **dict.fromkeys(["store", "use_beam_search", "return_hidden_states"], (False,)),
-    **dict.fromkeys(["function_call", "tool_choice"], ("none", "auto")),
+    "function_call": ("none",),
     **dict.fromkeys(["data_parallel_rank", "routed_dp_rank"], (0,)),
     "modalities": (["text"],),
     "service_tier": ("auto", "default"),
@@ -107,15 +106,17 @@ class Exchange(ABC):
 
     def choice(self, answer: Answer) -> Json:
         finish = answer.finish
-        choice: Json = {"index": answer.index, "logprobs": None, "finish_reason": finish.reason if finish else None}
+        choice: Json = {"index": answer.index, "logprobs": None, "finish_reason": self.job.finish_reason(answer)}
         if finish:
             choice["stop_reason"] = choice["matched_stop"] = finish.matched
+        if finish and finish.filled is not None:
+            choice |= {"closed_early": True, "filled": finish.filled}
         if self.return_token_ids:
             choice["token_ids"] = answer.tokens
         return choice
 
     def prompt_details(self, answer: Answer) -> Json:
-        details: Json = {}
+        details: Json = {"narrowed": self.job.narrowed} if self.job.narrowed else {}
         if self.return_token_ids and self.job.requests:
             details["prompt_token_ids"] = self.job.requests[answer.prompt_index].prompt
         if self.shows_prompt_logprobs:

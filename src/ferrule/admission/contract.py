@@ -1,0 +1,52 @@
+"""What was promised of an answer, and the check that it was kept."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass, field
+
+from ferrule.constraints.compiled import Compiled
+from ferrule.constraints.compiler import Compiler
+from ferrule.constraints.pool import Overdue
+from ferrule.constraints.spec import ConstraintError, Spec
+from ferrule.constraints.steering import out_of_room
+from ferrule.errors import InvalidAnswer, Refusal
+from ferrule.parsing.parser import Layout, Parts
+from ferrule.request import Finish, Json
+
+
+@dataclass(frozen=True, kw_only=True)
+class Contract:
+    layout: Layout = field(default_factory=Layout)
+    param: str | None = None
+    compiled: Compiled | None = None
+    content: Spec | None = None  # for an answer without calls
+    arguments: dict[str, Json] = field(default_factory=dict)  # by tool
+    call_required: bool = False
+    named_tool: bool = False
+
+    @property
+    def narrowed(self) -> list[Json]:
+        return [vars(each) for each in self.compiled.translation.narrowings[:20]] if self.compiled else []
+
+    async def verify(self, compiler: Compiler, answer: Parts, finish: Finish, in_call: bool) -> None:
+        """Checks what the caller will get against the caller's own constraint."""
+        if not self.compiled or finish.reason == "abort":
+            return
+        was_cut = finish.reason == "length" and finish.filled is None
+        if in_call or (self.call_required and not answer.calls):
+            raise (
+                out_of_room("the call could not be closed")
+                if was_cut
+                else InvalidAnswer(self.param, "it has no whole call")
+            )
+        checks = [(Spec("json", json.dumps(self.arguments[call.name])), call.arguments) for call in answer.calls]
+        if self.content and not answer.calls and not (was_cut and self.content.kind in ("grammar", "tags")):
+            checks.append((self.content, answer.content))
+        try:
+            for spec, text in checks:
+                await compiler.check(spec, text, self.compiled.translation.backend)
+        except Overdue as error:
+            raise Refusal(self.param, f"the answer could not be checked: {error}") from None
+        except ConstraintError as error:
+            raise out_of_room("it could not be closed") if was_cut else InvalidAnswer(self.param, str(error)) from None

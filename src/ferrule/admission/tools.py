@@ -1,0 +1,129 @@
+"""Checks tools and `tool_choice`, and states the calls that they allow as a structural tag."""
+
+from __future__ import annotations
+
+import json
+import re
+from dataclasses import dataclass, replace
+
+from ferrule.constraints.spec import Spec
+from ferrule.constraints.tags import Node, read_tags
+from ferrule.errors import Refusal, brief
+from ferrule.parsing.formats import ToolFormat
+from ferrule.request import Json
+
+_NAME = re.compile(r"[\w.:/-]{1,128}")
+_MOST_TOOLS = 512
+_NO_PARAMETERS = {"type": "object", "properties": {}, "additionalProperties": False}
+
+
+@dataclass(frozen=True)
+class Toolbox:
+    tools: list[Json]  # all of them, for the prompt
+    schemas: dict[str, Json]  # of those that may be called
+    required: bool
+    named: bool
+    parallel: bool
+
+    def constraint(self, form: ToolFormat, content: Spec | None, style: Spec) -> Spec:
+        """`content` constrains an answer that makes no call. `style` carries the options for JSON."""
+        call = _or(*(self._call(name, form) for name in self.schemas))
+        more = (
+            [{"type": "star", "content": _sequence(_text(form.separator), call)}]
+            if self.parallel and form.separator
+            else []
+        )
+        calls: Node = {
+            "type": "tag",
+            "begin": form.trigger + form.lead,
+            "content": _sequence(call, *more),
+            "end": form.close,
+        }
+        if self.required:
+            whole = calls
+        elif content:
+            whole = _or(calls, _as_node(content))
+        else:
+            whole = {"type": "triggered_tags", "triggers": [form.trigger], "tags": [calls], "stop_after_first": True}
+        return replace(style, kind="tags", source=json.dumps({"format": whole}))
+
+    def _call(self, name: str, form: ToolFormat) -> Node:
+        arguments = {"type": "json_schema", "json_schema": self.schemas[name], "name": name}
+        return _sequence(_text(name + form.middle), arguments, _text(form.tail))
+
+
+def read_toolbox(tools: object, choice: object, parallel: bool) -> Toolbox | None:
+    if not isinstance(tools, list | tuple | None) or len(tools or ()) > _MOST_TOOLS:
+        raise Refusal("tools", f"should be a list of at most {_MOST_TOOLS} tools, but is {brief(tools)}")
+    if not tools:
+        if choice not in (None, "none"):
+            raise Refusal("tool_choice", "needs tools to choose from")
+        return None
+    schemas: dict[str, Json] = {}
+    for index, tool in enumerate(tools):
+        name, schema = _read_tool(tool, index)
+        if schemas.setdefault(name, schema) is not schema:
+            raise Refusal("tools", f"holds two tools named {name}")
+    names, required, named = _read_choice(choice, list(schemas))
+    if unknown := [name for name in names if not isinstance(name, str) or name not in schemas]:
+        raise Refusal("tool_choice", f"names {brief(unknown[0])}, which is not among the tools")
+    return Toolbox(
+        list(tools), {str(name): schemas[str(name)] for name in names}, required, named, parallel and not named
+    )
+
+
+def _function_of(tool: object) -> Json | None:
+    function = tool.get("function") if isinstance(tool, dict) and tool.get("type", "function") == "function" else None
+    return function if isinstance(function, dict) else None
+
+
+def _read_tool(tool: object, index: int) -> tuple[str, Json]:
+    function = _function_of(tool)
+    if function is None:
+        raise Refusal("tools", f"tool {index} should have the type 'function' and a function, but is {brief(tool)}")
+    name, schema = function.get("name"), function.get("parameters")
+    if not isinstance(name, str) or not _NAME.fullmatch(name):
+        raise Refusal("tools", f"tool {index} needs a name of letters, digits and _-.:/ but has {brief(name)}")
+    if schema is not None and (not isinstance(schema, dict) or schema.get("type", "object") != "object"):
+        raise Refusal("tools", f"the parameters of {name} should be a schema of type object, but are {brief(schema)}")
+    return name, ({"type": "object"} | schema if schema else dict(_NO_PARAMETERS))
+
+
+def _read_choice(choice: object, every: list[str]) -> tuple[list[object], bool, bool]:
+    """The names that may be called, whether a call is required, and whether the caller named it."""
+    if choice in (None, "auto", "required", "none"):
+        return [] if choice == "none" else [*every], choice == "required", False
+    if function := _function_of(choice):
+        return [function.get("name")], True, True
+    match choice:
+        case {
+            "type": "allowed_tools",
+            "allowed_tools": {"mode": "auto" | "required" as mode, "tools": [_, *_] as some},
+        }:
+            return [(_function_of(tool) or {}).get("name") for tool in some], mode == "required", False
+    raise Refusal("tool_choice", f"should be 'auto', 'required', 'none' or a named function, but is {brief(choice)}")
+
+
+def _text(value: str) -> Node:
+    return {"type": "const_string", "value": value}
+
+
+def _sequence(*elements: Node) -> Node:
+    return {"type": "sequence", "elements": list(elements)}
+
+
+def _or(*elements: Node) -> Node:
+    return {"type": "or", "elements": list(elements)}
+
+
+def _as_node(spec: Spec) -> Node:
+    match spec.kind:
+        case "json":
+            return {"type": "json_schema", "json_schema": spec.value}
+        case "regex":
+            return {"type": "regex", "pattern": spec.value}
+        case "grammar":
+            return {"type": "grammar", "grammar": spec.value}
+        case "choice":
+            return _or(*map(_text, spec.value))
+    return read_tags(spec.value)

@@ -1,0 +1,27 @@
+"""Tells what would become of a constraint, without generating."""
+
+from __future__ import annotations
+
+from ferrule.admission.draft import Draft
+from ferrule.admission.gate import Gate
+from ferrule.errors import Refusal
+from ferrule.request import Json
+from ferrule.vocabulary import Vocabulary
+
+
+async def verdict_on(draft: Draft, gate: Gate, vocabulary: Vocabulary) -> Json:
+    try:
+        contract = await gate.vet(draft)
+    except Refusal as refusal:
+        if refusal.param is None:
+            raise
+        return {"accepted": False, "param": refusal.param, "reason": str(refusal)}
+    assert contract.compiled
+    plan = contract.compiled.shortest
+    return {
+        "accepted": True,
+        "backend": contract.compiled.translation.backend,
+        "narrowed": contract.narrowed,
+        "shortest_document": plan and b"".join(vocabulary.pieces[token] for token in plan.tokens).decode(),
+        "shortest_tokens": plan and len(plan.tokens),
+    }

@@ -1,0 +1,54 @@
+"""`ferrule check`: tells whether a schema is accepted, without loading the model's weights."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from pathlib import Path
+
+from ferrule.config import DEFAULT_MODEL, Settings
+from ferrule.errors import StartupError
+
+
+def declare(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("schema", metavar="SCHEMA", help="a file with a JSON schema, or - for standard input")
+    parser.add_argument("--model", default=DEFAULT_MODEL, help="whose tokens to count (default %(default)s)")
+    parser.add_argument("--json", action="store_true", help="print the verdict as /v1/constraints/check gives it")
+    parser.set_defaults(run=run)
+
+
+def run(options: argparse.Namespace) -> int:
+    import asyncio
+    import json
+
+    from ferrule.admission.draft import Draft
+    from ferrule.admission.gate import Gate
+    from ferrule.admission.verdict import verdict_on
+    from ferrule.checkpoint import Checkpoint
+    from ferrule.model import load_language
+
+    try:
+        schema = json.loads(sys.stdin.buffer.read() if options.schema == "-" else Path(options.schema).read_bytes())
+    except OSError as error:
+        raise StartupError(f"{options.schema} cannot be read ({error.strerror}); give a file with a schema.") from None
+    except (ValueError, RecursionError) as error:
+        raise StartupError(f"{options.schema} is not JSON in UTF-8 or UTF-16: {error}.") from None
+    settings = Settings(model=options.model)
+    language = load_language(Checkpoint(settings.model), settings)
+    gate = Gate(language, 0, settings)
+    try:
+        draft = Draft(constraints={"guided_json": schema}, spelling={"guided_json": "the schema"})
+        verdict = asyncio.run(verdict_on(draft, gate, language.vocabulary))
+    finally:
+        gate.compiler.close()
+    if options.json:
+        print(json.dumps(verdict, ensure_ascii=False))
+    elif verdict["accepted"]:
+        print(
+            f"Accepted. The shortest document has {verdict['shortest_tokens']} tokens:\n{verdict['shortest_document']}"
+        )
+        for each in verdict["narrowed"]:
+            print(f"Narrowed {each['keyword']} at {each['pointer']}: {each['loss']}")
+    else:
+        print(f"Refused. {verdict['reason']}")
+    return 0 if verdict["accepted"] else 1

@@ -1,0 +1,1 @@
+"""Finds the rest of a valid answer from any point in it."""

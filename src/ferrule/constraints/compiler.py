@@ -1,0 +1,133 @@
+"""Compiles each constraint once, in a child process, and has finished answers checked in another."""
+
+from __future__ import annotations
+
+import asyncio
+import math
+import threading
+import time
+from collections import OrderedDict
+from contextlib import suppress
+from dataclasses import dataclass
+
+from ferrule.constraints import backends
+from ferrule.constraints.backends import Translation
+from ferrule.constraints.compiled import Compiled
+from ferrule.constraints.pool import Overdue, Pool
+from ferrule.constraints.spec import ConstraintError, Spec
+from ferrule.pieces import Pieces
+
+_COMPILERS, _CHECKERS = 4, 2
+_CACHED_ENTRIES = 128
+_CACHED_BYTES = 64 << 20
+_BYTES_PER_CHARACTER = 40  # of source and grammar text: a rough measure of what a compiled constraint holds
+_OVERDUE_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class _Entry:
+    outcome: Compiled | str
+    size: int
+    expires: float
+
+
+class Compiler:
+    """Use it from one event loop."""
+
+    def __init__(self, pieces: Pieces, backend: str, seconds: float) -> None:
+        backends.require_installed(backend)
+        self._pieces = pieces
+        self._names = {"auto": ["guidance"], "none": []}.get(backend, [backend])
+        if backend == "auto" and backends.is_installed("xgrammar"):
+            self._names.append("xgrammar")
+        plain = Pieces(pieces.pieces, pieces.special_ids, pieces.eos_ids, pieces.model_size)
+        self._compilers = {name: Pool(_COMPILERS, seconds, (name, plain)) for name in self._names}
+        self._checkers = Pool(_CHECKERS, seconds, (None, Pieces([], frozenset(), (), 0)))
+        self._backends: dict[str, backends.Backend] = {}
+        self._opening = threading.Lock()
+        self._cache: OrderedDict[Spec, _Entry] = OrderedDict()
+        self._under_way: dict[Spec, tuple[asyncio.Task[_Entry], set[object]]] = {}
+
+    def warm(self) -> None:
+        """Starts what the first constrained request would otherwise wait for."""
+        for name in self._names[:1]:
+            self._compilers[name].warm()
+            self._checkers.warm()
+            threading.Thread(target=self._open, args=[name], daemon=True).start()
+
+    def close(self) -> None:
+        for pool in (*self._compilers.values(), self._checkers):
+            pool.close()
+
+    async def compile(self, spec: Spec) -> Compiled:
+        entry = self._cache.get(spec)
+        if entry and entry.expires > time.monotonic():
+            self._cache.move_to_end(spec)
+        else:
+            entry = await self._wait_for(spec)
+        if isinstance(entry.outcome, str):
+            raise ConstraintError(entry.outcome)
+        return entry.outcome
+
+    async def check(self, spec: Spec, text: str, backend: str) -> None:
+        needs_backend = spec.kind == "grammar" or (spec.kind == "tags" and '"grammar"' in spec.source)
+        await (self._compilers[backend] if needs_backend else self._checkers).call("check", spec, text)
+
+    async def _wait_for(self, spec: Spec) -> _Entry:
+        if spec not in self._under_way:
+            self._under_way[spec] = asyncio.create_task(self._compile_and_remember(spec)), set()
+        task, waiters = self._under_way[spec]
+        waiters.add(waiter := object())
+        try:
+            return await asyncio.shield(task)
+        finally:
+            waiters.remove(waiter)
+            if not waiters:
+                task.cancel()
+                del self._under_way[spec]
+
+    async def _compile_and_remember(self, spec: Spec) -> _Entry:
+        try:
+            compiled = await self._compile(spec)
+            grammar = compiled.translation.grammar
+            length = len(spec.source) + (len(grammar) if isinstance(grammar, str) else 100_000)
+            entry = _Entry(compiled, length * _BYTES_PER_CHARACTER, math.inf)
+        except ConstraintError as error:
+            expires = time.monotonic() + _OVERDUE_SECONDS if isinstance(error, Overdue) else math.inf
+            entry = _Entry(str(error), len(spec.source), expires)
+        self._cache[spec] = entry
+        self._cache.move_to_end(spec)
+        while (
+            len(self._cache) > _CACHED_ENTRIES
+            or sum(each.size for each in list(self._cache.values())[:-1]) > _CACHED_BYTES
+        ):
+            self._cache.popitem(last=False)
+        return entry
+
+    async def _compile(self, spec: Spec) -> Compiled:
+        if not self._names:
+            raise ConstraintError("this server runs with --grammar-backend none")
+        try:
+            return await self._compile_with(self._names[0], spec)
+        except ConstraintError as error:
+            # Only where llguidance itself gave up, and never for a schema, which xgrammar under-enforces.
+            if len(self._names) > 1 and spec.kind in ("regex", "grammar") and str(error).startswith("llguidance:"):
+                with suppress(ConstraintError):
+                    return await self._compile_with(self._names[1], spec)
+            raise
+
+    async def _compile_with(self, name: str, spec: Spec) -> Compiled:
+        try:
+            return await asyncio.to_thread(self._load, spec, *await self._compilers[name].call("compile", spec))
+        except RecursionError:
+            raise ConstraintError("it is nested too deeply") from None
+
+    def _open(self, name: str) -> backends.Backend:
+        with self._opening:
+            if name not in self._backends:
+                self._backends[name] = backends.open_backend(name, self._pieces)
+            return self._backends[name]
+
+    def _load(self, spec: Spec, translation: Translation, seconds_to_start: float) -> Compiled:
+        new_matcher = self._open(translation.backend).load(translation.grammar)
+        return Compiled.of(spec, translation, new_matcher, self._pieces, seconds_to_start)

@@ -1,0 +1,225 @@
+"""Writes an outline as a grammar in llguidance's Lark.
+
+The grammar may allow more than the outline does: it leaves out uniqueness, property counts and the finer points of
+numbers. The cursor enforces those, by refusing any token after which no valid ending exists.
+"""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Iterable
+
+from llguidance import LLMatcher
+
+from ferrule.constraints.outline import Chain, Choice, Document, FreeForm, Outline, Text, Token
+from ferrule.constraints.regex import ranges
+from ferrule.constraints.regex.ranges import Ranges
+from ferrule.constraints.regex.terms import ANY, CHARACTER, EMPTY, Kind, Term, both, negate, repeat
+from ferrule.constraints.schema.numbers import Number
+from ferrule.constraints.schema.shapes import Array, Object, Shape, String, Word
+
+_MUST_ESCAPE = ranges.union([(0, 0x1F)], ranges.of('"\\'))
+_HEX = "[0-9a-fA-F]"
+# Only in free strings. Anywhere else a character has one spelling, so no key or pattern can be dodged by an escape.
+_ANY_SPELLING = (
+    rf'([^"\\\x00-\x1f]|\\(["\\\/bfnrt]|u([0-9a-cefA-CEF]{_HEX}|[dD][0-7]){_HEX}{{2}}'
+    rf"|u[dD][89abAB]{_HEX}{{2}}\\u[dD][c-fC-F]{_HEX}{{2}}))"
+)
+_LARGEST_COUNT = 1_000_000  # a bound beyond every context is no bound
+_EXACT_BOUND = 1e15
+
+
+def to_lark(outline: Outline) -> str:
+    writer = _Writer()
+    return "\n".join([f"start: {writer.outline(outline)}", *writer.lines])
+
+
+def _quoted(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)
+
+
+def _constant(text: str) -> str:
+    return f"/{_escaped(text)}/"
+
+
+def _escaped(text: str) -> str:
+    return "".join(each if each.isascii() and each.isalnum() else f"\\x{{{ord(each):x}}}" for each in text)
+
+
+def _count(low: int, high: int | None) -> str:
+    return f"{{{low},{'' if high is None or high > _LARGEST_COUNT else high}}}"
+
+
+def _class(chars: Ranges) -> str:
+    if not chars:
+        return r"[^\x00-\x{10ffff}]"
+    if len(chars) == 1 and chars[0][0] == chars[0][1]:
+        return _escaped(chr(chars[0][0]))
+    return "[" + "".join(f"\\x{{{low:x}}}-\\x{{{high:x}}}" for low, high in chars) + "]"
+
+
+def _class_in_json(chars: Ranges) -> str:
+    special = ranges.intersection(chars, _MUST_ESCAPE)
+    if not special:
+        return _class(chars)
+    escapes = (_escaped(_quoted(chr(code))[1:-1]) for low, high in special for code in range(low, high + 1))
+    return "(" + "|".join([_class(ranges.intersection(chars, ranges.complement(_MUST_ESCAPE))), *escapes]) + ")"
+
+
+class _Writer:
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+        self._names: dict[str, str] = {}
+        self._expressions: dict[tuple[Term, bool], str] = {}
+        self._documents: dict[Document, str] = {}
+
+    def define(self, body: str, prefix: str) -> str:
+        """Lark takes a name in capitals for a lexeme, and any other for a rule."""
+        if prefix + body not in self._names:
+            self._names[prefix + body] = name = f"{prefix}{len(self._names)}"
+            self.lines.append(f"{name}: {body}")
+        return self._names[prefix + body]
+
+    def rule(self, options: Iterable[str]) -> str:
+        return self.define(" | ".join(option or '""' for option in options), "r")
+
+    def outline(self, outline: Outline) -> str:
+        match outline:
+            case Text():
+                return '""' if outline.term is EMPTY else self.define(self.term(outline.term, False), "T")
+            case Token():
+                return f"<[{outline.id}]>"
+            case Document():
+                if outline not in self._documents:
+                    self._documents[outline] = f"d{len(self._documents)}_"
+                    _DocumentWriter(self, outline, self._documents[outline]).write()
+                return self._documents[outline] + "0"
+            case FreeForm():
+                return self.define(f"%lark {{\n{outline.lark}\n}}", "r")
+            case Chain():
+                return " ".join(map(self.outline, outline.parts))
+            case Choice():
+                return self.rule(map(self.outline, outline.parts))
+        return f"({self.outline(outline.part)})*"
+
+    def term(self, term: Term, in_json: bool) -> str:
+        """A regular expression between slashes, or the name of a lexeme."""
+        if (term, in_json) not in self._expressions:
+            self._expressions[term, in_json] = self._translate(term, in_json)
+        return self._expressions[term, in_json]
+
+    def _translate(self, term: Term, in_json: bool) -> str:
+        if term.kind is Kind.CHARS:
+            return f"/{_class_in_json(term.chars) if in_json else _class(term.chars)}/"
+        parts = [self.term(part, in_json) for part in term.parts]
+        if term.kind is Kind.NOT:  # llguidance's complement is over bytes
+            return self.define(f"{self.term(ANY, in_json)} & ~{parts[0]}", "T")
+        if term.kind is Kind.BOTH:
+            return self.define(" & ".join(parts), "T")
+        count = _count(term.low, term.high) if term.kind is Kind.REPEAT else ""
+        joint = "|" if term.kind is Kind.EITHER else ""
+        if all(part.startswith("/") and len(part) < 2000 for part in parts):
+            return f"/({joint.join(part[1:-1] for part in parts)}){count}/"
+        return self.define(f"({f' {joint} '.join(parts)}){count}", "T")
+
+
+class _DocumentWriter:
+    def __init__(self, writer: _Writer, document: Document, prefix: str) -> None:
+        self._writer, self._nodes, self._prefix = writer, document.filler.nodes, prefix
+        self._gap = (
+            f" {writer.define(writer.term(both(document.gap, negate(EMPTY)), False), 'T')}?" if document.gap else ""
+        )
+        self._comma = f'",{document.filler.space}"{self._gap}'
+        self._colon = f'":{document.filler.space}"{self._gap}'
+        self._reached, self._waiting = {0}, [0]
+
+    def write(self) -> None:
+        while self._waiting:
+            node = self._waiting.pop()
+            options = " | ".join(dict.fromkeys(map(self._shape, self._nodes[node])))
+            self._writer.lines.append(f"{self._prefix}{node}: {options}")
+
+    def _node(self, node: int) -> str:
+        if node not in self._reached:
+            self._reached.add(node)
+            self._waiting.append(node)
+        return f"{self._prefix}{node}"
+
+    def _shape(self, shape: Shape) -> str:
+        match shape:
+            case Word():
+                return _quoted(shape.text)
+            case String():
+                return self._string(shape, is_key=False)
+            case Number():
+                return self._number(shape)
+            case Array():
+                return self._brackets("[]", self._items(shape), shape.least == 0)
+        return self._brackets("{}", self._members(shape), shape.least == 0 and not shape.required_places)
+
+    def _brackets(self, pair: str, inside: str | None, may_be_empty: bool) -> str:
+        middle = f"({inside}{self._gap}){'?' * may_be_empty}" if inside else ""
+        return self._writer.rule([f'"{pair[0]}"{self._gap} {middle} "{pair[1]}"'])
+
+    def _string(self, shape: String, is_key: bool) -> str:
+        writer = self._writer
+        if shape.values is not None:
+            return writer.define("/" + "|".join(_escaped(_quoted(value)) for value in shape.values) + "/", "T")
+        if shape.term is ANY and not is_key:
+            return writer.define(f'/"{_ANY_SPELLING}{_count(shape.least, shape.most)}"/', "T")
+        parts = both(shape.term, repeat(CHARACTER, shape.least, shape.most))
+        # Quotes go around each part, since llguidance finds its shortcuts only at the top of an intersection.
+        quoted = [
+            "~" * (part.kind is Kind.NOT) + writer.define(f'"\\"" {writer.term(inner, True)} "\\""', "T")
+            for part in (parts.parts if parts.kind is Kind.BOTH else (parts,))
+            for inner in [part.parts[0] if part.kind is Kind.NOT else part]
+        ]
+        if all(part.startswith("~") for part in quoted):
+            quoted.insert(0, self._string(String(), is_key=True))
+        return writer.define(" & ".join(quoted), "T")
+
+    def _number(self, shape: Number) -> str:
+        if shape.values is not None:
+            return self._writer.define("/" + "|".join(_escaped(repr(value)) for value in shape.values) + "/", "T")
+        plain = {"type": "integer" if shape.integer else "number"}
+        bounds = {
+            ("exclusive" + name.title() if bound in shape.excluded else name): bound
+            for name, bound in (("minimum", shape.low), ("maximum", shape.high))
+            if math.isfinite(bound) and (bound == 0 or 1 / _EXACT_BOUND < abs(bound) < _EXACT_BOUND)
+        }
+        steps = [*shape.multiples, *([] if shape.places is None else [10.0**-shape.places])]
+        for schema in (*(plain | bounds | {"multipleOf": step} for step in steps[:1]), plain | bounds, plain):
+            body = f"%json {json.dumps(schema)}"
+            if schema == plain or not LLMatcher.validate_grammar(f"start: {body}"):
+                break
+        return self._writer.define(body, "r")
+
+    def _items(self, shape: Array) -> str | None:
+        known = len(shape.prefix)
+        tail = ""
+        if shape.rest is not None and (shape.most is None or shape.most > known):
+            first = max(known, 1)  # without a prefix, the first item has no comma
+            count = _count(max(0, shape.least - first), shape.most and shape.most - first)
+            tail = "" if shape.most == first else f"({self._comma} {self._node(shape.rest)}){count}"
+            if not known:
+                return f"{self._node(shape.rest)} {tail}"
+        for index in reversed(range(1, known)):
+            tail = self._writer.rule([f"{self._comma} {self._node(shape.prefix[index])} {tail}"]) + "?" * (
+                index >= shape.least
+            )
+        return f"{self._node(shape.prefix[0])} {tail}" if known else None
+
+    def _members(self, shape: Object) -> str | None:
+        """Built from the end: `first` has one member or more, and `more` has any number, each after a comma."""
+        rule, first, more = self._writer.rule, None, ""
+        if shape.others:
+            other = rule(f"{self._string(keys, True)} {self._colon} {self._node(node)}" for keys, node in shape.others)
+            more = f"({self._comma} {other})*"
+            first = f"{other} {more}"
+        for each in reversed(shape.properties):
+            own = rule([f"{_constant(_quoted(each.name))} {self._colon} {self._node(each.node)} {more}"])
+            first = own if each.required or first is None else rule([own, first])
+            may_stop = not shape.required_places or shape.places[each.name] > shape.required_places[-1]
+            more = f"({self._comma} {first})" + "?" * may_stop
+        return first if shape.most != 0 else None

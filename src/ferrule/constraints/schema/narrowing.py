@@ -1,0 +1,147 @@
+"""From a schema to numbered nodes, every one of which has a finite document."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from ferrule.constraints.closing.filler import Filler
+from ferrule.constraints.regex.search import shortest
+from ferrule.constraints.regex.terms import ANY, Term, any_literal, both, either, negate
+from ferrule.constraints.schema.logic import ASSERTIONS, Circular, Logic, with_made_up_witnesses
+from ferrule.constraints.schema.places import Place, SchemaError
+from ferrule.constraints.schema.rules import ArrayRules, Claim, Claims, ObjectRules, Option, joined
+from ferrule.constraints.schema.shapes import Array, Nodes, Object, Property, Shape, String
+from ferrule.constraints.spec import Narrowing
+
+_MOST_NODES = 20_000
+_MOST_KEY_CLASSES = 32
+_MOST_FILLER = 200_000  # items or characters; no context holds more
+
+
+@dataclass(frozen=True)
+class Narrowed:
+    filler: Filler
+    narrowings: tuple[Narrowing, ...]
+
+
+class _NoDocument(SchemaError):
+    pass
+
+
+def narrow(schema: object, for_pydantic: bool, space: str) -> Narrowed:
+    """`for_pydantic` turns on the defaults that suit its models. `space` follows each comma and colon."""
+    try:
+        return _Builder(schema, for_pydantic).build(space)
+    except _NoDocument:
+        if not for_pydantic:
+            raise
+    return _Builder(schema, False).build(space)
+
+
+class _Builder:
+    def __init__(self, schema: object, for_pydantic: bool) -> None:
+        self._root = Place.root(schema)
+        self._logic = Logic(self._root, for_pydantic)
+        self._numbers: dict[Claims, int] = {}
+        self._claims: list[Claims] = []
+
+    def build(self, space: str) -> Narrowed:
+        nodes: Nodes = []
+        self._node(self._logic.claim(self._root))
+        try:
+            while len(nodes) < len(self._claims):
+                shapes = map(self._shape, self._logic.options(self._claims[len(nodes)]))
+                nodes.append(tuple(shape for shape in shapes if shape and getattr(shape, "least", 0) <= _MOST_FILLER))
+        except Circular as circle:
+            raise circle.args[0].error("$ref", "leads back to itself before any value is read") from None
+        filler = Filler(nodes, space)
+        if filler.shortest[0] is None:
+            raise self._why_empty(filler)
+        self._note_dropped_properties(filler)
+        live = [tuple(_pruned(shape, filler) for shape in node if filler.can_fill(shape)) for node in nodes]
+        return Narrowed(Filler(live, space), tuple(self._logic.narrowings))
+
+    def _node(self, claims: Claims) -> int:
+        claims = joined(*map(self._past_references, claims))
+        if claims not in self._numbers:
+            if len(self._claims) == _MOST_NODES:
+                raise SchemaError(f"it has more than {_MOST_NODES} distinct parts once its combinations are worked out")
+            self._numbers[claims] = len(self._claims)
+            self._claims.append(claims)
+        return self._numbers[claims]
+
+    def _past_references(self, claim: Claim) -> Claims:
+        """Every use of a definition shares one node."""
+        schema = claim.place.schema
+        if isinstance(schema, dict) and ASSERTIONS.intersection(schema) == {"$ref"}:
+            return self._logic.claim(claim.place.follow("$ref"), claim.holds)
+        return (claim,)
+
+    def _shape(self, option: Option) -> Shape | None:
+        if isinstance(option, ArrayRules):
+            length = min(option.prefix_length, _MOST_FILLER)
+            nodes = [self._node(option.claims_at(index)) for index in range(length + 1)]
+            most = option.most if length == option.prefix_length else length
+            return Array(tuple(nodes[:-1]), nodes[-1], option.least, most, option.unique)
+        if isinstance(option, ObjectRules):
+            rules = with_made_up_witnesses(option)
+            return self._object(rules) if rules else None
+        return option
+
+    def _object(self, rules: ObjectRules) -> Object:
+        spared = sorted(name for rule in rules.rules for name in rule.spared)
+        names, required = (
+            dict.fromkeys([*(rules.listed or ()), *rules.required, *rules.named, *spared]),
+            {*rules.required},
+        )
+        properties = tuple(Property(name, self._node(rules.claims_for(name)), name in required) for name in names)
+        only_listed = self._logic.for_pydantic and rules.listed is not None and rules.least <= len(names)
+        classes: list[tuple[Term, Claims]] = [(either(*rules.patterns) if only_listed else ANY, ())]
+        for rule in rules.rules:
+            inside = [(both(keys, rule.keys), joined(claims, rule.claims)) for keys, claims in classes]
+            outside = [(both(keys, negate(rule.keys)), claims) for keys, claims in classes]
+            possible = (each for each in outside + inside if self._logic.never()[0] not in each[1])
+            classes = [each for each in possible if shortest(each[0]) is not None][:_MOST_KEY_CLASSES]
+        others = [(both(keys, negate(any_literal(names))), claims) for keys, claims in classes]
+        usable = tuple((String(keys), self._node(claims)) for keys, claims in others if shortest(keys) is not None)
+        return Object(properties, usable, rules.least, rules.most)
+
+    def _why_empty(self, filler: Filler) -> SchemaError:
+        """Follows required members down to the part that no value satisfies."""
+        node, seen = 0, set()
+        while node not in seen:
+            seen.add(node)
+            blocking = [each for shape in filler.nodes[node] for each in _needed(shape) if not filler.shortest[each]]
+            named = [each for each in blocking if self._claims[each] != self._logic.never()]
+            if not named:
+                place = self._claims[node][0].place
+                keywords = [each for each in place.schema if each in ASSERTIONS] if place.schema else ["false"]
+                return _NoDocument(str(place.error(", ".join(keywords), "allows no value that can be written")))
+            node = named[0]
+        return _NoDocument(str(self._claims[node][0].place.error("$ref", "requires itself, so no document is finite")))
+
+    def _note_dropped_properties(self, filler: Filler) -> None:
+        for claims, fill in zip(self._claims, filler.shortest, strict=True):
+            if fill is None and len(claims) == 1 and claims[0].holds and claims[0].place.schema:
+                place = claims[0].place
+                keyword = next((each for each in place.schema if each in ASSERTIONS - {"type"}), "type")
+                self._logic.note(place, keyword, "no value was found for this part, so it is never written")
+
+
+def _needed(shape: Shape) -> list[int]:
+    if isinstance(shape, Object):
+        return [each.node for each in shape.properties if each.required]
+    if isinstance(shape, Array):
+        return [node for node in (*shape.prefix, shape.rest)[: shape.least] if node is not None]
+    return []
+
+
+def _pruned(shape: Shape, filler: Filler) -> Shape:
+    if isinstance(shape, Object):
+        properties = tuple(each for each in shape.properties if filler.shortest[each.node])
+        return replace(shape, properties=properties, others=tuple(x for x in shape.others if filler.shortest[x[1]]))
+    if isinstance(shape, Array):
+        for index, node in enumerate((*shape.prefix, shape.rest)):
+            if node is None or not filler.shortest[node] or index == shape.most:
+                return replace(shape, prefix=shape.prefix[:index], rest=None, most=index)
+    return shape

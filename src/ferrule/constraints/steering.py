@@ -1,0 +1,154 @@
+"""A compiled constraint as one request uses it, and the cursors that keep an answer inside it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ferrule.constraints import backends
+from ferrule.constraints.backends.guidance import GuidanceMatcher
+from ferrule.constraints.closing.planner import Plan, advance, make_plan
+from ferrule.constraints.closing.tracker import Tracker
+from ferrule.constraints.compiled import Compiled
+from ferrule.constraints.outline import Text
+from ferrule.errors import Refusal
+from ferrule.request import Finish, Mask
+from ferrule.vocabulary import Vocabulary
+
+
+@dataclass(frozen=True)
+class Steering:
+    compiled: Compiled
+    vocabulary: Vocabulary
+    param: str
+    may_close: bool  # otherwise running out of room is an error
+
+    @property
+    def seconds_to_start(self) -> float:
+        return self.compiled.seconds_to_start
+
+    @property
+    def least_tokens(self) -> int:
+        return len(self.compiled.shortest.tokens) if self.compiled.shortest else 0
+
+    def cursor(self, room: int) -> MaskCursor:
+        return (ClosingCursor if self.compiled.start else MaskCursor)(self, room)
+
+    def accepts(self, text: str) -> bool:
+        tokens = (
+            self.vocabulary.spell_with_specials(text)
+            if self.compiled.spec.kind == "tags"
+            else self.vocabulary.spell(text.encode())
+        )
+        if self.compiled.start:
+            return advance(self.compiled.start, tokens, self.vocabulary).complete
+        return backends.accepts(self.compiled.new_matcher(), tokens, self.vocabulary)
+
+
+def out_of_room(why: str) -> Refusal:
+    return Refusal("max_tokens", f"was reached before the answer was complete, and {why}")
+
+
+class MaskCursor:
+    """Follows any backend's masks. It cannot close an answer."""
+
+    def __init__(self, steering: Steering, room: int) -> None:
+        self.mask: Mask | None = None
+        self.complete = False
+        self.ending: Finish | None = None
+        self._steering, self._vocabulary, self._room = steering, steering.vocabulary, room
+        self._matcher = steering.compiled.new_matcher()
+
+    def begin(self) -> list[int]:
+        return self._keep(self._forced())
+
+    def advance(self, token: int) -> list[int] | None:
+        self._matcher.consume(token)
+        return self._keep([token, *self._forced()])
+
+    def insist(self) -> list[int]:
+        raise Refusal(self._steering.param, "no token of this model can continue the answer")
+
+    def _forced(self) -> list[int]:
+        return self._matcher.consume_forced() if isinstance(self._matcher, GuidanceMatcher) else []
+
+    def _keep(self, tokens: list[int]) -> list[int]:
+        room, self._room = self._room, self._room - len(tokens)
+        bits = self._matcher.mask()
+        self.mask = np.frombuffer(bits, np.uint32, len(self._vocabulary.not_eos)) & self._vocabulary.not_eos
+        self.complete = self._may_end(bits)
+        if self._room >= 0 and self.complete and not self.mask.any():
+            self.ending = Finish("stop")
+        elif self._room <= 0:
+            self.ending = self._cut()
+        return tokens[:room]
+
+    def _may_end(self, bits: bytes) -> bool:
+        return backends.allows(bits, self._vocabulary.eos_ids[0])
+
+    def _cut(self) -> Finish:
+        compiled = self._steering.compiled
+        if not self._steering.may_close:
+            raise out_of_room('on_length is "error"')
+        if compiled.spec.kind in ("grammar", "tags"):
+            return Finish("length")
+        if not self.complete:
+            raise out_of_room(f"the {compiled.translation.backend} backend cannot close an answer")
+        return Finish("length", filled=("",))
+
+
+class ClosingCursor(MaskCursor):
+    """Always holds a plan that ends the answer, and keeps a token only if a plan after it exists and fits."""
+
+    _matcher: GuidanceMatcher
+
+    def __init__(self, steering: Steering, room: int) -> None:
+        super().__init__(steering, room)
+        assert steering.compiled.start and steering.compiled.shortest
+        self._tracker: Tracker = steering.compiled.start
+        self._plan: Plan = steering.compiled.shortest
+
+    def begin(self) -> list[int]:
+        tokens = self._try(self._forced())
+        return self._keep([]) if tokens is None else tokens
+
+    def advance(self, token: int) -> list[int] | None:
+        self._matcher.consume(token)
+        return self._try([token, *self._forced()])
+
+    def insist(self) -> list[int]:
+        if not self._plan.tokens:
+            self.ending = Finish("stop")
+            return []
+        tokens = self.advance(self._plan.tokens[0])
+        return self._close() if tokens is None else tokens
+
+    def _try(self, tokens: list[int]) -> list[int] | None:
+        """The matcher has consumed these already."""
+        tracker = advance(self._tracker, tokens, self._vocabulary)
+        plan = make_plan(tracker, self._vocabulary, self._matcher.allows)
+        if plan is None:
+            self._matcher.undo(len(tokens))
+            return None
+        if len(tokens) + len(plan.tokens) * self._steering.may_close > self._room:
+            return self._close()
+        self._tracker, self._plan = tracker, plan
+        return self._keep(tokens)
+
+    def _close(self) -> list[int]:
+        self.ending = self._cut()
+        return self._plan.tokens
+
+    def _may_end(self, bits: bytes) -> bool:
+        return not self._plan.tokens
+
+    def _cut(self) -> Finish:
+        if self._plan.prose and not self._plan.tokens:
+            return Finish("length")
+        if not self._steering.may_close:
+            raise out_of_room('on_length is "error"')
+        return Finish(
+            "length",
+            filled=("",) if isinstance(self._steering.compiled.translation.outline, Text) else self._plan.filled,
+        )

@@ -1,0 +1,108 @@
+"""Lets a reasoning model think freely, within a budget, before its constraint starts."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ferrule.constraints.cursor import Cursor
+from ferrule.constraints.steering import Steering, out_of_room
+from ferrule.errors import Refusal
+from ferrule.parsing.formats import AFTER_THOUGHT, ThoughtFormat
+from ferrule.request import Finish, Mask
+from ferrule.vocabulary import Vocabulary
+
+
+@dataclass(frozen=True)
+class Thought:
+    marks: ThoughtFormat
+    opened_by_prompt: bool
+    budget: int | None
+    answer: Steering | None
+    vocabulary: Vocabulary
+
+    @property
+    def param(self) -> str:
+        return self.answer.param if self.answer else "thinking_token_budget"
+
+    @property
+    def seconds_to_start(self) -> float:
+        return 0
+
+    @property
+    def opening(self) -> list[int]:
+        return [] if self.opened_by_prompt else self.vocabulary.spell_with_specials(self.marks.start)
+
+    @property
+    def closing(self) -> list[int]:
+        return self.vocabulary.spell_with_specials(self.marks.end + AFTER_THOUGHT)
+
+    @property
+    def least_tokens(self) -> int:
+        return len(self.opening) + len(self.closing) + (max(1, self.answer.least_tokens) if self.answer else 0)
+
+    def cursor(self, room: int) -> ThoughtCursor:
+        return ThoughtCursor(self, room)
+
+    def accepts(self, text: str) -> bool:
+        _, ended, answer = text.partition(self.marks.end + AFTER_THOUGHT)
+        return self.answer is None or (bool(ended) and self.answer.accepts(answer))
+
+
+class ThoughtCursor:
+    def __init__(self, thought: Thought, room: int) -> None:
+        vocabulary = thought.vocabulary
+        self.mask: Mask | None = ~vocabulary.mask_of(vocabulary.special_ids.difference(thought.closing))
+        self.complete = False
+        self.ending: Finish | None = None
+        self._thought, self._room = thought, room
+        self._spare = room - thought.least_tokens
+        self._allowance = self._spare if thought.budget is None else min(self._spare, thought.budget)
+        self._recent = b""
+        self._thinking = True
+        self._answer: Cursor | None = None
+
+    def begin(self) -> list[int]:
+        self._room -= len(self._thought.opening)
+        return self._thought.opening + ([] if self._allowance else self._end_thought(self._thought.closing))
+
+    def advance(self, token: int) -> list[int] | None:
+        if self._answer:
+            return self._follow(self._answer.advance(token))
+        if not self._thinking:
+            return self._write_freely([token])
+        thought, mark = self._thought, self._thought.marks.end.encode()
+        recent = self._recent + thought.vocabulary.pieces[token]
+        if mark in recent:
+            # The token may run past the mark, so write just what is missing of it.
+            missing = recent[len(self._recent) : recent.index(mark) + len(mark)].decode(errors="ignore")
+            tokens = thought.vocabulary.spell_with_specials(missing + AFTER_THOUGHT)
+            return self._end_thought(tokens if len(tokens) <= len(thought.closing) + self._spare else thought.closing)
+        self._recent = recent[-len(mark) :]
+        self._room, self._spare, self._allowance = self._room - 1, self._spare - 1, self._allowance - 1
+        if self._allowance:
+            return [token]
+        if not self._spare and thought.answer and not thought.answer.may_close:
+            raise out_of_room('on_length is "error"')
+        return [token, *self._end_thought(thought.closing)]
+
+    def insist(self) -> list[int]:
+        if not self._answer:
+            raise Refusal(self._thought.param, "no token of this model can continue the answer")
+        return self._follow(self._answer.insist()) or []
+
+    def _end_thought(self, closing: list[int]) -> list[int]:
+        self._thinking = False
+        if not self._thought.answer:
+            return self._write_freely(closing)
+        self._answer = self._thought.answer.cursor(self._room - len(closing))
+        return closing + (self._follow(self._answer.begin()) or [])
+
+    def _write_freely(self, tokens: list[int]) -> list[int]:
+        self._room -= len(tokens)
+        self.mask, self.complete, self.ending = None, True, None if self._room else Finish("length")
+        return tokens
+
+    def _follow(self, tokens: list[int] | None) -> list[int] | None:
+        assert self._answer
+        self.mask, self.complete, self.ending = self._answer.mask, self._answer.complete, self._answer.ending
+        return tokens

@@ -1,0 +1,93 @@
+"""The child process that compiles constraints and checks answers. Unlike a thread, it can be killed."""
+
+from __future__ import annotations
+
+import json
+import resource
+import signal
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import lru_cache
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+from ferrule.constraints import backends, validation
+from ferrule.constraints.backends import Matcher, Translation
+from ferrule.constraints.compiled import Compiled
+from ferrule.constraints.spec import ConstraintError, Spec
+from ferrule.errors import first_line
+from ferrule.pieces import Pieces
+
+_MEMORY_LIMIT = 1 << 30  # beyond what the libraries themselves take
+
+
+class Worker:
+    """With no backend, it only checks answers."""
+
+    def __init__(self, backend: str | None, pieces: Pieces) -> None:
+        self._pieces = pieces
+        self._backend = backends.open_backend(backend, pieces) if backend else None
+        self._load_grammar = lru_cache(4)(self._load_grammar_uncached)
+
+    def compile(self, spec: Spec) -> tuple[Translation, float]:
+        """Goes as far as the first closing plan and the first mask, and tells how many seconds that mask took."""
+        assert self._backend
+        translation = self._backend.translate(spec)
+        new_matcher = self._backend.load(translation.grammar)
+        Compiled.of(spec, translation, new_matcher, self._pieces, 0)
+        started = time.process_time()
+        if not any(new_matcher().mask()):
+            raise ConstraintError("no token of this model can start an answer")
+        return translation, time.process_time() - started
+
+    def check(self, spec: Spec, text: str) -> None:
+        validation.check(spec, text, self._grammar_accepts)
+
+    def _load_grammar_uncached(self, grammar: str) -> Callable[[], Matcher]:
+        assert self._backend
+        return self._backend.load(self._backend.translate(Spec("grammar", json.dumps(grammar))).grammar)
+
+    def _grammar_accepts(self, grammar: str, text: str) -> bool:
+        spellings = (self._pieces.spell(text.encode()), self._pieces.spell_with_specials(text))
+        return any(backends.accepts(self._load_grammar(grammar)(), tokens, self._pieces) for tokens in spellings)
+
+
+def _limit_memory() -> None:
+    with suppress(OSError, ValueError):  # only Linux has this file, and honours this limit
+        limit = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize() + _MEMORY_LIMIT
+        resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
+
+
+def _answer(worker: Worker, method: str, arguments: tuple[Any, ...]) -> object:
+    try:
+        return getattr(worker, method)(*arguments)
+    except ConstraintError as error:
+        return error
+    except MemoryError:
+        return ConstraintError("it needs more memory than the limit of 1 GiB")
+    except RecursionError:
+        return ConstraintError("it is nested too deeply")
+    except Exception as error:  # each backend has errors of its own
+        return ConstraintError(first_line(error))
+
+
+def main(parent: Connection[Any, Any]) -> None:
+    sys.setrecursionlimit(4000)
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    validation.read_ecma_patterns()
+    worker = Worker(*parent.recv())
+    _limit_memory()
+    parent.send(None)
+    while True:
+        method, arguments, seconds = parent.recv()
+        signal.alarm(int(seconds) + 5)  # in case the parent is no longer there to end this process
+        parent.send(_answer(worker, method, arguments))
+        signal.alarm(0)
+
+
+if __name__ == "__main__":
+    with suppress(EOFError, ConnectionError):
+        main(Connection(int(sys.argv[1])))

@@ -1,0 +1,109 @@
+"""Decides one sequence's next tokens. It shares no state with the engine, so a slow one can work on another thread."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+from ferrule.constraints.cursor import Cursor
+from ferrule.constraints.spec import ConstraintError
+from ferrule.engine.sampler import Sampler
+from ferrule.errors import Refusal
+from ferrule.request import Finish, Floats, Mask, Request
+from ferrule.vocabulary import Vocabulary
+
+_MOST_REJECTIONS = 24
+_SLOW_SECONDS = 0.02
+
+
+class Move(NamedTuple):
+    tokens: list[int]
+    ending: Finish | None = None
+    mask: Mask | None = None  # for the token after these
+    sampled: bool = True  # the first token is the model's pick; any others were not
+
+
+class Writer:
+    def __init__(self, request: Request, choice: int, vocabulary: Vocabulary) -> None:
+        self.stopped_by_token = False
+        self._rules, self._constraint, self._vocabulary = request.sampling, request.constraint, vocabulary
+        self._sampler = Sampler(request, choice, vocabulary)
+        self._stop_ids = self._rules.stop_token_ids.union(() if self._rules.ignore_eos else vocabulary.eos_ids)
+        self._cursor: Cursor | None = None
+        self._written: list[int] = []
+        self._mask: Mask | None = None
+        self._seconds = request.constraint.seconds_to_start if request.constraint else 0
+
+    @property
+    def is_slow(self) -> bool:
+        return self._seconds > _SLOW_SECONDS
+
+    def begin(self) -> Move:
+        return self._timed(self._begin)
+
+    def choose(self, logits: Floats) -> Move:
+        """Changes `logits`."""
+        return self._timed(lambda: self._choose(logits))
+
+    def _timed(self, work: Callable[[], Move]) -> Move:
+        if self._constraint is None:
+            return work()
+        started = time.thread_time()
+        try:
+            return work()
+        except ConstraintError as error:
+            raise Refusal(self._constraint.param, f"could not be followed further: {error}") from None
+        finally:
+            self._seconds = max(time.thread_time() - started, self._seconds * 0.8)
+
+    def _begin(self) -> Move:
+        self._cursor = self._constraint.cursor(self._rules.max_tokens) if self._constraint else None
+        return self._write(self._cursor.begin() if self._cursor else [], sampled=False)
+
+    def _choose(self, logits: Floats) -> Move:
+        cursor, mask = self._cursor, self._mask
+        self._sampler.adjust(logits, self._written)
+        for rejections in range(_MOST_REJECTIONS):
+            token = self._sampler.pick(logits, mask, len(self._written))
+            if token is None:
+                if not rejections:
+                    raise self._nothing_to_pick()
+                break
+            if token in self._stop_ids and self._may_stop():
+                self.stopped_by_token = True
+                return Move([token], Finish("stop", None if token in self._vocabulary.eos_ids else token))
+            if (tokens := cursor.advance(token) if cursor else [token]) is not None:
+                return self._write(tokens, sampled=tokens[:1] == [token])
+            mask = self._sampler.without(mask, [token])
+        assert cursor
+        return self._write(cursor.insist(), sampled=False)
+
+    def _may_stop(self) -> bool:
+        return len(self._written) >= self._rules.min_tokens and (self._cursor is None or self._cursor.complete)
+
+    def _write(self, tokens: list[int], sampled: bool) -> Move:
+        for token in tokens:
+            if field := self._sampler.objection(token, self._written):
+                raise Refusal(field, "forbids a token that the constraint requires")
+            self._written.append(token)
+        is_full = len(self._written) >= self._rules.max_tokens
+        ending = self._cursor.ending if self._cursor else Finish("length") if is_full else None
+        self._mask = None if ending else self._sampler.restrict(self._stopping_mask(), self._written)
+        return Move(tokens, ending, self._mask, sampled)
+
+    def _stopping_mask(self) -> Mask | None:
+        """The grammar's mask, with stop tokens allowed just where the answer may end."""
+        mask = self._cursor.mask if self._cursor else None
+        if mask is None:
+            return None if self._may_stop() else self._sampler.without(None, list(self._stop_ids))
+        return mask | self._vocabulary.mask_of(self._stop_ids) if self._may_stop() else mask
+
+    def _nothing_to_pick(self) -> Exception:
+        rules = self._rules
+        if rules.allowed_token_ids is not None or rules.bad_words:
+            field = "bad_words" if rules.allowed_token_ids is None else "allowed_token_ids"
+            return Refusal(field, f"leaves no token that may come at position {len(self._written)} of the answer")
+        if self._constraint:
+            return Refusal(self._constraint.param, "no token of this model can continue the answer")
+        return FloatingPointError("the model's logits are not finite")

@@ -1,0 +1,26 @@
+import json
+
+import pytest
+
+from tests.support import record, run_cli
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_an_accepted_schema(tmp_path, editable_model, encoding):
+    (editable_model / "model.safetensors").unlink()
+    schema = record(é={"type": "array", "contains": {"const": 1}})
+    (tmp_path / "schema.json").write_text(json.dumps(schema, ensure_ascii=False), encoding)
+    done = run_cli("check", tmp_path / "schema.json", "--model", editable_model)
+    assert done.returncode == 0, done.stderr
+    assert '{"é": [1]}' in done.stdout and "Narrowed contains at #/properties/é" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("content", "words"), [('{"enum": []}', "enum at #"), ("{", "is not JSON"), (None, "cannot be read")]
+)
+def test_a_schema_that_is_not(tmp_path, tiny_model, content, words):
+    if content:
+        (tmp_path / "schema.json").write_text(content)
+    done = run_cli("check", tmp_path / "schema.json", "--model", tiny_model)
+    (line,) = (done.stdout + done.stderr).splitlines()
+    assert done.returncode == 1 and words in line

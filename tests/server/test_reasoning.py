@@ -1,0 +1,55 @@
+import json
+
+import pytest
+
+from ferrule.constraints.steering import Steering
+from ferrule.constraints.thought import Thought
+from ferrule.parsing.formats import THOUGHT_FORMATS
+from tests.constraints.harness import Harness, spec_of
+from tests.support import ServerThread, events, first_choice, record, refusal
+
+FLAG = record(lit={"type": "boolean"})
+CATS = {"logit_bias": {"2644": 100}, "max_tokens": 60}
+
+
+@pytest.fixture(scope="module")
+def thinker(tiny_model):
+    with ServerThread(tiny_model, reasoning_parser="qwen3") as server:
+        yield server
+
+
+def test_the_constraint_starts_after_a_thought_of_the_given_length(thinker):
+    fields = {"guided_json": FLAG, "thinking_token_budget": 3, **CATS}
+    choice = first_choice(thinker.chat(**fields))
+    message = choice["message"]
+    assert message["reasoning"] == message["reasoning_content"] == " cat cat cat"
+    assert (list(json.loads(message["content"])), choice["finish_reason"]) == (["lit"], "stop")
+    deltas = [chunk["choices"][0]["delta"] for chunk in events(thinker.chat(**fields, stream=True))]
+    for key in ("reasoning", "content"):
+        assert "".join(delta.get(key, "") for delta in deltas) == message[key]
+
+
+def test_a_budget_without_a_constraint(thinker):
+    message = first_choice(thinker.chat(thinking_token_budget=1, **CATS))["message"]
+    assert message["reasoning"] == " cat" and message["content"].startswith(" cat cat")
+
+
+def test_an_endless_thought_leaves_room_for_the_answer(thinker):
+    reply = thinker.chat(guided_json=FLAG, **CATS)
+    assert list(json.loads(first_choice(reply)["message"]["content"])) == ["lit"]
+    assert reply.json()["usage"]["completion_tokens"] <= 60
+    assert refusal(thinker.chat(guided_json=FLAG, on_length="error", **CATS))["param"] == "max_tokens"
+
+
+@pytest.mark.parametrize("off", [{"reasoning_effort": "none"}, {"chat_template_kwargs": {"enable_thinking": False}}])
+def test_thinking_can_be_turned_off(thinker, off):
+    assert "reasoning" not in first_choice(thinker.chat(guided_json=FLAG, **off, **CATS))["message"]
+
+
+def test_the_model_can_end_its_own_thought(vocabulary):
+
+    harness = Harness(vocabulary)
+    answer = Steering(harness.compile(spec_of(FLAG)), vocabulary, "json", True)
+    thought = Thought(THOUGHT_FORMATS["qwen3"], True, None, answer, vocabulary)
+    wish = 'Not {"lit": 3} </ think.</think>\n\n{"lit": false}'
+    assert harness.write(None, harness.wanting(wish), 60, constraint=thought)[0] == wish
