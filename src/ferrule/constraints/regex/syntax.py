@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import re
+import string
+from array import array
 from dataclasses import dataclass
-from functools import cache
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 import regex
@@ -56,23 +58,21 @@ _PROPERTY = re.compile(r"[pP](?:\{[\w=^ &-]+\}|[A-Z])")
 _CONTROLS = {"n": "\n", "r": "\r", "t": "\t", "f": "\f", "v": "\v", "0": "\0", "b": "\b"}
 _ANCHORS: dict[str, Anchor] = {"^": "^", "$": "$", r"\A": "^", r"\Z": "$", r"\z": "$", r"\b": "b", r"\B": "B"}
 _ECMA_CLASSES = {
-    "d": "[0-9]",
-    "w": "[0-9A-Za-z_]",
-    "s": "[\t-\r \xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000\ufeff]",
+    "d": ranges.of(string.digits),
+    "w": ranges.of(string.digits + string.ascii_letters + "_"),
+    "s": ranges.union(ranges.of("\t\n\v\f\r \xa0\u1680\u2028\u2029\u202f\u205f\u3000\ufeff"), [(0x2000, 0x200A)]),
 }
 
 
-@cache
+@lru_cache(64)
 def _members(expression: str) -> Ranges:
-    every_character = b"".join(code.to_bytes(4, "little") for code in range(ranges.LAST + 1))
-    text = every_character.decode("utf-32-le", "surrogatepass")
+    every_character = array("I", range(ranges.LAST + 1)).tobytes().decode("utf-32", "surrogatepass")
     engine = regex if expression[1] in "pP" else re
-    return ranges.union((run.start(), run.end() - 1) for run in engine.finditer(expression + "+", text))
+    return ranges.union((run.start(), run.end() - 1) for run in engine.finditer(expression + "+", every_character))
 
 
-@cache
 def shorthand(letter: str) -> Chars:
-    chars = Chars(_members(_ECMA_CLASSES[letter.lower()]), _members("\\" + letter.lower()))
+    chars = Chars(_ECMA_CLASSES[letter.lower()], _members("\\" + letter.lower()))
     return chars.inverted() if letter.isupper() else chars
 
 
