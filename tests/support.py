@@ -5,14 +5,20 @@ import json
 import os
 import re
 import shutil
+import socket
 import subprocess
 import sys
 import threading
 import time
 
 import httpx
+import uvicorn
+from prometheus_client.parser import text_string_to_metric_families
 
 from ferrule.checkpoint import Checkpoint
+from ferrule.config import ServerSettings, Settings
+from ferrule.server.app import create_app
+from ferrule.service import Service
 
 SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CAT = 2644  # " cat"
@@ -62,8 +68,8 @@ def run_cli(*arguments, env=None):
 class ServerProcess:
     """`ferrule serve` in a process of its own."""
 
-    def __init__(self, *arguments, env=None):
-        command = [sys.executable, "-m", "ferrule", "serve", "--port", "0", *map(str, arguments)]
+    def __init__(self, *arguments, env=None, program=(sys.executable, "-m", "ferrule")):
+        command = [*program, "serve", "--port", "0", *map(str, arguments)]
         self.process = subprocess.Popen(
             command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, env=os.environ | (env or {})
         )
@@ -92,20 +98,16 @@ class ServerProcess:
 class ServerThread:
     """A server on a real socket, in this process, so that a test can look at its engine."""
 
-    def __init__(self, model=SMALL, **settings):
-        import socket
-
-        import uvicorn
-
-        from ferrule.config import Settings
-        from ferrule.server.app import create_app
-        from ferrule.service import Service
-
+    def __init__(self, model=SMALL, server_settings=None, **settings):
         self.service = Service(Settings(model=str(model), **settings))
         self._socket = socket.create_server(("127.0.0.1", 0))
         self.address = self._socket.getsockname()
         self.url = f"http://127.0.0.1:{self.address[1]}"
-        self._server = uvicorn.Server(uvicorn.Config(create_app(self.service), log_config=None, access_log=False))
+        self._server = uvicorn.Server(
+            uvicorn.Config(
+                create_app(self.service, server_settings or ServerSettings()), log_config=None, access_log=False
+            )
+        )
         self._thread = threading.Thread(target=self._server.run, args=[[self._socket]], daemon=True)
         self._thread.start()
         self.http = httpx.Client(base_url=self.url, timeout=120)
@@ -116,6 +118,11 @@ class ServerThread:
     def chat(self, text="Describe a lighthouse.", **fields):
         body = {"messages": [{"role": "user", "content": text}], "temperature": 0, "max_tokens": 16} | fields
         return self.http.post("/v1/chat/completions", json=body)
+
+    def metric(self, name, **labels):
+        families = text_string_to_metric_families(self.http.get("/metrics").text)
+        samples = [sample for family in families for sample in family.samples if sample.name == name]
+        return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
 
     def load(self):
         """Running and waiting sequences and held pages, after an audit of the pages."""
@@ -140,13 +147,20 @@ class ServerThread:
         self.service.close()
 
 
+def post_and_never_read(address, path, body, headers=""):
+    """Returns the open socket."""
+    link, data = socket.create_connection(address), json.dumps(body).encode()
+    link.sendall(f"POST {path} HTTP/1.1\r\nHost: x\r\n{headers}Content-Length: {len(data)}\r\n\r\n".encode() + data)
+    return link
+
+
 def events(response):
     """The JSON events of a finished stream."""
     assert response.status_code == 200, response.text
     assert response.headers["content-type"].startswith("text/event-stream")
     *frames, done, rest = response.text.split("\n\n")
     assert (done, rest) == ("data: [DONE]", "")
-    return [json.loads(frame.removeprefix("data: ")) for frame in frames]
+    return [json.loads(frame.partition("data: ")[2]) for frame in frames]
 
 
 def first_choice(response):

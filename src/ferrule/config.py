@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 from ferrule.errors import StartupError
 from ferrule.parsing.formats import THOUGHT_FORMATS, TOOL_FORMATS
@@ -13,11 +14,14 @@ CHOICES = {
     "quantization": ("int8", "none"),
     "kv_cache_dtype": ("float16", "float32"),
     "grammar_backend": ("auto", "guidance", "xgrammar", "outlines", "lm-format-enforcer", "none"),
+    "generation_config": ("auto", "vllm"),
+    "scheduling_policy": ("priority", "fcfs"),
     "on_length": ("close", "error"),
     "tool_call_parser": tuple(TOOL_FORMATS),
     "reasoning_parser": tuple(THOUGHT_FORMATS),
 }
 _POSITIVE = ("threads", "max_model_len", "max_num_seqs", "max_num_batched_tokens", "kv_cache_memory_bytes")
+_UP_TO = {"grammar_timeout": 3600, "request_timeout": 10**9, "gpu_memory_utilization": 1}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,15 +30,26 @@ class Settings:
 
     model: str = DEFAULT_MODEL
     served_model_name: str | None = None
+    tokenizer: str | None = None
+    skip_tokenizer_init: bool = False
+    chat_template: str | None = None
+    generation_config: str = "auto"
     quantization: str = "int8"
     kv_cache_dtype: str = "float16"
     kv_cache_memory_bytes: int | None = None
+    gpu_memory_utilization: float | None = None
     kernel: str | None = None
     threads: int | None = None
     max_model_len: int | None = None
     max_num_seqs: int = 64
     max_num_batched_tokens: int = 384
+    max_queued_requests: int | None = 4096
     enable_prefix_caching: bool = True
+    scheduling_policy: str = "priority"
+    enable_priority_scheduling: bool = False
+    request_timeout: float | None = None
+    allow_auto_truncate: bool = False
+    incremental_streaming_output: bool = False
     max_logprobs: int = 20
     grammar_backend: str = "auto"
     grammar_timeout: float = 10.0
@@ -42,6 +57,11 @@ class Settings:
     on_length: str | None = None
     tool_call_parser: str | None = None
     reasoning_parser: str | None = None
+    log_requests: bool = False
+    log_requests_level: int = 2
+    log_requests_format: str = "text"
+    log_requests_target: Sequence[str] = ("stdout",)
+    otlp_traces_endpoint: str | None = None
 
     def __post_init__(self) -> None:
         for name, choices in CHOICES.items():
@@ -51,12 +71,33 @@ class Settings:
             value = getattr(self, name)
             if value is not None and (not isinstance(value, int) or value < 1):
                 raise StartupError(f"{flag(name)} is {value!r}; give a whole number of at least 1.")
-        if not 0 < self.grammar_timeout <= 3600:
-            raise StartupError(f"--grammar-timeout is {self.grammar_timeout}; give seconds, above 0 and up to 3600.")
+        for name, most in _UP_TO.items():
+            if (value := getattr(self, name)) is not None and not 0 < value <= most:
+                raise StartupError(f"{flag(name)} is {value!r}; give a number above 0 and up to {most}.")
+        for name, least in (("max_queued_requests", 0), ("max_logprobs", -1)):
+            if (getattr(self, name) or 0) < least:
+                raise StartupError(f"{flag(name)} is {getattr(self, name)}; give at least {least}.")
 
     @property
     def name(self) -> str:
         return self.served_model_name or self.model
+
+
+@dataclass(frozen=True, kw_only=True)
+class ServerSettings:
+    """What only the HTTP door needs. Keys stay here, out of reach of logs and /server_info."""
+
+    host: str = "127.0.0.1"
+    port: int = 8000
+    api_key: Sequence[str] = field(default=(), repr=False)
+    allowed_origins: Sequence[str] = ()
+    shutdown_timeout: float = 30.0
+
+    def __post_init__(self) -> None:
+        if not all(key.strip() for key in self.api_key):
+            raise StartupError("--api-key is empty; give a key, or leave the flag out.")
+        if not 0 <= self.shutdown_timeout < 10**9:
+            raise StartupError(f"--shutdown-timeout is {self.shutdown_timeout}; give seconds, from 0 up.")
 
 
 def flag(name: str) -> str:

@@ -2,12 +2,33 @@
 
 from __future__ import annotations
 
+import re
+
+# A message states its cause first. What follows a colon, a quote or "but is" may be the caller's own text.
+_DETAILS = re.compile(r""":|, but (is|has) |(?<!\w)['"\[{]""")
+_KINDS = {
+    401: "AuthenticationError",
+    403: "PermissionDeniedError",
+    404: "NotFoundError",
+    500: "InternalServerError",
+    503: "ServiceUnavailableError",
+}
+
 
 class FerruleError(Exception):
     """The base of every error that Ferrule raises on purpose."""
 
     status = 500
     param: str | None = None
+
+    @property
+    def kind(self) -> str:
+        return _KINDS.get(self.status, "BadRequestError")
+
+    @property
+    def summary(self) -> str:
+        """The cause without the caller's content, for logs and traces."""
+        return _DETAILS.split(str(self.args[-1]), maxsplit=1)[0].strip()
 
 
 class StartupError(FerruleError):

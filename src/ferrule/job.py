@@ -3,64 +3,87 @@
 from __future__ import annotations
 
 import asyncio
+import enum
 import logging
 import time
 from collections import deque
-from collections.abc import AsyncIterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import AsyncIterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from ferrule.admission.contract import Contract
 from ferrule.admission.draft import Draft
 from ferrule.admission.gate import Admitted, Gate
+from ferrule.answer import Answer
 from ferrule.engine.loop import Engine
-from ferrule.errors import FerruleError, first_line
+from ferrule.errors import FerruleError, Refusal, Unavailable, first_line
 from ferrule.parsing.parser import Parser, Parts
-from ferrule.request import Finish, Json, Output, Request, Score
+from ferrule.request import Finish, Json, Output, Request
 
 logger = logging.getLogger("ferrule")
 
+_SMALL_BODY_BYTES = 4096
+_OUTPUTS_PER_WAKING = 32  # of a job that is not streamed; in between, the event loop leaves its core to the model
 
-@dataclass(kw_only=True)
-class Answer:
-    """One choice, or the part of it that one update adds. Choices are numbered through all of a job's prompts."""
 
-    index: int
-    prompt_index: int
-    tokens: list[int] = field(default_factory=list)
-    text: str = ""  # as the model wrote it
-    parts: Parts = field(default_factory=Parts)
-    scores: list[Score] = field(default_factory=list)
-    prompt_scores: list[Score] = field(default_factory=list)
-    finish: Finish | None = None
+class Cause(enum.StrEnum):
+    DISCONNECT = "the client disconnected"
+    ASKED = "an abort was asked for"
+    TIMEOUT = "--request-timeout was reached"
+    SHUTDOWN = "the server is shutting down"
 
-    def extend(self, update: Answer) -> None:
-        self.tokens += update.tokens
-        self.text += update.text
-        self.parts.extend(update.parts)
-        self.scores += update.scores
-        self.prompt_scores += update.prompt_scores
-        self.finish = update.finish
+
+@dataclass(frozen=True, kw_only=True)
+class Caller:
+    """How a request came in."""
+
+    id: str
+    given_id: str | None = None  # before a route's prefix was added
+    stream: bool = False
+    reads_cut_answers: bool = False  # otherwise the abort of a constrained request is an error
+    route: str = ""
+    headers: Mapping[str, str] = field(default_factory=dict)
+    body: Json = field(default_factory=dict)
+    size: int = 0
+
+
+class Observer:
+    """Hears of each job on the event loop, in this order. Every job is admitted and finished once, refused or not."""
+
+    def arrived(self, job: Job) -> None: ...
+
+    def admitted(self, job: Job) -> None: ...
+
+    def advanced(self, job: Job, before: Answer, output: Output) -> None: ...
+
+    def finished(self, job: Job) -> None: ...
+
+    def close(self) -> None: ...
 
 
 class Job:
     """Runs in a task of its own, so it ends in order whether or not anybody is still reading."""
 
-    def __init__(self, gate: Gate, engine: Engine, drafts: Sequence[Draft], request_id: str, stream: bool) -> None:
-        self.id = request_id
-        self.created = time.time()
-        self.drafts = drafts
+    def __init__(
+        self,
+        gate: Gate,
+        engine: Engine,
+        observers: Sequence[Observer],
+        caller: Caller,
+        drafts: Sequence[Draft],
+        error: FerruleError | None = None,
+    ) -> None:
+        self.id, self.caller, self.drafts, self.error = caller.id, caller, drafts, error
+        self.created, self.arrived = time.time(), time.monotonic()
         self.requests: list[Request] = []
         self.contracts: list[Contract] = []
         self.answers: list[Answer] = []
-        self.error: FerruleError | None = None
-        self.aborted = False
-        self._gate = gate
-        self._engine = engine
-        self._stream = stream
+        self.abort_cause: Cause | None = None
+        self._gate, self._engine, self._observers = gate, engine, observers
         self._loop = asyncio.get_running_loop()
+        self._ended: float | None = None
         self._parsers: list[Parser] = []
-        self._cached: dict[int, int] = {}
+        self._doomed: set[int] = set()
         self._outputs: deque[tuple[int, Output]] = deque()  # filled on the engine's thread
         self._has_outputs = asyncio.Event()
         self._unread: dict[int, Answer] = {}
@@ -79,7 +102,19 @@ class Job:
 
     @property
     def cached_tokens(self) -> int:
-        return sum(self._cached.values())
+        return sum({answer.prompt_index: answer.cached_tokens for answer in reversed(self.answers)}.values())
+
+    @property
+    def seconds(self) -> float:
+        return (self._ended or time.monotonic()) - self.arrived
+
+    @property
+    def aborted(self) -> bool:
+        return any(answer.finish and answer.finish.reason == "abort" for answer in self.answers)
+
+    @property
+    def closed_early(self) -> bool:
+        return any(answer.closed_early for answer in self.answers)
 
     @property
     def narrowed(self) -> list[Json]:
@@ -114,59 +149,86 @@ class Job:
         if self.error:
             raise self.error
 
-    def abort(self) -> None:
-        if not self.task.done():
-            self.aborted = True
+    def abort(self, cause: Cause, only: int | None = None) -> None:
+        """Aborts every prompt, or one."""
+        if self.task.done():
+            return
+        self.abort_cause = self.abort_cause or cause
+        self._doomed.update(range(len(self.drafts)) if only is None else [only])
+        if len(self._doomed) == len(self.drafts):
             self._admission.cancel()
-            self._stop_engine_work()
+        self._abort_doomed()
 
-    def _stop_engine_work(self) -> None:
-        for request in self.requests:
-            self._engine.abort(request)
+    def _abort_doomed(self) -> None:
+        for index in self._doomed if self.requests else ():
+            self._engine.abort(self.requests[index])
 
     async def _admit(self) -> list[Admitted]:
-        return [await self._gate.admit(draft) for draft in self.drafts]
+        if self.error:
+            raise self.error
+        is_small = len(self.drafts) == 1 and 0 < self.caller.size <= _SMALL_BODY_BYTES
+        return [await self._gate.admit(draft, is_small) for draft in self.drafts]
 
     async def _run(self) -> None:
+        self._tell("arrived")
         try:
-            await asyncio.wait([self._admission])
-            if self.aborted:
-                self._end_unstarted()
-            else:
-                self._submit(self._admission.result())
-                await self._follow()
+            try:
+                await asyncio.wait([self._admission])
+                if self._admission.cancelled():
+                    self._end_unstarted()
+                else:
+                    self._submit(self._admission.result())
+            finally:
+                self._tell("admitted")
+            self._past_admission.set()
+            await self._follow()
         except FerruleError as error:
             self.error = error
         except Exception as error:
             logger.exception("Request %r has failed.", self.id)
             self.error = FerruleError(f"The request failed: {first_line(error)}")
         finally:
-            if self.error:
-                self._stop_engine_work()
+            for request in self.requests if self.error else ():
+                self._engine.abort(request)
+            self._ended = time.monotonic()
             self._past_admission.set()
             self._has_news.set()
+            self._tell("finished")
+
+    def _tell(self, event: str, *details: object) -> None:
+        for observer in self._observers:
+            try:
+                getattr(observer, event)(self, *details)
+            except Exception:
+                logger.exception("An observer has failed.")
 
     def _end_unstarted(self) -> None:
-        for index in range(len(self.drafts)):
-            self.answers.append(Answer(index=index, prompt_index=index))
-            self._add(Answer(index=index, prompt_index=index, finish=Finish("abort")))
+        for prompt_index, draft in enumerate(self.drafts):
+            for _ in range(draft.choices):
+                self.answers.append(answer := Answer(index=len(self.answers), prompt_index=prompt_index))
+                self._add(replace(answer, finish=Finish("abort")), draft.looks_constrained)
 
     def _submit(self, admitted: list[Admitted]) -> None:
-        self.requests, self.contracts = [each.request for each in admitted], [each.contract for each in admitted]
-        for prompt_index, request in enumerate(self.requests):
-            self._parsers += [Parser(self.contracts[prompt_index].layout) for _ in range(request.sampling.n)]
-            first = len(self.answers)
-            self.answers += [Answer(index=first + i, prompt_index=prompt_index) for i in range(request.sampling.n)]
+        self.contracts = [each.contract for each in admitted]
+        firsts = []
+        for prompt_index, each in enumerate(admitted):
+            firsts.append(first := len(self.answers))
+            self.requests.append(replace(each.request, siblings_before=first))
+            for choice in range(each.request.sampling.n):
+                self.answers.append(Answer(index=first + choice, prompt_index=prompt_index))
+                self._parsers.append(Parser(each.contract.layout))
+        for first, request in zip(firsts, self.requests, strict=True):
             self._engine.submit(request, partial(self._hear, first))
-        self._past_admission.set()
+        self._abort_doomed()
 
     def _hear(self, first_index: int, output: Output) -> None:
         self._outputs.append((first_index + output.choice, output))
-        if self._stream or output.finish:  # otherwise the event loop can sleep, and leave its core to the model
+        if self.caller.stream or output.finish or len(self._outputs) >= _OUTPUTS_PER_WAKING:
             self._loop.call_soon_threadsafe(self._has_outputs.set)
 
     async def _follow(self) -> None:
-        unfinished = len(self.answers)
+        """After a failure it reads on, so that the job ends only when the engine is done with it."""
+        unfinished, failure = len(self._parsers), None
         while unfinished:
             if not self._outputs:
                 self._has_outputs.clear()
@@ -174,38 +236,40 @@ class Job:
                 continue
             index, output = self._outputs.popleft()
             unfinished -= output.finish is not None
-            with self.drafts[self.answers[index].prompt_index].in_callers_words():
-                self._add(await self._update_from(self.answers[index], output))
+            answer = self.answers[index]
+            self._tell("advanced", answer, output)
+            update = Answer.of(answer, output, self._parsers[index].feed(output.text, final=output.finish is not None))
+            try:
+                with self.drafts[answer.prompt_index].in_callers_words():
+                    if failure is None:
+                        await self._verify(answer, update)
+                        self._add(update, self.contracts[answer.prompt_index].compiled is not None)
+                        continue
+            except FerruleError as error:
+                failure = error
+                for request in self.requests:
+                    self._engine.abort(request)
+            answer.extend(replace(update, finish=Finish("abort" if self.abort_cause else "error")))
+        if failure:
+            raise failure
 
-    async def _update_from(self, answer: Answer, output: Output) -> Answer:
-        finish, parser = output.finish, self._parsers[answer.index]
-        if output.choice == 0:
-            self._cached[answer.prompt_index] = output.cached_tokens
-        if finish and finish.error:
-            raise finish.error
-        parts = parser.feed(output.text, final=finish is not None)
-        if finish:
-            whole = Parts()
+    async def _verify(self, answer: Answer, update: Answer) -> None:
+        if update.finish and update.finish.error:
+            raise update.finish.error
+        if update.finish:
+            whole, in_call = Parts(), self._parsers[answer.index].in_call
             whole.extend(answer.parts)
-            whole.extend(parts)
-            await self.contracts[answer.prompt_index].verify(self._gate.compiler, whole, finish, parser.in_call)
-        return Answer(
-            index=answer.index,
-            prompt_index=answer.prompt_index,
-            tokens=list(output.tokens),
-            text=output.text,
-            parts=parts,
-            scores=list(output.scores),
-            prompt_scores=list(output.prompt_scores),
-            finish=finish,
-        )
+            whole.extend(update.parts)
+            await self.contracts[answer.prompt_index].verify(self._gate.compiler, whole, update.finish, in_call)
 
-    def _add(self, update: Answer) -> None:
+    def _add(self, update: Answer, is_constrained: bool) -> None:
+        if update.finish and update.finish.reason == "abort" and is_constrained and not self.caller.reads_cut_answers:
+            # Clients would repair the cut JSON, or take it for the model's fault.
+            self.answers[update.index].finish = update.finish
+            reason = f"The request was aborted before its constrained answer was complete: {self.abort_cause}."
+            raise Unavailable(reason) if self.abort_cause is Cause.SHUTDOWN else Refusal(None, reason)
         self.answers[update.index].extend(update)
-        if not self._stream:
-            return
-        if update.index in self._unread:
-            self._unread[update.index].extend(update)
-        else:
-            self._unread[update.index] = update
-        self._has_news.set()
+        if self.caller.stream:
+            unread = Answer(index=update.index, prompt_index=update.prompt_index)
+            self._unread.setdefault(update.index, unread).extend(update)
+            self._has_news.set()

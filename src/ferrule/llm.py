@@ -11,10 +11,11 @@ from typing import Any, Self
 from ferrule.admission.draft import Draft
 from ferrule.config import DEFAULT_MODEL, Settings
 from ferrule.errors import Refusal, Unavailable, brief
+from ferrule.job import Caller, Cause
 from ferrule.outputs import RequestOutput, request_output
 from ferrule.params import SamplingParams
 from ferrule.request import Json
-from ferrule.service import Service
+from ferrule.service import Service, new_id
 
 Prompt = str | Mapping[str, Any]
 Conversation = Sequence[Mapping[str, Any]]
@@ -25,6 +26,7 @@ class LLM:
     """A loaded model. `settings` are the flags of `ferrule serve`, such as `threads` and `max_model_len`."""
 
     def __init__(self, model: str = DEFAULT_MODEL, **settings: Any) -> None:
+        settings.setdefault("max_queued_requests", None)  # a call feeds the engine at its own pace
         self._service = Service(Settings(model=str(model), **settings))
         # A loop of its own, so that calls work from any thread and inside a notebook's running loop.
         self._loop = asyncio.new_event_loop()
@@ -90,11 +92,11 @@ async def _answer_all(service: Service, drafts: list[Draft]) -> list[RequestOutp
 
     async def answer(draft: Draft) -> RequestOutput:
         async with slots:
-            job = service.start([draft])
+            job = service.start(Caller(id=new_id()), [draft])
             try:
                 await job.result()
             finally:
-                job.abort()
+                job.abort(Cause.ASKED)
         return request_output(job, service.model.vocabulary)
 
     tasks = [asyncio.create_task(answer(draft)) for draft in drafts]

@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from pathlib import Path
 
 from ferrule.checkpoint import Checkpoint
 from ferrule.config import Settings
-from ferrule.errors import StartupError
+from ferrule.errors import StartupError, first_line
 from ferrule.request import Json
 from ferrule.runners.cpu.llama_config import read_config
 from ferrule.runners.cpu.runner import CpuRunner
-from ferrule.vocabulary import Vocabulary
+from ferrule.vocabulary import BareVocabulary, Vocabulary
 
 
 @dataclass(frozen=True)
 class Language:
     """All of a model but its weights."""
 
+    config: Json
     vocabulary: Vocabulary
     generation_config: Json
     chat_template: str | None
@@ -36,7 +38,8 @@ def load_model(settings: Settings) -> Model:
 def load_language(checkpoint: Checkpoint, settings: Settings) -> Language:
     size = read_config(checkpoint.config).vocabulary_size
     generation = checkpoint.optional_json("generation_config.json")
-    tokenizer = checkpoint.optional_json("special_tokens_map.json") | checkpoint.optional_json("tokenizer_config.json")
+    words = Checkpoint(settings.tokenizer) if settings.tokenizer else checkpoint
+    tokenizer = words.optional_json("special_tokens_map.json") | words.optional_json("tokenizer_config.json")
     named = {name: entry.get("content") if isinstance(entry, dict) else entry for name, entry in tokenizer.items()}
     named_tokens = {name: text for name, text in named.items() if name.endswith("_token") and isinstance(text, str)}
 
@@ -44,10 +47,26 @@ def load_language(checkpoint: Checkpoint, settings: Settings) -> Language:
     for source in (generation, checkpoint.config):
         value = source.get("eos_token_id")
         ends += value if isinstance(value, list) else [value]
-    vocabulary = Vocabulary(checkpoint.require("tokenizer.json"), size, [*ends, named_tokens.get("eos_token")])
+    if settings.skip_tokenizer_init and not words.find("tokenizer.json"):
+        vocabulary: Vocabulary = BareVocabulary(size, ends)
+    else:
+        vocabulary = Vocabulary(words.require("tokenizer.json"), size, [*ends, named_tokens.get("eos_token")])
     if not vocabulary.eos_ids:
         raise StartupError(f"{settings.model} names no end-of-sequence token; set eos_token_id in config.json.")
-    return Language(vocabulary, generation, _template(checkpoint, tokenizer), named_tokens)
+    template = _given_template(settings.chat_template) if settings.chat_template else _template(words, tokenizer)
+    defaults = generation if settings.generation_config == "auto" else {}
+    return Language(checkpoint.config, vocabulary, defaults, template, named_tokens)
+
+
+def _given_template(given: str) -> str:
+    if "{{" in given or "{%" in given:
+        return given
+    try:
+        return Path(given).read_text(encoding="utf-8-sig")
+    except (OSError, ValueError) as error:
+        raise StartupError(
+            f"--chat-template cannot be read ({first_line(error)}); give a Jinja file in UTF-8."
+        ) from None
 
 
 def _template(checkpoint: Checkpoint, tokenizer_config: Json) -> str | None:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ferrule.job import Answer, Job
+from ferrule.answer import Answer
+from ferrule.job import Job
 from ferrule.parsing.parser import Call
 from ferrule.request import Json, Score
 from ferrule.vocabulary import Vocabulary
@@ -57,6 +58,41 @@ def logprob_table(score: Score, vocabulary: Vocabulary) -> dict[int, Logprob]:
 
 def tool_call(call: Call) -> Json:
     return {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
+
+
+def meta_info(job: Job, answer: Answer, discreet: bool = False) -> Json:
+    """SGLang's account of one choice. A discreet one holds none of the caller's content."""
+    prompt = job.requests[answer.prompt_index].prompt if job.requests else ()
+    finish = _finish_reason(job, answer, discreet)
+    meta: Json = {
+        "id": (job.drafts[answer.prompt_index].id if job.drafts else None) or job.id,
+        "finish_reason": finish,
+        "prompt_tokens": len(prompt),
+        "completion_tokens": len(answer.tokens),
+        "cached_tokens": answer.cached_tokens,
+        "weight_version": "default",
+    }
+    if finish:
+        meta["e2e_latency"] = job.seconds
+    if discreet:
+        return meta | ({"closed_early": True} if answer.closed_early else {})
+    narrowed = job.contracts[answer.prompt_index].narrowed if job.contracts and finish else None
+    return meta | answer.closing_marks() | ({"narrowed": narrowed} if narrowed else {})
+
+
+def _finish_reason(job: Job, answer: Answer, discreet: bool) -> Json | None:
+    finish = answer.finish
+    if finish and finish.reason == "stop":
+        ended_by = finish.eos if finish.matched is None else finish.matched
+        return {"type": "stop", "matched": None if discreet and isinstance(ended_by, str) else ended_by}
+    if finish and finish.reason == "length":
+        return {"type": "length", "length": len(answer.tokens)}
+    if finish and finish.reason == "abort":
+        return {"type": "abort", "message": f"Aborted: {job.abort_cause}.", "status_code": None, "err_type": None}
+    if not job.error:
+        return None
+    message = f"{job.error.param}: {job.error.summary}" if discreet else str(job.error)
+    return {"type": "abort", "message": message, "status_code": job.error.status, "err_type": job.error.kind}
 
 
 def request_output(job: Job, vocabulary: Vocabulary) -> RequestOutput:

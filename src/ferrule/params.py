@@ -78,7 +78,7 @@ class SamplingParams(Checked):
     skip_special_tokens: bool = True
     spaces_between_special_tokens: bool = True
     logit_bias: dict[Annotated[int, Field(strict=False)], float] | None = None
-    allowed_token_ids: Annotated[list[TokenId], Field(min_length=1), Listed] | None = None
+    allowed_token_ids: Annotated[list[int], Listed] | None = None
     bad_words: Annotated[list[Phrase], Field(max_length=1024), Listed] | None = None
     logprobs: Annotated[int, Field(ge=-1)] | None = None
     prompt_logprobs: Annotated[int, Field(ge=-1)] | None = None

@@ -13,6 +13,7 @@ from ferrule.errors import FerruleError
 
 if TYPE_CHECKING:
     from ferrule.constraints.cursor import Constraint
+    from ferrule.constraints.regex.terms import Term
 
 Json = dict[str, Any]
 Floats = NDArray[np.float32]
@@ -36,6 +37,7 @@ class Sampling:
     allowed_token_ids: tuple[int, ...] | None = None
     bad_words: tuple[tuple[int, ...], ...] = ()
     stop: tuple[str, ...] = ()
+    stop_regex: Mapping[str, Term] = field(default_factory=dict)
     stop_token_ids: frozenset[int] = frozenset()
     ignore_eos: bool = False
     include_stop_str_in_output: bool = False
@@ -43,6 +45,8 @@ class Sampling:
     shown_special_ids: frozenset[int] = frozenset()  # part of a constraint or a format, so never skipped
     logprobs: int | None = None  # how many alternatives; None scores nothing
     prompt_logprobs: int | None = None
+    first_scored_position: int = 0  # of the prompt
+    logprob_token_ids: tuple[int, ...] = ()  # scored at every position
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -52,6 +56,7 @@ class Request:
     constraint: Constraint | None = None
     priority: int = 0  # lower runs first
     cache_salt: str = ""
+    siblings_before: int = 0  # sequences of the same caller's request that come before this one's
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,12 +68,14 @@ class Score:
     rank: int
     top_tokens: NDArray[np.int32]
     top_logprobs: Floats
+    listed: tuple[float, ...]  # for `logprob_token_ids`
 
 
 @dataclass(frozen=True)
 class Finish:
     reason: Literal["stop", "length", "abort", "error"]
     matched: int | str | None = None
+    eos: int | None = None  # the end-of-sequence token, if that is what stopped it
     error: FerruleError | None = None
     filled: tuple[str, ...] | None = None  # if it was closed early: the JSON pointers that were cut or made up
 
@@ -83,4 +90,9 @@ class Output:
     scores: tuple[Score, ...] = ()
     prompt_scores: tuple[Score, ...] = ()  # in the first output
     cached_tokens: int = 0
+    forced: int = 0  # of its tokens, how many a constraint wrote
+    drafted: int = 0
+    accepted: int = 0
+    started: float | None = None  # its first step, on the monotonic clock
+    time: float = 0
     finish: Finish | None = None

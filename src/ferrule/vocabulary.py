@@ -20,6 +20,8 @@ _BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")
 
 
 class Vocabulary(Pieces):
+    has_text = True
+
     def __init__(self, path: Path, model_size: int, ends: Iterable[object]) -> None:
         """`ends` holds the ids or texts of the tokens that end an answer."""
         try:
@@ -61,8 +63,12 @@ class Vocabulary(Pieces):
         return ids
 
     def decode(self, tokens: Iterable[int], skip_special_tokens: bool = False) -> str:
-        text: str = self._tokenizer.decode(list(tokens), skip_special_tokens=skip_special_tokens)
+        text: str = self._tokenizer.decode_batch([list(tokens)], skip_special_tokens=skip_special_tokens)[0]
         return text
+
+    def token_name(self, token: int) -> str | None:
+        name: str | None = self._tokenizer.id_to_token(token)
+        return name
 
     def spell(self, text: bytes) -> list[int]:
         """As the tokenizer would, where that gives ordinary tokens for exactly these bytes."""
@@ -77,6 +83,20 @@ class Vocabulary(Pieces):
         bits = np.zeros(-(-self.model_size // 32) * 32, np.bool_)
         bits[[token for token in tokens if token < self.model_size]] = True
         return np.packbits(bits, bitorder="little").view(np.uint32)
+
+
+class BareVocabulary(Vocabulary):
+    """For a model without tokenizer files, which takes and gives only ids."""
+
+    has_text = False
+
+    def __init__(self, model_size: int, ends: Iterable[object]) -> None:
+        eos_ids = tuple(dict.fromkeys(end for end in ends if isinstance(end, int) and 0 <= end < model_size))
+        Pieces.__init__(self, [b""] * model_size, frozenset(eos_ids), eos_ids, model_size)
+        self.size = model_size
+
+    def decode(self, tokens: Iterable[int], skip_special_tokens: bool = False) -> str:
+        return ""
 
 
 def _byte_level_table() -> dict[int, int]:

@@ -4,15 +4,18 @@ import random
 
 import pytest
 
+from ferrule.engine import scheduler as policy
 from ferrule.engine.pages import Pages, root_hash
-from ferrule.engine.scheduler import Schedulable, Scheduler
+from ferrule.engine.scheduler import Schedulable, Scheduler, Urgency
 
 SIZE = 4
 
 
 def sequence(tokens, arrival, priority=0, salt=""):
     tokens = list(tokens)
-    return Schedulable(tokens=tokens, prompt_length=len(tokens), urgency=(priority, arrival), hashes=[root_hash(salt)])
+    return Schedulable(
+        tokens=tokens, prompt_length=len(tokens), urgency=Urgency(priority, False, arrival), hashes=[root_hash(salt)]
+    )
 
 
 def step(scheduler, budget, memory):
@@ -32,7 +35,8 @@ def step(scheduler, budget, memory):
 
 
 @pytest.mark.parametrize("seed", range(60))
-def test_random_arrivals_and_aborts(seed):
+def test_random_arrivals_and_aborts(seed, monkeypatch):
+    monkeypatch.setattr(policy, "LONG_PROMPT_ROWS", 12)
     rng, memory, goals = random.Random(seed), {}, {}
     most = rng.randint(1, 6)
     scheduler = Scheduler(Pages(rng.randint(16, 40), SIZE, rng.randint(0, 20)), most, rng.random() < 0.8)
@@ -78,6 +82,16 @@ def test_decoding_goes_before_a_long_prompt_within_one_budget():
     short.tokens += [3, 4, 5]
     scheduler.add(long := sequence(range(100), 0))
     assert step(scheduler, 20, memory) == {short: 3, long: 17}
+
+
+def test_a_short_prompt_does_not_wait_behind_long_ones():
+    scheduler, memory = Scheduler(Pages(1000, SIZE, 64), 8), {}
+    first, second, short = sequence(range(900), 0), sequence(range(901), 1), sequence([7] * 5, 2)
+    scheduler.add(first)
+    scheduler.add(second)
+    assert step(scheduler, 20, memory) == {first: 20}
+    scheduler.add(short)
+    assert step(scheduler, 20, memory) == {short: 5, first: 15}
 
 
 def test_a_more_urgent_sequence_takes_the_place_of_a_running_one():

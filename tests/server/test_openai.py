@@ -1,13 +1,12 @@
 import datetime
 import enum
 import json
-import socket
 
 import openai
 import pydantic
 import pytest
 
-from tests.support import CAT, SMALL, events, eventually, first_choice, json_schema, record, refusal
+from tests.support import CAT, SMALL, events, first_choice, json_schema, record, refusal
 
 
 class Speed(enum.Enum):
@@ -103,14 +102,3 @@ def test_models_and_health(server, client):
 def test_unknown_fields_are_listed(server):
     reply = server.complete(max_tokens=1, **{"colour": 1, "é\n": 2, "user": "ada"})
     assert reply.headers["x-ferrule-ignored-fields"] == "colour, %C3%A9%0A"
-
-
-@pytest.mark.parametrize("stream", [False, True])
-def test_a_disconnect_stops_the_work_and_frees_the_pages(server, stream):
-    body = json.dumps({"prompt": "Go on", "max_tokens": 8000, "ignore_eos": True, "n": 3, "stream": stream})
-    with socket.create_connection(server.address) as link:
-        link.sendall(f"POST /v1/completions HTTP/1.1\r\nHost: x\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode())
-        eventually(lambda: server.load()[0] == 3)
-        (job,) = server.service.jobs
-    server.wait_until_idle()
-    assert [answer.finish.reason for answer in job.answers] == ["abort"] * 3

@@ -44,7 +44,7 @@ class Wanted:
 def read_constraint(fields: Json, settings: Settings) -> Wanted:
     found: dict[tuple[Kind, str], str] = {}
     options: Json = {}
-    for param, meaning, value in _unpacked(fields):
+    for param, meaning, value in sorted(_unpacked(fields), key=lambda each: each[1] != "backend"):
         if meaning == "backend":
             _check_backend(param, value, settings.grammar_backend)
         elif meaning in _SWITCHES or meaning == "whitespace_pattern":

@@ -9,8 +9,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
+from ferrule.admission.unsupported import UNSUPPORTED
 from ferrule.errors import Refusal
-from ferrule.params import Checked, Int64, SamplingParams
+from ferrule.params import Checked, Int64, Listed, SamplingParams
 from ferrule.request import Json
 
 
@@ -18,7 +19,13 @@ class Options(Checked):
     """What a request may say beside its prompt and its `SamplingParams`."""
 
     echo: bool = False
-    best_of: Annotated[int, Field(ge=1, le=1)] = 1
+    best_of: Annotated[int, Field(ge=1, lt=2**63)] = 1
+    stop_regex: Annotated[list[Annotated[str, Field(min_length=1, max_length=256)]], Field(max_length=32), Listed] = (
+        Field([])
+    )
+    logprob_token_ids: Annotated[list[int], Field(max_length=1024)] = Field([])
+    first_scored_position: Annotated[int, Field(ge=0)] = 0
+    data_parallel_rank: int | None = None
     add_special_tokens: bool | None = None
     add_generation_prompt: bool | None = None
     continue_final_message: bool = False
@@ -37,19 +44,33 @@ class Options(Checked):
         return (effort if self.reasoning_effort else {}) | self.chat_template_kwargs
 
 
-FIELDS = frozenset({*SamplingParams.model_fields, *Options.model_fields}) - {"structured_outputs"}
+FIELDS = frozenset({*SamplingParams.model_fields, *Options.model_fields, *UNSUPPORTED}) - {"structured_outputs"}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Draft:
     """Has `messages`, or else a `prompt` of text or ids."""
 
+    id: str | None = None  # of one prompt in a batch, which can then be aborted alone
     prompt: object = None
     messages: object = None
     fields: Json = field(default_factory=dict)  # among FIELDS
     constraints: Json = field(default_factory=dict)  # by the field that each came in
     spelling: Mapping[str, str] = field(default_factory=dict)  # the caller's name for a field, where it differs
     on_length: str | None = None  # the route's own default
+    model_defaults: bool = True  # whether the generation config fills in what is left out
+    may_only_score: bool = False  # whether `max_tokens` can be 0 without `echo`
+
+    @property
+    def choices(self) -> int:
+        count = self.fields.get("n")
+        return count if isinstance(count, int) and 1 <= count <= 128 else 1
+
+    @property
+    def looks_constrained(self) -> bool:
+        """As far as can be told before admission."""
+        may_call = self.fields.get("tools") and self.fields.get("tool_choice") != "none"
+        return bool(may_call) or any(value not in ("", {"type": "text"}) for value in self.constraints.values())
 
     @contextmanager
     def in_callers_words(self) -> Iterator[None]:
@@ -62,5 +83,5 @@ class Draft:
 
     def checked(self) -> tuple[SamplingParams, Options]:
         sampling = {name: value for name, value in self.fields.items() if name in SamplingParams.model_fields}
-        rest = {name: value for name, value in self.fields.items() if name not in sampling}
+        rest = {name: value for name, value in self.fields.items() if name in Options.model_fields}
         return SamplingParams(**sampling), Options(**rest)

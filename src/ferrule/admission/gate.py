@@ -1,9 +1,12 @@
-"""Runs every rule on a draft, off the event loop."""
+"""Runs every rule on a draft."""
 
 from __future__ import annotations
 
 import asyncio
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import TypeVar
 
 from ferrule.admission.chat import ChatTemplate, read_messages
 from ferrule.admission.constraint import as_source, read_constraint
@@ -12,17 +15,21 @@ from ferrule.admission.draft import Draft, Options
 from ferrule.admission.prompt import fit, tokenize
 from ferrule.admission.sampling import SamplingRules
 from ferrule.admission.tools import Toolbox, read_toolbox
+from ferrule.admission.unsupported import refuse_adapters, refuse_unsupported
 from ferrule.config import Settings
 from ferrule.constraints.compiler import Compiler
+from ferrule.constraints.pool import Overdue
 from ferrule.constraints.spec import ConstraintError, Spec
 from ferrule.constraints.steering import Steering
 from ferrule.constraints.thought import Thought
-from ferrule.errors import Refusal
+from ferrule.errors import Refusal, brief
 from ferrule.model import Language
 from ferrule.params import SamplingParams
 from ferrule.parsing.formats import thought_format_for
 from ferrule.parsing.parser import Layout
 from ferrule.request import Request
+
+T = TypeVar("T")
 
 _NEEDS_REASONING = "needs a chat with a reasoning model; see --reasoning-parser"
 
@@ -42,6 +49,11 @@ class _Demand:
     toolbox: Toolbox | None
 
 
+async def _inline(work: Callable[[], T]) -> T:
+    """For a small draft, the rules take less time than a change of thread does."""
+    return work()
+
+
 class Gate:
     def __init__(self, language: Language, context: int, settings: Settings) -> None:
         self._settings, self._context = settings, context
@@ -51,11 +63,13 @@ class Gate:
         self._sampling = SamplingRules(language.vocabulary, language.generation_config, settings.max_logprobs)
         self.compiler = Compiler(language.vocabulary, settings.grammar_backend, settings.grammar_timeout)
 
-    async def admit(self, draft: Draft) -> Admitted:
+    async def admit(self, draft: Draft, is_small: bool = False) -> Admitted:
+        """The rules come in vLLM's order, which puts the constraint before the prompt."""
+        run = _inline if is_small else asyncio.to_thread
         with draft.in_callers_words():
-            request, params, demand = await asyncio.to_thread(self._read, draft)
+            params, options, demand = await run(partial(self._read, draft))
             contract = await self._compile(demand)
-            return Admitted(self._constrained(request, params, draft, contract), contract)
+            return await run(partial(self._complete, draft, params, options, replace(demand, contract=contract)))
 
     async def vet(self, draft: Draft) -> Contract:
         """Compiles a draft's constraint and tools, and looks at nothing else."""
@@ -65,34 +79,78 @@ class Gate:
                 raise Refusal(None, "The request has no constraint and no tool to call.")
             return await self._compile(demand)
 
-    def _read(self, draft: Draft) -> tuple[Request, SamplingParams, _Demand]:
-        params, options = draft.checked()
-        if params.max_tokens == 0 and not options.echo:
-            raise Refusal("max_tokens", "should be at least 1, but is 0")
-        demand, prompt, is_chat = self._demand(draft, options), draft.prompt, draft.messages is not None
-        if is_chat:
-            prompt = self.template.render(
-                read_messages(draft.messages), options, demand.toolbox.tools if demand.toolbox else []
+    def tokenize(self, draft: Draft) -> list[int]:
+        self._require_text("prompt", self._vocabulary.has_text)
+        options = draft.checked()[1]
+        toolbox = read_toolbox(options.tools, None, True)
+        return self._tokens(draft, self._prompt(draft, options, toolbox), options)
+
+    def detokenize(self, tokens: object, skip_special_tokens: bool) -> str:
+        self._require_text("tokens", self._vocabulary.has_text)
+        if not isinstance(tokens, list):
+            raise Refusal("tokens", f"should be a list of token ids, but is {brief(tokens)}")
+        with Draft(spelling={"prompt": "tokens"}).in_callers_words():
+            return self._vocabulary.decode(
+                tokenize(tokens, False, self._vocabulary, self._context), skip_special_tokens
             )
-            layout = self._with_thought(demand.contract.layout, prompt, options)
-            demand = replace(demand, contract=replace(demand.contract, layout=layout))
-        elif demand.toolbox:
-            raise Refusal("tools", "needs messages, not a plain prompt")
-        special = not is_chat if options.add_special_tokens is None else options.add_special_tokens
-        tokens, max_tokens = fit(
-            tokenize(prompt, special, self._vocabulary, self._context), params.max_tokens, options, self._context
-        )
+
+    def _read(self, draft: Draft) -> tuple[SamplingParams, Options, _Demand]:
+        refuse_adapters(draft.fields)
+        params, options = draft.checked()
+        if params.max_tokens == 0 and not (options.echo or draft.may_only_score):
+            raise Refusal("max_tokens", "should be at least 1, but is 0")
+        self._sampling.check_logprobs(params)
+        return params, options, self._demand(draft, options)
+
+    def _complete(self, draft: Draft, params: SamplingParams, options: Options, demand: _Demand) -> Admitted:
+        self._sampling.check_ids(params, options)
+        self._check_options(draft, params, options)
+        if isinstance(draft.prompt, str) or draft.messages is not None:
+            self._require_text("prompt", not self._settings.skip_tokenizer_init)
+        prompt, contract = self._prompt(draft, options, demand.toolbox), demand.contract
+        if draft.messages is not None:
+            contract = replace(contract, layout=self._with_thought(contract.layout, str(prompt), options))
+        tokens = self._tokens(draft, prompt, options)
+        tokens, max_tokens = fit(tokens, params.max_tokens, options, self._context, self._settings.allow_auto_truncate)
         request = Request(
             prompt=tuple(tokens),
-            sampling=self._sampling.resolve(params, max_tokens),
-            priority=options.priority,
+            sampling=self._sampling.resolve(params, options, (len(tokens), max_tokens), draft.model_defaults),
+            priority=-options.priority if self._settings.enable_priority_scheduling else options.priority,
             cache_salt=options.cache_salt or "",
         )
+        return Admitted(self._constrained(request, params, draft, contract), contract)
+
+    def _check_options(self, draft: Draft, params: SamplingParams, options: Options) -> None:
+        if options.best_of > 1:
+            raise Refusal("best_of", f"can be at most 1, but is {options.best_of}")
+        refuse_unsupported(draft.fields)
+        if options.data_parallel_rank not in (None, 0):
+            raise Refusal(
+                "data_parallel_rank", f"can only be 0 on one replica, but is {brief(options.data_parallel_rank)}"
+            )
+        if options.priority and self._settings.scheduling_policy == "fcfs":
+            raise Refusal("priority", "cannot be honoured under --scheduling-policy fcfs")
         if self._marks is None and options.reasoning_effort not in (None, "none"):
             raise Refusal("reasoning_effort", _NEEDS_REASONING)
-        if params.thinking_token_budget is not None and not (self._marks and is_chat):
+        if params.thinking_token_budget is not None and (self._marks is None or draft.messages is None):
             raise Refusal("thinking_token_budget", _NEEDS_REASONING)
-        return request, params, demand
+        for name in ("stop", "stop_regex", "bad_words"):
+            self._require_text(name, self._vocabulary.has_text or not draft.fields.get(name))
+
+    def _require_text(self, param: str, is_available: bool) -> None:
+        if not is_available:
+            raise Refusal(param, "needs a tokenizer, and this server runs with --skip-tokenizer-init")
+
+    def _prompt(self, draft: Draft, options: Options, toolbox: Toolbox | None) -> object:
+        if draft.messages is not None:
+            return self.template.render(read_messages(draft.messages), options, toolbox.tools if toolbox else [])
+        if toolbox:
+            raise Refusal("tools", "needs messages, not a plain prompt")
+        return draft.prompt
+
+    def _tokens(self, draft: Draft, prompt: object, options: Options) -> list[int]:
+        special = draft.messages is None if options.add_special_tokens is None else options.add_special_tokens
+        return tokenize(prompt, special, self._vocabulary, self._context)
 
     def _demand(self, draft: Draft, options: Options) -> _Demand:
         wanted = read_constraint(draft.constraints, self._settings)
@@ -115,7 +173,7 @@ class Gate:
         try:
             return _Demand(toolbox.constraint(form, content, wanted.spec), contract, toolbox)
         except ConstraintError as error:
-            raise Refusal(wanted.param, str(error)) from None
+            raise Refusal(wanted.param, f"cannot be enforced: {error}") from None
 
     def _with_thought(self, layout: Layout, prompt: str, options: Options) -> Layout:
         marks, end = self._marks, prompt.rstrip()
@@ -130,10 +188,12 @@ class Gate:
     async def _compile(self, demand: _Demand) -> Contract:
         if demand.spec is None:
             return demand.contract
+        self._require_text(str(demand.contract.param), self._vocabulary.has_text)
         try:
             return replace(demand.contract, compiled=await self.compiler.compile(demand.spec))
         except ConstraintError as error:
-            raise Refusal(demand.contract.param, f"cannot be enforced: {error}") from None
+            cause = "could not be compiled within its limits" if isinstance(error, Overdue) else "cannot be enforced"
+            raise Refusal(demand.contract.param, f"{cause}: {error}") from None
 
     def _constrained(self, request: Request, params: SamplingParams, draft: Draft, contract: Contract) -> Request:
         vocabulary, layout, budget = self._vocabulary, contract.layout, params.thinking_token_budget

@@ -36,7 +36,9 @@ def _is_id(value: object) -> bool:
     return type(value) is int or (isinstance(value, Integral) and not isinstance(value, bool))
 
 
-def fit(tokens: list[int], max_tokens: int | None, options: Options, context: int) -> tuple[list[int], int]:
+def fit(
+    tokens: list[int], max_tokens: int | None, options: Options, context: int, clamp: bool
+) -> tuple[list[int], int]:
     """The prompt, truncated if the caller asked for that, and how many tokens may follow it."""
     keep = options.truncate_prompt_tokens
     if keep is not None:
@@ -51,10 +53,10 @@ def fit(tokens: list[int], max_tokens: int | None, options: Options, context: in
         raise Refusal(
             "prompt", f"has {len(tokens)} tokens, but the maximum context length is {context}, the answer included"
         )
-    if max_tokens is not None and max_tokens > room:
+    if max_tokens is not None and max_tokens > room and not clamp:
         raise Refusal(
             "max_tokens",
             f"is {max_tokens}, but the maximum context length is {context} and the prompt has {len(tokens)} tokens, "
             f"which leaves {room}",
         )
-    return tokens, room if max_tokens is None else max_tokens
+    return tokens, room if max_tokens is None else min(room, max_tokens)

@@ -5,6 +5,10 @@ from __future__ import annotations
 import secrets
 from collections.abc import Iterable
 
+from ferrule.admission.draft import Options
+from ferrule.constraints.regex.syntax import PatternError
+from ferrule.constraints.regex.terms import Term
+from ferrule.constraints.regex.translate import has_assertions, matching
 from ferrule.errors import Refusal, StartupError, brief
 from ferrule.params import SamplingParams
 from ferrule.request import Json, Sampling
@@ -14,6 +18,7 @@ _DEFAULTS = {"temperature": 1.0, "top_p": 1.0, "top_k": 0, "min_p": 0.0, "repeti
 _PASSED_ON = {"n", "min_tokens", "presence_penalty", "frequency_penalty"}
 _PASSED_ON |= {"ignore_eos", "include_stop_str_in_output", "skip_special_tokens"}
 _BIAS_LIMIT = 100.0
+_MOST_LOGPROBS = 8_000_000  # in one answer; each takes about 100 bytes on the wire
 
 
 class SamplingRules:
@@ -27,16 +32,38 @@ class SamplingRules:
             raise StartupError(f"generation_config.json is wrong ({refusal}); correct it.") from None
         self._defaults = _DEFAULTS | own
 
-    def resolve(self, params: SamplingParams, max_tokens: int) -> Sampling:
+    def check_logprobs(self, params: SamplingParams) -> None:
+        self._alternatives("logprobs", params.logprobs)
+        self._alternatives("prompt_logprobs", params.prompt_logprobs)
+
+    def check_ids(self, params: SamplingParams, options: Options) -> None:
         size = self._vocabulary.model_size
-        logprobs = self._alternatives("logprobs", params.logprobs)
-        prompt_logprobs = self._alternatives("prompt_logprobs", params.prompt_logprobs)
         require_ids("logit_bias", params.logit_bias or (), size)
+        if params.allowed_token_ids == []:
+            raise Refusal("allowed_token_ids", "is empty, so nothing could be written")
         require_ids("allowed_token_ids", params.allowed_token_ids or (), min(size, self._vocabulary.size))
         require_ids("stop_token_ids", params.stop_token_ids or (), size)
+        require_ids("logprob_token_ids", options.logprob_token_ids, size)
+
+    def resolve(
+        self, params: SamplingParams, options: Options, lengths: tuple[int, int], model_defaults: bool
+    ) -> Sampling:
+        """`lengths` are the prompt's and the most that the answer may have."""
+        size, (prompt_length, max_tokens) = self._vocabulary.model_size, lengths
+        logprobs = self._alternatives("logprobs", params.logprobs)
+        prompt_logprobs = self._alternatives("prompt_logprobs", params.prompt_logprobs)
+        for name, count, length in (
+            ("logprobs", logprobs, max_tokens),
+            ("prompt_logprobs", prompt_logprobs, prompt_length),
+        ):
+            if count is not None and params.n * length * (count + 1 + len(options.logprob_token_ids)) > _MOST_LOGPROBS:
+                raise Refusal(name, f"could give more than {_MOST_LOGPROBS} values; lower it, n or max_tokens")
         if params.min_tokens > max_tokens:
             raise Refusal("min_tokens", f"is {params.min_tokens}, but at most {max_tokens} tokens may be generated")
-        chosen: Json = self._defaults | params.model_dump(include={*_DEFAULTS, *_PASSED_ON}, exclude_none=True)
+        if options.first_scored_position > prompt_length:
+            raise Refusal("first_scored_position", f"is beyond the prompt's {prompt_length} tokens")
+        defaults = self._defaults if model_defaults else _DEFAULTS
+        chosen: Json = defaults | params.model_dump(include={*_DEFAULTS, *_PASSED_ON}, exclude_none=True)
         chosen["top_k"] = min(max(chosen["top_k"], 0), size)
         bias = params.logit_bias or {}
         return Sampling(
@@ -47,6 +74,9 @@ class SamplingRules:
             allowed_token_ids=tuple(params.allowed_token_ids) if params.allowed_token_ids else None,
             bad_words=self._bad_words(params.bad_words or ()),
             stop=tuple(params.stop or ()),
+            stop_regex={pattern: _stop_pattern(pattern) for pattern in options.stop_regex},
+            first_scored_position=options.first_scored_position,
+            logprob_token_ids=tuple(options.logprob_token_ids),
             stop_token_ids=frozenset(params.stop_token_ids or ()),
             logprobs=logprobs,
             prompt_logprobs=prompt_logprobs,
@@ -67,6 +97,17 @@ class SamplingRules:
         spelled |= {tuple(self._vocabulary.spell(text.encode())) for text in texts}
         require_ids("bad_words", (token for word in spelled for token in word), self._vocabulary.model_size)
         return tuple(sorted(spelled - {()}))
+
+
+def _stop_pattern(pattern: str) -> Term:
+    try:
+        if has_assertions(pattern):
+            raise PatternError("cannot hold anchors or lookahead")
+        if (term := matching(pattern)).nullable:
+            raise PatternError("matches the empty text")
+    except (PatternError, RecursionError) as error:
+        raise Refusal("stop_regex", f"cannot be used: {brief(pattern)} {error}") from None
+    return term
 
 
 def require_ids(name: str, tokens: Iterable[int], size: int) -> None:

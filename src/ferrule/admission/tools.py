@@ -63,10 +63,10 @@ def read_toolbox(tools: object, choice: object, parallel: bool) -> Toolbox | Non
     for index, tool in enumerate(tools):
         name, schema = _read_tool(tool, index)
         if schemas.setdefault(name, schema) is not schema:
-            raise Refusal("tools", f"holds two tools named {name}")
+            raise Refusal("tools", f"holds two tools with one name: {name}")
     names, required, named = _read_choice(choice, list(schemas))
     if unknown := [name for name in names if not isinstance(name, str) or name not in schemas]:
-        raise Refusal("tool_choice", f"names {brief(unknown[0])}, which is not among the tools")
+        raise Refusal("tool_choice", f"names a function that is not among the tools: {brief(unknown[0])}")
     return Toolbox(
         list(tools), {str(name): schemas[str(name)] for name in names}, required, named, parallel and not named
     )
@@ -85,7 +85,7 @@ def _read_tool(tool: object, index: int) -> tuple[str, Json]:
     if not isinstance(name, str) or not _NAME.fullmatch(name):
         raise Refusal("tools", f"tool {index} needs a name of letters, digits and _-.:/ but has {brief(name)}")
     if schema is not None and (not isinstance(schema, dict) or schema.get("type", "object") != "object"):
-        raise Refusal("tools", f"the parameters of {name} should be a schema of type object, but are {brief(schema)}")
+        raise Refusal("tools", f"tool {index} needs parameters of type object, but has {brief(schema)}")
     return name, ({"type": "object"} | schema if schema else dict(_NO_PARAMETERS))
 
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from ferrule import __version__
-from ferrule.cli import check, serve
+from ferrule.cli import check, replay, serve
 from ferrule.errors import FerruleError
 
 
@@ -17,13 +17,20 @@ class _Parser(argparse.ArgumentParser):
         self.exit(2, f"ferrule: {message}; see `{self.prog} --help`.\n")
 
 
+def _with_dashes(argument: str) -> str:
+    """vLLM takes underscores in a flag's name too."""
+    name, equals, value = argument.partition("=")
+    return name.replace("_", "-") + equals + value if name.startswith("--") else argument
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = _Parser(prog="ferrule", description="Structured output from language models.", allow_abbrev=False)
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     serve.declare(commands.add_parser("serve", help="serve a model over HTTP", allow_abbrev=False))
     check.declare(commands.add_parser("check", help="tell whether a JSON schema is accepted", allow_abbrev=False))
-    options = parser.parse_args(arguments)
+    replay.declare(commands.add_parser("replay", help="send a request log again and compare", allow_abbrev=False))
+    options = parser.parse_args(list(map(_with_dashes, sys.argv[1:] if arguments is None else arguments)))
     try:
         status: int = options.run(options)
     except FerruleError as error:

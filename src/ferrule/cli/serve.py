@@ -1,30 +1,109 @@
-"""`ferrule serve`: its flags."""
+"""`ferrule serve`: its flags, in vLLM's and SGLang's spellings."""
 
 from __future__ import annotations
 
 import argparse
 import dataclasses
+import json
+import os
+from typing import Any
 
-from ferrule.config import CHOICES, Settings
+from ferrule.config import CHOICES, ServerSettings, Settings
+from ferrule.errors import StartupError
+
+# Flags of vLLM and SGLang that ask for what is so already.
+_ALREADY_SO = (
+    "--enforce-eager --disable-cuda-graph --disable-decode-cuda-graph --disable-prefill-cuda-graph "
+    "--enable-auto-tool-choice --enable-chunked-prefill --enable-metrics --enable-cache-report "
+    "--enable-prompt-tokens-details --enable-request-id-headers --trust-remote-code "
+    "--constrained-json-disable-any-whitespace"
+)
+_ONLY_ONE = (
+    ("--tensor-parallel-size", "--tp-size", "--tp", "-tp"),
+    ("--data-parallel-size", "--dp-size", "--dp", "-dp"),
+)
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("model", nargs="?", metavar="MODEL", help=f"a hub name or a folder (default {Settings.model})")
-    add("--host", default="127.0.0.1", help="the address to listen on (default %(default)s)")
-    add("--port", type=int, default=8000, help="0 takes any free one (default %(default)s)")
+    for title, declare_group in (
+        ("model", _model_flags),
+        ("server", _server_flags),
+        ("scheduling and memory", _engine_flags),
+        ("constraints, tools and reasoning", _constraint_flags),
+        ("logs and traces", _observer_flags),
+    ):
+        declare_group(parser.add_argument_group(title).add_argument)
+    for name in _ALREADY_SO.split():
+        parser.add_argument(name, action="store_true", help=argparse.SUPPRESS)
+    for names in _ONLY_ONE:
+        parser.add_argument(*names, type=int, choices=[1], help=argparse.SUPPRESS)
+    parser.add_argument("--device", choices=["auto", "cpu"], help=argparse.SUPPRESS)
+    parser.set_defaults(run=run)
+
+
+def _model_flags(add: Any) -> None:
+    add("positional_model", nargs="?", metavar="MODEL", help=f"a hub name or a folder (default {Settings.model})")
+    add("--model", "--model-path", help="the same as MODEL")
     add("--served-model-name", metavar="NAME", help="the model's name in the API (default MODEL)")
-    add("--threads", type=int, metavar="N", help="default: the physical cores that this process may use")
-    add("--max-model-len", type=int, metavar="N", help="tokens of prompt plus answer (default: the model's limit)")
-    add("--max-num-seqs", type=int, metavar="N", help=f"sequences at once (default {Settings.max_num_seqs})")
-    add("--max-num-batched-tokens", type=int, metavar="N", help="the most prompt tokens in one step")
-    add("--max-logprobs", type=int, metavar="N", help=f"-1 lifts the limit (default {Settings.max_logprobs})")
+    add("--tokenizer", "--tokenizer-path", metavar="MODEL", help="take the tokenizer and chat template from here")
+    add("--skip-tokenizer-init", action="store_true", help="token ids in, and token ids out")
+    add("--chat-template", metavar="FILE", help="a Jinja file, or the template itself")
+    add("--generation-config", choices=CHOICES["generation_config"], help="vllm ignores the model's sampling defaults")
     add("--quantization", choices=CHOICES["quantization"], help="int8 (default) packs weights as they load")
-    add("--kv-cache-dtype", choices=CHOICES["kv_cache_dtype"], help="default float16")
-    add("--kv-cache-memory-bytes", type=int, metavar="N", help="default: half of the memory that is left")
-    add("--enable-prefix-caching", action=argparse.BooleanOptionalAction, help="on by default")
+    dtypes = ["auto", "bfloat16", "float16", "half", "float32", "float"]
+    add("--dtype", choices=dtypes, help="anything but auto implies --quantization none; arithmetic is float32")
     add("--kernel", metavar="NAME", help="an instruction set, such as avx2 or portable (default: the best)")
-    add("--grammar-backend", "--structured-outputs-config.backend", type=_backend, choices=CHOICES["grammar_backend"])
+    add("--threads", type=int, metavar="N", help="default: the physical cores that this process may use")
+
+
+def _server_flags(add: Any) -> None:
+    add("--host", help=f"the address to listen on (default {ServerSettings.host})")
+    add("--port", type=int, help=f"0 takes any free one (default {ServerSettings.port})")
+    add("--api-key", nargs="+", action="extend", metavar="KEY", help="or set FERRULE_API_KEY, which `ps` does not show")
+    add("--allowed-origins", type=_origins, metavar="JSON", help="a list of origins to allow by CORS (default: none)")
+    add("--request-timeout", type=float, metavar="SECONDS", help="abort a request after this long (default: never)")
+    add("--shutdown-timeout", type=float, metavar="SECONDS", help="how long SIGTERM waits for requests (default 30)")
+    add("--max-logprobs", type=int, metavar="N", help=f"-1 lifts the limit (default {Settings.max_logprobs})")
+    add("--allow-auto-truncate", action="store_true", help="lower max_tokens to what fits, instead of refusing")
+    add("--incremental-streaming-output", action="store_true", help="/generate streams only what is new")
+
+
+def _engine_flags(add: Any) -> None:
+    add("--max-model-len", "--context-length", type=int, metavar="N", help="tokens of prompt plus answer")
+    add("--max-num-seqs", "--max-running-requests", type=int, metavar="N", help=f"default {Settings.max_num_seqs}")
+    add(
+        "--max-queued-requests",
+        type=int,
+        metavar="N",
+        help=f"waiting sequences (default {Settings.max_queued_requests})",
+    )
+    add(
+        "--max-num-batched-tokens",
+        "--chunked-prefill-size",
+        type=int,
+        metavar="N",
+        help="the most prompt tokens in a step",
+    )
+    add("--kv-cache-dtype", type=lambda name: "float16" if name == "auto" else name, choices=CHOICES["kv_cache_dtype"])
+    add("--kv-cache-memory-bytes", type=int, metavar="N", help="default: half of the memory that is left")
+    share = "of the available memory, for weights and KV cache"
+    add("--gpu-memory-utilization", "--mem-fraction-static", type=float, metavar="SHARE", help=share)
+    add("--enable-prefix-caching", action=argparse.BooleanOptionalAction, help="on by default")
+    add(
+        "--disable-radix-cache", dest="enable_prefix_caching", action="store_false", default=None, help="turns that off"
+    )
+    add("--scheduling-policy", choices=CHOICES["scheduling_policy"], help="fcfs refuses priorities (default priority)")
+    add("--enable-priority-scheduling", action="store_true", help="a higher priority runs first, not a lower one")
+
+
+def _constraint_flags(add: Any) -> None:
+    add(
+        "--grammar-backend",
+        "--structured-outputs-config.backend",
+        "--guided-decoding-backend",
+        type=lambda name: "guidance" if name == "llguidance" else name,
+        choices=CHOICES["grammar_backend"],
+    )
     add(
         "--grammar-timeout",
         type=float,
@@ -32,20 +111,48 @@ def declare(parser: argparse.ArgumentParser) -> None:
         help="to compile a constraint or check an answer (default 10)",
     )
     add("--constrained-json-whitespace-pattern", metavar="REGEX", help="default: one space after , and :")
-    add("--constrained-json-disable-any-whitespace", action="store_true", help="always so, unless a request asks")
     add("--on-length", choices=CHOICES["on_length"], help="default: close, but error for tools and /v1/responses")
     add("--tool-call-parser", choices=CHOICES["tool_call_parser"], help="default: from the chat template")
     add("--reasoning-parser", choices=CHOICES["reasoning_parser"], help="default: from the chat template")
-    parser.set_defaults(run=run)
 
 
-def _backend(name: str) -> str:
-    return "guidance" if name == "llguidance" else name
+def _observer_flags(add: Any) -> None:
+    add("--log-requests", "--enable-log-requests", action=argparse.BooleanOptionalAction, help="off by default")
+    add("--log-requests-level", type=int, choices=range(4), help="2 (default) and 3 hold prompts and answers")
+    add("--log-requests-format", choices=["text", "json"])
+    add("--log-requests-target", nargs="+", action="extend", metavar="TARGET", help="stdout (default), or folders")
+    add("--otlp-traces-endpoint", metavar="URL", help="send OpenTelemetry spans here")
+    add("--enable-trace", action="store_true", help="send them to localhost:4317, unless an endpoint is given")
+
+
+def _origins(text: str) -> list[str]:
+    origins = json.loads(text) if text.startswith("[") else text.split(",")
+    return [str(origin) for origin in origins]
+
+
+def settings_from(options: argparse.Namespace) -> tuple[Settings, ServerSettings]:
+    if options.model and options.positional_model:
+        raise StartupError(f"Both {options.positional_model!r} and --model name a model; give one.")
+    implied = {
+        "model": options.positional_model,
+        "otlp_traces_endpoint": "localhost:4317" if options.enable_trace else None,
+    }
+    if options.dtype not in (None, "auto"):
+        implied |= {
+            "quantization": "none",
+            "kv_cache_dtype": "float32" if options.dtype in ("float32", "float") else None,
+        }
+    if key := os.environ.get("FERRULE_API_KEY") or os.environ.get("VLLM_API_KEY"):
+        implied["api_key"] = [key]
+    given = {name: value for source in (implied, vars(options)) for name, value in source.items() if value is not None}
+
+    def own(kind: Any) -> Any:
+        return kind(**{field.name: given[field.name] for field in dataclasses.fields(kind) if field.name in given})
+
+    return own(Settings), own(ServerSettings)
 
 
 def run(options: argparse.Namespace) -> int:
     from ferrule.server.launch import serve
 
-    given = {field.name: getattr(options, field.name, None) for field in dataclasses.fields(Settings)}
-    settings = Settings(**{name: value for name, value in given.items() if value is not None})
-    return serve(settings, options.host, options.port)
+    return serve(*settings_from(options))

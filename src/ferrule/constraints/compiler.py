@@ -7,7 +7,9 @@ import math
 import threading
 import time
 from collections import OrderedDict
+from collections.abc import Callable
 from contextlib import suppress
+from copy import copy
 from dataclasses import dataclass
 
 from ferrule.constraints import backends
@@ -26,7 +28,7 @@ _OVERDUE_SECONDS = 60
 
 @dataclass(frozen=True)
 class _Entry:
-    outcome: Compiled | str
+    outcome: Compiled | ConstraintError
     size: int
     expires: float
 
@@ -36,6 +38,7 @@ class Compiler:
 
     def __init__(self, pieces: Pieces, backend: str, seconds: float) -> None:
         backends.require_installed(backend)
+        self.on_compiled: Callable[[str, float], None] = lambda outcome, seconds: None
         self._pieces = pieces
         self._names = {"auto": ["guidance"], "none": []}.get(backend, [backend])
         if backend == "auto" and backends.is_installed("xgrammar"):
@@ -65,8 +68,8 @@ class Compiler:
             self._cache.move_to_end(spec)
         else:
             entry = await self._wait_for(spec)
-        if isinstance(entry.outcome, str):
-            raise ConstraintError(entry.outcome)
+        if isinstance(entry.outcome, ConstraintError):
+            raise copy(entry.outcome)
         return entry.outcome
 
     async def check(self, spec: Spec, text: str, backend: str) -> None:
@@ -87,14 +90,17 @@ class Compiler:
                 del self._under_way[spec]
 
     async def _compile_and_remember(self, spec: Spec) -> _Entry:
+        started, outcome = time.monotonic(), "compiled"
         try:
             compiled = await self._compile(spec)
             grammar = compiled.translation.grammar
             length = len(spec.source) + (len(grammar) if isinstance(grammar, str) else 100_000)
             entry = _Entry(compiled, length * _BYTES_PER_CHARACTER, math.inf)
         except ConstraintError as error:
+            outcome = "overdue" if isinstance(error, Overdue) else "refused"
             expires = time.monotonic() + _OVERDUE_SECONDS if isinstance(error, Overdue) else math.inf
-            entry = _Entry(str(error), len(spec.source), expires)
+            entry = _Entry(copy(error), len(spec.source), expires)
+        self.on_compiled(outcome, time.monotonic() - started)
         self._cache[spec] = entry
         self._cache.move_to_end(spec)
         while (

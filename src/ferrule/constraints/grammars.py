@@ -26,7 +26,7 @@ def as_lark(grammar: str) -> str:
     try:
         lark = gbnf_to_lark(grammar).removeprefix("%llguidance {}")
     except Exception as error:  # the converter raises plain exceptions
-        raise ConstraintError(f"the GBNF is wrong: {first_line(error)}") from None
+        raise ConstraintError(f"llguidance: the GBNF is wrong: {first_line(error)}") from None
     if _LARK_RULE.findall(lark) == ["start:"] and len(re.findall(r"\bstart\b", lark)) == 1:
         # Without recursion it can be one lexeme, which spares it the lexer's greed: `word "ing"` would never end.
         return lark.replace("start:", "start: WHOLE_ANSWER\nWHOLE_ANSWER:")

@@ -3,13 +3,23 @@
 from __future__ import annotations
 
 import codecs
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+
+from ferrule.constraints.regex.terms import Term
+from ferrule.engine.stop_patterns import StopPatterns
 
 
 class Detokenizer:
     """`may_stop` is asked, with the text that would be the answer, before a stop string takes effect."""
 
-    def __init__(self, stops: Sequence[str], keep_stop: bool, may_stop: Callable[[str], bool]) -> None:
+    def __init__(
+        self,
+        stops: Sequence[str],
+        keep_stop: bool,
+        may_stop: Callable[[str], bool],
+        patterns: Mapping[str, Term] | None = None,
+    ) -> None:
+        self._patterns = StopPatterns(patterns) if patterns else None
         self.text = ""
         self._stops = stops
         self._keep_stop = keep_stop
@@ -22,7 +32,7 @@ class Detokenizer:
         """Returns the stop string that this piece completes, having cut the text there."""
         old = len(self.text)
         self.text += self._decoder.decode(piece)
-        matches = []
+        matches = list(self._patterns.matches(self.text, old)) if self._patterns else []
         for stop in self._stops:
             start = max(self._taken if not self._keep_stop else 0, old + 1 - len(stop)) - 1
             while (start := self.text.find(stop, start + 1)) >= 0:
@@ -42,7 +52,8 @@ class Detokenizer:
         return self.text[start : self._taken]
 
     def _safe_end(self) -> int:
-        end = len(self.text)
+        begun = self._patterns.earliest_start if self._patterns else None
+        end = len(self.text) if begun is None else begun
         for stop in self._stops:
             start = max(self._taken, len(self.text) + 1 - len(stop)) - 1
             while 0 <= (start := self.text.find(stop[0], start + 1)) < end:

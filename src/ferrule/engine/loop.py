@@ -16,7 +16,7 @@ from typing import TypeVar
 from ferrule.config import Settings
 from ferrule.engine.pacing import Pacer
 from ferrule.engine.pages import Pages
-from ferrule.engine.scheduler import Scheduler
+from ferrule.engine.scheduler import Scheduler, Urgency
 from ferrule.engine.sequence import Listener, Sequence
 from ferrule.engine.writer import Move
 from ferrule.errors import FerruleError, Unavailable, first_line
@@ -106,7 +106,10 @@ class Engine:
 
     def _enter(self, request: Request, listener: Listener) -> None:
         for choice in range(request.sampling.n):
-            sequence = Sequence(request, choice, next(self._arrivals), self._vocabulary, listener)
+            # One caller's request gives way to others once it has half of the places.
+            is_surplus = request.siblings_before + choice >= max(1, self.scheduler.max_running // 2)
+            urgency = Urgency(request.priority, is_surplus, next(self._arrivals))
+            sequence = Sequence(request, choice, urgency, self._vocabulary, listener)
             self._live.setdefault(request, []).append(sequence)
             self.scheduler.add(sequence)
             with self._isolated(sequence):
@@ -115,7 +118,7 @@ class Engine:
 
     def _step(self) -> bool:
         """Returns whether there was anything to compute."""
-        started = time.perf_counter()
+        started = time.monotonic()
         grants = self.scheduler.schedule(self._pacer.budget(any(each.decoding for each in self.scheduler.running)))
         if not grants:
             return False
@@ -125,6 +128,7 @@ class Engine:
             chunks.append(Chunk(sequence.tokens[start : start + count], start, sequence.pages, wanted))
             rows += [(sequence, row, sequence.mask_for(row)) for row in wanted]
             sequence.computed += count
+            sequence.started = sequence.started or started
         hidden = self._runner.forward(chunks)
         for first in range(0, len(rows), _LOGIT_ROWS):
             some = rows[first : first + _LOGIT_ROWS]
@@ -135,7 +139,7 @@ class Engine:
                         sequence.read(row, values)
         for sequence in grants:
             self._report(sequence)
-        self._pacer.record(sum(grants.values()), time.perf_counter() - started)
+        self._pacer.record(sum(grants.values()), time.monotonic() - started)
         return True
 
     def _run_errand(self, sequence: Sequence, errand: Callable[[], Move]) -> None:

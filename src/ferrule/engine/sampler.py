@@ -86,7 +86,7 @@ class Sampler:
         ]
 
 
-def score(logits: Floats, token: int, alternatives: int) -> Score:
+def score(logits: Floats, token: int, alternatives: int, listed: tuple[int, ...]) -> Score:
     total = np.float32(_native.log_sum_exp(logits))
     top = np.empty(0, np.intp)
     if alternatives:
@@ -98,4 +98,5 @@ def score(logits: Floats, token: int, alternatives: int) -> Score:
         rank=int(np.count_nonzero(logits > logits[token])) + 1,
         top_tokens=top.astype(np.int32),
         top_logprobs=np.fmax(logits[top] - total, np.float32(_LOWEST_LOGPROB)),
+        listed=tuple(np.fmax(logits[list(listed)] - total, _LOWEST_LOGPROB).tolist()) if listed else (),
     )

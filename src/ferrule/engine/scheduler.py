@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from bisect import insort
 from dataclasses import dataclass, field
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 from ferrule.engine.pages import Pages, chain_hash
 
@@ -12,6 +12,17 @@ from ferrule.engine.pages import Pages, chain_hash
 DECODE_ROWS = 32
 # Prompts advance by at least this much a step, however many sequences are decoding.
 LEAST_PROMPT_ROWS = 16
+# A prompt with more than this left to compute shares each step with shorter ones that came after it.
+LONG_PROMPT_ROWS = 512
+_WAITING_LOOKED_AT = 64
+
+
+class Urgency(NamedTuple):
+    """Lower goes first. A sequence can be preempted for one that is ahead of it by more than its arrival."""
+
+    priority: int
+    is_surplus: bool
+    arrival: int
 
 
 @dataclass(eq=False, kw_only=True)
@@ -20,7 +31,7 @@ class Schedulable:
 
     tokens: list[int]
     prompt_length: int
-    urgency: tuple[int, int]  # priority, then arrival; lower goes first
+    urgency: Urgency
     hashes: list[bytes]  # the root, then one per full page
     computed: int = 0
     pages: list[int] = field(default_factory=list)
@@ -49,7 +60,7 @@ class Scheduler(Generic[S]):
         self.running: list[S] = []
         self.waiting: list[S] = []
         self.preemptions = 0
-        self._max_running = max_running
+        self.max_running = max_running
         self._prefix_caching = prefix_caching
 
     def add(self, sequence: S) -> None:
@@ -69,23 +80,40 @@ class Scheduler(Generic[S]):
             if sequence.decoding and sequence.pending:
                 self._grant(grants, sequence, sequence.pending)
         left = max(budget - sum(grants.values()), min(budget, LEAST_PROMPT_ROWS))
-        for sequence in self.running:
-            if left and sequence.pending and not sequence.decoding:
+        prompts = [sequence for sequence in self.running if sequence.pending and not sequence.decoding]
+        long = [sequence for sequence in prompts if sequence.pending > LONG_PROMPT_ROWS]
+        kept = left // 2 if long else 0
+        left -= kept
+        for sequence in prompts:
+            if left and sequence not in long:
                 left -= self._grant(grants, sequence, left)
-        while left and self.waiting and len(self.running) < self._max_running:
-            sequence = self.waiting[0]
-            if not self._admit(sequence):
-                break
-            left -= self._grant(grants, sequence, left)
+        left = kept + self._admit_waiting(grants, left, long)
+        for sequence in long:
+            if left:
+                left -= self._grant(grants, sequence, left)
         return grants
+
+    def _admit_waiting(self, grants: dict[S, int], left: int, long: list[S]) -> int:
+        """Long prompts come in one at a time, so that a prefix which they share is computed once."""
+        for sequence in self.waiting[:_WAITING_LOOKED_AT]:
+            has_place = left and len(self.running) < self.max_running
+            if not has_place or (cached := self._cached_if_it_fits(sequence)) is None:
+                break
+            if len(sequence.tokens) - len(cached) * self.pages.size <= LONG_PROMPT_ROWS:
+                self._admit(sequence, cached)
+                left -= self._grant(grants, sequence, left)
+            elif not long or sequence.urgency[:2] < long[0].urgency[:2]:
+                self._admit(sequence, cached)
+                long.insert(0, sequence)
+        return left
 
     def audit(self) -> None:
         self.pages.audit(sequence.pages for sequence in self.running)
         assert not any(sequence.pages or sequence.computed for sequence in self.waiting), "a waiting sequence has KV"
 
     def _make_way_for_priority(self) -> None:
-        while self.waiting and self.running and self.waiting[0].urgency[0] < self.running[-1].urgency[0]:
-            if len(self.running) < self._max_running and self._cached_if_it_fits(self.waiting[0]) is not None:
+        while self.waiting and self.running and self.waiting[0].urgency[:2] < self.running[-1].urgency[:2]:
+            if len(self.running) < self.max_running and self._cached_if_it_fits(self.waiting[0]) is not None:
                 return
             self._preempt_least_urgent()
 
@@ -109,10 +137,7 @@ class Scheduler(Generic[S]):
         missing = self.pages.needed_for(len(sequence.tokens)) - len(cached)
         return cached if missing + self.pages.idle_among(cached) <= self.pages.available else None
 
-    def _admit(self, sequence: S) -> bool:
-        cached = self._cached_if_it_fits(sequence)
-        if cached is None:
-            return False
+    def _admit(self, sequence: S, cached: list[int]) -> None:
         self.pages.share(cached)
         missing = self.pages.needed_for(len(sequence.tokens)) - len(cached)
         sequence.pages = cached + [self.pages.take() for _ in range(missing)]
@@ -121,7 +146,6 @@ class Scheduler(Generic[S]):
             sequence.cached_tokens = min(sequence.computed, sequence.prompt_length)
         self.waiting.remove(sequence)
         insort(self.running, sequence, key=_urgency)
-        return True
 
     def _grant(self, grants: dict[S, int], sequence: S, most: int) -> int:
         grants[sequence] = count = min(sequence.pending, most)
@@ -141,5 +165,5 @@ class Scheduler(Generic[S]):
         return hashes[1 + first_page : 1 + count]
 
 
-def _urgency(sequence: Schedulable) -> tuple[int, int]:
+def _urgency(sequence: Schedulable) -> Urgency:
     return sequence.urgency

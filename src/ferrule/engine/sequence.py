@@ -8,31 +8,35 @@ Forced tokens are known before their logits are, so with logprobs on they wait o
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable
 from functools import partial
 
 from ferrule.engine.detokenizer import Detokenizer
 from ferrule.engine.pages import root_hash
 from ferrule.engine.sampler import score
-from ferrule.engine.scheduler import Schedulable
+from ferrule.engine.scheduler import Schedulable, Urgency
 from ferrule.engine.writer import Move, Writer
 from ferrule.request import Finish, Floats, Mask, Output, Request, Score
 from ferrule.vocabulary import Vocabulary
 
-Listener = Callable[[Output], None]
+Listener = Callable[[Output], object]
 
 
 class Sequence(Schedulable):
-    def __init__(self, request: Request, choice: int, arrival: int, vocabulary: Vocabulary, listener: Listener) -> None:
+    def __init__(
+        self, request: Request, choice: int, urgency: Urgency, vocabulary: Vocabulary, listener: Listener
+    ) -> None:
         super().__init__(
             tokens=list(request.prompt),
             prompt_length=len(request.prompt),
-            urgency=(request.priority, arrival),
+            urgency=urgency,
             hashes=[root_hash(request.cache_salt)],
         )
         self.request = request
         self.listener = listener
         self.finish: Finish | None = None
+        self.started: float | None = None
         # A move too slow for the engine's thread. The sequence sits out until `resume` brings its result.
         self.errand: Callable[[], Move] | None = None
         self._sitting_out = False
@@ -40,11 +44,18 @@ class Sequence(Schedulable):
         self._choice = choice
         self._vocabulary = vocabulary
         self._writer = Writer(request, choice, vocabulary)
-        self._detokenizer = Detokenizer(rules.stop, rules.include_stop_str_in_output, self._may_stop_at)
+        self._detokenizer = Detokenizer(
+            rules.stop, rules.include_stop_str_in_output, self._may_stop_at, rules.stop_regex
+        )
         self._last = Move([])
+        self._forced = 0  # since the last output
         self._unscored: Floats | None = None  # the logits that the move under way was given
         self._released = self._reported = self.prompt_length
-        self._scored = self.prompt_length if rules.prompt_logprobs is None else 1
+        self._scored = (
+            self.prompt_length
+            if rules.prompt_logprobs is None
+            else min(max(1, rules.first_scored_position), self.prompt_length)
+        )
         self._scores: list[Score] = []
         self._prompt_scores: list[Score] = []
 
@@ -77,6 +88,7 @@ class Sequence(Schedulable):
     def resume(self, move: Move) -> None:
         self._sitting_out, self._last = False, move
         self.tokens += move.tokens
+        self._forced += len(move.tokens) - move.sampled
         if self._unscored is not None and move.tokens:
             self._score(self._unscored)
         self._unscored = None
@@ -95,9 +107,12 @@ class Sequence(Schedulable):
             scores=tuple(self._scores[: len(tokens)]),
             prompt_scores=tuple(self._prompt_scores),
             cached_tokens=self.cached_tokens or 0,
+            forced=min(self._forced, len(tokens)),
+            started=self.started,
+            time=time.monotonic(),
             finish=self.finish,
         )
-        self._reported = self._released
+        self._reported, self._forced = self._released, self._forced - output.forced
         del self._scores[: len(tokens)], self._prompt_scores[:]
         return output
 
@@ -115,7 +130,7 @@ class Sequence(Schedulable):
         in_prompt = self._scored < self.prompt_length
         alternatives = self._rules.prompt_logprobs if in_prompt else self._rules.logprobs
         scores = self._prompt_scores if in_prompt else self._scores
-        scores.append(score(logits, self.tokens[self._scored], alternatives or 0))
+        scores.append(score(logits, self.tokens[self._scored], alternatives or 0, self._rules.logprob_token_ids))
         self._scored += 1
 
     def _may_stop_at(self, answer: str) -> bool:

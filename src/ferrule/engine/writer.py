@@ -72,7 +72,9 @@ class Writer:
                 break
             if token in self._stop_ids and self._may_stop():
                 self.stopped_by_token = True
-                return Move([token], Finish("stop", None if token in self._vocabulary.eos_ids else token))
+                return Move(
+                    [token], Finish("stop", eos=token) if token in self._vocabulary.eos_ids else Finish("stop", token)
+                )
             if (tokens := cursor.advance(token) if cursor else [token]) is not None:
                 return self._write(tokens, sampled=tokens[:1] == [token])
             mask = self._sampler.without(mask, [token])

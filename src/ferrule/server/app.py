@@ -4,41 +4,84 @@ from __future__ import annotations
 
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
+from starlette.middleware import Middleware
+from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from ferrule.errors import FerruleError, brief, first_line
+from ferrule.config import ServerSettings
+from ferrule.errors import FerruleError, Refusal, brief, first_line
+from ferrule.job import Caller
+from ferrule.server import control, openapi, tokens
+from ferrule.server.access import Guard
 from ferrule.server.constraints import check_constraint
+from ferrule.server.generate import Generate
 from ferrule.server.openai.chat import Chat
 from ferrule.server.openai.completions import Completions
 from ferrule.server.openai.models import get_model, list_models
-from ferrule.server.wire import error_response
-from ferrule.service import Service
+from ferrule.server.openai.responses import Responses
+from ferrule.server.wire import error_response, json_response
+from ferrule.service import Service, new_id
+
+_POST, _EITHER = ["POST"], ["GET", "POST"]
 
 
-def create_app(service: Service) -> Starlette:
-    routes = [
-        Route("/v1/chat/completions", Chat.serve, methods=["POST"]),
-        Route("/v1/completions", Completions.serve, methods=["POST"]),
-        Route("/v1/constraints/check", check_constraint, methods=["POST"]),
-        Route("/v1/models", list_models),
-        Route("/v1/models/{name:path}", get_model),
-        Route("/health", _health),
-    ]
-    handled = (FerruleError, HTTPException, ClientDisconnect, Exception)
-    app = Starlette(routes=routes, exception_handlers=dict.fromkeys(handled, _on_error))
+async def _openapi(request: Request) -> Response:
+    return json_response(openapi.document(request.app.routes))
+
+
+_OPEN = [
+    Route("/health", control.health),
+    Route("/health_generate", control.health_generate),
+    Route("/metrics", control.metrics),
+]
+_CHANGING = [
+    Route("/abort_request", control.abort_request, methods=_POST),
+    Route("/reset_prefix_cache", control.reset_prefix_cache, methods=_POST),
+    Route("/reset_mm_cache", control.reset_mm_cache, methods=_POST),
+    Route("/flush_cache", control.flush_cache, methods=_EITHER),
+    Route("/configure_logging", control.configure_logging, methods=_EITHER),
+]
+_OTHERS = [
+    Route("/v1/chat/completions", Chat.serve, methods=_POST),
+    Route("/v1/completions", Completions.serve, methods=_POST),
+    Route("/v1/responses", Responses.serve, methods=_POST),
+    Route("/generate", Generate.serve, methods=["POST", "PUT"]),
+    Route("/v1/constraints/check", check_constraint, methods=_POST),
+    Route("/v1/models", list_models),
+    Route("/v1/models/{name:path}", get_model),
+    Route("/tokenize", tokens.tokenize, methods=_POST),
+    Route("/detokenize", tokens.detokenize, methods=_POST),
+    *(Route(path, control.model_info) for path in ("/model_info", "/get_model_info")),
+    *(Route(path, control.server_info) for path in ("/server_info", "/get_server_info")),
+    Route("/get_load", control.get_load),
+    Route("/version", control.version),
+    Route("/openapi.json", _openapi),
+]
+
+
+def create_app(service: Service, settings: ServerSettings) -> Starlette:
+    paths = ({route.path for route in routes} for routes in (_OPEN, _CHANGING))
+    middleware = [Middleware(Guard, service, settings.api_key, *paths)]
+    if settings.allowed_origins:
+        cors = Middleware(
+            CORSMiddleware, allow_origins=settings.allowed_origins, allow_methods=["*"], allow_headers=["*"]
+        )
+        middleware.insert(0, cors)
+    handlers = dict.fromkeys((FerruleError, HTTPException, ClientDisconnect, Exception), _on_error)
+    app = Starlette(routes=[*_OTHERS, *_OPEN, *_CHANGING], middleware=middleware, exception_handlers=handlers)
     app.state.service = service
     return app
 
 
-async def _health(request: Request) -> Response:
-    return Response(status_code=503 if request.app.state.service.engine.stopped.done() else 200)
-
-
 async def _on_error(request: Request, error: Exception) -> Response:
+    if isinstance(error, ClientDisconnect):
+        return Response(status_code=400)
     if isinstance(error, HTTPException):
-        failure = FerruleError(f"{error.detail}: {request.method} {brief(request.url.path)}")
+        failure = Refusal(None, f"{error.detail}: {request.method} {brief(request.url.path)}")
         failure.status = error.status_code
-        return error_response(failure, error.headers)
-    return error_response(error if isinstance(error, FerruleError) else FerruleError(first_line(error)))
+        return error_response(failure, error.headers or {}, new_id())
+    known = error if isinstance(error, FerruleError) else FerruleError(f"The request failed: {first_line(error)}")
+    job = request.app.state.service.start(Caller(id=new_id()), [], known)  # so that it is logged and counted
+    return error_response(known, {"x-request-id": job.id}, job.id)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from urllib.parse import quote
 
 from ferrule.admission.constraint import CONSTRAINT_FIELDS
@@ -17,6 +17,7 @@ _SPELLINGS = {
     "seed": ("seed", "sampling_seed"),
     "include_stop_str_in_output": ("include_stop_str_in_output", "no_stop_trim"),
     "thinking_token_budget": ("thinking_token_budget", "max_thinking_tokens"),
+    "data_parallel_rank": ("data_parallel_rank", "routed_dp_rank"),
     "cache_salt": ("cache_salt", "extra_key"),
 }
 
@@ -43,7 +44,7 @@ class Body:
     def take_fields(self, names: Iterable[str] = FIELDS) -> Json:
         """The fields that admission knows, under its names for them."""
         fields = {}
-        for name in names:
+        for name in sorted(names):
             if given := [each for each in _SPELLINGS.get(name, (name,)) if each in self.rest]:
                 self.spelling[name] = given[0]
                 fields[name] = self.take(*given)
@@ -51,12 +52,6 @@ class Body:
 
     def take_constraints(self) -> Json:
         return {name: self.rest.pop(name) for name in CONSTRAINT_FIELDS if name in self.rest}
-
-    def refuse(self, harmless: Mapping[str, tuple[object, ...]]) -> None:
-        """Refuses known fields that are not implemented, unless their value asks for nothing."""
-        for name, values in harmless.items():
-            if (value := self.take(name)) is not None and value not in values:
-                raise Refusal(name, f"is not supported, but is set to {brief(value)}")
 
     def ignored_header(self) -> dict[str, str]:
         names = ", ".join(quote(name[:64]) for name in list(self.rest)[:32])

@@ -8,7 +8,7 @@ from starlette.responses import Response
 from ferrule.admission.draft import Draft
 from ferrule.admission.verdict import verdict_on
 from ferrule.server.body import Body
-from ferrule.server.openai.common import require_model
+from ferrule.server.exchange import require_model
 from ferrule.server.wire import json_response, read_json, unless_disconnected
 
 

@@ -2,32 +2,71 @@
 
 from __future__ import annotations
 
+import asyncio
 import errno
 import logging
+import signal
 import socket
 import sys
+import time
+from types import FrameType
 
 import uvicorn
 
-from ferrule.config import Settings
+from ferrule.config import ServerSettings, Settings
 from ferrule.errors import StartupError
+from ferrule.job import Cause
 from ferrule.server.app import create_app
 from ferrule.service import Service
 
+_LAST_WORDS_SECONDS = 5  # for clients to read their final events
+_MOURNING_SECONDS = 2  # for health checks to see 503 once the engine has died
 
-def serve(settings: Settings, host: str, port: int) -> int:
+
+class _Server(uvicorn.Server):
+    def __init__(self, service: Service, settings: ServerSettings) -> None:
+        super().__init__(
+            uvicorn.Config(create_app(service, settings), log_config=None, access_log=False, lifespan="off", ws="none")
+        )
+        self._service, self._patience = service, settings.shutdown_timeout
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        """SIGTERM lets requests finish. Ctrl-C, or a second signal, aborts them."""
+        if sig == signal.SIGINT or self.should_exit:
+            self._patience = 0
+        self.should_exit = self._service.draining = True
+
+    async def on_tick(self, counter: int) -> bool:
+        return await super().on_tick(counter) or self._service.engine.stopped.done()
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        began = time.monotonic()
+        while (
+            self._service.jobs and time.monotonic() - began < self._patience
+        ):  # meanwhile /health and new work get 503
+            await asyncio.sleep(0.05)
+        if self._service.engine.stopped.done():
+            await asyncio.sleep(_MOURNING_SECONDS)
+        self._service.abort_all(Cause.SHUTDOWN)
+        self.config.timeout_graceful_shutdown = _LAST_WORDS_SECONDS
+        await super().shutdown(sockets)
+
+
+def serve(settings: Settings, server_settings: ServerSettings) -> int:
     logging.basicConfig(format="[%(asctime)s] %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
-    with _bind(host, port) as listener:  # first, so that a busy port is reported before a long download
+    # First, so that a busy port is reported before a long download.
+    with _bind(server_settings.host, server_settings.port) as listener:
         service = Service(settings)
         try:
-            config = uvicorn.Config(create_app(service), log_config=None, access_log=False, timeout_graceful_shutdown=5)
+            service.log.notify_on_stderr()
+            server = _Server(service, server_settings)
             _listen(listener)
             service.gate.compiler.warm()
             _greet(service, listener)
-            uvicorn.Server(config).run([listener])
+            server.run([listener])
         finally:
             service.close()
-    return 0
+    return 1 if service.engine.stopped.result() else 0
 
 
 def _bind(host: str, port: int) -> socket.socket:

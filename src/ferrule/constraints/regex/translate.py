@@ -57,6 +57,10 @@ def is_approximate(pattern: str) -> bool:
     return _loops_over_assertion(syntax.parse(pattern))
 
 
+def has_assertions(pattern: str) -> bool:
+    return _asserts(syntax.parse(pattern))
+
+
 def _children(node: Node) -> list[Node]:
     if isinstance(node, Group):
         return [item for option in node.options for item in option]

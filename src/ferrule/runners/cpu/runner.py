@@ -76,7 +76,9 @@ class CpuRunner:
                     f"raise it to {least_pages * self.page_bytes} or lower --max-model-len."
                 )
         else:
-            share = max(least_pages, int(spare * _KV_SHARE) // self.page_bytes)
+            stated = settings.gpu_memory_utilization
+            room = min(spare, available * stated - weight_bytes) if stated else spare * _KV_SHARE
+            share = max(least_pages, int(room) // self.page_bytes)
             pages = min(share, context_pages * (settings.max_num_seqs + 8))
         if pages < context_pages:
             self.context_length = pages * self.page_size

@@ -4,21 +4,22 @@ from __future__ import annotations
 
 from ferrule.admission.chat import read_messages
 from ferrule.admission.draft import Draft
+from ferrule.answer import Answer
 from ferrule.errors import Refusal
-from ferrule.job import Answer
 from ferrule.outputs import tool_call
 from ferrule.parsing.parser import Call, Parts
 from ferrule.request import Json, Score
 from ferrule.server.body import Body
-from ferrule.server.openai.common import Exchange
+from ferrule.server.openai.common import ChoicesExchange
 
 
-class Chat(Exchange):
+class Chat(ChoicesExchange):
     id_prefix = "chatcmpl-"
     whole_kind = "chat.completion"
     chunk_kind = "chat.completion.chunk"
 
     def drafts(self, body: Body) -> list[Draft]:
+        self.read_presentation(body)
         messages, self._scored, alternatives = (
             body.take("messages"),
             body.take_flag("logprobs"),

@@ -5,19 +5,21 @@ from __future__ import annotations
 from collections import Counter
 
 from ferrule.admission.draft import Draft
-from ferrule.job import Answer
+from ferrule.answer import Answer
 from ferrule.request import Json, Score
 from ferrule.server.body import Body
-from ferrule.server.openai.common import Exchange
+from ferrule.server.exchange import checked_batch
+from ferrule.server.openai.common import ChoicesExchange
 
 _DEFAULT_MAX_TOKENS = 16
 
 
-class Completions(Exchange):
+class Completions(ChoicesExchange):
     id_prefix = "cmpl-"
     whole_kind = chunk_kind = "text_completion"
 
     def drafts(self, body: Body) -> list[Draft]:
+        self.read_presentation(body)
         prompt, fields, constraints = body.take("prompt"), body.take_fields(), body.take_constraints()
         if "max_tokens" not in body.nulls:
             fields.setdefault("max_tokens", _DEFAULT_MAX_TOKENS)
@@ -25,8 +27,7 @@ class Completions(Exchange):
         self._offsets: Counter[int] = Counter()
         if self._echo and self._scored:
             fields.setdefault("prompt_logprobs", fields["logprobs"])
-        is_batch = isinstance(prompt, list) and prompt and isinstance(prompt[0], str | list)
-        prompts = prompt if isinstance(prompt, list) and is_batch else [prompt]
+        prompts = checked_batch("prompt", prompt) or [prompt]
         return [Draft(prompt=each, fields=fields, constraints=constraints, spelling=body.spelling) for each in prompts]
 
     def whole(self) -> Json:
@@ -44,6 +45,8 @@ class Completions(Exchange):
             intact = isinstance(draft.prompt, str) and "truncate_prompt_tokens" not in draft.fields
             choice["text"] = f"{draft.prompt if intact else self.vocabulary.decode(tokens)}{answer.text}"
             scored[:0] = zip(tokens, [None, *answer.prompt_scores], strict=False)
+        if self.service.settings.skip_tokenizer_init:
+            choice["text"] = ""
         if self._scored:
             choice["logprobs"] = self._logprobs(answer.index, scored)
         return choice

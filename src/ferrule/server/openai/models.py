@@ -6,7 +6,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from ferrule.request import Json
-from ferrule.server.openai.common import require_model
+from ferrule.server.exchange import require_model
 from ferrule.server.wire import json_response
 from ferrule.service import Service
 

@@ -1,0 +1,37 @@
+"""Fields that OpenAI, vLLM or SGLang know and that cannot be honoured here. They are refused, never dropped."""
+
+from __future__ import annotations
+
+from ferrule.errors import Refusal, brief
+from ferrule.request import Json
+
+# Each with the values that ask for nothing.
+UNSUPPORTED: dict[str, tuple[object, ...]] = {
+    "logits_processors": ([],),
+    **dict.fromkeys(["custom_logit_processor", "custom_params", "suffix", "lora_path"], ("", {})),
+    **dict.fromkeys(["audio", "prediction", "web_search_options", "moderation", "chat_template"], ()),
+    **dict.fromkeys(["prompt_embeds", "input_embeds", "decoder_prompt", "session_params"], ()),
+    **dict.fromkeys(["bootstrap_host", "bootstrap_port", "bootstrap_room", "kv_transfer_params"], ()),
+    **dict.fromkeys(["previous_response_id", "conversation", "max_tool_calls", "context_management"], ()),
+    **dict.fromkeys(["functions", "documents", "image_data", "audio_data", "video_data"], ([],)),
+    **dict.fromkeys(["store", "background", "use_beam_search", "return_hidden_states"], (False,)),
+    "function_call": ("none",),
+    "modalities": (["text"], []),
+    "service_tier": ("auto", "default"),
+    "verbosity": ("medium",),
+    "length_penalty": (1,),
+    "truncation": ("disabled",),
+}
+
+
+def refuse_adapters(fields: Json) -> None:
+    if fields.get("lora_path"):
+        raise Refusal(
+            "model", "asks for a LoRA adapter, by its name or by lora_path, and this server has LoRA disabled"
+        )
+
+
+def refuse_unsupported(fields: Json) -> None:
+    for name, harmless in UNSUPPORTED.items():
+        if name in fields and fields[name] not in harmless:
+            raise Refusal(name, f"is not supported, but is {brief(fields[name])}")

@@ -1,0 +1,137 @@
+"""`ferrule replay`: sends the requests of a level-3 JSON log again, and reports which answers differ."""
+
+from __future__ import annotations
+
+import argparse
+import itertools
+import json
+import os
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from ferrule.errors import StartupError, first_line
+
+Json = dict[str, Any]
+Outcome = list[list[int]] | int  # each choice's tokens, or an error's status
+
+_KNOWN_FORMATS = (1,)
+_NOT_RESENT = ("stream", "stream_options", "request_id", "rid", "model", "sampling_seed")
+_BYTE_ORDER_MARKS = (b"\xff\xfe", b"\xfe\xff")
+
+
+def declare(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("log", type=Path, metavar="LOG", help="a log file, or a folder of them")
+    parser.add_argument("--url", default="http://127.0.0.1:8000", help="the server to ask (default %(default)s)")
+    parser.add_argument("--api-key", help="default: FERRULE_API_KEY")
+    parser.add_argument("--rid", action="append", help="replay only the request with this id")
+    parser.set_defaults(run=run)
+
+
+def run(options: argparse.Namespace) -> int:
+    tally = Counter[str]()
+    for where, line in _lines(options.log):
+        try:
+            record = json.loads(line)
+            if record["event"] != "request.finished" or (options.rid and record["rid"] not in options.rid):
+                continue
+            logged = _logged_outcome(record) if "replay" in record["obj"] else None
+            bodies = [] if logged is None else list(_bodies(record["obj"]["replay"]))
+        except (ValueError, LookupError, TypeError, AttributeError):
+            print(f"{where}: not a record of a JSON request log")
+            tally["unreadable"] += 1
+            continue
+        if logged is None:
+            tally["skipped"] += 1
+        elif (now := _ask(options, record["obj"]["replay"]["route"], bodies)) == logged:
+            tally["same"] += 1
+        else:
+            print(f"{where}: {record['rid']!r} differs: {_difference(logged, now)}", flush=True)
+            tally["differ"] += 1
+    if not tally["same"] + tally["differ"]:
+        raise StartupError(
+            f"{options.log} has no request to replay; log with --log-requests-level 3 --log-requests-format json."
+        )
+    print(", ".join(f"{tally[name]} {name}" for name in ("same", "differ", "skipped", "unreadable")))
+    return int(bool(tally["differ"] or tally["unreadable"]))
+
+
+def _lines(log: Path) -> Iterator[tuple[str, str]]:
+    try:
+        for path in sorted(log.glob("*.log*")) if log.is_dir() else [log]:
+            with path.open("rb") as file:
+                is_wide = file.read(2) in _BYTE_ORDER_MARKS  # as PowerShell redirects
+            with path.open(encoding="utf-16" if is_wide else "utf-8-sig") as text:
+                yield from ((f"{path.name}:{number}", line) for number, line in enumerate(text, 1) if line.strip())
+    except (OSError, UnicodeError) as error:
+        raise StartupError(f"{log} cannot be read ({first_line(error)}); give a request log in UTF-8.") from None
+
+
+def _logged_outcome(record: Json) -> Outcome | None:
+    """None where chance had a hand: an abort, a full queue, or a body that was never read."""
+    outs = record["out"] if isinstance(record["out"], list) else [record["out"]]
+    finishes = [out["meta_info"]["finish_reason"] for out in outs]
+    if aborts := [finish for finish in finishes if finish["type"] == "abort"]:
+        status: int | None = aborts[0].get("status_code")
+        return status if status in (400, 500) and record["obj"]["replay"]["body"] else None
+    return [out["output_ids"] for out in outs]
+
+
+def _bodies(replay: Json) -> Iterator[Json]:
+    """Each prompt had a seed of its own, so a batch of completions is sent one by one."""
+    if replay["format"] not in _KNOWN_FORMATS:
+        raise StartupError(f"The log has format {replay['format']}, from a later release; upgrade Ferrule.")
+    body, seeds = {name: value for name, value in replay["body"].items() if name not in _NOT_RESENT}, replay["seeds"]
+    if not seeds:
+        yield replay["body"]
+    elif replay["route"] == "/generate":
+        given = body.get("sampling_params")
+        each = given if isinstance(given, list) else [given] * len(seeds)
+        seeded = [(params or {}) | {"seed": seed} for params, seed in zip(each, seeds, strict=True)]
+        yield body | {"sampling_params": seeded if len(seeds) > 1 else seeded[0]}
+    else:
+        for index, seed in enumerate(seeds):
+            yield (
+                body
+                | {"seed": seed, "return_token_ids": True}
+                | ({"prompt": body["prompt"][index]} if len(seeds) > 1 else {})
+            )
+
+
+def _ask(options: argparse.Namespace, route: str, bodies: list[Json]) -> Outcome:
+    from urllib.error import HTTPError
+    from urllib.request import Request, urlopen
+
+    if route not in ("/generate", "/v1/completions", "/v1/chat/completions", "/v1/responses"):
+        raise StartupError(f"The log names the route {route!r}, which does not generate.")
+    key = options.api_key or os.environ.get("FERRULE_API_KEY")
+    headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {key}"} if key else {})
+    answers = []
+    for body in bodies:
+        try:
+            with urlopen(Request(options.url.rstrip("/") + route, json.dumps(body).encode(), headers)) as response:
+                reply = json.loads(response.read()) if "json" in response.headers["content-type"] else None
+        except HTTPError as error:
+            if error.code == 401:
+                raise StartupError(f"{options.url} wants an API key; give --api-key.") from None
+            return error.code
+        except (OSError, ValueError) as error:
+            raise StartupError(
+                f"{options.url} gave no answer ({first_line(error)}); start a server or set --url."
+            ) from None
+        if reply is None:
+            return 200
+        items = reply if isinstance(reply, list) else reply.get("choices", [reply])
+        answers += [item.get("output_ids", item.get("token_ids", [])) for item in items]
+    return answers
+
+
+def _difference(logged: Outcome, now: Outcome) -> str:
+    if isinstance(logged, int) or isinstance(now, int):
+        return "status {} is now {}".format(*(each if isinstance(each, int) else 200 for each in (logged, now)))
+    for choice, (old, new) in enumerate(zip(logged, now, strict=False)):
+        if old != new:
+            same = itertools.takewhile(lambda pair: pair[0] == pair[1], zip(old, new, strict=False))
+            return f"choice {choice}, from token {len(list(same))}"
+    return f"{len(logged)} choices are now {len(now)}"

@@ -1,0 +1,1 @@
+"""Request logs, metrics and traces. Observers only read, and never keep a request waiting."""

@@ -1,0 +1,68 @@
+"""Who may call which route."""
+
+from __future__ import annotations
+
+import hashlib
+import hmac
+import ipaddress
+from collections.abc import Collection, Sequence
+
+from starlette.requests import Request
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from ferrule.errors import Refusal
+from ferrule.job import Caller
+from ferrule.server.wire import error_response
+from ferrule.service import Service, new_id
+
+
+class Unauthorized(Refusal):
+    status = 401
+
+
+class Forbidden(Refusal):
+    status = 403
+
+
+class Guard:
+    def __init__(
+        self,
+        app: ASGIApp,
+        service: Service,
+        keys: Sequence[str],
+        open_paths: Collection[str],
+        changing_paths: Collection[str],
+    ) -> None:
+        self._app, self._service = app, service
+        self._digests = [hashlib.sha256(key.encode()).digest() for key in keys]  # of one length, whatever the keys'
+        self._open_paths, self._changing_paths = open_paths, changing_paths
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        refusal = self._objection(Request(scope)) if scope["type"] == "http" else None
+        if refusal is None:
+            return await self._app(scope, receive, send)
+        job = self._service.start(Caller(id=new_id()), [], refusal)
+        headers = {"x-request-id": job.id} | ({"www-authenticate": "Bearer"} if refusal.status == 401 else {})
+        return await error_response(refusal, headers, job.id)(scope, receive, send)
+
+    def _objection(self, request: Request) -> Refusal | None:
+        path = request.scope["path"]
+        if self._digests and path not in self._open_paths:
+            scheme, _, key = request.headers.get("authorization", "").partition(" ")
+            offered = hashlib.sha256(key.strip().encode("latin-1")).digest()
+            if not sum(hmac.compare_digest(offered, digest) for digest in self._digests) or scheme.lower() != "bearer":
+                return Unauthorized(None, "The API key is missing or wrong; send it as a bearer token.")
+        elif path in self._changing_paths and not _is_local(request):
+            return Forbidden(None, "Without --api-key, this route answers only to programs on the same machine.")
+        return None
+
+
+def _is_local(request: Request) -> bool:
+    """A web page that is open on this machine does not count."""
+    if "origin" in request.headers or request.headers.get("sec-fetch-site") in ("cross-site", "same-site"):
+        return False
+    try:
+        address = ipaddress.ip_address(request.client.host if request.client else "")
+    except ValueError:
+        return False
+    return (getattr(address, "ipv4_mapped", None) or address).is_loopback

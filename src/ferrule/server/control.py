@@ -1,0 +1,143 @@
+"""Routes that report on the server, and routes that change it."""
+
+from __future__ import annotations
+
+import asyncio
+import dataclasses
+
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
+from starlette.requests import Request
+from starlette.responses import PlainTextResponse, Response
+
+from ferrule import __version__
+from ferrule.errors import Refusal, brief
+from ferrule.job import Cause
+from ferrule.observe.request_log import LogSettings
+from ferrule.request import Json, Sampling
+from ferrule.request import Request as EngineRequest
+from ferrule.server.body import Body
+from ferrule.server.wire import json_response, read_json
+from ferrule.service import Service
+
+_HEALTH_SECONDS = 20
+_SGLANG_NAMES = {
+    "model": "model_path",
+    "max_num_seqs": "max_running_requests",
+    "max_num_batched_tokens": "chunked_prefill_size",
+    "gpu_memory_utilization": "mem_fraction_static",
+}
+
+
+def _service(request: Request) -> Service:
+    service: Service = request.app.state.service
+    return service
+
+
+async def health(request: Request) -> Response:
+    return Response(status_code=200 if _service(request).healthy else 503)
+
+
+async def health_generate(request: Request) -> Response:
+    """Goes straight to the engine, ahead of the queue, and counts in no metric or log."""
+    service, loop, finishes = _service(request), asyncio.get_running_loop(), asyncio.Queue[bool]()
+    if not service.healthy:
+        return Response(status_code=503)
+    probe = EngineRequest(prompt=(0,), sampling=Sampling(max_tokens=1), priority=-(2**64))
+    service.engine.submit(probe, lambda output: loop.call_soon_threadsafe(finishes.put_nowait, bool(output.tokens)))
+    try:
+        return Response(status_code=200 if await asyncio.wait_for(finishes.get(), _HEALTH_SECONDS) else 503)
+    except TimeoutError:
+        service.engine.abort(probe)
+        return Response(status_code=503)
+
+
+async def version(request: Request) -> Response:
+    return json_response({"version": __version__})
+
+
+async def metrics(request: Request) -> Response:
+    return Response(_service(request).metrics.render(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+
+def _model_info(service: Service) -> Json:
+    settings, config = service.settings, service.model.config
+    return {
+        "model_path": settings.model,
+        "served_model_name": settings.name,
+        "tokenizer_path": settings.tokenizer or settings.model,
+        "is_generation": True,
+        "weight_version": "default",
+        "model_type": config.get("model_type"),
+        "architectures": config.get("architectures"),
+        "has_image_understanding": False,
+    }
+
+
+async def model_info(request: Request) -> Response:
+    return json_response(_model_info(_service(request)))
+
+
+async def server_info(request: Request) -> Response:
+    service = _service(request)
+    runner, launch = service.model.runner, dataclasses.asdict(service.settings)
+    del launch["otlp_traces_endpoint"]  # a URL can hold a password
+    info = {_SGLANG_NAMES.get(name, name): value for name, value in launch.items()} | service.log.settings.model_dump()
+    info |= _model_info(service) | {
+        "context_length": runner.context_length,
+        "max_total_num_tokens": runner.page_count * runner.page_size,
+        "page_size": runner.page_size,
+        "disable_radix_cache": not service.settings.enable_prefix_caching,
+        "enable_trace": bool(service.settings.otlp_traces_endpoint),
+        "kernel": runner.kernel,
+        "threads": runner.threads,
+        "device": "cpu",
+        "tp_size": 1,
+        "dp_size": 1,
+    }
+    return json_response(info | {"version": __version__, "internal_states": [_load(service)]})
+
+
+def _load(service: Service) -> Json:
+    running, waiting = list(service.engine.scheduler.running), list(service.engine.scheduler.waiting)
+    tokens = sum(len(sequence.tokens) for sequence in running + waiting)
+    return {"dp_rank": 0, "num_reqs": len(running + waiting), "num_waiting_reqs": len(waiting), "num_tokens": tokens}
+
+
+async def get_load(request: Request) -> Response:
+    return json_response([_load(_service(request))])
+
+
+async def abort_request(request: Request) -> Response:
+    body = Body(await read_json(request))
+    request_id = body.take("rid")
+    if body.take_flag("abort_all"):
+        _service(request).abort_all(Cause.ASKED)
+    elif isinstance(request_id, str):
+        _service(request).abort(request_id)
+    else:
+        raise Refusal("rid", f"should be a request's id, unless abort_all is true, but is {brief(request_id)}")
+    return Response(headers=body.ignored_header())
+
+
+async def reset_prefix_cache(request: Request) -> Response:
+    engine = _service(request).engine
+    await asyncio.wrap_future(engine.call(engine.scheduler.pages.forget_prefixes))
+    return json_response({"success": True})
+
+
+async def reset_mm_cache(request: Request) -> Response:
+    """Text models have no such cache, so it is empty already."""
+    return Response()
+
+
+async def flush_cache(request: Request) -> Response:
+    if _service(request).jobs:
+        return PlainTextResponse("The cache was not flushed, because requests are active.\n", 400)
+    await reset_prefix_cache(request)
+    return PlainTextResponse("Cache flushed.\n")
+
+
+async def configure_logging(request: Request) -> Response:
+    body = Body(await read_json(request, may_be_empty=True))
+    _service(request).log.configure(body.take_fields(LogSettings.model_fields))
+    return Response(headers=body.ignored_header())

@@ -1,0 +1,65 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from tests.support import ServerThread, record, run_cli
+
+MESSAGES = [{"role": "user", "content": "Say something."}]
+TOOL = {"type": "function", "function": {"name": "ring", "parameters": record(times={"enum": [1, 2, 3]})}}
+SENT = [
+    ("/v1/chat/completions", {"messages": MESSAGES, "max_tokens": 8, "n": 2, "stream": True, "stream_options": {}}),
+    ("/v1/chat/completions", {"messages": MESSAGES, "tools": [TOOL], "tool_choice": TOOL}),
+    ("/v1/completions", {"prompt": ["a", "a"], "max_tokens": 8, "seed": -1}),
+    ("/v1/responses", {"input": "Hello", "max_output_tokens": 8}),
+    ("/generate", {"text": ["a", "b"], "sampling_params": {"max_new_tokens": 8, "regex": "[a-z ]+"}}),
+    ("/generate", {"input_ids": [5], "sampling_params": {"max_new_tokens": 8, "sampling_seed": 4}}),
+    ("/v1/completions", {"prompt": ""}),
+]
+
+
+@pytest.fixture(scope="module")
+def log(tiny_model, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("log")
+    settings = {"log_requests_level": 3, "log_requests_format": "json", "log_requests_target": [str(folder)]}
+    with ServerThread(tiny_model, log_requests=True, **settings) as server:
+        for path, body in SENT:
+            server.http.post(path, json=body)
+        server.http.post("/generate", content=b"not JSON")
+    (file,) = folder.iterdir()
+    return file
+
+
+@pytest.fixture(scope="module")
+def again(tiny_model):
+    with ServerThread(tiny_model) as server:
+        yield server
+
+
+def test_unseeded_answers_come_back_the_same(log, again):
+    done = run_cli("replay", log.parent, "--url", again.url)
+    assert (done.returncode, done.stdout) == (0, "7 same, 0 differ, 1 skipped, 0 unreadable\n")
+
+
+def test_another_model_differs(log, server):
+    rid = json.loads(log.read_text().splitlines()[1])["rid"]
+    done = run_cli("replay", log, "--url", server.url, "--rid", rid)
+    assert done.returncode == 1 and f"{rid!r} differs: choice 0, from token 0" in done.stdout
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_log_that_was_saved_on_windows_and_cut(log, again, tmp_path, encoding):
+    (tmp_path / "copy.log").write_text(log.read_text() + '\n{"timestamp": "2', encoding, newline="\r\n")
+    done = run_cli("replay", tmp_path / "copy.log", "--url", again.url)
+    assert done.returncode == 1 and done.stdout.endswith("7 same, 0 differ, 1 skipped, 1 unreadable\n")
+
+
+def test_a_log_of_format_1_still_opens(server):
+    done = run_cli("replay", Path(__file__).with_name("format_1.jsonl"), "--url", server.url)
+    assert done.stdout == "2 same, 0 differ, 0 skipped, 0 unreadable\n"
+
+
+def test_a_log_without_requests_says_how_to_make_one(tmp_path):
+    (tmp_path / "empty.log").touch()
+    assert "--log-requests-level 3" in run_cli("replay", tmp_path / "empty.log").stderr
+    assert "cannot be read" in run_cli("replay", tmp_path / "absent.log").stderr
