@@ -13,8 +13,11 @@ nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS
   csrc/bindings.cpp csrc/processor.cpp csrc/program.cpp csrc/sampling.cpp csrc/thread_pool.cpp csrc/isa/portable.cpp)
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  target_sources(_native PRIVATE csrc/isa/avx2.cpp)
+  target_sources(_native PRIVATE csrc/isa/avx2.cpp csrc/isa/avx512.cpp)
   set_source_files_properties(csrc/isa/avx2.cpp PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma;-mf16c")
+  set_source_files_properties(csrc/isa/avx512.cpp PROPERTIES COMPILE_OPTIONS "-mavx512f;-mavx512bw;-mavx512vnni")
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  target_sources(_native PRIVATE csrc/isa/neon.cpp)
 endif()
 
 # Contraction would let the compiler round differently in different tiles, and rows would differ by batch.

@@ -7,12 +7,15 @@
 #include <cstddef>
 #include <cstdint>
 
+#ifndef FERRULE_INLINE
 #define FERRULE_INLINE inline __attribute__((always_inline))
+#endif
 
 namespace ferrule {
 
 constexpr int kLanes = 16;       // outputs in a weight panel, and tokens in a KV page
 constexpr int kGroup = 64;       // inputs that share one int8 scale
+constexpr int kStreams = 4;      // panels read side by side: one stream gets only 70% of the memory's bandwidth
 constexpr int kBlockRows = 96;   // rows that pass over a panel together; their inputs stay in L2
 
 enum class Dtype { int8, bfloat16, float16, float32 };
@@ -78,7 +81,8 @@ struct Kernels {
   bool (*pack_panel)(const char* source, Dtype source_dtype, int rows, int inputs, Dtype dtype, char* panel);
   void (*unpack_row)(const Matrix&, int row, float* out);
   void (*quantize_row)(const Block&, int row, int inputs);
-  void (*multiply_panel)(const Matrix&, int panel, const Block&, const Destination&);
+  // At most kStreams panels.
+  void (*multiply_panels)(const Matrix&, const int* panels, int count, const Block&, const Destination&);
   void (*rms_norm)(const float* in, const float* weight, int width, float epsilon, float* out);
   void (*swiglu)(const float* gate, const float* up, int width, float* out);
   void (*rotate)(float* head, const float* cosines, const float* sines, int half);

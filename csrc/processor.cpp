@@ -5,13 +5,19 @@
 
 namespace ferrule {
 
-extern const Kernels kPortable, kAvx2;
+extern const Kernels kPortable, kAvx2, kAvx512, kNeon;
+
+constexpr int kRowsBoundByMemory = 6;
 
 std::vector<const Kernels*> runnable_kernels() {
   std::vector<const Kernels*> found;
 #if defined(__x86_64__)
   // Every processor with AVX2 and FMA has F16C too.
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) found.push_back(&kAvx2);
+  // Second, so that it is used only when asked for: it has not yet run on real hardware.
+  if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vnni")) found.push_back(&kAvx512);
+#elif defined(__aarch64__)
+  found.push_back(&kNeon);
 #endif
   found.push_back(&kPortable);
   return found;
@@ -47,7 +53,14 @@ void Processor::multiply(const Matrix& matrix, const float* in, size_t stride, i
     const Block block{std::min(block_rows, rows - first), in + first * stride, stride, integers, scales};
     const Destination part{to.data + first * to.stride, to.stride, to.bias, to.accumulate};
     if (matrix.dtype == Dtype::int8) for_rows(block.rows, [&](int row) { kernels.quantize_row(block, row, matrix.inputs); });
-    pool.run(panel_count, [&](int task, int) { kernels.multiply_panel(matrix, panels ? (*panels)[task] : task, block, part); });
+    // A task's panels lie far apart, and the next task's follow each of them. Many rows are bound by
+    // arithmetic instead, and small tasks share that out more evenly.
+    const int tasks = ceil_div(panel_count, block.rows <= kRowsBoundByMemory ? kStreams : 1);
+    pool.run(tasks, [&](int task, int) {
+      int chosen[kStreams], count = 0;
+      for (int index = task; index < panel_count; index += tasks) chosen[count++] = panels ? (*panels)[index] : index;
+      kernels.multiply_panels(matrix, chosen, count, block, part);
+    });
   }
 }
 

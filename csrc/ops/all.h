@@ -9,6 +9,6 @@
 #include "attention.h"
 
 constexpr Kernels kernels_named(const char* name) {
-  return {name, pack_panel, unpack_row, quantize_row, multiply_panel, rms_norm,
+  return {name, pack_panel, unpack_row, quantize_row, multiply_panels, rms_norm,
           swiglu, rotate, store_kv, attend, maximum, exponentiate};
 }

@@ -35,6 +35,7 @@ class Settings:
     chat_template: str | None = None
     generation_config: str = "auto"
     quantization: str = "int8"
+    weight_cache: bool = True
     kv_cache_dtype: str = "float16"
     kv_cache_memory_bytes: int | None = None
     gpu_memory_utilization: float | None = None
@@ -45,6 +46,7 @@ class Settings:
     max_num_batched_tokens: int = 384
     max_queued_requests: int | None = 4096
     enable_prefix_caching: bool = True
+    speculation: bool = True
     scheduling_policy: str = "priority"
     enable_priority_scheduling: bool = False
     request_timeout: float | None = None

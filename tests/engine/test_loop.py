@@ -37,8 +37,9 @@ def finish_of(heard):
 
 class Faulty:
     param = "grammar"
+    seconds_to_start = 0
 
-    def cursor(self):
+    def cursor(self, room):
         return self
 
     def begin(self):

@@ -26,7 +26,7 @@ def answers(results):
 
 @pytest.fixture(scope="module")
 def alone():
-    with LLM(SMALL, threads=2, enable_prefix_caching=False) as llm:
+    with LLM(SMALL, threads=2, enable_prefix_caching=False, speculation=False) as llm:
         return answers(llm.generate(prompt, params)[0] for prompt, params in zip(PROMPTS, PARAMS, strict=True))
 
 

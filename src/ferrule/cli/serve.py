@@ -52,6 +52,7 @@ def _model_flags(add: Any) -> None:
     add("--quantization", choices=CHOICES["quantization"], help="int8 (default) packs weights as they load")
     dtypes = ["auto", "bfloat16", "float16", "half", "float32", "float"]
     add("--dtype", choices=dtypes, help="anything but auto implies --quantization none; arithmetic is float32")
+    add("--weight-cache", action=argparse.BooleanOptionalAction, help="keep packed weights on disk (on by default)")
     add("--kernel", metavar="NAME", help="an instruction set, such as avx2 or portable (default: the best)")
     add("--threads", type=int, metavar="N", help="default: the physical cores that this process may use")
 
@@ -92,6 +93,7 @@ def _engine_flags(add: Any) -> None:
     add(
         "--disable-radix-cache", dest="enable_prefix_caching", action="store_false", default=None, help="turns that off"
     )
+    add("--speculation", action=argparse.BooleanOptionalAction, help="guess tokens ahead (on by default)")
     add("--scheduling-policy", choices=CHOICES["scheduling_policy"], help="fcfs refuses priorities (default priority)")
     add("--enable-priority-scheduling", action="store_true", help="a higher priority runs first, not a lower one")
 

@@ -7,12 +7,27 @@ from typing import Protocol
 from ferrule.request import Finish, Mask
 
 
+class Lookahead(Protocol):
+    """Walks the grammar ahead of a cursor, until `retreat`."""
+
+    def expected(self) -> int | None:
+        """The likely token, where the next bytes are certain but could be split in more than one way."""
+
+    def peek(self, token: int) -> tuple[list[int], Mask]:
+        """The token and those that it forces, and what may come after them."""
+
+    def retreat(self) -> None: ...
+
+
 class Cursor(Protocol):
     """One sequence's place in its constraint. It never returns more tokens than the answer has room for."""
 
     mask: Mask | None  # what may come next, without end-of-sequence tokens; None allows anything
     complete: bool  # the answer may end here
     ending: Finish | None  # the answer ends here
+
+    @property
+    def lookahead(self) -> Lookahead | None: ...
 
     def begin(self) -> list[int]:
         """The tokens that every answer starts with."""

@@ -50,6 +50,29 @@ def out_of_room(why: str) -> Refusal:
     return Refusal("max_tokens", f"was reached before the answer was complete, and {why}")
 
 
+class _Lookahead:
+    def __init__(self, matcher: GuidanceMatcher, vocabulary: Vocabulary) -> None:
+        self._matcher, self._vocabulary, self._ahead = matcher, vocabulary, 0
+
+    def expected(self) -> int | None:
+        certain = self._matcher.forced_bytes()
+        return next(iter(self._vocabulary.spell(certain)), None) if certain else None
+
+    def peek(self, token: int) -> tuple[list[int], Mask]:
+        self._matcher.consume(token)
+        tokens = [token, *self._matcher.consume_forced()]
+        self._ahead += len(tokens)
+        return tokens, _without_eos(self._matcher.mask(), self._vocabulary)
+
+    def retreat(self) -> None:
+        if self._ahead:
+            self._matcher.undo(self._ahead)
+
+
+def _without_eos(bits: bytes, vocabulary: Vocabulary) -> Mask:
+    return np.frombuffer(bits, np.uint32, len(vocabulary.not_eos)) & vocabulary.not_eos
+
+
 class MaskCursor:
     """Follows any backend's masks. It cannot close an answer."""
 
@@ -59,6 +82,10 @@ class MaskCursor:
         self.ending: Finish | None = None
         self._steering, self._vocabulary, self._room = steering, steering.vocabulary, room
         self._matcher = steering.compiled.new_matcher()
+
+    @property
+    def lookahead(self) -> _Lookahead | None:
+        return _Lookahead(self._matcher, self._vocabulary) if isinstance(self._matcher, GuidanceMatcher) else None
 
     def begin(self) -> list[int]:
         return self._keep(self._forced())
@@ -76,7 +103,7 @@ class MaskCursor:
     def _keep(self, tokens: list[int]) -> list[int]:
         room, self._room = self._room, self._room - len(tokens)
         bits = self._matcher.mask()
-        self.mask = np.frombuffer(bits, np.uint32, len(self._vocabulary.not_eos)) & self._vocabulary.not_eos
+        self.mask = _without_eos(bits, self._vocabulary)
         self.complete = self._may_end(bits)
         if self._room >= 0 and self.complete and not self.mask.any():
             self.ending = Finish("stop")

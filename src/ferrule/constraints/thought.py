@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ferrule.constraints.cursor import Cursor
+from ferrule.constraints.cursor import Cursor, Lookahead
 from ferrule.constraints.steering import Steering, out_of_room
 from ferrule.errors import Refusal
 from ferrule.parsing.formats import AFTER_THOUGHT, ThoughtFormat
@@ -60,6 +60,10 @@ class ThoughtCursor:
         self._recent = b""
         self._thinking = True
         self._answer: Cursor | None = None
+
+    @property
+    def lookahead(self) -> Lookahead | None:
+        return self._answer.lookahead if self._answer else None
 
     def begin(self) -> list[int]:
         self._room -= len(self._thought.opening)

@@ -21,7 +21,7 @@ from ferrule.engine.sequence import Listener, Sequence
 from ferrule.engine.writer import Move
 from ferrule.errors import FerruleError, Unavailable, first_line
 from ferrule.request import Finish, Request
-from ferrule.runners import Chunk, Runner
+from ferrule.runners import Runner
 from ferrule.vocabulary import Vocabulary
 
 logger = logging.getLogger("ferrule")
@@ -38,6 +38,7 @@ class Engine:
         pages = Pages(runner.page_count, runner.page_size, _IDLE_PREFIX_BYTES // runner.page_bytes)
         self.scheduler = Scheduler[Sequence](pages, settings.max_num_seqs, settings.enable_prefix_caching)
         self._pacer = Pacer(settings.max_num_batched_tokens)
+        self._speculates = settings.speculation
         self._live: dict[Request, list[Sequence]] = {}
         self._errands = ThreadPoolExecutor(2, "ferrule-slow-grammar")
         self._arrivals = itertools.count()
@@ -122,12 +123,15 @@ class Engine:
         grants = self.scheduler.schedule(self._pacer.budget(any(each.decoding for each in self.scheduler.running)))
         if not grants:
             return False
-        chunks, rows = [], []
+        chunks, rows, planned = [], [], sum(grants.values())
         for sequence, count in grants.items():
-            start, wanted = sequence.computed, sequence.rows_wanted(count)
-            chunks.append(Chunk(sequence.tokens[start : start + count], start, sequence.pages, wanted))
-            rows += [(sequence, row, sequence.mask_for(row)) for row in wanted]
-            sequence.computed += count
+            if self._speculates and count == sequence.pending:
+                with self._isolated(sequence):
+                    sequence.speculate(partial(self._draft_pays, sequence, planned, len(grants)))
+            chunk, masks = sequence.chunk(count)
+            chunks.append(chunk)
+            rows += [(sequence, row, mask) for row, mask in zip(chunk.wanted, masks, strict=True)]
+            planned += len(chunk.tokens) - count
             sequence.started = sequence.started or started
         hidden = self._runner.forward(chunks)
         for first in range(0, len(rows), _LOGIT_ROWS):
@@ -138,15 +142,23 @@ class Engine:
                     with self._isolated(sequence):
                         sequence.read(row, values)
         for sequence in grants:
+            sequence.rest()
             self._report(sequence)
-        self._pacer.record(sum(grants.values()), time.monotonic() - started)
+        self._pacer.record(planned, time.monotonic() - started)
         return True
+
+    def _draft_pays(
+        self, sequence: Sequence, planned: int, sequences: int, chance: float, before: int, own: int
+    ) -> bool:
+        pays = self._pacer.draft_pays(chance, planned + before, own, sequences)
+        return pays and self.scheduler.stretch(sequence, before + own)
 
     def _run_errand(self, sequence: Sequence, errand: Callable[[], Move]) -> None:
         def resume(result: Future[Move]) -> None:
             if not sequence.finish:
                 with self._isolated(sequence):
                     sequence.resume(result.result())
+                sequence.rest()
                 self._report(sequence)
 
         def unless_finished() -> Move:

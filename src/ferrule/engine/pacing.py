@@ -1,22 +1,39 @@
-"""Sizes steps by time, so that a long prompt stalls neither streams nor aborts."""
+"""What a step costs, as measured: it sizes steps by time, and tells whether a draft is worth its rows."""
 
 from __future__ import annotations
 
 from ferrule.engine.scheduler import LEAST_PROMPT_ROWS
 
+# A long prompt must stall neither streams nor aborts.
 _SECONDS_WHILE_DECODING = 0.15
 _SECONDS_OTHERWISE = 0.5
+_FEW_ROWS = 2
+_HIDDEN_SHARE = 0.7  # of a row's cost that waiting for memory can hide
 
 
 class Pacer:
     def __init__(self, most_rows: int) -> None:
         self._most_rows = most_rows
         self._seconds_per_row = 0.004
+        self._least_seconds: float | None = None  # to read the weights once
 
     def budget(self, decoding: bool) -> int:
         rows = (_SECONDS_WHILE_DECODING if decoding else _SECONDS_OTHERWISE) / self._seconds_per_row
         return min(self._most_rows, max(LEAST_PROMPT_ROWS, int(rows)))
 
     def record(self, rows: int, seconds: float) -> None:
-        if rows >= LEAST_PROMPT_ROWS:  # a smaller step waits for memory, and says little about a row's cost
+        if rows >= LEAST_PROMPT_ROWS:
             self._seconds_per_row += 0.4 * (seconds / rows - self._seconds_per_row)
+        elif rows <= _FEW_ROWS:
+            least = self._least_seconds or seconds
+            self._least_seconds = least + 0.2 * (min(seconds, 2 * least) - least)
+            self._seconds_per_row = min(self._seconds_per_row, self._least_seconds / 2)
+
+    def draft_pays(self, chance: float, step_rows: int, more_rows: int, sequences: int) -> bool:
+        """If right, the rows spare their sequence a step, which it would have shared with the others."""
+        spared = self._seconds(more_rows * sequences) / sequences
+        return chance * spared > self._seconds(step_rows + more_rows) - self._seconds(step_rows)
+
+    def _seconds(self, rows: int) -> float:
+        row = self._seconds_per_row
+        return max(row * rows, (self._least_seconds or 4 * row) + (1 - _HIDDEN_SHARE) * row * (rows - 1))

@@ -35,6 +35,7 @@ class Schedulable:
     hashes: list[bytes]  # the root, then one per full page
     computed: int = 0
     pages: list[int] = field(default_factory=list)
+    published: int = 0  # how many of its pages the prefix cache has been told of
     cached_tokens: int | None = None  # found in the prefix cache on first admission
 
     @property
@@ -107,6 +108,14 @@ class Scheduler(Generic[S]):
                 long.insert(0, sequence)
         return left
 
+    def stretch(self, sequence: S, extra_tokens: int) -> bool:
+        """Gives a running sequence pages beyond its known tokens, if they are to spare."""
+        missing = self.pages.needed_for(len(sequence.tokens) + extra_tokens) - len(sequence.pages)
+        if missing > 0 and missing + len(self.running) > self.pages.available:
+            return False
+        sequence.pages += [self.pages.take() for _ in range(missing)]
+        return True
+
     def audit(self) -> None:
         self.pages.audit(sequence.pages for sequence in self.running)
         assert not any(sequence.pages or sequence.computed for sequence in self.waiting), "a waiting sequence has KV"
@@ -141,7 +150,7 @@ class Scheduler(Generic[S]):
         self.pages.share(cached)
         missing = self.pages.needed_for(len(sequence.tokens)) - len(cached)
         sequence.pages = cached + [self.pages.take() for _ in range(missing)]
-        sequence.computed = len(cached) * self.pages.size
+        sequence.computed, sequence.published = len(cached) * self.pages.size, len(cached)
         if sequence.cached_tokens is None:
             sequence.cached_tokens = min(sequence.computed, sequence.prompt_length)
         self.waiting.remove(sequence)
@@ -151,9 +160,9 @@ class Scheduler(Generic[S]):
         grants[sequence] = count = min(sequence.pending, most)
         # Published before the step runs: each layer stores every row's KV before any row attends,
         # so sequences that arrive together compute their common prefix once.
-        first = sequence.computed // self.pages.size
-        for index, digest in enumerate(self._hashes(sequence, sequence.computed + count, first), first):
-            self.pages.publish(sequence.pages[index], digest)
+        for digest in self._hashes(sequence, sequence.computed + count, sequence.published):
+            self.pages.publish(sequence.pages[sequence.published], digest)
+            sequence.published += 1
         return count
 
     def _hashes(self, sequence: S, tokens: int, first_page: int = 0) -> list[bytes]:

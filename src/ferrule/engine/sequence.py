@@ -13,11 +13,13 @@ from collections.abc import Callable
 from functools import partial
 
 from ferrule.engine.detokenizer import Detokenizer
+from ferrule.engine.drafts import Drafter, Guess
 from ferrule.engine.pages import root_hash
 from ferrule.engine.sampler import score
 from ferrule.engine.scheduler import Schedulable, Urgency
 from ferrule.engine.writer import Move, Writer
 from ferrule.request import Finish, Floats, Mask, Output, Request, Score
+from ferrule.runners import Chunk
 from ferrule.vocabulary import Vocabulary
 
 Listener = Callable[[Output], object]
@@ -48,7 +50,9 @@ class Sequence(Schedulable):
             rules.stop, rules.include_stop_str_in_output, self._may_stop_at, rules.stop_regex
         )
         self._last = Move([])
-        self._forced = 0  # since the last output
+        self._drafter = Drafter(vocabulary.pieces)
+        self._guesses: list[Guess] = []  # in this step, and not yet settled
+        self._forced = self._drafted = self._accepted = 0  # since the last output
         self._unscored: Floats | None = None  # the logits that the move under way was given
         self._released = self._reported = self.prompt_length
         self._scored = (
@@ -66,24 +70,50 @@ class Sequence(Schedulable):
     def first_row_needed(self) -> int:
         return self._scored - 1 if self._awaits_score(self._scored) else len(self.tokens) - 1
 
-    def rows_wanted(self, count: int) -> list[int]:
-        """The positions, among the next `count`, whose logits this sequence will read."""
-        end = self.computed + count
-        wanted = [row for row in range(self.first_row_needed, end) if self._awaits_score(row + 1)]
-        samples = end == len(self.tokens) and not self._last.ending and not self._sitting_out
-        return [*wanted, end - 1] if samples else wanted
+    def speculate(self, pays: Callable[[float, int, int], bool]) -> None:
+        """For a step that computes all of this sequence's pending tokens."""
+        if self._may_sample and not self._writer.is_slow:
+            room = self.prompt_length + self._rules.max_tokens - len(self.tokens)
+            self._guesses = self._writer.guess(
+                self._drafter,
+                self.tokens,
+                lambda chance, before, own: before + own < room and pays(chance, before, own),
+            )
 
-    def mask_for(self, row: int) -> Mask | None:
-        """Which of a wanted row's logits will be read. A score needs them all."""
-        return self._last.mask if row + 1 == len(self.tokens) and self._rules.logprobs is None else None
+    def chunk(self, count: int) -> tuple[Chunk, list[Mask | None]]:
+        """The next `count` tokens and any guesses, and which of each wanted row's logits will be read."""
+        start, end = self.computed, self.computed + count
+        tokens = self.tokens[start:end]
+        wanted: dict[int, Mask | None] = {
+            row: None for row in range(self.first_row_needed, end) if self._awaits_score(row + 1)
+        }
+        if end == len(self.tokens) and self._may_sample:
+            wanted[end - 1] = self._last.mask
+        for guess in self._guesses:
+            tokens += guess.tokens
+            wanted[start + len(tokens) - 1] = guess.mask
+        if self._rules.logprobs is not None:  # a score needs the whole vocabulary, at every position
+            wanted = dict.fromkeys(sorted({*wanted, *range(end, start + len(tokens))}))
+        self.computed = end
+        return Chunk(tokens, start, self.pages, list(wanted)), list(wanted.values())
 
     def read(self, row: int, logits: Floats) -> None:
+        """Takes the wanted rows in order."""
+        if row >= self.computed:  # it follows a wrong guess
+            return
         if row + 1 < len(self.tokens):
-            self._score(logits)
-            self._release()
-        else:
+            if self._awaits_score(row + 1):
+                self._score(logits)
+                self._release()
+        elif self._may_sample:
             self._unscored = None if self._rules.logprobs is None else logits.copy()
             self._move(partial(self._writer.choose, logits))
+
+    def rest(self) -> None:
+        """Call this after a step or an errand."""
+        self._guesses = []
+        if not self._sitting_out:  # the row that is needed next may have passed during an errand
+            self.computed = min(self.computed, self.first_row_needed)
 
     def resume(self, move: Move) -> None:
         self._sitting_out, self._last = False, move
@@ -92,8 +122,19 @@ class Sequence(Schedulable):
         if self._unscored is not None and move.tokens:
             self._score(self._unscored)
         self._unscored = None
-        self.computed = min(self.computed, self.first_row_needed)  # that row may have passed during an errand
+        if self._guesses:
+            self._settle(self._guesses.pop(0), move)
         self._release()
+
+    def _settle(self, guess: Guess, move: Move) -> None:
+        was_right = guess.tokens == move.tokens
+        self._drafter.learn(guess.source, guess.tokens[:1] == move.tokens[:1])
+        self._drafted, self._accepted = self._drafted + 1, self._accepted + was_right
+        if was_right:
+            self.computed += len(guess.tokens)
+        else:
+            self._drafted += len(self._guesses)
+            self._guesses = []
 
     def take_output(self) -> Output | None:
         """What is new since the last call. The last output carries `finish`."""
@@ -108,13 +149,20 @@ class Sequence(Schedulable):
             prompt_scores=tuple(self._prompt_scores),
             cached_tokens=self.cached_tokens or 0,
             forced=min(self._forced, len(tokens)),
+            drafted=self._drafted,
+            accepted=self._accepted,
             started=self.started,
             time=time.monotonic(),
             finish=self.finish,
         )
         self._reported, self._forced = self._released, self._forced - output.forced
+        self._drafted = self._accepted = 0
         del self._scores[: len(tokens)], self._prompt_scores[:]
         return output
+
+    @property
+    def _may_sample(self) -> bool:
+        return not self._last.ending and not self._sitting_out
 
     def _move(self, work: Callable[[], Move]) -> None:
         if self._writer.is_slow:

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
 from typing import NamedTuple
 
 from ferrule.constraints.cursor import Cursor
 from ferrule.constraints.spec import ConstraintError
+from ferrule.engine.drafts import Drafter, Guess
 from ferrule.engine.sampler import Sampler
 from ferrule.errors import Refusal
 from ferrule.request import Finish, Floats, Mask, Request
@@ -40,26 +43,38 @@ class Writer:
         return self._seconds > _SLOW_SECONDS
 
     def begin(self) -> Move:
-        return self._timed(self._begin)
+        with self._following():
+            self._cursor = self._constraint.cursor(self._rules.max_tokens) if self._constraint else None
+            return self._write(self._cursor.begin() if self._cursor else [], sampled=False)
 
     def choose(self, logits: Floats) -> Move:
         """Changes `logits`."""
-        return self._timed(lambda: self._choose(logits))
+        with self._following():
+            return self._choose(logits)
 
-    def _timed(self, work: Callable[[], Move]) -> Move:
-        if self._constraint is None:
-            return work()
+    def guess(self, drafter: Drafter, tokens: list[int], pays: Callable[[float, int, int], bool]) -> list[Guess]:
+        """Each guess's mask holds all that the writer could pick there."""
+        ahead = self._cursor.lookahead if self._cursor else None
+        with self._following():
+            guesses = drafter.propose(tokens, self._cursor.mask if self._cursor else None, ahead, pays)
+            if ahead:
+                ahead.retreat()
+        return [each if each.mask is None else each._replace(mask=each.mask | self._stop_mask) for each in guesses]
+
+    @cached_property
+    def _stop_mask(self) -> Mask:
+        return self._vocabulary.mask_of(self._stop_ids)
+
+    @contextmanager
+    def _following(self) -> Iterator[None]:
         started = time.thread_time()
         try:
-            return work()
+            yield
         except ConstraintError as error:
+            assert self._constraint
             raise Refusal(self._constraint.param, f"could not be followed further: {error}") from None
-        finally:
+        if self._constraint:
             self._seconds = max(time.thread_time() - started, self._seconds * 0.8)
-
-    def _begin(self) -> Move:
-        self._cursor = self._constraint.cursor(self._rules.max_tokens) if self._constraint else None
-        return self._write(self._cursor.begin() if self._cursor else [], sampled=False)
 
     def _choose(self, logits: Floats) -> Move:
         cursor, mask = self._cursor, self._mask
@@ -98,8 +113,8 @@ class Writer:
         """The grammar's mask, with stop tokens allowed just where the answer may end."""
         mask = self._cursor.mask if self._cursor else None
         if mask is None:
-            return None if self._may_stop() else self._sampler.without(None, list(self._stop_ids))
-        return mask | self._vocabulary.mask_of(self._stop_ids) if self._may_stop() else mask
+            return None if self._may_stop() else ~self._stop_mask
+        return mask | self._stop_mask if self._may_stop() else mask
 
     def _nothing_to_pick(self) -> Exception:
         rules = self._rules

@@ -76,6 +76,9 @@ class GuidanceMatcher:
         self._raise_if_failed()
         return forced
 
+    def forced_bytes(self) -> bytes:
+        return b"" if self._matcher.is_stopped() else self._matcher.compute_ff_bytes()
+
     def allows(self, tokens: list[int]) -> bool:
         if self._matcher.is_stopped():
             return len(tokens) == 1 and bool(self.mask()[tokens[0] // 8] >> tokens[0] % 8 & 1)

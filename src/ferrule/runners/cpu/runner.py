@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Sequence
+from contextlib import nullcontext
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from ferrule.request import Floats, Mask
 from ferrule.runners import Chunk
 from ferrule.runners.cpu import llama
 from ferrule.runners.cpu.llama_config import read_config
+from ferrule.runners.cpu.weight_cache import LEAST_BYTES, WeightCache
 from ferrule.runners.cpu.weights import Weights
 from ferrule.runners.tensors import index_tensors
 
@@ -40,7 +42,8 @@ class CpuRunner:
         self.threads = settings.threads or machine.usable_cores()
         self._processor = _native.Processor(self.kernel, self.threads)
 
-        weights = Weights(index_tensors(checkpoint.weight_files()), self._processor, settings.quantization == "int8")
+        files = checkpoint.weight_files()
+        weights = Weights(index_tensors(files), self._processor, settings.quantization == "int8")
         layout = (len(config.windows), config.kv_heads, config.head_dim, _native.Dtype[settings.kv_cache_dtype])
         self.page_bytes = _native.kv_page_bytes(*layout)
         self.page_count = self._fit_pages(settings, weights.most_bytes)
@@ -48,7 +51,9 @@ class CpuRunner:
             self._program = _native.Program(
                 self._processor, machine.reserve(self.page_count * self.page_bytes), *layout
             )
-            self._hidden, self._head = llama.record(self._program, config, weights)
+            caches = settings.weight_cache and settings.quantization == "int8" and weights.most_bytes >= LEAST_BYTES
+            with weights.through(WeightCache(files, checkpoint.config), self.threads) if caches else nullcontext():
+                self._hidden, self._head = llama.record(self._program, config, weights)
         except (MemoryError, OSError) as error:
             raise StartupError(
                 f"Not enough memory ({error}); lower --kv-cache-memory-bytes or raise ulimit -v."

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +13,7 @@ from ferrule import _native, machine
 from ferrule.checkpoint import damaged
 from ferrule.errors import StartupError
 from ferrule.request import Floats
+from ferrule.runners.cpu.weight_cache import WeightCache
 from ferrule.runners.tensors import ITEM_BYTES, Tensor
 
 _DTYPES = {"BF16": _native.Dtype.bfloat16, "F16": _native.Dtype.float16, "F32": _native.Dtype.float32}
@@ -26,14 +29,23 @@ class Weights:
         self._processor = processor
         self._quantize = quantize
         self._unused = set(tensors)
-        self._region: NDArray[np.uint8] | None = None
+        self._restored = False
         self.used_bytes = 0
         matrices = [tensor for tensor in tensors.values() if len(tensor.shape) == 2 and tensor.dtype in _DTYPES]
         self._mixed = len({tensor.dtype for tensor in matrices}) > 1
         self.most_bytes = sum(self._room(tensor.shape[0], tensor.shape[1], tensor.dtype) for tensor in matrices)
 
-    def __contains__(self, name: str) -> bool:
-        return name in self._tensors
+    @cached_property
+    def _region(self) -> NDArray[np.uint8]:
+        return machine.reserve(self.most_bytes)
+
+    @contextmanager
+    def through(self, cache: WeightCache, threads: int) -> Iterator[None]:
+        """Matrices that are asked for within this come from the cache, or go into it."""
+        self._restored = cache.restore(self._region, threads)
+        yield
+        if not self._restored:
+            cache.save(self._region[: self.used_bytes])
 
     def vector(self, name: str, size: int) -> Floats:
         tensor = self._take(name, (size,))
@@ -46,12 +58,10 @@ class Weights:
         """The named tensors, each with its number of outputs, stacked into one matrix."""
         parts = [self._take(name, (rows, inputs)) for name, rows in outputs.items()]
         total, dtype = sum(outputs.values()), self._packed_dtype(parts[0].dtype)
-        if self._region is None:
-            self._region = machine.reserve(self.most_bytes)
         panels = self._region[self.used_bytes :][: _native.packed_bytes(total, inputs, dtype)]
         self.used_bytes += self._room(total, inputs, parts[0].dtype)
         written = 0
-        for tensor, slab in self._slabs(parts, inputs):
+        for tensor, slab in () if self._restored else self._slabs(parts, inputs):
             size = _native.packed_bytes(len(slab), inputs, dtype)
             if not self._processor.pack(slab, self._source_dtype(tensor.dtype), dtype, panels[written:][:size]):
                 raise damaged(tensor.path, f"{tensor.name} holds values that are not finite")

@@ -1,0 +1,91 @@
+"""Keeps packed weights on disk, so that a later start only has to read them."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import logging
+import os
+import re
+import shutil
+import tempfile
+import zlib
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+logger = logging.getLogger("ferrule")
+
+LAYOUT_VERSION = 1  # of csrc/kernels.h's panels, and of the order in which a family asks for its matrices
+LEAST_BYTES = 32 << 20  # less than this packs as fast as it reads
+_MOST_BYTES = 20 << 30  # in the folder, beside the newest file
+_CHUNK_BYTES = 4 << 20
+
+
+def _folder() -> Path:
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    return Path(os.environ.get("FERRULE_CACHE_DIR") or Path(home) / "ferrule") / "weights"
+
+
+def _identity(path: Path) -> object:
+    """The hub names a file by its hash. Hashing any other would take longer than packing it."""
+    real, status = path.resolve(), path.stat()
+    if re.fullmatch("[0-9a-f]{64}", real.name):
+        return real.name, status.st_size
+    return str(real), status.st_size, status.st_ino, status.st_mtime_ns, status.st_ctime_ns
+
+
+class WeightCache:
+    """A file is the packed region, and then a CRC-32 for each chunk of it."""
+
+    def __init__(self, sources: Sequence[Path], config: object) -> None:
+        key = json.dumps([LAYOUT_VERSION, [_identity(path) for path in sources], config], sort_keys=True)
+        self._path = _folder() / f"{hashlib.sha256(key.encode()).hexdigest()}.packed"
+
+    def restore(self, region: NDArray[np.uint8], threads: int) -> bool:
+        """Copies instead of mapping: a mapped file may get no huge pages, and may change after it was checked."""
+
+        def read(start: int) -> int:
+            chunk = region[start : start + _CHUNK_BYTES].data
+            os.preadv(file.fileno(), [chunk], start)
+            return zlib.crc32(chunk)
+
+        try:
+            with self._path.open("rb") as file, ThreadPoolExecutor(threads) as pool:
+                length = int.from_bytes(os.pread(file.fileno(), 8, max(0, self._path.stat().st_size - 8)), "little")
+                region = region[:length]
+                sums = list(pool.map(read, range(0, len(region), _CHUNK_BYTES)))
+                if length and os.pread(file.fileno(), 4 * len(sums) + 9, len(region)) == _trailer(sums, len(region)):
+                    return True
+        except OSError:
+            return False
+        logger.warning("The cached weights in %s are damaged, so they are packed again.", self._path)
+        return False
+
+    def save(self, region: NDArray[np.uint8]) -> None:
+        folder = self._path.parent
+        sums = [zlib.crc32(region[start : start + _CHUNK_BYTES].data) for start in range(0, len(region), _CHUNK_BYTES)]
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            self._make_room()
+            if shutil.disk_usage(folder).free < 2 * len(region):
+                return
+            with tempfile.NamedTemporaryFile(dir=folder, suffix=".packed", delete=False) as file:
+                file.write(region.data)
+                file.write(_trailer(sums, len(region)))
+            os.replace(file.name, self._path)
+        except OSError as error:
+            logger.warning("Packed weights are not cached (%s); set FERRULE_CACHE_DIR, or --no-weight-cache.", error)
+
+    def _make_room(self) -> None:
+        kept = 0
+        for path in sorted(self._path.parent.glob("*.packed"), key=lambda path: -path.stat().st_atime):
+            if (kept := kept + path.stat().st_size) > _MOST_BYTES:
+                path.unlink()
+
+
+def _trailer(sums: list[int], length: int) -> bytes:
+    return np.array(sums, "<u4").tobytes() + length.to_bytes(8, "little")

@@ -1,0 +1,48 @@
+import pytest
+
+from ferrule import LLM, SamplingParams
+from ferrule.runners.cpu import runner
+from ferrule.runners.cpu.weights import Weights
+from tests.support import random_checkpoint
+
+
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("FERRULE_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setattr(runner, "LEAST_BYTES", 0)
+    return tmp_path / "cache/weights"
+
+
+def answer(model, **settings):
+    with LLM(model, **settings) as llm:
+        return llm.generate("Hello", SamplingParams(temperature=0, max_tokens=4, logprobs=0))[0].outputs
+
+
+def test_a_second_start_packs_nothing(tiny_model, cache, monkeypatch):
+    expected = answer(tiny_model, weight_cache=False)
+    assert not cache.exists() and answer(tiny_model) == expected
+    monkeypatch.delattr(Weights, "_slabs")
+    assert answer(tiny_model) == expected
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda raw: b"", lambda raw: raw[:-9], lambda raw: raw[:99] + bytes([raw[99] ^ 1]) + raw[100:]]
+)
+def test_a_damaged_file_is_rebuilt(tiny_model, cache, damage):
+    expected = answer(tiny_model)
+    (file,) = cache.iterdir()
+    whole = file.read_bytes()
+    file.write_bytes(damage(whole))
+    assert answer(tiny_model) == expected
+    assert (list(cache.iterdir()), file.read_bytes()) == ([file], whole)
+
+
+def test_changed_weights_are_packed_again(editable_model, cache):
+    before = answer(editable_model)
+    random_checkpoint(editable_model, dtype="bfloat16")
+    assert answer(editable_model) == answer(editable_model, weight_cache=False) != before
+
+
+def test_a_folder_that_cannot_be_written_is_no_obstacle(tiny_model, cache):
+    cache.parent.write_text("a file in the way")
+    assert answer(tiny_model) == answer(tiny_model, weight_cache=False)
