@@ -18,13 +18,24 @@ class Client:
     def __init__(self, url: str) -> None:
         self.url = url.rstrip("/")
         urlopen(f"{self.url}/health", timeout=60).close()
-        with urlopen(f"{self.url}/v1/models", timeout=60) as reply:
-            self.model = json.load(reply)["data"][0]["id"]
+        self.model = self.get("/v1/models")["data"][0]["id"]
+
+    def get(self, path: str) -> Json:
+        with urlopen(self.url + path, timeout=60) as reply:
+            answer: Json = json.load(reply)
+        return answer
 
     def ask(self, body: Json) -> Json:
         with self._open(body) as reply:
             answer: Json = json.load(reply)
         return answer
+
+    def arrivals(self, body: Json) -> list[float]:
+        """When each piece of a streamed completion came, in seconds after sending."""
+        began = time.perf_counter()
+        with self._open(body | {"stream": True}) as reply:
+            events = (json.loads(line[5:]) for line in reply if line.startswith(b"data: {"))
+            return [time.perf_counter() - began for event in events if event["choices"] and event["choices"][0]["text"]]
 
     def _open(self, body: Json) -> Any:
         route = "/v1/chat/completions" if "messages" in body else "/v1/completions"

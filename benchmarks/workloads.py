@@ -26,6 +26,14 @@ REQUESTS = [
     "Good morning, my name is {guest_name}. I need a {room_type} with {meal_plan} for {nights} nights "
     "at the {hotel} in {city}, please.",
 ]
+COMPLAINTS = [
+    "Last time the heating in our room made a knocking noise all night.",
+    "We will arrive after midnight, because our flight has been moved.",
+    "My mother cannot climb stairs, so we need to be near the lift.",
+    "I was charged twice for parking on my previous visit.",
+    "One of us is allergic to nuts, and the kitchen should know.",
+    "We would like to leave our bags with you after checking out.",
+]
 
 
 def closed_object(**properties: Json) -> Json:
@@ -40,6 +48,7 @@ BOOKING = closed_object(
     room_type={"type": "string", "enum": ROOMS},
     meal_plan={"type": "string", "enum": MEALS},
 )
+LETTER = closed_object(summary={"type": "string", "maxLength": 300}, reply={"type": "string", "maxLength": 400})
 
 
 @dataclass(frozen=True)
@@ -85,6 +94,15 @@ def extract(client: Client, rng: Random, clients: int, documents: int) -> Round:
     return Round((documents - found.count(None)) / seconds, sum(right) / len(right))
 
 
+def letters(client: Client, rng: Random, documents: int) -> Round:
+    """Structured, but nearly all free text: the model writes a summary and a reply of its own."""
+    texts = [f"{booking(rng)[0]} {' '.join(rng.sample(COMPLAINTS, 3))}" for _ in range(documents)]
+    task = "Summarise the guest's message, and write the hotel's reply."
+    replies, seconds = timed(client.ask, [structured(task, text, LETTER) for text in texts], 1)
+    valid = [reply for reply in replies if valid_document(reply, LETTER)]
+    return Round(sum(len(reply["choices"][0]["message"]["content"]) for reply in valid) / seconds)
+
+
 def story(rng: Random, tokens: int) -> Json:
     """Sampled, because greedy text from a small model loops."""
     prompt = "A tale of the {}, the {} and the {}:".format(*rng.sample(NOUNS, 3))
@@ -106,6 +124,7 @@ Workload = Callable[[Client, Random], Round]
 WORKLOADS: dict[str, tuple[str, Workload]] = {
     "extract1": ("docs/s", partial(extract, clients=1, documents=4)),
     "extract16": ("docs/s", partial(extract, clients=16, documents=16)),
+    "letters1": ("characters/s", partial(letters, documents=1)),
     "decode1": ("tok/s", partial(decode, clients=1, tokens=96)),
     "decode16": ("tok/s", partial(decode, clients=16, tokens=48)),
     "prefill": ("tok/s", partial(prefill, tokens=1024)),

@@ -15,7 +15,7 @@ namespace ferrule {
 
 constexpr int kLanes = 16;       // outputs in a weight panel, and tokens in a KV page
 constexpr int kGroup = 64;       // inputs that share one int8 scale
-constexpr int kStreams = 4;      // panels read side by side: one stream gets only 70% of the memory's bandwidth
+constexpr int kStreams = 4;      // the most panels that are read side by side
 constexpr int kBlockRows = 96;   // rows that pass over a panel together; their inputs stay in L2
 
 enum class Dtype { int8, bfloat16, float16, float32 };
@@ -81,7 +81,7 @@ struct Kernels {
   bool (*pack_panel)(const char* source, Dtype source_dtype, int rows, int inputs, Dtype dtype, char* panel);
   void (*unpack_row)(const Matrix&, int row, float* out);
   void (*quantize_row)(const Block&, int row, int inputs);
-  // At most kStreams panels.
+  // At most streams_for(rows) panels.
   void (*multiply_panels)(const Matrix&, const int* panels, int count, const Block&, const Destination&);
   void (*rms_norm)(const float* in, const float* weight, int width, float epsilon, float* out);
   void (*swiglu)(const float* gate, const float* up, int width, float* out);
@@ -96,6 +96,8 @@ struct Kernels {
 
 static constexpr int ceil_div(int value, int unit) { return (value + unit - 1) / unit; }
 static constexpr int pad_to_lanes(int value) { return ceil_div(value, kLanes) * kLanes; }
+// Few rows wait for memory, and one stream of reads gets only 70% of its bandwidth.
+static constexpr int streams_for(int rows) { return rows == 1 ? kStreams : rows <= 3 ? 2 : 1; }
 static constexpr size_t item_bytes(Dtype dtype) {
   return dtype == Dtype::int8 ? 1 : dtype == Dtype::float32 ? 4 : 2;
 }

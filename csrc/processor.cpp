@@ -7,8 +7,6 @@ namespace ferrule {
 
 extern const Kernels kPortable, kAvx2, kAvx512, kNeon;
 
-constexpr int kRowsBoundByMemory = 6;
-
 std::vector<const Kernels*> runnable_kernels() {
   std::vector<const Kernels*> found;
 #if defined(__x86_64__)
@@ -53,9 +51,8 @@ void Processor::multiply(const Matrix& matrix, const float* in, size_t stride, i
     const Block block{std::min(block_rows, rows - first), in + first * stride, stride, integers, scales};
     const Destination part{to.data + first * to.stride, to.stride, to.bias, to.accumulate};
     if (matrix.dtype == Dtype::int8) for_rows(block.rows, [&](int row) { kernels.quantize_row(block, row, matrix.inputs); });
-    // A task's panels lie far apart, and the next task's follow each of them. Many rows are bound by
-    // arithmetic instead, and small tasks share that out more evenly.
-    const int tasks = ceil_div(panel_count, block.rows <= kRowsBoundByMemory ? kStreams : 1);
+    // A task's panels lie far apart, and the next task's follow each of them.
+    const int tasks = ceil_div(panel_count, streams_for(block.rows));
     pool.run(tasks, [&](int task, int) {
       int chosen[kStreams], count = 0;
       for (int index = task; index < panel_count; index += tasks) chosen[count++] = panels ? (*panels)[index] : index;

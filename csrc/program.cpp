@@ -98,11 +98,14 @@ void Program::store_kv(Columns keys, Columns values, int layer) {
   require(layer >= 0 && layer < cache_.layers, "no such layer");
   operations_.push_back([=, this] {
     // Split by head: neighbouring rows write to the same cache lines.
-    processor.pool.run(cache_.heads, [&](int head, int) {
-      for (int row = 0; row < batch_.rows(); row++) {
-        const int position = batch_.positions[row], column = head * cache_.dim;
-        processor.kernels.store_kv(cache_.head(layer, head), batch_.pages[batch_.tables[row] + position / kLanes],
-                                   position % kLanes, at(keys, row) + column, at(values, row) + column);
+    const int tasks = batch_.rows() > 4 ? cache_.heads : 1;
+    processor.pool.run(tasks, [&](int task, int) {
+      for (int head = task; head < cache_.heads; head += tasks) {
+        for (int row = 0; row < batch_.rows(); row++) {
+          const int position = batch_.positions[row], column = head * cache_.dim;
+          processor.kernels.store_kv(cache_.head(layer, head), batch_.pages[batch_.tables[row] + position / kLanes],
+                                     position % kLanes, at(keys, row) + column, at(values, row) + column);
+        }
       }
     });
   });

@@ -13,7 +13,6 @@ struct Pairs { __m256i low, high; };
 struct Sums { __m256i low, high; };
 
 FERRULE_INLINE __m128i load_128(const void* from) { return _mm_loadu_si128(static_cast<const __m128i*>(from)); }
-FERRULE_INLINE __m256i load_256(const void* from) { return _mm256_loadu_si256(static_cast<const __m256i*>(from)); }
 FERRULE_INLINE void store_128(void* to, __m128i value) { _mm_storeu_si128(static_cast<__m128i*>(to), value); }
 FERRULE_INLINE void store_256(void* to, __m256i value) { _mm256_storeu_si256(static_cast<__m256i*>(to), value); }
 
@@ -63,11 +62,6 @@ FERRULE_INLINE Floats zero_unless_above(Floats x, Floats limit, Floats value) {
 
 FERRULE_INLINE Pairs load_pairs(const int8_t* from) {
   return {_mm256_cvtepi8_epi16(load_128(from)), _mm256_cvtepi8_epi16(load_128(from + 16))};
-}
-FERRULE_INLINE Pairs load_pairs(const int16_t* from) { return {load_256(from), load_256(from + 16)}; }
-FERRULE_INLINE void store(int16_t* to, Pairs pairs) {
-  store_256(to, pairs.low);
-  store_256(to + 16, pairs.high);
 }
 FERRULE_INLINE Sums no_sums() { return {_mm256_setzero_si256(), _mm256_setzero_si256()}; }
 FERRULE_INLINE Floats to_floats(Sums sums) { return {_mm256_cvtepi32_ps(sums.low), _mm256_cvtepi32_ps(sums.high)}; }

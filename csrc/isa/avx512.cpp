@@ -47,8 +47,6 @@ FERRULE_INLINE Floats zero_unless_above(Floats x, Floats limit, Floats value) {
 }
 
 FERRULE_INLINE Pairs load_pairs(const int8_t* from) { return {_mm512_cvtepi8_epi16(load_256(from))}; }
-FERRULE_INLINE Pairs load_pairs(const int16_t* from) { return {_mm512_loadu_si512(from)}; }
-FERRULE_INLINE void store(int16_t* to, Pairs pairs) { _mm512_storeu_si512(to, pairs.all); }
 FERRULE_INLINE Sums no_sums() { return {_mm512_setzero_si512()}; }
 FERRULE_INLINE Floats to_floats(Sums sums) { return {_mm512_cvtepi32_ps(sums.all)}; }
 FERRULE_INLINE void add_products(Sums& sums, Pairs weights, const int16_t* two_inputs) {

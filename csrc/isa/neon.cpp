@@ -57,14 +57,6 @@ FERRULE_INLINE Pairs load_pairs(const int8_t* from) {
   return {{{vmovl_s8(vget_low_s8(both.val[0])), vmovl_s8(vget_low_s8(both.val[1]))}},
           {{vmovl_high_s8(both.val[0]), vmovl_high_s8(both.val[1])}}};
 }
-// Widened pairs are private to this file, so they stay in the order that the registers have.
-FERRULE_INLINE Pairs load_pairs(const int16_t* from) {
-  return {{{vld1q_s16(from), vld1q_s16(from + 8)}}, {{vld1q_s16(from + 16), vld1q_s16(from + 24)}}};
-}
-FERRULE_INLINE void store(int16_t* to, Pairs pairs) {
-  vst1q_s16(to, pairs.low.val[0]), vst1q_s16(to + 8, pairs.low.val[1]);
-  vst1q_s16(to + 16, pairs.high.val[0]), vst1q_s16(to + 24, pairs.high.val[1]);
-}
 FERRULE_INLINE Sums no_sums() { return {vdupq_n_s32(0), vdupq_n_s32(0), vdupq_n_s32(0), vdupq_n_s32(0)}; }
 FERRULE_INLINE Floats to_floats(Sums sums) {
   return {vcvtq_f32_s32(sums.a), vcvtq_f32_s32(sums.b), vcvtq_f32_s32(sums.c), vcvtq_f32_s32(sums.d)};

@@ -62,12 +62,11 @@ Floats zero_unless_above(Floats x, Floats limit, Floats value) {
   return each([&](int i) { return x.lanes[i] > limit.lanes[i] ? value.lanes[i] : 0.f; });
 }
 
-template <class Integer> Pairs load_pairs(const Integer* from) {
+Pairs load_pairs(const int8_t* from) {
   Pairs pairs;
   for (int16_t& lane : pairs.lanes) lane = *from++;
   return pairs;
 }
-void store(int16_t* to, Pairs pairs) { for (int16_t lane : pairs.lanes) *to++ = lane; }
 Sums no_sums() { return {}; }
 Floats to_floats(Sums sums) { return each([&](int i) { return float(sums.lanes[i]); }); }
 void add_products(Sums& sums, const Pairs& weights, const int16_t* two_inputs) {

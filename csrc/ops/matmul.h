@@ -1,7 +1,7 @@
 // Weight panels times a block of rows. With int8 weights, a group's sum is an exact integer
 // (64 * 127 * 32767 fits 31 bits), and groups are added as floats, in order.
 
-constexpr size_t kPrefetchBytes = sizeof(Int8Group);
+constexpr size_t kPrefetchBytes = 2 * sizeof(Int8Group);  // shared among a tile's panels
 
 void quantize_row(const Block& block, int row, int inputs) {
   const float* in = block.floats + row * block.stride;
@@ -19,46 +19,44 @@ void quantize_row(const Block& block, int row, int inputs) {
   }
 }
 
-// `Weight` is int8_t, straight from the matrix, or int16_t, widened beforehand.
-template <int Rows, class Weight>
-FERRULE_INLINE void integer_tile(const Weight* weights, const float* scales, const int16_t* in, float* totals) {
-  Sums sums[Rows];
-  FERRULE_UNROLL for (int r = 0; r < Rows; r++) sums[r] = no_sums();
+// One group of each panel, a cache line of each in turn. `totals` is [panel][row][16].
+template <int Rows, int Panels>
+FERRULE_INLINE void integer_tile(const Int8Group* const* panels, int group, const int16_t* in, float* totals) {
+  Sums sums[Panels * Rows];
+  FERRULE_UNROLL for (Sums& each : sums) each = no_sums();
   _Pragma("GCC unroll 2") for (int line = 0; line < kGroup; line += 4) {
-    if constexpr (sizeof(Weight) == 1) __builtin_prefetch(weights + line * kLanes + kPrefetchBytes);
-    FERRULE_UNROLL for (int i = 0; i < 4; i += 2) {
-      Pairs pairs = load_pairs(weights + (line + i) * kLanes);
-      FERRULE_UNROLL for (int r = 0; r < Rows; r++) add_products(sums[r], pairs, in + r * kGroup + line + i);
+    FERRULE_UNROLL for (int p = 0; p < Panels; p++) {
+      const int8_t* weights = &panels[p][group].weights[0][0][0] + line * kLanes;
+      __builtin_prefetch(weights + kPrefetchBytes / Panels);
+      FERRULE_UNROLL for (int i = 0; i < 4; i += 2) {
+        Pairs pairs = load_pairs(weights + i * kLanes);
+        FERRULE_UNROLL for (int r = 0; r < Rows; r++) add_products(sums[p * Rows + r], pairs, in + r * kGroup + line + i);
+      }
     }
   }
-  FERRULE_UNROLL for (int r = 0; r < Rows; r++)
-    store(totals + r * kLanes, fma(to_floats(sums[r]), load(scales), load(totals + r * kLanes)));
+  FERRULE_UNROLL for (int i = 0; i < Panels * Rows; i++)
+    store(totals + i * kLanes, fma(to_floats(sums[i]), load(panels[i / Rows][group].scales), load(totals + i * kLanes)));
 }
 
-inline void add_group(const Int8Group& group, const int16_t* in, int rows, float* totals) {
-  const int8_t* weights = &group.weights[0][0][0];
-  alignas(64) float scales[kLanes];
-  store(scales, load(group.scales));
-  const auto run = [&](const auto* source) {
-    for_tiles(rows, [&](auto height, int first) {
-      integer_tile<height.value>(source, scales, in + first * kGroup, totals + first * kLanes);
-    });
-  };
-  if (rows <= 3 * kTileRows) return run(weights);
-  alignas(64) int16_t widened[kGroup * kLanes];
-  prefetch(weights + kPrefetchBytes, sizeof(Int8Group));
-  for (int i = 0; i < kGroup * kLanes; i += 2 * kLanes) store(widened + i, load_pairs(weights + i));
-  run(widened);
+template <int Rows> void multiply_streams(const Int8Group* const* panels, int groups, const int16_t* in, float* totals) {
+  for (int g = 0; g < groups; g++) integer_tile<Rows, streams_for(Rows)>(panels, g, in + g * Rows * kGroup, totals);
 }
 
-// `totals` is [panel][row][16].
-inline void multiply_int8(const Matrix& matrix, const int* panels, int count, const Block& block, float* totals) {
-  const int rows = block.rows;
+inline void multiply_int8(const Matrix& matrix, const int* chosen, int count, const Block& block, float* totals) {
+  const int rows = block.rows, groups = ceil_div(matrix.inputs, kGroup);
+  const Int8Group* panels[kStreams];
+  for (int p = 0; p < count; p++) panels[p] = reinterpret_cast<const Int8Group*>(matrix.data + chosen[p] * matrix.panel_bytes);
   for (int r = 0; r < count * rows; r++) store(totals + r * kLanes, splat(0));
-  for (int g = 0; g < ceil_div(matrix.inputs, kGroup); g++)
-    for (int p = 0; p < count; p++)
-      add_group(reinterpret_cast<const Int8Group*>(matrix.data + panels[p] * matrix.panel_bytes)[g],
-                block.integers + size_t(g) * rows * kGroup, rows, totals + p * rows * kLanes);
+  if (count > 1 && count == streams_for(rows)) {
+    const auto multiply = rows == 1 ? multiply_streams<1> : rows == 2 ? multiply_streams<2> : multiply_streams<3>;
+    return multiply(panels, groups, block.integers, totals);
+  }
+  for (int p = 0; p < count; p++)
+    for (int g = 0; g < groups; g++)
+      for_tiles(rows, [&](auto height, int first) {
+        const int16_t* in = block.integers + (size_t(g) * rows + first) * kGroup;
+        integer_tile<height.value, 1>(panels + p, g, in, totals + (p * rows + first) * kLanes);
+      });
 }
 
 inline void multiply_dense(const Matrix& matrix, int panel, const Block& block, float* totals) {
@@ -72,7 +70,7 @@ inline void multiply_dense(const Matrix& matrix, int panel, const Block& block, 
 }
 
 void multiply_panels(const Matrix& matrix, const int* panels, int count, const Block& block, const Destination& to) {
-  alignas(64) float all_totals[kStreams * kBlockRows * kLanes];
+  alignas(64) float all_totals[kBlockRows * kLanes];
   const bool is_int8 = matrix.dtype == Dtype::int8;
   if (is_int8) multiply_int8(matrix, panels, count, block, all_totals);
   for (int p = 0; p < count; p++) {

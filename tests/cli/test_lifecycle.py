@@ -21,7 +21,8 @@ def start(server, pool, tokens, **fields):
 
 def test_sigterm_drains_and_leaves_no_child():
     with ServerProcess(SMALL, "--shutdown-timeout", 300) as server, ThreadPoolExecutor() as pool:
-        reply, children = start(server, pool, 400), psutil.Process(server.process.pid).children()
+        children = eventually(psutil.Process(server.process.pid).children)
+        reply = start(server, pool, 400)
         server.process.terminate()
         eventually(lambda: server.http.get("/health").status_code == 503)
         assert refusal(server.http.post("/generate", json={"text": "Hi"}), 503)

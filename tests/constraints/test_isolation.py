@@ -24,6 +24,7 @@ def make_compiler(vocabulary):
 
     def make(seconds):
         made.append(Compiler(vocabulary, "guidance", seconds))
+        made[-1].warm = lambda: None  # so that every child is one that the test caused
         return made[-1], lambda: [each for each in psutil.Process().children() if each not in others]
 
     yield make

@@ -5,7 +5,18 @@ from ferrule import _native
 from ferrule._native import Dtype
 from tests.kernels.twins import KERNELS, pack, quantized
 
-SHAPES = [(1, 1, 1), (2, 17, 63), (5, 33, 65), (7, 16, 130), (13, 50, 64), (19, 3, 200), (97, 35, 129), (200, 20, 70)]
+SHAPES = [
+    (1, 1, 1),
+    (1, 150, 70),
+    (3, 90, 65),
+    (2, 17, 63),
+    (5, 33, 65),
+    (7, 16, 130),
+    (13, 50, 64),
+    (19, 3, 200),
+    (97, 35, 129),
+    (200, 20, 70),
+]
 
 
 def multiply(kernel, weights, rows, dtype, threads=2, mask=None):

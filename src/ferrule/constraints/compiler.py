@@ -56,7 +56,8 @@ class Compiler:
         for name in self._names[:1]:
             self._compilers[name].warm()
             self._checkers.warm()
-            threading.Thread(target=self._open, args=[name], daemon=True).start()
+            if name not in self._backends:
+                threading.Thread(target=self._open, args=[name], daemon=True).start()
 
     def close(self) -> None:
         for pool in (*self._compilers.values(), self._checkers):
@@ -113,6 +114,7 @@ class Compiler:
     async def _compile(self, spec: Spec) -> Compiled:
         if not self._names:
             raise ConstraintError("this server runs with --grammar-backend none")
+        self.warm()
         try:
             return await self._compile_with(self._names[0], spec)
         except ConstraintError as error:

@@ -73,17 +73,18 @@ class Pool:
         self._seconds, self._greeting = seconds, greeting
         self._threads = ThreadPoolExecutor(size, "ferrule-constraints")
         self._idle: list[_Child] = []
-        self._starting = 0
+        self._was_used = self._starting = False
         self._changed = threading.Condition()
         self._closed = threading.Event()
         self._reaper: threading.Timer | None = None
 
     def warm(self) -> None:
-        self._starting += 1
-        self._threads.submit(self._start_spare)
+        if not self._was_used:
+            self._was_used, self._starting = True, True
+            self._threads.submit(self._start_spare)
 
     async def call(self, method: str, *arguments: object) -> Any:
-        abandoned = threading.Event()
+        self._was_used, abandoned = True, threading.Event()
         try:
             return await asyncio.wrap_future(self._threads.submit(self._call, method, arguments, abandoned))
         finally:
@@ -126,7 +127,7 @@ class Pool:
             self._give_back(self._start())
         finally:
             with self._changed:
-                self._starting -= 1
+                self._starting = False
                 self._changed.notify_all()
 
     def _give_back(self, child: _Child) -> None:

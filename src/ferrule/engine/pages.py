@@ -45,6 +45,10 @@ class Pages:
         return len(self._holders)
 
     @property
+    def touched(self) -> int:
+        return self._first_fresh
+
+    @property
     def available(self) -> int:
         return self.count - self.held
 

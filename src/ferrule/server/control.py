@@ -94,7 +94,8 @@ async def server_info(request: Request) -> Response:
         "tp_size": 1,
         "dp_size": 1,
     }
-    return json_response(info | {"version": __version__, "internal_states": [_load(service)]})
+    state = _load(service) | {"touched_kv_pages": service.engine.scheduler.pages.touched}
+    return json_response(info | {"version": __version__, "internal_states": [state]})
 
 
 def _load(service: Service) -> Json:

@@ -20,6 +20,7 @@ from ferrule.server.app import create_app
 from ferrule.service import Service
 
 _LAST_WORDS_SECONDS = 5  # for clients to read their final events
+_TICKS_BEFORE_WARMING = 10  # of 0.1 s; a request that is already waiting has the cores first
 _MOURNING_SECONDS = 2  # for health checks to see 503 once the engine has died
 
 
@@ -37,6 +38,8 @@ class _Server(uvicorn.Server):
         self.should_exit = self._service.draining = True
 
     async def on_tick(self, counter: int) -> bool:
+        if counter == _TICKS_BEFORE_WARMING:
+            self._service.gate.compiler.warm()
         return await super().on_tick(counter) or self._service.engine.stopped.done()
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
@@ -61,7 +64,6 @@ def serve(settings: Settings, server_settings: ServerSettings) -> int:
             service.log.notify_on_stderr()
             server = _Server(service, server_settings)
             _listen(listener)
-            service.gate.compiler.warm()
             _greet(service, listener)
             server.run([listener])
         finally:

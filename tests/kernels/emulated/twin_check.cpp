@@ -29,8 +29,8 @@ static Values multiplied(const Kernels& kernels, int rows, int inputs, Dtype sto
   const Matrix matrix{panel.data(), dtype, 13, inputs, panel.size()};
   const Block block{rows, in.data(), size_t(inputs), integers.data(), scales.data()};
   for (int row = 0; row < rows; row++) kernels.quantize_row(block, row, inputs);
-  const int first = 0;
-  kernels.multiply_panels(matrix, &first, 1, block, {out.data(), 13, bias.data(), true});
+  const int chosen[kStreams] = {};  // the one panel, in every stream
+  kernels.multiply_panels(matrix, chosen, streams_for(rows), block, {out.data(), 13, bias.data(), true});
   kernels.unpack_row(matrix, 12, &out[rows * 13]);
   return out;
 }
@@ -64,7 +64,7 @@ int main() {
   };
   for (int width : {1, 15, 64, 131}) {
     compare("rowwise", rowwise, width);
-    for (int rows : {1, 2, 5, 7, 13, 19, kBlockRows})
+    for (int rows : {1, 2, 3, 5, 7, 13, 19, kBlockRows})
       for (Dtype stored : {Dtype::bfloat16, Dtype::float16, Dtype::float32})
         for (Dtype dtype : {Dtype::int8, stored}) compare("matmul", multiplied, rows, width, stored, dtype);
   }

@@ -1,0 +1,94 @@
+"""Each workload as a share of this machine's limits, and the time that it spends outside the native calls."""
+
+from __future__ import annotations
+
+import argparse
+import subprocess
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from random import Random
+from statistics import median
+from typing import Any
+
+from benchmarks.client import Json
+from benchmarks.workloads import WORKLOADS, extract
+from ferrule import LLM, SamplingParams
+from ferrule.config import DEFAULT_MODEL
+from ferrule.runners import Chunk
+
+
+class InProcess:
+    """Stands in for a server's client, and counts what the runner is asked to do."""
+
+    def __init__(self, model: str) -> None:
+        self.llm = LLM(model)
+        self.runner, config = self.llm._service.model.runner, self.llm._service.model.config
+        self.tally = Counter[str]()
+        self._head = config["vocab_size"] * config["hidden_size"]
+        self._layers = self.runner.weight_bytes * 64 / 66 - self._head * (2 - config["tie_word_embeddings"])
+        self._per_position = 2 * config["hidden_size"] * config["num_hidden_layers"]
+        self._forward, self._logits = self.runner.forward, self.runner.logits
+        self.runner.forward, self.runner.logits = self.forward, self.logits
+
+    def forward(self, chunks: Sequence[Chunk]) -> Any:
+        positions = sum(len(each.tokens) * (each.start + len(each.tokens) / 2) for each in chunks)
+        work = self._layers * sum(len(each.tokens) for each in chunks) + self._per_position * positions
+        pages = {page for each in chunks for page in each.pages[: (each.start + len(each.tokens)) // 16 + 1]}
+        return self._count(self._layers * 66 / 64 + len(pages) * self.runner.page_bytes, work, self._forward, chunks)
+
+    def logits(self, hidden: Any, masks: Sequence[Any]) -> Any:
+        wide = sum(mask is None or (mask != 0).mean() >= 0.25 for mask in masks)
+        return self._count(bool(wide) * self._head * 66 / 64, wide * self._head, self._logits, hidden, masks)
+
+    def _count(self, size: float, work: float, call: Any, *arguments: Any) -> Any:
+        began = time.perf_counter()
+        result = call(*arguments)
+        self.tally["native"] += time.perf_counter() - began
+        reading, multiplying = size / self.limits[0] / 1e9, work / self.limits[1] / 1e9
+        self.tally["memory" if reading > multiplying else "arithmetic"] += max(reading, multiplying)
+        return result
+
+    def ask(self, body: Json) -> Json:
+        fields = {name: value for name, value in body.items() if name in SamplingParams.model_fields}
+        if "messages" in body:
+            constraint = {"json": body["response_format"]["json_schema"]["schema"]}
+            (result,) = self.llm.chat(body["messages"], SamplingParams(**fields, structured_outputs=constraint))
+        else:
+            (result,) = self.llm.generate(body["prompt"], SamplingParams(**fields))
+        usage = {"prompt_tokens": len(result.prompt_token_ids), "completion_tokens": len(result.outputs[0].token_ids)}
+        return {"choices": [{"message": {"content": result.outputs[0].text}}], "usage": usage}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--model", default=DEFAULT_MODEL)
+    client = InProcess(parser.parse_args().model)
+    with tempfile.TemporaryDirectory() as folder:
+        source, program = Path(__file__).with_name("limits.cpp"), Path(folder) / "limits"
+        subprocess.run(["c++", "-std=c++20", "-O2", "-mavx2", "-pthread", source, "-o", program], check=True)
+        print("| Workload | Memory, GB/s | Arithmetic, G/s | Bound by | Share of the limit | Outside native calls |")
+        print("|---|---|---|---|---|---|")
+        for label, (_, workload) in WORKLOADS.items():
+            # Measured again for each workload, because the machine's speed drifts.
+            client.limits = [
+                float(each) for each in subprocess.check_output([program, str(client.runner.threads)]).split()
+            ]
+            extract(client, Random("warm-up"), clients=1, documents=1)
+            shares, outside = [], []
+            for number in range(2):
+                client.tally.clear()
+                began = time.perf_counter()
+                workload(client, Random(f"{label} {number}"))
+                seconds, tally = time.perf_counter() - began, client.tally
+                shares.append((tally["memory"] + tally["arithmetic"]) / seconds)
+                outside.append(1 - tally["native"] / seconds)
+            bound = "Memory" if tally["memory"] > tally["arithmetic"] else "Arithmetic"
+            limits = " | ".join(f"{each:.0f}" for each in client.limits)
+            print(f"| `{label}` | {limits} | {bound} | {median(shares):.0%} | {median(outside):.1%} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
