@@ -25,6 +25,9 @@ class Client:
             answer: Json = json.load(reply)
         return answer
 
+    def post(self, path: str, body: Json) -> None:
+        urlopen(self._request(path, body), timeout=60).close()
+
     def ask(self, body: Json) -> Json:
         with self._open(body) as reply:
             answer: Json = json.load(reply)
@@ -39,8 +42,10 @@ class Client:
 
     def _open(self, body: Json) -> Any:
         route = "/v1/chat/completions" if "messages" in body else "/v1/completions"
-        data = json.dumps(body | {"model": self.model}).encode()
-        return urlopen(Request(self.url + route, data, {"Content-Type": "application/json"}), timeout=1800)
+        return urlopen(self._request(route, body | {"model": self.model}), timeout=1800)
+
+    def _request(self, path: str, body: Json) -> Request:
+        return Request(self.url + path, json.dumps(body).encode(), {"Content-Type": "application/json"})
 
 
 def timed(send: Callable[[Item], Result], items: Sequence[Item], clients: int) -> tuple[list[Result], float]:

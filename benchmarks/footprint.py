@@ -50,9 +50,7 @@ def main() -> None:
         resident = [each.memory_info().rss / 1e6 for each in family]
         pages = client.get("/server_info")["internal_states"][0]["touched_kv_pages"]
         held = (runner.weight_bytes + pages * runner.page_bytes) / 1e6
-        print(
-            f"Resident after extract16 ({documents.rate:.1f} docs/s): {' + '.join(f'{each:.0f}' for each in resident)} MB,"
-        )
+        print(f"Resident after extract16: {' + '.join(f'{each:.0f}' for each in resident)} MB,")
         print(f"which is {sum(resident) - held:.0f} MB beyond the {held:.0f} MB of weights and KV pages")
         before = sum(sum(each.cpu_times()[:2]) for each in family)
         time.sleep(_IDLE_SECONDS)

@@ -17,7 +17,8 @@ _SEARCHED_BYTES = 1 << 16
 # How often a guess is right before a sequence has shown its own habits: by the bytes that matched, or from the grammar.
 _FROM_GRAMMAR = 0
 _PRIOR = {_FROM_GRAMMAR: 0.85, 24: 0.8, 12: 0.6, 6: 0.4, 2: 0.25}
-_MEMORY = 0.8
+_LEARNING = 0.2
+_FORGETTING = 0.01  # a step, so that a source which has failed is tried again
 
 
 class Guess(NamedTuple):
@@ -40,6 +41,8 @@ class Drafter:
         for known in tokens[len(self._starts) :]:
             self._starts.append(len(self._text))
             self._text += self._pieces[known]
+        for each, prior in _PRIOR.items():
+            self._odds[each] += _FORGETTING * (prior - self._odds[each])
         guesses: list[Guess] = []
         recent, chance, rows = bytes(self._text[-max(_PRIOR) :]), 1.0, 0
         while len(guesses) < _MOST_GUESSES:
@@ -59,8 +62,7 @@ class Drafter:
         return guesses
 
     def learn(self, source: int, was_right: bool) -> None:
-        # The prior keeps a share, so that a source which has failed is tried again.
-        self._odds[source] = _MEMORY * self._odds[source] + (1 - _MEMORY) * (0.7 * was_right + 0.3 * _PRIOR[source])
+        self._odds[source] += _LEARNING * (was_right - self._odds[source])
 
     def _continuation(self, tokens: list[int], recent: bytes) -> tuple[int | None, int]:
         """By bytes, since a copied word loses its leading space, and with it its token, after a quote."""

@@ -8,7 +8,7 @@ from ferrule.engine.scheduler import LEAST_PROMPT_ROWS
 _SECONDS_WHILE_DECODING = 0.15
 _SECONDS_OTHERWISE = 0.5
 _FEW_ROWS = 2
-_HIDDEN_SHARE = 0.7  # of a row's cost that waiting for memory can hide
+_HIDDEN_SHARE = 0.4  # of a row's cost that waiting for memory can hide
 
 
 class Pacer:
