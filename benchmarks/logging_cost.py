@@ -44,9 +44,7 @@ def main() -> None:
     ratios = sorted(on / off for on, off in zip(rates[True], rates[False], strict=True))
     print(f"Rate with logging over without: median {median(ratios):.3f}, from {ratios[0]:.3f} to {ratios[-1]:.3f}")
     for is_on, each in shares.items():
-        print(
-            f"Logging {'on' if is_on else 'off'}: threads other than the model's take {sum(each) / rounds:.2%} of the cores"
-        )
+        print(f"Logging {'on' if is_on else 'off'}: other threads take {sum(each) / rounds:.2%} of the cores")
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from ferrule.constraints.spec import FLEXIBLE_WHITESPACE, ConstraintError
+from ferrule.constraints.steering import Steering
 from tests.constraints.harness import spec_of
 from tests.support import record
 
@@ -97,6 +98,11 @@ def test_keywords(harness, name):
     schema, reachable, unreachable = CASES[name]
     compiled = harness.compile(spec_of(schema))
     assert [text for text in reachable + unreachable if harness.can_write(compiled, text)] == reachable
+
+
+def test_the_checker_for_stop_strings_takes_texts_in_any_order(harness, vocabulary):
+    accepts = Steering(harness.compile(spec_of(r"\d+(,\d+)*", "regex")), vocabulary, "regex", True).checker()
+    assert list(map(accepts, ["1", "1,", "1,23", "1,2", "1,2,x", "1,2,x3", "4"])) == [1, 0, 1, 1, 0, 0, 1]
 
 
 def test_whitespace_options(harness):

@@ -100,13 +100,14 @@ def test_only_listed_headers_and_never_the_key(logged):
     assert [each["headers"] for each in logged.new_records()] == [{"x-smg-routing-key": "k", "x-team": "blue"}] * 3
 
 
-@pytest.mark.parametrize("level", [0, 3])
+@pytest.mark.parametrize("level", [0, 1, 3])
 def test_a_refusal_gets_a_finish_record(logged, level):
     logged.configure(level)
-    logged.server.complete(temperature=SECRET)
-    reason = logged.new_records()[-1]["out"]["meta_info"]["finish_reason"]
+    logged.server.complete(temperature=-1, image_data=SECRET)
+    records = logged.new_records()
+    reason = records[-1]["out"]["meta_info"]["finish_reason"]
     assert reason["status_code"] == 400 and "temperature" in reason["message"]
-    assert (SECRET in reason["message"]) == (level == 3)
+    assert ("-1" in reason["message"]) == (SECRET in str(records)) == (level == 3)
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Protocol
 
 from ferrule.request import Finish, Mask
@@ -52,4 +53,5 @@ class Constraint(Protocol):
 
     def cursor(self, room: int) -> Cursor: ...
 
-    def accepts(self, text: str) -> bool: ...
+    def checker(self) -> Callable[[str], bool]:
+        """Tells whether a text is a whole answer, quickly if it extends the one that was asked about last."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -35,15 +36,24 @@ class Steering:
     def cursor(self, room: int) -> MaskCursor:
         return (ClosingCursor if self.compiled.start else MaskCursor)(self, room)
 
-    def accepts(self, text: str) -> bool:
-        tokens = (
-            self.vocabulary.spell_with_specials(text)
-            if self.compiled.spec.kind == "tags"
-            else self.vocabulary.spell(text.encode())
-        )
-        if self.compiled.start:
-            return advance(self.compiled.start, tokens, self.vocabulary).complete
-        return backends.accepts(self.compiled.new_matcher(), tokens, self.vocabulary)
+    def checker(self) -> Callable[[str], bool]:
+        compiled, vocabulary = self.compiled, self.vocabulary
+        read, tracker = "", compiled.start
+
+        def accepts(text: str) -> bool:
+            nonlocal read, tracker
+            if not (tracker and text.startswith(read)):
+                read, tracker = "", compiled.start
+            new = text[len(read) :]
+            tokens = (
+                vocabulary.spell_with_specials(new) if compiled.spec.kind == "tags" else vocabulary.spell(new.encode())
+            )
+            if tracker is None:
+                return backends.accepts(compiled.new_matcher(), tokens, vocabulary)
+            read, tracker = text, advance(tracker, tokens, vocabulary)
+            return tracker.complete
+
+        return accepts
 
 
 def out_of_room(why: str) -> Refusal:

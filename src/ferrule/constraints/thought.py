@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from ferrule.constraints.cursor import Cursor, Lookahead
@@ -43,9 +44,14 @@ class Thought:
     def cursor(self, room: int) -> ThoughtCursor:
         return ThoughtCursor(self, room)
 
-    def accepts(self, text: str) -> bool:
-        _, ended, answer = text.partition(self.marks.end + AFTER_THOUGHT)
-        return self.answer is None or (bool(ended) and self.answer.accepts(answer))
+    def checker(self) -> Callable[[str], bool]:
+        accepts_answer = self.answer.checker() if self.answer else None
+
+        def accepts(text: str) -> bool:
+            _, ended, answer = text.partition(self.marks.end + AFTER_THOUGHT)
+            return accepts_answer is None or (bool(ended) and accepts_answer(answer))
+
+        return accepts
 
 
 class ThoughtCursor:

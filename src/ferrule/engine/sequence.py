@@ -18,11 +18,15 @@ from ferrule.engine.pages import root_hash
 from ferrule.engine.sampler import score
 from ferrule.engine.scheduler import Schedulable, Urgency
 from ferrule.engine.writer import Move, Writer
+from ferrule.errors import Refusal
 from ferrule.request import Finish, Floats, Mask, Output, Request, Score
 from ferrule.runners import Chunk
 from ferrule.vocabulary import Vocabulary
 
 Listener = Callable[[Output], object]
+
+# What the engine's thread may spend on telling whether a stop string falls where the answer is whole.
+_STOP_SECONDS, _STOP_SECONDS_PER_TOKEN = 0.5, 0.002
 
 
 class Sequence(Schedulable):
@@ -49,6 +53,8 @@ class Sequence(Schedulable):
         self._detokenizer = Detokenizer(
             rules.stop, rules.include_stop_str_in_output, self._may_stop_at, rules.stop_regex
         )
+        self._is_whole: Callable[[str], bool] | None = None
+        self._stop_seconds = 0.0
         self._last = Move([])
         self._drafter = Drafter(vocabulary.pieces)
         self._guesses: list[Guess] = []  # in this step, and not yet settled
@@ -182,11 +188,19 @@ class Sequence(Schedulable):
         self._scored += 1
 
     def _may_stop_at(self, answer: str) -> bool:
-        ending, constraint = self._last.ending, self.request.constraint
+        ending = self._last.ending
         is_filler = ending is not None and ending.filled is not None  # a stop there would hide that it was closed
         if is_filler or self._released - self.prompt_length <= self._rules.min_tokens:
             return False
-        return constraint is None or constraint.accepts(answer)
+        if self.request.constraint is None:
+            return True
+        self._is_whole = self._is_whole or self.request.constraint.checker()
+        began = time.thread_time()
+        is_whole = self._is_whole(answer)
+        self._stop_seconds += time.thread_time() - began
+        if self._stop_seconds > _STOP_SECONDS + _STOP_SECONDS_PER_TOKEN * (self._released - self.prompt_length):
+            raise Refusal("stop", "matches too often inside the constrained answer; use a rarer one")
+        return is_whole
 
     def _release(self) -> None:
         """Passes tokens on to the text, as far as their scores are in."""

@@ -8,6 +8,7 @@ from datetime import datetime
 from typing import Any
 
 from ferrule.admission.draft import Draft
+from ferrule.admission.unsupported import UNSUPPORTED
 from ferrule.answer import Answer
 from ferrule.job import Job
 from ferrule.outputs import meta_info
@@ -15,6 +16,7 @@ from ferrule.request import Json
 from ferrule.vocabulary import Vocabulary
 
 REPLAY_FORMAT = 1
+_NOT_SAMPLING = {"chat_template_kwargs", "cache_salt", *UNSUPPORTED}  # these can hold content or secrets
 _SHORT_LIMIT = 2048
 _SGLANG_NAMES = {"max_tokens": "max_new_tokens", "min_tokens": "min_new_tokens", "seed": "sampling_seed"}
 _LABELS = {"request.received.openai": "Receive OpenAI", "request.received": "Receive", "request.finished": "Finish"}
@@ -62,7 +64,7 @@ def _request_item(job: Job, index: int, level: int, vocabulary: Vocabulary) -> J
 
 
 def _sampling_params(draft: Draft) -> Json:
-    fields = {name: value for name, value in draft.fields.items() if name not in ("chat_template_kwargs", "cache_salt")}
+    fields = {name: value for name, value in draft.fields.items() if name not in _NOT_SAMPLING}
     return {_SGLANG_NAMES.get(name, name): value for name, value in fields.items()} | draft.constraints
 
 
