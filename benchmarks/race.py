@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import argparse
-import json
 from contextlib import ExitStack
 from pathlib import Path
 from random import Random
 from statistics import mean, median
 
+from benchmarks.chart import bar_chart
 from benchmarks.client import Client, Json
 from benchmarks.servers import ferrule_command, llama_command, running
 from benchmarks.workloads import WORKLOADS, Round, Workload, extract
@@ -46,7 +46,7 @@ def main() -> None:
     parser.add_argument("--only", default=",".join(WORKLOADS), metavar="WORKLOAD,...")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--threads", type=int, default=usable_cores())
-    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the figures here")
+    parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the ratios to the first peer as SVG")
     options = parser.parse_args()
 
     commands = {"Ferrule": ferrule_command(options.model, options.threads)}
@@ -66,8 +66,10 @@ def main() -> None:
             results = take_turns(clients, label, workload, options.rounds)
             report[label] = row = {name: summary(rounds) for name, rounds in results.items()}
             print(f"| `{label}`, {unit} |", *(f"{cell(each, row['Ferrule'])} |" for each in row.values()), flush=True)
-    if options.json:
-        options.json.write_text(json.dumps(report, indent=1) + "\n")
+    if options.chart:
+        peer = list(clients)[1]
+        ratios = {label: row["Ferrule"]["rate"] / row[peer]["rate"] for label, row in report.items()}
+        options.chart.write_text(bar_chart(ratios, peer))
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import json
 import re
 from functools import cached_property
@@ -82,7 +83,7 @@ class Checkpoint:
         from huggingface_hub import errors, snapshot_download
 
         try:
-            return Path(snapshot_download(self.name, revision=revision, allow_patterns=filenames))
+            folder = Path(snapshot_download(self.name, revision=revision, allow_patterns=filenames))
         except errors.GatedRepoError as error:
             raise StartupError(f"{self.name} is gated; accept its terms on huggingface.co and set HF_TOKEN.") from error
         except Exception as error:  # the hub client lets its HTTP library's errors through
@@ -90,6 +91,8 @@ class Checkpoint:
                 f"{self.name} is not a folder, and it could not be downloaded ({first_line(error)}); "
                 "check the name, the network and HF_TOKEN, or give a folder."
             ) from error
+        gc.collect()  # the hub leaves its progress bars open, and they would draw themselves again at exit
+        return folder
 
 
 def damaged(path: Path, why: str) -> StartupError:

@@ -15,6 +15,12 @@ def test_an_accepted_schema(tmp_path, editable_model, encoding):
     assert '{"é": [1]}' in done.stdout and "Narrowed contains at #/properties/é" in done.stdout
 
 
+def test_a_terminal_without_unicode(tmp_path, tiny_model):
+    (tmp_path / "schema.json").write_text(json.dumps({"const": "é"}))
+    done = run_cli("check", tmp_path / "schema.json", "--model", tiny_model, env={"PYTHONIOENCODING": "ascii"})
+    assert done.stdout.endswith('"\\xe9"\n')
+
+
 @pytest.mark.parametrize(
     ("content", "words"), [('{"enum": []}', "enum at #"), ("{", "is not JSON"), (None, "cannot be read")]
 )
