@@ -48,7 +48,7 @@ import sys
 from ferrule.cli import main
 from ferrule.runners.cpu.runner import CpuRunner
 forward = CpuRunner.forward
-CpuRunner.forward = lambda self, chunks: 1 / 0 if chunks[-1].tokens == [13, 13] else forward(self, chunks)
+CpuRunner.forward = lambda self, chunks: 1 / 0 if chunks[-1].tokens[0] == 13 else forward(self, chunks)
 sys.exit(main())
 """
     with ServerProcess(SMALL, program=[sys.executable, "-c", faulty]) as server, ThreadPoolExecutor() as pool:
