@@ -84,6 +84,16 @@ def test_decoding_goes_before_a_long_prompt_within_one_budget():
     assert step(scheduler, 20, memory) == {short: 3, long: 17}
 
 
+def test_prompts_keep_pace_with_a_batch_that_fills_the_budget():
+    scheduler = Scheduler(Pages(1000, SIZE, 64), 64)
+    for arrival in range(30):
+        scheduler.add(sequence([arrival], arrival))
+    for decoding in step(scheduler, 30, {}):
+        decoding.tokens.append(0)
+    scheduler.add(late := sequence(range(100, 200), 30))
+    assert scheduler.schedule(20, most_prompt_rows=384)[late] == 60
+
+
 def test_a_short_prompt_does_not_wait_behind_long_ones():
     scheduler, memory = Scheduler(Pages(1000, SIZE, 64), 8), {}
     first, second, short = sequence(range(900), 0), sequence(range(901), 1), sequence([7] * 5, 2)

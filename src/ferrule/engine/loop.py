@@ -120,7 +120,8 @@ class Engine:
     def _step(self) -> bool:
         """Returns whether there was anything to compute."""
         started = time.monotonic()
-        grants = self.scheduler.schedule(self._pacer.budget(any(each.decoding for each in self.scheduler.running)))
+        budget = self._pacer.budget(any(each.decoding for each in self.scheduler.running))
+        grants = self.scheduler.schedule(budget, self._pacer.most_rows)
         if not grants:
             return False
         chunks, rows, planned = [], [], sum(grants.values())

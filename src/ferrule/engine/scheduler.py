@@ -10,8 +10,10 @@ from ferrule.engine.pages import Pages, chain_hash
 
 # A sampled token and the forced ones behind it; a longer backlog is computed like a prompt.
 DECODE_ROWS = 32
-# Prompts advance by at least this much a step, however many sequences are decoding.
+# Prompts advance by at least this much a step, and by more the more sequences are decoding: otherwise the last
+# of a burst would wait for many steps of those that came just before it.
 LEAST_PROMPT_ROWS = 16
+_PROMPT_ROWS_PER_DECODER = 2
 # A prompt with more than this left to compute shares each step with shorter ones that came after it.
 LONG_PROMPT_ROWS = 512
 _WAITING_LOOKED_AT = 64
@@ -72,7 +74,7 @@ class Scheduler(Generic[S]):
         self.pages.release(sequence.pages)
         sequence.pages = []
 
-    def schedule(self, budget: int) -> dict[S, int]:
+    def schedule(self, budget: int, most_prompt_rows: int | None = None) -> dict[S, int]:
         """How many pending tokens each sequence computes. The caller must run the step, then add to `computed`."""
         self._make_way_for_priority()
         self._reserve_pages()
@@ -80,7 +82,8 @@ class Scheduler(Generic[S]):
         for sequence in self.running:
             if sequence.decoding and sequence.pending:
                 self._grant(grants, sequence, sequence.pending)
-        left = max(budget - sum(grants.values()), min(budget, LEAST_PROMPT_ROWS))
+        least = max(LEAST_PROMPT_ROWS, _PROMPT_ROWS_PER_DECODER * len(grants))
+        left = max(budget - sum(grants.values()), min(most_prompt_rows or budget, least))
         prompts = [sequence for sequence in self.running if sequence.pending and not sequence.decoding]
         long = [sequence for sequence in prompts if sequence.pending > LONG_PROMPT_ROWS]
         kept = left // 2 if long else 0
