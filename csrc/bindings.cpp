@@ -69,6 +69,8 @@ void bind_program(nb::module_& module) {
     return KvCache{nullptr, 0, layers, heads, dim, dtype}.page_bytes();
   }, "layers"_a, "heads"_a, "dim"_a, "dtype"_a);
 
+  nb::class_<Adapter>(module, "Adapter").def(nb::init<>());
+
   nb::class_<Program>(module, "Program")
       .def("__init__", [](Program* self, Processor& processor, Array<uint8_t, 1> memory, int layers, int heads, int dim, Dtype dtype) {
         require(layers > 0 && heads > 0 && dim > 0 && (dtype == Dtype::float16 || dtype == Dtype::float32), "no such cache");
@@ -84,6 +86,10 @@ void bind_program(nb::module_& module) {
       .def("matmul", [](Program& self, Columns in, const Matrix& matrix, std::optional<Array<const float, 1>> bias, Columns out, bool accumulate) {
         self.matmul(in, matrix, bias ? copy_of(*bias) : std::vector<float>(), out, accumulate);
       }, "source"_a, "matrix"_a, "bias"_a.none(), "out"_a, "accumulate"_a = false, nb::keep_alive<1, 3>())
+      .def("adapt", &Program::adapt, "source"_a, "out"_a)
+      .def("attach", [](const Program& self, Adapter& adapter, int site, const Matrix& down, const Matrix& up, int offset) {
+        self.attach(adapter, site, {down, up, offset});
+      }, "adapter"_a, "site"_a, "down"_a, "up"_a, "offset"_a, nb::keep_alive<2, 4>(), nb::keep_alive<2, 5>())
       .def("swiglu", &Program::swiglu, "gate"_a, "up"_a, "out"_a)
       .def("angles", [](Program& self, Array<const float, 1> frequencies, Columns out) { self.angles(copy_of(frequencies), out); },
            "frequencies"_a, "out"_a)
@@ -92,11 +98,18 @@ void bind_program(nb::module_& module) {
       .def("attend", &Program::attend, "queries"_a, "layer"_a, "window"_a, "out"_a)
       .def("keep_output_rows", &Program::keep_output_rows, "live"_a)
       .def("run", [](Program& self, Integers tokens, Integers positions, Integers tables, Integers pages, Integers outputs,
-                     Columns result, Array<float, 2> out) {
+                     Columns result, Array<float, 2> out, std::vector<const Adapter*> adapters, std::optional<Array<const float, 2>> vectors) {
         require(out.shape(0) == outputs.size() && int(out.shape(1)) == result.width, "shapes differ");
+        Batch batch{std::move(tokens), std::move(positions), std::move(tables), std::move(pages), std::move(outputs), std::move(adapters)};
+        if (vectors) {
+          batch.vectors = vectors->data();
+          batch.vector_count = int(vectors->shape(0));
+          batch.vector_width = int(vectors->shape(1));
+        }
         Exclusive exclusive(self.processor);
-        self.run({std::move(tokens), std::move(positions), std::move(tables), std::move(pages), std::move(outputs)}, result, out.data());
-      }, "tokens"_a, "positions"_a, "tables"_a, "pages"_a, "outputs"_a, "result"_a, "out"_a.noconvert());
+        self.run(std::move(batch), result, out.data());
+      }, "tokens"_a, "positions"_a, "tables"_a, "pages"_a, "outputs"_a, "result"_a, "out"_a.noconvert(),
+         "adapters"_a.none() = nb::tuple(), "vectors"_a.none() = nb::none());
 }
 
 void bind_sampling(nb::module_& module) {
@@ -112,6 +125,7 @@ void bind_sampling(nb::module_& module) {
 NB_MODULE(_native, module) {
   nb::set_leak_warnings(false);  // a daemon thread may still hold a model when Python exits
   module.attr("LANES") = kLanes;
+  module.attr("MOST_RANK") = kMostRank;
   module.def("kernels", [] {
     std::vector<std::string> names;
     for (const Kernels* kernels : runnable_kernels()) names.push_back(kernels->name);

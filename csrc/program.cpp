@@ -10,6 +10,8 @@ namespace ferrule {
 
 // Queries that share each pass over a KV head.
 constexpr int kQueriesPerTask = 12;
+// Rows that share each pass over an adapter's matrices.
+constexpr int kAdaptedRowsPerTask = 12;
 
 void require(bool condition, const char* what) {
   if (!condition) throw std::invalid_argument(what);
@@ -32,8 +34,13 @@ Columns Program::buffer(int width) {
 void Program::embed(const Matrix& table, Columns out) {
   expect(out, table.inputs);
   vocabulary_ = table.outputs;
+  hidden_ = table.inputs;
   operations_.push_back([=, this] {
-    processor.for_rows(batch_.rows(), [&](int row) { processor.kernels.unpack_row(table, batch_.tokens[row], at(out, row)); });
+    processor.for_rows(batch_.rows(), [&](int row) {
+      const int token = batch_.tokens[row];
+      if (token >= 0) processor.kernels.unpack_row(table, token, at(out, row));
+      else std::copy_n(batch_.vectors + size_t(-1 - token) * hidden_, hidden_, at(out, row));
+    });
   });
 }
 
@@ -57,6 +64,48 @@ void Program::matmul(Columns in, const Matrix& matrix, std::vector<float> bias, 
   operations_.push_back([=, this] {
     const Destination to{at(out, 0), stride(out), bias.empty() ? nullptr : bias.data(), accumulate};
     processor.multiply(matrix, at(in, 0), stride(in), batch_.rows(), to);
+  });
+}
+
+int Program::adapt(Columns in, Columns out) {
+  for (Columns columns : {in, out}) expect(columns, columns.width);
+  const int site = int(sites_.size());
+  sites_.emplace_back(in, out);
+  operations_.push_back([=, this] { run_adapters(site); });
+  return site;
+}
+
+void Program::attach(Adapter& adapter, int site, const LowRank& update) const {
+  require(site >= 0 && site < int(sites_.size()), "no such site");
+  const auto& [down, up, offset] = update;
+  require(down.dtype == Dtype::float32 && up.dtype == Dtype::float32, "an adapter's matrices are float32");
+  require(down.inputs == sites_[site].first.width && down.outputs == up.inputs && up.inputs <= kMostRank, "shapes differ");
+  require(offset >= 0 && offset + up.outputs <= sites_[site].second.width, "columns out of range");
+  adapter.sites.resize(sites_.size());
+  adapter.sites[site].push_back(update);
+}
+
+void Program::run_adapters(int site) {
+  struct Task { int row, rows; const LowRank* update; };
+  std::vector<Task> tasks;
+  const auto& adapters = batch_.adapters;
+  for (int row = 0, end = 0; row < int(adapters.size()); row = end) {
+    while (end < int(adapters.size()) && adapters[end] == adapters[row] && end - row < kAdaptedRowsPerTask) end++;
+    if (adapters[row] && site < int(adapters[row]->sites.size()))
+      for (const LowRank& update : adapters[row]->sites[site]) tasks.push_back({row, end - row, &update});
+  }
+  if (tasks.empty()) return;
+  const Columns in = sites_[site].first, out = sites_[site].second;
+  processor.pool.run(int(tasks.size()), [&](int index, int) {
+    const Task& task = tasks[index];
+    const auto multiply = [&](const Matrix& matrix, const float* from, size_t from_stride, const Destination& to) {
+      for (int panel = 0; panel < ceil_div(matrix.outputs, kLanes); panel++)
+        processor.kernels.multiply_panels(matrix, &panel, 1, {task.rows, from, from_stride, nullptr, nullptr}, to);
+    };
+    alignas(64) float low[kAdaptedRowsPerTask * kMostRank];
+    const size_t rank = pad_to_lanes(task.update->up.inputs);
+    multiply(task.update->down, at(in, task.row), stride(in), {low, rank, nullptr, false});
+    multiply(task.update->up, low, rank, {at(out, task.row) + task.update->offset, stride(out), nullptr, true});
   });
 }
 
@@ -145,20 +194,24 @@ void Program::keep_output_rows(std::vector<Columns> live) {
     const int kept = int(batch_.outputs.size());
     for (int row = 0; row < kept; row++)
       for (Columns columns : live) std::memmove(at(columns, row), at(columns, batch_.outputs[row]), columns.width * sizeof(float));
-    for (auto* per_row : {&batch_.tokens, &batch_.positions, &batch_.tables}) {
-      for (int row = 0; row < kept; row++) (*per_row)[row] = (*per_row)[batch_.outputs[row]];
-      per_row->resize(kept);
-    }
+    const auto keep = [&](auto& per_row) {
+      for (int row = 0; row < kept; row++) per_row[row] = per_row[batch_.outputs[row]];
+      per_row.resize(kept);
+    };
+    for (auto* per_row : {&batch_.tokens, &batch_.positions, &batch_.tables}) keep(*per_row);
+    if (!batch_.adapters.empty()) keep(batch_.adapters);
     std::iota(batch_.outputs.begin(), batch_.outputs.end(), 0);
   });
 }
 
 void Program::check(const Batch& batch) const {
   require(batch.tokens.size() == batch.positions.size() && batch.tables.size() == batch.positions.size(), "row counts differ");
+  require(batch.adapters.empty() || batch.adapters.size() == batch.positions.size(), "row counts differ");
+  require(batch.vector_count == 0 || batch.vector_width == hidden_, "widths differ");
   for (int page : batch.pages) require(page >= 0 && page < cache_.pages, "no such page");
   for (int row = 0; row < batch.rows(); row++) {
     const int position = batch.positions[row], table = batch.tables[row];
-    require(batch.tokens[row] >= 0 && batch.tokens[row] < vocabulary_, "no such token");
+    require(batch.tokens[row] >= -batch.vector_count && batch.tokens[row] < vocabulary_, "no such token");
     require(position >= 0 && table >= 0 && size_t(table) + position / kLanes < batch.pages.size(), "a position has no page");
     require(row == 0 || table != batch.tables[row - 1] || position > batch.positions[row - 1], "positions must ascend");
   }

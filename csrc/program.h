@@ -24,12 +24,23 @@ struct KvCache {
   }
 };
 
+// Adds up(down(input)) to some columns of a matmul's output. Both matrices are float32.
+struct LowRank { Matrix down, up; int offset; };
+
+// A LoRA adapter: its updates at each site that `Program::adapt` has marked.
+struct Adapter { std::vector<std::vector<LowRank>> sites; };
+
+constexpr int kMostRank = 512;
+
 // The rows of one step. A sequence's rows are adjacent and ascending.
 struct Batch {
-  std::vector<int32_t> tokens, positions;
+  std::vector<int32_t> tokens, positions;  // a token of -1 - i stands for row i of `vectors`
   std::vector<int32_t> tables;   // per row, where its sequence's pages start in `pages`
   std::vector<int32_t> pages;
   std::vector<int32_t> outputs;  // the rows whose result is wanted, ascending
+  std::vector<const Adapter*> adapters;  // per row, null for the base model; or empty
+  const float* vectors = nullptr;
+  int vector_count = 0, vector_width = 0;
 
   int rows() const { return int(positions.size()); }
 };
@@ -44,6 +55,10 @@ class Program {
   // Normalises each run of weight.size() columns by itself.
   void rms_norm(Columns in, std::vector<float> weight, float epsilon, Columns out);
   void matmul(Columns in, const Matrix& matrix, std::vector<float> bias, Columns out, bool accumulate);
+  // Marks the next site, where each row's adapter adds its updates of `in` to `out`. Returns the site's number.
+  int adapt(Columns in, Columns out);
+  // Gives `adapter` an update at a site. It borrows the matrices.
+  void attach(Adapter& adapter, int site, const LowRank& update) const;
   void swiglu(Columns gate, Columns up, Columns out);
   // Writes the cosines and then the sines of each row's position times `frequencies`.
   void angles(std::vector<float> frequencies, Columns out);
@@ -70,9 +85,11 @@ class Program {
   void expect(Columns columns, int width) const;
   void check(const Batch& batch) const;
   void run_attention(Columns queries, int layer, int window, Columns out);
+  void run_adapters(int site);
 
   KvCache cache_;
-  int vocabulary_ = 0;
+  int vocabulary_ = 0, hidden_ = 0;
+  std::vector<std::pair<Columns, Columns>> sites_;
   Batch batch_;
   std::vector<Buffer> buffers_;
   std::vector<std::function<void()>> operations_;

@@ -7,7 +7,7 @@ import pytest
 from ferrule import LLM
 from ferrule.checkpoint import Checkpoint
 from ferrule.vocabulary import Vocabulary
-from tests.support import EOS, SMALL, ServerThread, random_checkpoint
+from tests.support import CROSS_ENCODER, EMBEDDER, EOS, SMALL, ServerThread, random_checkpoint
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
@@ -40,6 +40,18 @@ def server():
 @pytest.fixture(scope="session")
 def client(server):
     return openai.OpenAI(base_url=f"{server.url}/v1", api_key="none", max_retries=0)
+
+
+@pytest.fixture(scope="session")
+def embedder():
+    with ServerThread(EMBEDDER) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def cross_encoder():
+    with ServerThread(CROSS_ENCODER) as server:
+        yield server
 
 
 @pytest.fixture(scope="session")

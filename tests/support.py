@@ -21,6 +21,8 @@ from ferrule.server.app import create_app
 from ferrule.service import Service
 
 SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
+CROSS_ENCODER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 CAT = 2644  # " cat"
 EOS = 2
 
@@ -54,6 +56,47 @@ def random_checkpoint(folder, family="Llama", dtype="float32", shard_size="1GB",
     for name in ("tokenizer.json", "tokenizer_config.json"):
         shutil.copyfile(Checkpoint(SMALL).require(name), folder / name)
     return model
+
+
+def reference(model, kind="AutoModelForCausalLM", **options):
+    """Transformers' own model, in float32."""
+    import transformers
+
+    return getattr(transformers, kind).from_pretrained(model, dtype="float32", **options).eval()
+
+
+def greedy(model, count, **inputs):
+    """The tokens that Transformers' `generate` adds."""
+    import torch
+
+    tensors = {name: value if torch.is_tensor(value) else torch.tensor([value]) for name, value in inputs.items()}
+    tokens = model.generate(**tensors, max_new_tokens=count, do_sample=False)[0].tolist()
+    if model.config.is_encoder_decoder:
+        return tokens[len(inputs.get("decoder_input_ids", [0])) :]
+    return tokens[tensors["input_ids"].shape[1] if "input_ids" in tensors else 0 :]
+
+
+def random_adapter(folder, base, seed=0, spread=0.1, **options):
+    """Saves a LoRA adapter with random weights, and returns PEFT's model with it."""
+    import peft
+    import torch
+
+    config = peft.LoraConfig(**{"r": 4, "lora_alpha": 8, "target_modules": "all-linear"} | options)
+    model = peft.get_peft_model(reference(base), config).eval()
+    torch.manual_seed(seed)
+    with torch.no_grad():
+        for name, weight in model.named_parameters():
+            if "lora_" in name:
+                weight.normal_(0, spread)
+    model.save_pretrained(folder, save_embedding_layers=False)
+    return model
+
+
+def mean_kl(exact_logits, logits):
+    import torch
+
+    exact, ours = (torch.tensor(each).double().log_softmax(-1) for each in (exact_logits, logits))
+    return (exact.exp() * (exact - ours)).sum(-1).mean().item()
 
 
 def edit_json(path, **changes):

@@ -12,15 +12,18 @@ from ferrule.errors import FerruleError, Refusal, StartupError
 
 if TYPE_CHECKING:
     from ferrule.llm import LLM
-    from ferrule.outputs import CompletionOutput, Logprob, RequestOutput
-    from ferrule.params import SamplingParams, StructuredOutputsParams
+    from ferrule.outputs import CompletionOutput, Logprob, PoolingOutput, PoolingRequestOutput, RequestOutput
+    from ferrule.params import LoRARequest, SamplingParams, StructuredOutputsParams
 
 __version__ = "0.1.0"
 __all__ = [
     "LLM",
     "CompletionOutput",
     "FerruleError",
+    "LoRARequest",
     "Logprob",
+    "PoolingOutput",
+    "PoolingRequestOutput",
     "Refusal",
     "RequestOutput",
     "SamplingParams",
@@ -32,7 +35,10 @@ __all__ = [
 _HOMES = {
     "LLM": "llm",
     "CompletionOutput": "outputs",
+    "LoRARequest": "params",
     "Logprob": "outputs",
+    "PoolingOutput": "outputs",
+    "PoolingRequestOutput": "outputs",
     "RequestOutput": "outputs",
     "SamplingParams": "params",
     "StructuredOutputsParams": "params",

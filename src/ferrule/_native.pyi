@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from ferrule.request import Floats, Mask
 
 LANES: int
+MOST_RANK: int
 
 class Dtype(enum.Enum):
     int8 = 0
@@ -37,6 +38,8 @@ class Columns:
     width: int
     def part(self, offset: int, width: int) -> Columns: ...
 
+class Adapter: ...
+
 class Program:
     def __init__(
         self, processor: Processor, kv_memory: NDArray[np.uint8], layers: int, heads: int, dim: int, dtype: Dtype
@@ -47,6 +50,8 @@ class Program:
     def matmul(
         self, source: Columns, matrix: Matrix, bias: Floats | None, out: Columns, accumulate: bool = False
     ) -> None: ...
+    def adapt(self, source: Columns, out: Columns) -> int: ...
+    def attach(self, adapter: Adapter, site: int, down: Matrix, up: Matrix, offset: int) -> None: ...
     def swiglu(self, gate: Columns, up: Columns, out: Columns) -> None: ...
     def angles(self, frequencies: Floats, out: Columns) -> None: ...
     def rotate(self, heads: Columns, angles: Columns) -> None: ...
@@ -62,4 +67,6 @@ class Program:
         outputs: Sequence[int],
         result: Columns,
         out: Floats,
+        adapters: Sequence[Adapter | None] = (),
+        vectors: Floats | None = None,
     ) -> None: ...

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from ferrule.parsing.parser import Parts
-from ferrule.request import Finish, Json, Output, Score
+from ferrule.request import Finish, Floats, Json, Output, Score
 
 
 @dataclass(kw_only=True)
@@ -17,6 +17,7 @@ class Answer:
     parts: Parts = field(default_factory=Parts)
     scores: list[Score] = field(default_factory=list)
     prompt_scores: list[Score] = field(default_factory=list)
+    pooled: Floats | None = None
     cached_tokens: int = 0
     finish: Finish | None = None
     # On the monotonic clock.
@@ -34,6 +35,7 @@ class Answer:
             parts=parts,
             scores=list(output.scores),
             prompt_scores=list(output.prompt_scores),
+            pooled=output.pooled,
             cached_tokens=output.cached_tokens,
             finish=output.finish,
             started=output.started,
@@ -53,6 +55,7 @@ class Answer:
         self.parts.extend(update.parts)
         self.scores += update.scores
         self.prompt_scores += update.prompt_scores
+        self.pooled = update.pooled
         self.cached_tokens, self.finish, self.started = update.cached_tokens, update.finish, update.started
         self.first_token = self.first_token or update.last_token
         self.last_token = update.last_token or self.last_token

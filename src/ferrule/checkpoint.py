@@ -5,33 +5,46 @@ from __future__ import annotations
 import gc
 import json
 import re
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
+from typing import TypeVar
 
 from ferrule.errors import StartupError, first_line
 from ferrule.request import Json
 
+T = TypeVar("T")
+
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 _WEIGHTS, _INDEX = "model.safetensors", "model.safetensors.index.json"
 _SMALL_FILES = ["config.json", "generation_config.json", "chat_template.jinja", _INDEX]
-_SMALL_FILES += ["tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"]
+_SMALL_FILES += ["modules.json", "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"]
+# What Transformers and sentence-transformers read besides.
+_OTHER_FILES = ["preprocessor_config.json", "processor_config.json", "chat_template.json", "added_tokens.json"]
+_OTHER_FILES += ["vocab.txt", "vocab.json", "merges.txt", "*.model", "[0-9]_*/config.json", "[0-9]_*/*.safetensors"]
+_OTHER_FILES += ["sentence_bert_config.json", "config_sentence_transformers.json"]
 
 
 class Checkpoint:
     """Weights are fetched last, so a model that cannot run costs no large download."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, files: Sequence[str] = _SMALL_FILES) -> None:
         self.name = name
         self.folder = Path(name).expanduser()
         self._on_hub = not self.folder.is_dir()
         if self._on_hub and (self.folder.exists() or not _HUB_NAME.fullmatch(name)):
-            raise StartupError(f"{name!r} is not a folder; give a folder that holds config.json, or a hub name.")
+            raise StartupError(f"{name!r} is not a folder; give a folder that holds {files[0]}, or a hub name.")
         if self._on_hub and not self._open_cached():
-            self.folder = self._download(_SMALL_FILES)
+            self.folder = self._download(list(files))
+
+    def complete(self, with_code: bool) -> None:
+        """Fetches the small files that only the PyTorch runner reads. Without a network, the cache's will do."""
+        if self._on_hub:
+            self.folder = self._download([*_SMALL_FILES, *_OTHER_FILES, *["*.py"] * with_code], self.folder.name)
 
     @cached_property
     def config(self) -> Json:
-        return self._parse(self.require("config.json"))
+        return parse_json(self.require("config.json"), dict)
 
     def find(self, filename: str) -> Path | None:
         return self.folder / filename if (self.folder / filename).is_file() else None
@@ -44,7 +57,7 @@ class Checkpoint:
 
     def optional_json(self, filename: str) -> Json:
         path = self.find(filename)
-        return self._parse(path) if path else {}
+        return parse_json(path, dict) if path else {}
 
     def weight_files(self) -> list[Path]:
         names = self._weight_names()
@@ -55,16 +68,6 @@ class Checkpoint:
     def _weight_names(self) -> list[str]:
         shards = None if self.find(_WEIGHTS) else self.optional_json(_INDEX).get("weight_map")
         return sorted(set(map(str, shards.values()))) if isinstance(shards, dict) else [_WEIGHTS]
-
-    @staticmethod
-    def _parse(path: Path) -> Json:
-        try:
-            content = json.loads(path.read_bytes())
-        except (OSError, ValueError) as error:
-            raise damaged(path, first_line(error)) from error
-        if not isinstance(content, dict):
-            raise damaged(path, "it is not a JSON object")
-        return content
 
     def _open_cached(self) -> bool:
         """A model that is whole in the hub's cache starts without the network."""
@@ -93,6 +96,16 @@ class Checkpoint:
             ) from error
         gc.collect()  # the hub leaves its progress bars open, and they would draw themselves again at exit
         return folder
+
+
+def parse_json(path: Path, kind: type[T]) -> T:
+    try:
+        content = json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise damaged(path, first_line(error)) from error
+    if not isinstance(content, kind):
+        raise damaged(path, f"it is not a JSON {'object' if kind is dict else 'list'}")
+    return content
 
 
 def damaged(path: Path, why: str) -> StartupError:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from ferrule.errors import StartupError
 from ferrule.parsing.formats import THOUGHT_FORMATS, TOOL_FORMATS
@@ -11,8 +12,10 @@ from ferrule.parsing.formats import THOUGHT_FORMATS, TOOL_FORMATS
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 
 CHOICES = {
-    "quantization": ("int8", "none"),
-    "kv_cache_dtype": ("float16", "float32"),
+    "runner": ("auto", "cpu", "torch", "generate", "pooling"),
+    "dtype": ("auto", "bfloat16", "float16", "float32"),
+    "quantization": ("auto", "int8", "none"),
+    "kv_cache_dtype": ("auto", "float16", "float32"),
     "grammar_backend": ("auto", "guidance", "xgrammar", "outlines", "lm-format-enforcer", "none"),
     "generation_config": ("auto", "vllm"),
     "scheduling_policy": ("priority", "fcfs"),
@@ -21,7 +24,7 @@ CHOICES = {
     "reasoning_parser": tuple(THOUGHT_FORMATS),
 }
 _POSITIVE = ("threads", "max_model_len", "max_num_seqs", "max_num_batched_tokens", "kv_cache_memory_bytes")
-_UP_TO = {"grammar_timeout": 3600, "request_timeout": 10**9, "gpu_memory_utilization": 1}
+_UP_TO = {"grammar_timeout": 3600, "request_timeout": 10**9, "gpu_memory_utilization": 1, "max_lora_rank": 512}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,9 +37,13 @@ class Settings:
     skip_tokenizer_init: bool = False
     chat_template: str | None = None
     generation_config: str = "auto"
-    quantization: str = "int8"
+    runner: str = "auto"
+    device: str = "auto"
+    dtype: str = "auto"
+    trust_remote_code: bool = False
+    quantization: str = "auto"
     weight_cache: bool = True
-    kv_cache_dtype: str = "float16"
+    kv_cache_dtype: str = "auto"
     kv_cache_memory_bytes: int | None = None
     gpu_memory_utilization: float | None = None
     kernel: str | None = None
@@ -59,6 +66,15 @@ class Settings:
     on_length: str | None = None
     tool_call_parser: str | None = None
     reasoning_parser: str | None = None
+    enable_lora: bool = False
+    lora_modules: Mapping[str, str] = field(default_factory=dict)  # each name's folder
+    max_lora_rank: int = 64
+    enable_prompt_embeds: bool = False
+    allow_embedding_token_ids: bool = False
+    allowed_media_domains: Sequence[str] = ()
+    allowed_local_media_path: str | None = None
+    mm_processor_cache_gb: float = 1.0
+    mm_processor_kwargs: Mapping[str, Any] = field(default_factory=dict)
     log_requests: bool = False
     log_requests_level: int = 2
     log_requests_format: str = "text"
@@ -76,9 +92,13 @@ class Settings:
         for name, most in _UP_TO.items():
             if (value := getattr(self, name)) is not None and not 0 < value <= most:
                 raise StartupError(f"{flag(name)} is {value!r}; give a number above 0 and up to {most}.")
-        for name, least in (("max_queued_requests", 0), ("max_logprobs", -1)):
+        for name, least in (("max_queued_requests", 0), ("max_logprobs", -1), ("mm_processor_cache_gb", 0)):
             if (getattr(self, name) or 0) < least:
                 raise StartupError(f"{flag(name)} is {getattr(self, name)}; give at least {least}.")
+        if self.lora_modules and not self.enable_lora:
+            raise StartupError("--lora-modules needs --enable-lora.")
+        if isinstance(self.allowed_media_domains, str):
+            raise StartupError("--allowed-media-domains is one text; give a list of hosts.")
 
     @property
     def name(self) -> str:

@@ -73,5 +73,9 @@ def brief(value: object, limit: int = 80) -> str:
     return text if len(text) <= limit else text[: limit - 3] + "..."
 
 
+def install_hint(extra: str) -> str:
+    return f'in a clone, run: pip install ".[{extra}]"'
+
+
 def first_line(error: BaseException) -> str:
     return next((line for line in str(error).splitlines() if line.strip()), type(error).__name__).strip()[:300]

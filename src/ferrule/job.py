@@ -94,7 +94,7 @@ class Job:
 
     @property
     def prompt_tokens(self) -> int:
-        return sum(len(request.prompt) for request in self.requests)
+        return sum(request.input_length for request in self.requests)
 
     @property
     def completion_tokens(self) -> int:
@@ -166,8 +166,9 @@ class Job:
     async def _admit(self) -> list[Admitted]:
         if self.error:
             raise self.error
+        self.drafts = [part for draft in self.drafts for part in await self._gate.divide(draft)]
         is_small = len(self.drafts) == 1 and 0 < self.caller.size <= _SMALL_BODY_BYTES
-        return [await self._gate.admit(draft, is_small) for draft in self.drafts]
+        return [await self._gate.admit(draft, self.id, is_small) for draft in self.drafts]
 
     async def _run(self) -> None:
         self._tell("arrived")
@@ -263,10 +264,13 @@ class Job:
             await self.contracts[answer.prompt_index].verify(self._gate.compiler, whole, update.finish, in_call)
 
     def _add(self, update: Answer, is_constrained: bool) -> None:
-        if update.finish and update.finish.reason == "abort" and is_constrained and not self.caller.reads_cut_answers:
-            # Clients would repair the cut JSON, or take it for the model's fault.
+        # Clients would repair cut JSON, or take it for the model's fault. Of a vector there is no part to give.
+        is_pooling = self.drafts[update.prompt_index].task != "generate"
+        needs_whole = is_pooling or (is_constrained and not self.caller.reads_cut_answers)
+        if update.finish and update.finish.reason == "abort" and needs_whole:
             self.answers[update.index].finish = update.finish
-            reason = f"The request was aborted before its constrained answer was complete: {self.abort_cause}."
+            what = "answer" if is_pooling else "constrained answer"
+            reason = f"The request was aborted before its {what} was complete: {self.abort_cause}."
             raise Unavailable(reason) if self.abort_cause is Cause.SHUTDOWN else Refusal(None, reason)
         self.answers[update.index].extend(update)
         if self.caller.stream:

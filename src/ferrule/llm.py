@@ -5,21 +5,23 @@ from __future__ import annotations
 import asyncio
 import threading
 import weakref
-from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, Self, TypeVar
+
+import numpy as np
 
 from ferrule.admission.draft import Draft
 from ferrule.config import DEFAULT_MODEL, Settings
-from ferrule.errors import Refusal, Unavailable, brief
-from ferrule.job import Caller, Cause
-from ferrule.outputs import RequestOutput, request_output
-from ferrule.params import SamplingParams
-from ferrule.request import Json
+from ferrule.errors import Unavailable
+from ferrule.job import Caller, Cause, Job
+from ferrule.outputs import PoolingOutput, PoolingRequestOutput, RequestOutput, pooling_output, request_output
+from ferrule.prompts import Adapters, Conversation, Params, Prompt, as_batch, chat_drafts, prompt_draft, prompt_drafts
+from ferrule.scoring import Pairs
 from ferrule.service import Service, new_id
 
-Prompt = str | Mapping[str, Any]
-Conversation = Sequence[Mapping[str, Any]]
-Params = SamplingParams | Sequence[SamplingParams] | None
+T = TypeVar("T")
 
 
 class LLM:
@@ -33,17 +35,18 @@ class LLM:
         threading.Thread(target=_run_and_close, args=[self._loop], name="ferrule-loop", daemon=True).start()
         self._finalizer = weakref.finalize(self, _shut_down, self._service, self._loop)
 
-    def generate(self, prompts: Prompt | Sequence[Prompt], sampling_params: Params = None) -> list[RequestOutput]:
-        """Continues each prompt: text, or a dict with `prompt` or `prompt_token_ids`, and perhaps `cache_salt`."""
-        batch = [prompts] if isinstance(prompts, str | Mapping) else list(prompts)
-        each = _one_each(sampling_params, len(batch))
-        return self._answer([_prompt_draft(prompt, params) for prompt, params in zip(batch, each, strict=True)])
+    def generate(
+        self, prompts: Prompt | Sequence[Prompt], sampling_params: Params = None, *, lora_request: Adapters = None
+    ) -> list[RequestOutput]:
+        """Continues each prompt: text, or one of vLLM's prompt dicts."""
+        return self._generate(prompt_drafts(prompts, sampling_params, lora_request))
 
     def chat(
         self,
         messages: Conversation | Sequence[Conversation],
         sampling_params: Params = None,
         *,
+        lora_request: Adapters = None,
         tools: Sequence[Mapping[str, Any]] | None = None,
         tool_choice: str | Mapping[str, Any] | None = None,
         parallel_tool_calls: bool = True,
@@ -52,8 +55,6 @@ class LLM:
         chat_template_kwargs: Mapping[str, Any] | None = None,
     ) -> list[RequestOutput]:
         """Answers one conversation, or each of several."""
-        is_batch = isinstance(messages, list | tuple) and all(isinstance(item, list | tuple) for item in messages)
-        batch = list(messages) if is_batch else [messages]
         options = {
             "tools": tools,
             "tool_choice": tool_choice,
@@ -62,10 +63,54 @@ class LLM:
             "continue_final_message": continue_final_message,
             "chat_template_kwargs": dict(chat_template_kwargs or {}),
         }
-        each = _one_each(sampling_params, len(batch))
-        return self._answer(
-            [_draft(params, options, "messages", messages=item) for item, params in zip(batch, each, strict=True)]
+        return self._generate(chat_drafts(messages, sampling_params, lora_request, options))
+
+    def embed(
+        self,
+        prompts: Prompt | Sequence[Prompt],
+        *,
+        truncate_prompt_tokens: int | None = None,
+        dimensions: int | None = None,
+        use_activation: bool | None = None,
+    ) -> list[PoolingRequestOutput]:
+        """Each result has `outputs.embedding`."""
+        options = {"truncate_prompt_tokens": truncate_prompt_tokens, "use_activation": use_activation}
+        return self._pool(prompts, "embed", options | {"dimensions": dimensions}, "model")
+
+    def encode(
+        self,
+        prompts: Prompt | Sequence[Prompt],
+        *,
+        pooling_task: str | None = None,
+        truncate_prompt_tokens: int | None = None,
+        use_activation: bool | None = None,
+    ) -> list[PoolingRequestOutput]:
+        """Each result has `outputs.data`, for the task embed, token_embed or classify; by default the model's own."""
+        options = {"truncate_prompt_tokens": truncate_prompt_tokens, "use_activation": use_activation}
+        return self._pool(
+            prompts, "pool" if pooling_task in (None, "generate") else pooling_task, options, "pooling_task"
         )
+
+    def score(
+        self,
+        queries: str | Sequence[str],
+        documents: str | Sequence[str],
+        /,
+        *,
+        truncate_prompt_tokens: int | None = None,
+        use_activation: bool | None = None,
+    ) -> list[PoolingRequestOutput]:
+        """Each document's result has `outputs.score`, against the one query or against its own."""
+        template = Draft(fields={"truncate_prompt_tokens": truncate_prompt_tokens, "use_activation": use_activation})
+        pairs = Pairs(
+            {"queries": queries, "documents": documents}, template, self._service.model.runner.abilities.pooler
+        )
+        results = self._answer(pairs.drafts, pooling_output)
+        scores = pairs.scores([each.outputs.data for each in results])
+        return [
+            replace(result, outputs=PoolingOutput(data=np.array([score], np.float32)))
+            for result, score in zip(results[-len(scores) :], scores, strict=True)
+        ]
 
     def close(self) -> None:
         """Stops the engine. Calls that are under way fail."""
@@ -77,27 +122,41 @@ class LLM:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _answer(self, drafts: list[Draft]) -> list[RequestOutput]:
+    def _generate(self, drafts: list[Draft]) -> list[RequestOutput]:
+        return self._answer(drafts, partial(request_output, vocabulary=self._service.model.vocabulary))
+
+    def _pool(
+        self, prompts: Prompt | Sequence[Prompt], task: object, options: Mapping[str, object], task_name: str
+    ) -> list[PoolingRequestOutput]:
+        drafts = [
+            replace(
+                draft, task=task, fields={**draft.fields, **options}, spelling={**draft.spelling, "task": task_name}
+            )
+            for draft in map(prompt_draft, as_batch(prompts))
+        ]
+        return self._answer(drafts, pooling_output)
+
+    def _answer(self, drafts: list[Draft], read: Callable[[Job], T]) -> list[T]:
         if not self._finalizer.alive:
             raise Unavailable("This LLM has been closed.")
-        future = asyncio.run_coroutine_threadsafe(_answer_all(self._service, drafts), self._loop)
+        future = asyncio.run_coroutine_threadsafe(_answer_all(self._service, drafts, read), self._loop)
         try:
             return future.result()
         finally:
             future.cancel()  # after Ctrl-C, this aborts the work
 
 
-async def _answer_all(service: Service, drafts: list[Draft]) -> list[RequestOutput]:
+async def _answer_all(service: Service, drafts: list[Draft], read: Callable[[Job], T]) -> list[T]:
     slots = asyncio.Semaphore(2 * service.settings.max_num_seqs)  # keeps the engine fed and its queue short
 
-    async def answer(draft: Draft) -> RequestOutput:
+    async def answer(draft: Draft) -> T:
         async with slots:
             job = service.start(Caller(id=new_id()), [draft])
             try:
                 await job.result()
             finally:
                 job.abort(Cause.ASKED)
-        return request_output(job, service.model.vocabulary)
+        return read(job)
 
     tasks = [asyncio.create_task(answer(draft)) for draft in drafts]
     try:
@@ -120,34 +179,3 @@ async def _settle() -> None:
 def _shut_down(service: Service, loop: asyncio.AbstractEventLoop) -> None:
     service.close()
     loop.call_soon_threadsafe(loop.stop)
-
-
-def _one_each(params: Params, count: int) -> Sequence[SamplingParams]:
-    if params is None or isinstance(params, SamplingParams):
-        return [params or SamplingParams()] * count
-    if not isinstance(params, Sequence) or len(params) != count or {*map(type, params)} - {SamplingParams}:
-        raise Refusal("sampling_params", f"should be one SamplingParams, or one for each of the {count} prompts")
-    return params
-
-
-def _prompt_draft(prompt: object, params: SamplingParams) -> Draft:
-    parts = {"prompt": prompt} if isinstance(prompt, str) else prompt
-    if not isinstance(parts, Mapping):
-        raise Refusal("prompts", f"should hold text or dicts such as {{'prompt_token_ids': ids}}, not {brief(prompt)}")
-    for key, value in parts.items():
-        if key not in ("prompt", "prompt_token_ids", "cache_salt") and value is not None:
-            raise Refusal(str(key), "is not supported in a prompt")
-    name = "prompt" if parts.get("prompt_token_ids") is None else "prompt_token_ids"
-    return _draft(params, {"cache_salt": parts.get("cache_salt")}, name, prompt=parts.get(name))
-
-
-def _draft(params: SamplingParams, options: Json, prompt_name: str, **prompt: object) -> Draft:
-    fields = {name: getattr(params, name) for name in params.model_fields_set} | options
-    constraint = fields.pop("structured_outputs", None)
-    return Draft(
-        prompt=prompt.get("prompt"),
-        messages=prompt.get("messages"),
-        fields=fields,
-        constraints={} if constraint is None else {"structured_outputs": constraint},
-        spelling={"prompt": prompt_name},
-    )

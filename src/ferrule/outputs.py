@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 
 from ferrule.answer import Answer
 from ferrule.job import Job
 from ferrule.parsing.parser import Call
-from ferrule.request import Json, Score
+from ferrule.request import Floats, Json, Score
 from ferrule.vocabulary import Vocabulary
 
 
@@ -46,6 +47,45 @@ class RequestOutput:
     narrowed: list[Json]
 
 
+@dataclass(frozen=True, kw_only=True, eq=False)
+class PoolingOutput:
+    """One array, and the names that vLLM's `embed`, `classify` and `score` give it."""
+
+    data: Floats
+
+    @property
+    def embedding(self) -> list[float]:
+        return list(map(float, self.data))
+
+    probs = embedding
+
+    @property
+    def score(self) -> float:
+        return float(self.data.item())
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class PoolingRequestOutput:
+    request_id: str
+    prompt_token_ids: list[int]
+    outputs: PoolingOutput
+
+
+def pooling_output(job: Job) -> PoolingRequestOutput:
+    assert job.answers[0].pooled is not None
+    outputs = PoolingOutput(data=job.answers[0].pooled)
+    return PoolingRequestOutput(request_id=job.id, prompt_token_ids=prompt_ids(job, 0), outputs=outputs)
+
+
+def prompt_ids(job: Job, index: int) -> list[int]:
+    """A prompt of embeddings has none."""
+    return list(job.requests[index].prompt) if job.drafts[index].embeddings is None else []
+
+
+def joined_transcript(windows: Iterable[Answer]) -> str:
+    return " ".join(answer.text for answer in windows if answer.text)
+
+
 def logprob_table(score: Score, vocabulary: Vocabulary) -> dict[int, Logprob]:
     ranked = {score.token: (score.logprob, score.rank)}
     for rank, (token, logprob) in enumerate(zip(score.top_tokens.tolist(), score.top_logprobs.tolist(), strict=True)):
@@ -62,12 +102,11 @@ def tool_call(call: Call) -> Json:
 
 def meta_info(job: Job, answer: Answer, discreet: bool = False) -> Json:
     """SGLang's account of one choice. A discreet one holds none of the caller's content."""
-    prompt = job.requests[answer.prompt_index].prompt if job.requests else ()
     finish = _finish_reason(job, answer, discreet)
     meta: Json = {
         "id": (job.drafts[answer.prompt_index].id if job.drafts else None) or job.id,
         "finish_reason": finish,
-        "prompt_tokens": len(prompt),
+        "prompt_tokens": job.requests[answer.prompt_index].input_length if job.requests else 0,
         "completion_tokens": len(answer.tokens),
         "cached_tokens": answer.cached_tokens,
         "weight_version": "default",
@@ -96,18 +135,28 @@ def _finish_reason(job: Job, answer: Answer, discreet: bool) -> Json | None:
 
 
 def request_output(job: Job, vocabulary: Vocabulary) -> RequestOutput:
-    """For a finished job with one prompt."""
-    (draft,), (request,) = job.drafts, job.requests
+    """For a finished job with one prompt, or with the windows of one recording."""
+    draft, request = job.drafts[0], job.requests[0]
+    outputs = [_completion(job, answer, request.sampling.logprobs is not None, vocabulary) for answer in job.answers]
     scored_prompt = [None, *(logprob_table(score, vocabulary) for score in job.answers[0].prompt_scores)]
     return RequestOutput(
         request_id=job.id,
-        prompt=draft.prompt if isinstance(draft.prompt, str) else vocabulary.decode(request.prompt),
-        prompt_token_ids=list(request.prompt),
+        prompt=draft.prompt if isinstance(draft.prompt, str) else vocabulary.decode(prompt_ids(job, 0)),
+        prompt_token_ids=prompt_ids(job, 0),
         prompt_logprobs=None if request.sampling.prompt_logprobs is None else scored_prompt,
-        outputs=[_completion(job, answer, request.sampling.logprobs is not None, vocabulary) for answer in job.answers],
+        outputs=outputs if len(job.requests) == 1 else [_joined(outputs, joined_transcript(job.answers))],
         num_cached_tokens=job.cached_tokens,
         narrowed=job.narrowed,
     )
+
+
+def _joined(windows: list[CompletionOutput], text: str) -> CompletionOutput:
+    last = next((each for each in windows if each.finish_reason != "stop"), windows[-1])
+    whole = replace(last, index=0, text=text, token_ids=[token for each in windows for token in each.token_ids])
+    if last.logprobs is None:
+        return whole
+    logprobs = [table for each in windows for table in each.logprobs or ()]
+    return replace(whole, logprobs=logprobs, cumulative_logprob=sum(each.cumulative_logprob or 0 for each in windows))
 
 
 def _completion(job: Job, answer: Answer, scored: bool, vocabulary: Vocabulary) -> CompletionOutput:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from os import PathLike
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, SkipValidation, ValidationError
@@ -55,6 +56,15 @@ class StructuredOutputsParams:
     disable_any_whitespace: bool | None = None
     whitespace_pattern: str | None = None
     disable_additional_properties: bool | None = None
+
+
+@dataclass(frozen=True)
+class LoRARequest:
+    """A PEFT adapter in a folder or on the hub. As in vLLM it has a number, but its content is what identifies it."""
+
+    lora_name: str
+    lora_int_id: int
+    lora_path: str | PathLike[str]
 
 
 class SamplingParams(Checked):

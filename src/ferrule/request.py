@@ -43,20 +43,65 @@ class Sampling:
     include_stop_str_in_output: bool = False
     skip_special_tokens: bool = True
     shown_special_ids: frozenset[int] = frozenset()  # part of a constraint or a format, so never skipped
+    drops_first_space: bool = False  # of the text, where the tokenizer writes one before every word
     logprobs: int | None = None  # how many alternatives; None scores nothing
     prompt_logprobs: int | None = None
     first_scored_position: int = 0  # of the prompt
     logprob_token_ids: tuple[int, ...] = ()  # scored at every position
 
 
+@dataclass(frozen=True, eq=False)
+class Adapter:
+    """A LoRA adapter. Its requests hold it, so it outlives being unloaded."""
+
+    name: str
+    path: str
+    digest: bytes  # of its weights
+    weights: Any  # in the runner's own form
+
+
+@dataclass(frozen=True, eq=False)
+class Embeddings:
+    """Vectors that stand in for some of a prompt's tokens: the caller's own, or those of images."""
+
+    positions: NDArray[np.intp]  # ascending
+    vectors: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """What an encoder reads: tokens, or the spectrogram of a recording."""
+
+    values: NDArray[Any]
+    length: int  # of the encoder's output
+    digest: bytes
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pooling:
+    task: Literal["embed", "token_embed", "classify", "score"]
+    second_text: int | None = None  # where it starts, in a pair that the model tells apart by token types
+    activates: bool | None = None  # normalises an embedding, or turns logits into probabilities; None asks the model
+    dimensions: int | None = None
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Request:
-    prompt: tuple[int, ...]
+    prompt: tuple[int, ...]  # the decoder's, if there is a source
     sampling: Sampling
     constraint: Constraint | None = None
     priority: int = 0  # lower runs first
     cache_salt: str = ""
+    adapter: Adapter | None = None
+    embeddings: Embeddings | None = None
+    media_ids: tuple[str, ...] = ()
+    source: Source | None = None
+    pooling: Pooling | None = None
     siblings_before: int = 0  # sequences of the same caller's request that come before this one's
+
+    @property
+    def input_length(self) -> int:
+        return len(self.prompt) + (self.source.length if self.source else 0)
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,6 +134,7 @@ class Output:
     text: str = ""
     scores: tuple[Score, ...] = ()
     prompt_scores: tuple[Score, ...] = ()  # in the first output
+    pooled: Floats | None = None
     cached_tokens: int = 0
     forced: int = 0  # of its tokens, how many a constraint wrote
     drafted: int = 0

@@ -11,7 +11,7 @@ from ferrule.admission.draft import Draft
 from ferrule.admission.gate import Gate
 from ferrule.config import Settings
 from ferrule.engine.loop import Engine
-from ferrule.errors import FerruleError, Refusal, StartupError, Unavailable
+from ferrule.errors import FerruleError, Refusal, StartupError, Unavailable, install_hint
 from ferrule.job import Caller, Cause, Job, Observer
 from ferrule.model import load_model
 from ferrule.observe.metrics import Metrics
@@ -27,10 +27,10 @@ class Service:
         self.settings = settings
         tracing = _tracing(settings)
         self.model = load_model(settings)
-        self.gate = Gate(self.model, self.model.runner.context_length, settings)
+        self.gate = Gate(self.model, self.model.runner.context_length, settings, self.model.runner.abilities)
         self.log = RequestLog(settings, self.model.vocabulary)
         self.engine = Engine(self.model.runner, self.model.vocabulary, settings)
-        self.metrics = Metrics(settings.name, self.engine, self.gate.compiler, lambda: self.log.dropped)
+        self.metrics = Metrics(settings.name, self.engine, self.gate, lambda: self.log.dropped)
         self.jobs: dict[Job, int] = {}  # with the number of sequences in each
         self.started = time.time()
         self.draining = False
@@ -67,7 +67,7 @@ class Service:
 
     def close(self) -> None:
         self.engine.close()
-        self.gate.compiler.close()
+        self.gate.close()
         for observer in self._observers:
             observer.close()
 
@@ -94,6 +94,4 @@ def _tracing(settings: Settings) -> list[Observer]:
 
         return [Tracing(settings.otlp_traces_endpoint, settings.name)]
     except ImportError:
-        raise StartupError(
-            '--otlp-traces-endpoint needs OpenTelemetry; in a clone, run: pip install ".[otel]"'
-        ) from None
+        raise StartupError(f"--otlp-traces-endpoint needs OpenTelemetry; {install_hint('otel')}") from None

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
-from tokenizers import Tokenizer, normalizers
+from tokenizers import Encoding, Tokenizer, normalizers
 
 from ferrule.checkpoint import damaged
 from ferrule.errors import StartupError, first_line
@@ -21,13 +21,11 @@ _BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")
 
 class Vocabulary(Pieces):
     has_text = True
+    spaces_first_word = False
 
-    def __init__(self, path: Path, model_size: int, ends: Iterable[object]) -> None:
+    def __init__(self, tokenizer: Path | Tokenizer, model_size: int, ends: Iterable[object]) -> None:
         """`ends` holds the ids or texts of the tokens that end an answer."""
-        try:
-            self._tokenizer = tokenizer = Tokenizer.from_file(str(path))
-        except Exception as error:  # the library has no narrower type
-            raise damaged(path, first_line(error)) from error
+        self._tokenizer = tokenizer = _read(tokenizer) if isinstance(tokenizer, Path) else tokenizer
         tokenizer.no_truncation()
         tokenizer.no_padding()
         self.model_size = model_size
@@ -44,9 +42,11 @@ class Vocabulary(Pieces):
             to_bytes = _byte_level_piece
         elif '"ByteFallback"' in decoder or '"Metaspace"' in decoder:
             self._plain.normalizer = normalizers.Replace(" ", _SPACE)
-            to_bytes = _sentencepiece_piece
+            to_bytes, self.spaces_first_word = _sentencepiece_piece, True
+        elif not self.eos_ids:  # such a model writes nothing
+            to_bytes = _word_piece
         else:
-            raise StartupError(f"{path} has neither a ByteLevel nor a SentencePiece decoder; use another model.")
+            raise StartupError("The tokenizer has neither a ByteLevel nor a SentencePiece decoder; use another model.")
 
         added = tokenizer.get_added_tokens_decoder()
         self.pieces = [b""] * max(self.size, model_size)
@@ -61,6 +61,11 @@ class Vocabulary(Pieces):
         # Unlike `encode`, this gives up the GIL.
         ids: list[int] = self._tokenizer.encode_batch_fast([text], add_special_tokens=add_special_tokens)[0].ids
         return ids
+
+    def encode_marked(self, texts: Sequence[str], add_special_tokens: bool) -> Encoding:
+        """One text or a pair, with each token's type and the text that it came from."""
+        whole = texts[0] if len(texts) == 1 else tuple(texts)
+        return self._tokenizer.encode_batch([whole], add_special_tokens=add_special_tokens)[0]
 
     def decode(self, tokens: Iterable[int], skip_special_tokens: bool = False) -> str:
         text: str = self._tokenizer.decode_batch([list(tokens)], skip_special_tokens=skip_special_tokens)[0]
@@ -97,6 +102,17 @@ class BareVocabulary(Vocabulary):
 
     def decode(self, tokens: Iterable[int], skip_special_tokens: bool = False) -> str:
         return ""
+
+
+def _read(path: Path) -> Tokenizer:
+    try:
+        return Tokenizer.from_file(str(path))
+    except Exception as error:  # the library has no narrower type
+        raise damaged(path, first_line(error)) from error
+
+
+def _word_piece(text: str) -> bytes:
+    return (text[2:] if text.startswith("##") else f" {text}").encode()
 
 
 def _byte_level_table() -> dict[int, int]:

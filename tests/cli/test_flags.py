@@ -25,7 +25,8 @@ def parsed(line):
         ("--structured-outputs-config.backend guidance", "--grammar-backend llguidance"),
         ("--otlp-traces-endpoint localhost:4317", "--enable-trace"),
         ("--enable-log-requests", "--log-requests"),
-        ("--dtype bfloat16", "--quantization none"),
+        ("--dtype float16", "--dtype half"),
+        ("--enable-lora --lora-modules a=b", '--enable-lora --lora-paths {"name":"a","path":"b"}'),
     ],
 )
 def test_both_spellings(vllm, sglang):
@@ -39,7 +40,8 @@ def test_flags_that_ask_for_what_is_so_already():
 
 
 @pytest.mark.parametrize(
-    "line", ["--tp-size 2", "--data-parallel-size 2", "--enable-lora", "--lora-paths x", "--log-requests-level 4"]
+    "line",
+    ["--tp-size 2", "--data-parallel-size 2", "--lora-modules x=y", "--max-lora-rank 513", "--log-requests-level 4"],
 )
 def test_what_cannot_be_honoured_stops_the_launch_by_name(line):
     done = run_cli("serve", *line.split())

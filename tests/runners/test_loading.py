@@ -33,7 +33,13 @@ def failure(model, **settings):
 )
 def test_a_config_that_cannot_be_honoured_is_refused_by_name(editable_model, changes, named):
     edit_json(editable_model / "config.json", **changes)
-    assert named in failure(editable_model)
+    assert named in failure(editable_model, runner="cpu")
+
+
+def test_a_family_that_the_cpu_runner_lacks_gets_the_install_command(editable_model, monkeypatch):
+    edit_json(editable_model / "config.json", architectures=["GPT2LMHeadModel"])
+    monkeypatch.setattr("ferrule.model._has_torch", lambda: False)
+    assert 'pip install ".[torch]"' in failure(editable_model)
 
 
 @pytest.mark.parametrize("name", ["config.json", "tokenizer.json", "model.safetensors", "generation_config.json"])

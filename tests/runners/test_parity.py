@@ -5,27 +5,28 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-import transformers
 
 from ferrule import _native
 from ferrule.checkpoint import Checkpoint
 from ferrule.config import Settings
 from ferrule.runners import Chunk
 from ferrule.runners.cpu.runner import CpuRunner
-from tests.support import SMALL, edit_json, random_checkpoint
+from ferrule.runners.peft import read_adapter
+from tests.support import SMALL, edit_json, mean_kl, random_adapter, random_checkpoint, reference
 
 LLAMA3_ROPE = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
 LLAMA3_ROPE |= {"original_max_position_embeddings": 64}
 TOKENS = np.random.default_rng(0).integers(0, 1003, 90).tolist()
 
 
-def our_logits(model, tokens, **settings):
+def our_logits(model, tokens, adapter=None, **settings):
     runner = CpuRunner(Checkpoint(str(model)), Settings(**settings))
     pages = range(len(tokens) // runner.page_size + 1)
     hidden = []
+    adapter = adapter and read_adapter("a", str(adapter), runner.abilities.adapters, [str(model)], 64)
     for start in range(0, len(tokens), 37):
         chunk = tokens[start : start + 37]
-        hidden.append(runner.forward([Chunk(chunk, start, pages, range(start, start + len(chunk)))]))
+        hidden.append(runner.forward([Chunk(chunk, start, pages, range(start, start + len(chunk)), adapter)]))
     return np.stack(runner.logits(np.concatenate(hidden), [None] * len(tokens)))
 
 
@@ -75,14 +76,31 @@ def test_tensors_of_mixed_types(tmp_path):
     assert_exact(tmp_path, model)
 
 
-def test_int8_stays_close_to_float32_on_prose(vocabulary):
+@pytest.mark.parametrize("kernel", _native.kernels())
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"r": 37, "use_rslora": True, "target_modules": ["k_proj", "up_proj"]},
+        {"rank_pattern": {"v_proj": 17}, "alpha_pattern": {r"layers\.1\..*": 3}, "lora_alpha": 2},
+    ],
+)
+def test_an_adapter_matches_peft_in_float32(tmp_path, kernel, options):
+    random_checkpoint(tmp_path / "base", vocab_size=1003)
+    model = random_adapter(tmp_path / "adapter", tmp_path / "base", **options)
+    assert_exact(tmp_path / "base", model, kernel=kernel, adapter=tmp_path / "adapter")
+
+
+@pytest.mark.parametrize("adapted", [False, True])
+def test_int8_stays_close_to_float32_on_prose(vocabulary, tmp_path, adapted):
     tokens = vocabulary.encode(Path(__file__).with_name("prose.txt").read_text())
     assert len(tokens) >= 500
-    model = transformers.AutoModelForCausalLM.from_pretrained(SMALL, dtype=torch.float32)
-    exact, ours = (
-        torch.tensor(logits).double().log_softmax(-1)
-        for logits in (their_logits(model, tokens), our_logits(SMALL, tokens))
-    )
-    divergence = (exact.exp() * (exact - ours)).sum(-1).mean().item()
+    model = random_adapter(tmp_path, SMALL, spread=0.04, r=8) if adapted else reference(SMALL)
+    exact = their_logits(model, tokens)
+    divergence = mean_kl(exact, our_logits(SMALL, tokens, tmp_path if adapted else None))
     print(f"mean KL over {len(tokens)} tokens: {divergence:.5f}")
     assert divergence <= 0.003
+    if adapted:
+        with model.disable_adapter():
+            print(f"mean KL without the adapter: {(without := mean_kl(exact, their_logits(model, tokens))):.5f}")
+        assert without > 10 * divergence

@@ -5,7 +5,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from hypothesis_jsonschema import from_schema
 
-from tests.support import ServerThread
+from ferrule import StartupError
+from ferrule.checkpoint import Checkpoint
+from tests.support import ServerThread, random_adapter
 
 JUNK = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | st.text(max_size=6),
@@ -20,6 +22,12 @@ USABLE = {
     "/v1/responses": {"input": "Hi", "max_output_tokens": 4},
     "/generate": {"text": "Hi", "sampling_params": {"max_new_tokens": 4}},
     "/v1/constraints/check": {},
+    "/v1/load_lora_adapter": {"lora_name": "a", "load_inplace": True},
+    "/v1/unload_lora_adapter": {"lora_name": "a"},
+    **{path: {"input": "Hi"} for path in ("/v1/embeddings", "/pooling", "/classify")},
+    "/encode": {"text": "Hi"},
+    **{path: {"text_1": "Hi", "text_2": "Ho"} for path in ("/score", "/v1/score")},
+    **{path: {"query": "Hi", "documents": ["Ho"]} for path in ("/rerank", "/v1/rerank", "/v2/rerank")},
     "/tokenize": {"prompt": "Hi"},
     "/detokenize": {},
     "/abort_request": {},
@@ -27,10 +35,18 @@ USABLE = {
 }
 
 
+POOLERS = dict.fromkeys(["/v1/embeddings", "/pooling", "/encode", "/score", "/rerank"], "embedder")
+POOLERS |= dict.fromkeys(["/classify", "/v1/score", "/v1/rerank", "/v2/rerank"], "cross_encoder")
+
+
 @pytest.fixture(scope="module")
 def target(tiny_model):
-    with ServerThread(tiny_model, max_model_len=160) as server:
+    with ServerThread(tiny_model, max_model_len=160, enable_lora=True) as server:
         yield server
+
+
+def no_hub(*arguments):
+    raise StartupError("There is no hub here.")
 
 
 def bodies_in(server):
@@ -44,7 +60,13 @@ def test_every_documented_body_is_fuzzed(target):
 
 
 @pytest.mark.parametrize("path", USABLE)
-def test_no_5xx(target, path):
+def test_no_5xx(target, path, request, tiny_model, tmp_path, monkeypatch):
+    target, usable = request.getfixturevalue(POOLERS.get(path, "target")), USABLE[path]
+    if "lora" in path:
+        monkeypatch.setenv("VLLM_ALLOW_RUNTIME_LORA_UPDATING", "1")
+        monkeypatch.setattr(Checkpoint, "_download", no_hub)  # a drawn path may look like a hub name
+        random_adapter(tmp_path, tiny_model)
+        usable = usable | {"lora_path": str(tmp_path)}
     # A few fields at a time, since one wrong field would hide what the others do.
     fields = [
         st.tuples(st.just(name), from_schema(schema) | JUNK)
@@ -52,10 +74,13 @@ def test_no_5xx(target, path):
     ]
     statuses = set()
 
-    @settings(max_examples=400 if USABLE[path] else 60, suppress_health_check=list(HealthCheck))
+    @settings(
+        max_examples=400 if usable and path not in POOLERS and "lora" not in path else 60,
+        suppress_health_check=list(HealthCheck),
+    )
     @given(st.lists(st.one_of(fields), max_size=3))
     def send(changes):
-        reply = target.http.post(path, json=USABLE[path] | dict(changes))
+        reply = target.http.post(path, json=usable | dict(changes))
         statuses.add(reply.status_code)
         assert reply.status_code < 500 and "InternalServerError" not in reply.text, reply.text
 

@@ -15,6 +15,7 @@ from jinja2.parser import Parser
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from ferrule.admission.draft import Options
+from ferrule.admission.media.items import Item
 from ferrule.admission.tool_prompt import spell_out_tools
 from ferrule.errors import Refusal, StartupError, brief, first_line
 from ferrule.parsing.formats import HERMES, tool_format_for
@@ -22,6 +23,7 @@ from ferrule.request import Json
 
 _ROLES = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant", "tool": "tool"}
 _OWN_VARIABLES = ("messages", "tools", "add_generation_prompt")
+_IMAGE = "\ue000ferrule-image\ue000"  # keeps an image's place while content is still one text
 _CUT = "\ue000ferrule-cut\ue000"
 
 
@@ -44,7 +46,10 @@ def _to_json(value: object, ensure_ascii: bool = False, **options: Any) -> str:
 
 
 class ChatTemplate:
-    def __init__(self, source: str | None, named_tokens: dict[str, str], tool_call_parser: str | None = None) -> None:
+    def __init__(
+        self, source: str | None, named_tokens: dict[str, str], tool_call_parser: str | None = None, sees: bool = False
+    ) -> None:
+        self._sees = sees
         own_format = tool_format_for(source or "", tool_call_parser)
         self.tool_format = own_format or HERMES
         self._knows_tools = own_format is not None and "tool_calls" in (source or "")
@@ -73,6 +78,8 @@ class ChatTemplate:
             messages = [_with_short_ids(message) for message in messages]
         if options.continue_final_message:
             messages = [*messages[:-1], messages[-1] | {"content": messages[-1]["content"] + _CUT}]
+        if self._sees:
+            messages = [message | {"content": _as_parts(message["content"])} for message in messages]
         opens_answer = options.add_generation_prompt is not False and not options.continue_final_message
         try:
             text = self._template.render(
@@ -90,13 +97,19 @@ class ChatTemplate:
         return text[: text.rindex(_CUT)]
 
 
-def read_messages(messages: object) -> list[Json]:
+def _as_parts(content: str) -> list[Json]:
+    parts = [part for text in content.split(_IMAGE) for part in ({"type": "image"}, {"type": "text", "text": text})]
+    return [part for part in parts[1:] if part.get("text") != ""] or parts[1:]
+
+
+def read_messages(messages: object, images: list[Item] | None = None) -> list[Json]:
+    """Adds their images to `images`, which is None for a model that reads only text."""
     if not isinstance(messages, list | tuple) or not messages:
         raise Refusal("messages", f"should be a list of at least one message, but is {brief(messages)}")
-    return [_read_message(message, f"message {index}") for index, message in enumerate(messages)]
+    return [_read_message(message, f"message {index}", images) for index, message in enumerate(messages)]
 
 
-def _read_message(message: object, where: str) -> Json:
+def _read_message(message: object, where: str, images: list[Item] | None) -> Json:
     if not isinstance(message, dict):
         raise Refusal("messages", f"{where} should be an object, but is {brief(message)}")
     role = message.get("role")
@@ -111,7 +124,7 @@ def _read_message(message: object, where: str) -> Json:
     given = {name: value for name, value in message.items() if value is not None and name != "tool_calls"}
     if calls := message.get("tool_calls"):
         given["tool_calls"] = [_read_call(call, where) for call in (calls if isinstance(calls, list) else [None])]
-    return given | {"role": _ROLES[role], "content": _read_content(content, where)}
+    return given | {"role": _ROLES[role], "content": _read_content(content, where, images)}
 
 
 def _read_call(call: object, where: str) -> Json:
@@ -142,7 +155,7 @@ def _with_short_ids(message: Json) -> Json:
     return message | {"tool_call_id": short(message.get("tool_call_id"))} if message["role"] == "tool" else message
 
 
-def _read_content(content: object, where: str) -> str:
+def _read_content(content: object, where: str, images: list[Item] | None) -> str:
     if isinstance(content, str):
         return content
     if not isinstance(content, list):
@@ -150,10 +163,23 @@ def _read_content(content: object, where: str) -> str:
     texts = []
     for part in content:
         kind = part.get("type") if isinstance(part, dict) else None
+        if images is not None and kind in ("image_url", "input_image", "image_pil"):
+            images.append(_read_image(part, where))
+            texts.append(_IMAGE)
+            continue
         if kind not in ("text", "input_text", "output_text", "refusal"):
-            raise Refusal("messages", f"{where} has a part of type {brief(kind)}, but this model reads only text")
+            reads = "text" if images is None else "text and images"
+            raise Refusal("messages", f"{where} has a part of type {brief(kind)}, but this model reads only {reads}")
         text = part.get("refusal" if kind == "refusal" else "text")
         if not isinstance(text, str):
             raise Refusal("messages", f"{where} has a text part without text")
-        texts.append(text)
-    return "\n".join(texts)
+        texts.append(text if not texts or texts[-1] == _IMAGE else f"\n{text}")
+    return "".join(texts)
+
+
+def _read_image(part: Json, where: str) -> Item:
+    image = part.get("image_pil", part.get("image_url"))
+    details = image if isinstance(image, dict) else part
+    if part.get("file_id") or details.get("detail") not in (None, "auto", "high"):
+        raise Refusal("messages", f"{where} has an image with a file_id or a low detail, which are not supported")
+    return Item((image.get("url") or None) if isinstance(image, dict) else image, part.get("uuid"))

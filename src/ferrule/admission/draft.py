@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import Field
 
@@ -13,6 +13,9 @@ from ferrule.admission.unsupported import UNSUPPORTED
 from ferrule.errors import Refusal
 from ferrule.params import Checked, Int64, Listed, SamplingParams
 from ferrule.request import Json
+
+if TYPE_CHECKING:
+    from ferrule.admission.media.audio import Window
 
 
 class Options(Checked):
@@ -36,6 +39,8 @@ class Options(Checked):
     tool_choice: Any = None
     parallel_tool_calls: bool = True
     reasoning_effort: Literal["none", "minimal", "low", "medium", "high", "xhigh"] | None = None
+    lora_path: Any = None
+    decoder_prompt: Any = None
     priority: Int64 = 0
     cache_salt: Annotated[str, Field(min_length=1, max_length=128)] | None = None
 
@@ -49,11 +54,19 @@ FIELDS = frozenset({*SamplingParams.model_fields, *Options.model_fields, *UNSUPP
 
 @dataclass(frozen=True, kw_only=True)
 class Draft:
-    """Has `messages`, or else a `prompt` of text or ids."""
+    """Has `messages`, `embeddings`, or else a `prompt` of text or ids."""
 
     id: str | None = None  # of one prompt in a batch, which can then be aborted alone
     prompt: object = None
     messages: object = None
+    embeddings: object = None
+    media: object = None  # vLLM's multi_modal_data
+    media_ids: object = None  # and its multi_modal_uuids
+    task: object = "generate"  # or one of `Pooling`'s; "pool" is the model's own
+    pair: str | None = None  # the second text, for a cross-encoder
+    language: str | None = None  # of a recording
+    speech_context: str = ""  # what was said before it
+    window: Window | None = None  # admission cuts a recording into these
     fields: Json = field(default_factory=dict)  # among FIELDS
     constraints: Json = field(default_factory=dict)  # by the field that each came in
     spelling: Mapping[str, str] = field(default_factory=dict)  # the caller's name for a field, where it differs

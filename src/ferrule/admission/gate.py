@@ -3,31 +3,36 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeVar
 
-from ferrule.admission.chat import ChatTemplate, read_messages
+from ferrule.admission.adapters import Adapters
 from ferrule.admission.constraint import as_source, read_constraint
 from ferrule.admission.contract import Contract
 from ferrule.admission.draft import Draft, Options
-from ferrule.admission.prompt import fit, tokenize
+from ferrule.admission.inputs import Inputs, Prompt
+from ferrule.admission.media.gallery import Picture
+from ferrule.admission.pooling import read_pooling
+from ferrule.admission.prompt import answer_room, require_text, tokenize
 from ferrule.admission.sampling import SamplingRules
-from ferrule.admission.tools import Toolbox, read_toolbox
-from ferrule.admission.unsupported import refuse_adapters, refuse_unsupported
+from ferrule.admission.tools import Toolbox, after_a_space, read_toolbox
+from ferrule.admission.unsupported import refuse_unsupported
 from ferrule.config import Settings
 from ferrule.constraints.compiler import Compiler
 from ferrule.constraints.pool import Overdue
 from ferrule.constraints.spec import ConstraintError, Spec
 from ferrule.constraints.steering import Steering
 from ferrule.constraints.thought import Thought
+from ferrule.constraints.transcript import Transcript
 from ferrule.errors import Refusal, brief
 from ferrule.model import Language
-from ferrule.params import SamplingParams
+from ferrule.params import LoRARequest, SamplingParams
 from ferrule.parsing.formats import thought_format_for
 from ferrule.parsing.parser import Layout
-from ferrule.request import Request
+from ferrule.request import Adapter, Request, Sampling
+from ferrule.runners.abilities import Abilities
 
 T = TypeVar("T")
 
@@ -49,44 +54,84 @@ class _Demand:
     toolbox: Toolbox | None
 
 
+@dataclass(frozen=True)
+class _Reading:
+    """What the rules before compilation have found."""
+
+    draft: Draft
+    adapter: Adapter | None
+    params: SamplingParams
+    options: Options
+    demand: _Demand
+
+
 async def _inline(work: Callable[[], T]) -> T:
     """For a small draft, the rules take less time than a change of thread does."""
     return work()
 
 
 class Gate:
-    def __init__(self, language: Language, context: int, settings: Settings) -> None:
+    def __init__(
+        self, language: Language, context: int, settings: Settings, abilities: Abilities | None = None
+    ) -> None:
         self._settings, self._context = settings, context
         self._vocabulary = language.vocabulary
-        self.template = ChatTemplate(language.chat_template, language.named_tokens, settings.tool_call_parser)
+        self._abilities = abilities = abilities or Abilities()
+        self.inputs = Inputs(language, context, settings, abilities)
+        names = [settings.model, settings.name, str(language.config.get("_name_or_path"))]
+        self.adapters = Adapters(abilities.adapters, names, settings)
         self._marks = thought_format_for(language.chat_template or "", settings.reasoning_parser)
         self._sampling = SamplingRules(language.vocabulary, language.generation_config, settings.max_logprobs)
         self.compiler = Compiler(language.vocabulary, settings.grammar_backend, settings.grammar_timeout)
 
-    async def admit(self, draft: Draft, is_small: bool = False) -> Admitted:
-        """The rules come in vLLM's order, which puts the constraint before the prompt."""
-        run = _inline if is_small else asyncio.to_thread
+    def close(self) -> None:
+        self.compiler.close()
+        if self.inputs.gallery:
+            self.inputs.gallery.close()
+
+    async def divide(self, draft: Draft) -> list[Draft]:
+        """A long recording becomes several drafts."""
+        if not (self.inputs.encoder and self._abilities.hearing and draft.task == "generate"):
+            return [draft]
         with draft.in_callers_words():
-            params, options, demand = await run(partial(self._read, draft))
-            contract = await self._compile(demand)
-            return await run(partial(self._complete, draft, params, options, replace(demand, contract=contract)))
+            return await asyncio.to_thread(self.inputs.encoder.windows, draft)
+
+    async def admit(self, draft: Draft, request_id: str = "", is_small: bool = False) -> Admitted:
+        """The rules come in vLLM's order, which puts the constraint before the prompt."""
+        is_light = is_small and draft.embeddings is None and not isinstance(draft.fields.get("lora_path"), LoRARequest)
+        run = _inline if is_light else asyncio.to_thread
+        with draft.in_callers_words():
+            if draft.task != "generate":
+                return await run(partial(self._pooling, draft))
+            reading = await run(partial(self._read, draft))
+            reading = replace(reading, demand=replace(reading.demand, contract=await self._compile(reading.demand)))
+            if self.inputs.gallery is None:
+                return await run(lambda: self._complete(reading, self._prompt(reading)))
+            return await self._with_images(reading, await run(partial(self._prompt, reading)), request_id)
 
     async def vet(self, draft: Draft) -> Contract:
         """Compiles a draft's constraint and tools, and looks at nothing else."""
         with draft.in_callers_words():
+            self._require_generation()
             demand = await asyncio.to_thread(lambda: self._demand(draft, draft.checked()[1]))
             if demand.spec is None:
                 raise Refusal(None, "The request has no constraint and no tool to call.")
             return await self._compile(demand)
 
-    def tokenize(self, draft: Draft) -> list[int]:
-        self._require_text("prompt", self._vocabulary.has_text)
-        options = draft.checked()[1]
-        toolbox = read_toolbox(options.tools, None, True)
-        return self._tokens(draft, self._prompt(draft, options, toolbox), options)
+    async def tokenize(self, draft: Draft) -> list[int]:
+        require_text("prompt", self._vocabulary.has_text)
+        options, gallery = draft.checked()[1], self.inputs.gallery
+        prompt = await asyncio.to_thread(
+            lambda: self.inputs.read(draft, options, read_toolbox(options.tools, None, True))
+        )
+        if not (gallery and prompt.images):
+            return prompt.tokens
+        items = await gallery.fetch(prompt.images, "")
+        async with gallery.places:
+            return gallery.expand(prompt.tokens, [picture for _, picture in await gallery.open(items, "", "")])
 
     def detokenize(self, tokens: object, skip_special_tokens: bool) -> str:
-        self._require_text("tokens", self._vocabulary.has_text)
+        require_text("tokens", self._vocabulary.has_text)
         if not isinstance(tokens, list):
             raise Refusal("tokens", f"should be a list of token ids, but is {brief(tokens)}")
         with Draft(spelling={"prompt": "tokens"}).in_callers_words():
@@ -94,63 +139,96 @@ class Gate:
                 tokenize(tokens, False, self._vocabulary, self._context), skip_special_tokens
             )
 
-    def _read(self, draft: Draft) -> tuple[SamplingParams, Options, _Demand]:
-        refuse_adapters(draft.fields)
+    def _pooling(self, draft: Draft) -> Admitted:
+        self.adapters.find(draft.fields.get("lora_path"))
+        if self._abilities.pooler is None:
+            raise Refusal("model", "generates, and does not embed, classify or score; serve a pooling model")
+        options = draft.checked()[1]
+        self._check_placement(options)
+        self.inputs.images(draft)
+        prompt = draft.prompt
+        if draft.messages is not None:
+            prompt = self.inputs.render(
+                draft, options.model_copy(update={"add_generation_prompt": bool(options.add_generation_prompt)})
+            )
+        require_text("prompt", not (self._settings.skip_tokenizer_init and isinstance(prompt, str)))
+        tokens, pooling = read_pooling(draft, prompt, options, self._abilities.pooler, self._vocabulary, self._context)
+        request = Request(
+            prompt=tuple(tokens), sampling=Sampling(max_tokens=0), pooling=pooling, priority=self._priority(options)
+        )
+        return Admitted(request, Contract())
+
+    def _read(self, draft: Draft) -> _Reading:
+        adapter = self.adapters.find(draft.fields.get("lora_path"))
+        self._require_generation()
         params, options = draft.checked()
         if params.max_tokens == 0 and not (options.echo or draft.may_only_score):
             raise Refusal("max_tokens", "should be at least 1, but is 0")
         self._sampling.check_logprobs(params)
-        return params, options, self._demand(draft, options)
+        return _Reading(draft, adapter, params, options, self._demand(draft, options))
 
-    def _complete(self, draft: Draft, params: SamplingParams, options: Options, demand: _Demand) -> Admitted:
+    def _require_generation(self) -> None:
+        if self._abilities.pooler:
+            raise Refusal("model", f"does not generate; it does {' and '.join(self._abilities.pooler.tasks)}")
+
+    def _prompt(self, reading: _Reading) -> Prompt:
+        draft, params, options = reading.draft, reading.params, reading.options
         self._sampling.check_ids(params, options)
         self._check_options(draft, params, options)
         if isinstance(draft.prompt, str) or draft.messages is not None:
-            self._require_text("prompt", not self._settings.skip_tokenizer_init)
-        prompt, contract = self._prompt(draft, options, demand.toolbox), demand.contract
-        if draft.messages is not None:
-            contract = replace(contract, layout=self._with_thought(contract.layout, str(prompt), options))
-        tokens = self._tokens(draft, prompt, options)
-        tokens, max_tokens = fit(tokens, params.max_tokens, options, self._context, self._settings.allow_auto_truncate)
+            require_text("prompt", not self._settings.skip_tokenizer_init)
+        return self.inputs.read(draft, options, reading.demand.toolbox)
+
+    async def _with_images(self, reading: _Reading, prompt: Prompt, request_id: str) -> Admitted:
+        gallery, salt = self.inputs.gallery, reading.options.cache_salt or ""
+        if not (gallery and prompt.images):
+            return await asyncio.to_thread(self._complete, reading, prompt)
+        items = await gallery.fetch(prompt.images, salt)
+        async with gallery.places:
+            ids, pictures = zip(*await gallery.open(items, salt, reading.draft.id or request_id), strict=True)
+            admitted = await asyncio.to_thread(self._complete, reading, prompt, pictures)
+            embeddings = await gallery.encode(admitted.request.prompt, list(pictures))
+        return replace(admitted, request=replace(admitted.request, embeddings=embeddings, media_ids=ids))
+
+    def _complete(self, reading: _Reading, prompt: Prompt, pictures: Sequence[Picture] = ()) -> Admitted:
+        draft, params, options, contract = reading.draft, reading.params, reading.options, reading.demand.contract
+        if prompt.chat is not None:
+            contract = replace(contract, layout=self._with_thought(contract.layout, prompt.chat, options))
+        tokens, embeddings, source = self.inputs.fit(prompt, list(pictures), draft, params, options)
+        max_tokens = answer_room(tokens, params.max_tokens, self._context, self._settings.allow_auto_truncate)
         request = Request(
             prompt=tuple(tokens),
             sampling=self._sampling.resolve(params, options, (len(tokens), max_tokens), draft.model_defaults),
-            priority=-options.priority if self._settings.enable_priority_scheduling else options.priority,
+            priority=self._priority(options),
             cache_salt=options.cache_salt or "",
+            adapter=reading.adapter,
+            embeddings=embeddings,
+            source=source,
         )
-        return Admitted(self._constrained(request, params, draft, contract), contract)
+        return Admitted(self._constrained(request, reading, contract), contract)
 
-    def _check_options(self, draft: Draft, params: SamplingParams, options: Options) -> None:
-        if options.best_of > 1:
-            raise Refusal("best_of", f"can be at most 1, but is {options.best_of}")
-        refuse_unsupported(draft.fields)
+    def _priority(self, options: Options) -> int:
+        return -options.priority if self._settings.enable_priority_scheduling else options.priority
+
+    def _check_placement(self, options: Options) -> None:
         if options.data_parallel_rank not in (None, 0):
             raise Refusal(
                 "data_parallel_rank", f"can only be 0 on one replica, but is {brief(options.data_parallel_rank)}"
             )
         if options.priority and self._settings.scheduling_policy == "fcfs":
             raise Refusal("priority", "cannot be honoured under --scheduling-policy fcfs")
+
+    def _check_options(self, draft: Draft, params: SamplingParams, options: Options) -> None:
+        if options.best_of > 1:
+            raise Refusal("best_of", f"can be at most 1, but is {options.best_of}")
+        refuse_unsupported(draft.fields)
+        self._check_placement(options)
         if self._marks is None and options.reasoning_effort not in (None, "none"):
             raise Refusal("reasoning_effort", _NEEDS_REASONING)
         if params.thinking_token_budget is not None and (self._marks is None or draft.messages is None):
             raise Refusal("thinking_token_budget", _NEEDS_REASONING)
         for name in ("stop", "stop_regex", "bad_words"):
-            self._require_text(name, self._vocabulary.has_text or not draft.fields.get(name))
-
-    def _require_text(self, param: str, is_available: bool) -> None:
-        if not is_available:
-            raise Refusal(param, "needs a tokenizer, and this server runs with --skip-tokenizer-init")
-
-    def _prompt(self, draft: Draft, options: Options, toolbox: Toolbox | None) -> object:
-        if draft.messages is not None:
-            return self.template.render(read_messages(draft.messages), options, toolbox.tools if toolbox else [])
-        if toolbox:
-            raise Refusal("tools", "needs messages, not a plain prompt")
-        return draft.prompt
-
-    def _tokens(self, draft: Draft, prompt: object, options: Options) -> list[int]:
-        special = draft.messages is None if options.add_special_tokens is None else options.add_special_tokens
-        return tokenize(prompt, special, self._vocabulary, self._context)
+            require_text(name, self._vocabulary.has_text or not draft.fields.get(name))
 
     def _demand(self, draft: Draft, options: Options) -> _Demand:
         wanted = read_constraint(draft.constraints, self._settings)
@@ -158,10 +236,11 @@ class Gate:
         as_source("tools", options.tools)
         toolbox = read_toolbox(options.tools, options.tool_choice, options.parallel_tool_calls)
         if not toolbox or not toolbox.schemas:
-            return _Demand(content, Contract(param=wanted.param, content=content), toolbox)
+            spec = after_a_space(content) if content and self._spaces_answer(options, True) else content
+            return _Demand(spec, Contract(param=wanted.param, content=content), toolbox)
         if toolbox.named and content:
             raise Refusal("tool_choice", f"names a tool, which conflicts with {wanted.param}")
-        form = self.template.tool_format
+        form = self.inputs.template.tool_format
         contract = Contract(
             layout=Layout(tools=form, names=tuple(toolbox.schemas), prose_before_calls=content is None),
             param=f"tools or {wanted.param}" if content else "tools",
@@ -174,6 +253,13 @@ class Gate:
             return _Demand(toolbox.constraint(form, content, wanted.spec), contract, toolbox)
         except ConstraintError as error:
             raise Refusal(wanted.param, f"cannot be enforced: {error}") from None
+
+    def _spaces_answer(self, options: Options, is_constrained: bool) -> bool:
+        """Whether the model begins with a space that is no part of the answer. Only llguidance can allow for it."""
+        if is_constrained and self._settings.grammar_backend not in ("auto", "guidance"):
+            return False
+        begins_text = self._abilities.encoder is not None and not options.decoder_prompt
+        return self._abilities.hearing is not None or (begins_text and self._vocabulary.spaces_first_word)
 
     def _with_thought(self, layout: Layout, prompt: str, options: Options) -> Layout:
         marks, end = self._marks, prompt.rstrip()
@@ -188,29 +274,36 @@ class Gate:
     async def _compile(self, demand: _Demand) -> Contract:
         if demand.spec is None:
             return demand.contract
-        self._require_text(str(demand.contract.param), self._vocabulary.has_text)
+        require_text(str(demand.contract.param), self._vocabulary.has_text)
         try:
             return replace(demand.contract, compiled=await self.compiler.compile(demand.spec))
         except ConstraintError as error:
             cause = "could not be compiled within its limits" if isinstance(error, Overdue) else "cannot be enforced"
             raise Refusal(demand.contract.param, f"{cause}: {error}") from None
 
-    def _constrained(self, request: Request, params: SamplingParams, draft: Draft, contract: Contract) -> Request:
+    def _constrained(self, request: Request, reading: _Reading, contract: Contract) -> Request:
+        params, draft = reading.params, reading.draft
         vocabulary, layout, budget = self._vocabulary, contract.layout, params.thinking_token_budget
         on_length = params.on_length or self._settings.on_length or draft.on_length
         may_close = on_length == "close" if on_length else not contract.arguments  # tool calls get executed
-        shown = vocabulary.spell_with_specials(layout.thought.start + layout.thought.end) if layout.thought else ()
+        marks = vocabulary.spell_with_specials(layout.thought.start + layout.thought.end) if layout.thought else ()
         steering = None
         if contract.compiled:
             steering = Steering(contract.compiled, vocabulary, str(contract.param), may_close)
-        constraint: Steering | Thought | None = steering
+        constraint: Steering | Thought | Transcript | None = steering
         if layout.thought and (steering or budget is not None):
             constraint = Thought(layout.thought, layout.starts_in_thought, budget, steering, vocabulary)
+        shown = vocabulary.special_ids if steering else frozenset(marks)
+        if hearing := self._abilities.hearing:
+            assert self._abilities.encoder
+            names_language = request.prompt[-1] == self._abilities.encoder.decoder_start and bool(hearing.languages)
+            constraint, shown = Transcript(hearing, names_language, steering, vocabulary), frozenset()
         if constraint and constraint.least_tokens > request.sampling.max_tokens:
             raise Refusal(
                 "max_tokens",
                 f"leaves room for {request.sampling.max_tokens} tokens, "
                 f"but the shortest answer that satisfies {constraint.param} needs {constraint.least_tokens}",
             )
-        sampling = replace(request.sampling, shown_special_ids=vocabulary.special_ids if steering else frozenset(shown))
+        spaced = self._spaces_answer(reading.options, steering is not None)
+        sampling = replace(request.sampling, shown_special_ids=shown, drops_first_space=spaced)
         return replace(request, sampling=sampling, constraint=constraint)

@@ -116,6 +116,10 @@ def _or(*elements: Node) -> Node:
     return {"type": "or", "elements": list(elements)}
 
 
+def after_a_space(spec: Spec) -> Spec:
+    return replace(spec, kind="tags", source=json.dumps({"format": _sequence(_text(" "), _as_node(spec))}))
+
+
 def _as_node(spec: Spec) -> Node:
     match spec.kind:
         case "json":

@@ -8,9 +8,9 @@ from ferrule.request import Json
 # Each with the values that ask for nothing.
 UNSUPPORTED: dict[str, tuple[object, ...]] = {
     "logits_processors": ([],),
-    **dict.fromkeys(["custom_logit_processor", "custom_params", "suffix", "lora_path"], ("", {})),
+    **dict.fromkeys(["custom_logit_processor", "custom_params", "suffix"], ("", {})),
     **dict.fromkeys(["audio", "prediction", "web_search_options", "moderation", "chat_template"], ()),
-    **dict.fromkeys(["prompt_embeds", "input_embeds", "decoder_prompt", "session_params"], ()),
+    **dict.fromkeys(["prompt_embeds", "input_embeds", "session_params"], ()),
     **dict.fromkeys(["bootstrap_host", "bootstrap_port", "bootstrap_room", "kv_transfer_params"], ()),
     **dict.fromkeys(["previous_response_id", "conversation", "max_tool_calls", "context_management"], ()),
     **dict.fromkeys(["functions", "documents", "image_data", "audio_data", "video_data"], ([],)),
@@ -24,14 +24,7 @@ UNSUPPORTED: dict[str, tuple[object, ...]] = {
 }
 
 
-def refuse_adapters(fields: Json) -> None:
-    if fields.get("lora_path"):
-        raise Refusal(
-            "model", "asks for a LoRA adapter, by its name or by lora_path, and this server has LoRA disabled"
-        )
-
-
 def refuse_unsupported(fields: Json) -> None:
     for name, harmless in UNSUPPORTED.items():
         if name in fields and fields[name] not in harmless:
-            raise Refusal(name, f"is not supported, but is {brief(fields[name])}")
+            raise Refusal(name, f"is not supported here, but is {brief(fields[name])}")

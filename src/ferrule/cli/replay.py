@@ -17,6 +17,7 @@ Json = dict[str, Any]
 Outcome = list[list[int]] | int  # each choice's tokens, or an error's status
 
 _KNOWN_FORMATS = (1,)
+_ROUTES = ("/generate", "/v1/completions", "/v1/chat/completions", "/v1/responses")
 _NOT_RESENT = ("stream", "stream_options", "request_id", "rid", "model", "sampling_seed")
 _BYTE_ORDER_MARKS = (b"\xff\xfe", b"\xfe\xff")
 
@@ -36,7 +37,8 @@ def run(options: argparse.Namespace) -> int:
             record = json.loads(line)
             if record["event"] != "request.finished" or (options.rid and record["rid"] not in options.rid):
                 continue
-            logged = _logged_outcome(record) if "replay" in record["obj"] else None
+            generates = "replay" in record["obj"] and record["obj"]["replay"]["route"] in _ROUTES
+            logged = _logged_outcome(record) if generates else None
             bodies = [] if logged is None else list(_bodies(record["obj"]["replay"]))
         except (ValueError, LookupError, TypeError, AttributeError):
             print(f"{where}: not a record of a JSON request log")
@@ -83,28 +85,37 @@ def _bodies(replay: Json) -> Iterator[Json]:
     if replay["format"] not in _KNOWN_FORMATS:
         raise StartupError(f"The log has format {replay['format']}, from a later release; upgrade Ferrule.")
     body, seeds = {name: value for name, value in replay["body"].items() if name not in _NOT_RESENT}, replay["seeds"]
+    adapters = replay.get("adapters")
     if not seeds:
         yield replay["body"]
     elif replay["route"] == "/generate":
         given = body.get("sampling_params")
         each = given if isinstance(given, list) else [given] * len(seeds)
         seeded = [(params or {}) | {"seed": seed} for params, seed in zip(each, seeds, strict=True)]
-        yield body | {"sampling_params": seeded if len(seeds) > 1 else seeded[0]}
+        own = {"sampling_params": seeded} | ({"lora_path": adapters} if adapters else {})
+        yield body | {name: values if len(seeds) > 1 else values[0] for name, values in own.items()}
     else:
-        for index, seed in enumerate(seeds):
+        prompts: list[Json] = [{}]
+        if len(seeds) > 1:
+            prompts = [{name: each} for name in ("prompt_embeds", "prompt") for each in _batch(body.pop(name, None))]
+        for prompt, seed in zip(prompts, seeds, strict=True):
             yield (
                 body
+                | prompt
                 | {"seed": seed, "return_token_ids": True}
-                | ({"prompt": body["prompt"][index]} if len(seeds) > 1 else {})
+                | ({"lora_path": adapters[0]} if adapters else {})
             )
+
+
+def _batch(prompts: Any) -> list[Any]:
+    is_batch = isinstance(prompts, list) and prompts and isinstance(prompts[0], str | list)
+    return prompts if is_batch else [prompts] * bool(prompts)
 
 
 def _ask(options: argparse.Namespace, route: str, bodies: list[Json]) -> Outcome:
     from urllib.error import HTTPError
     from urllib.request import Request, urlopen
 
-    if route not in ("/generate", "/v1/completions", "/v1/chat/completions", "/v1/responses"):
-        raise StartupError(f"The log names the route {route!r}, which does not generate.")
     key = options.api_key or os.environ.get("FERRULE_API_KEY")
     headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {key}"} if key else {})
     answers = []

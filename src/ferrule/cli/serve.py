@@ -15,9 +15,10 @@ from ferrule.errors import StartupError
 _ALREADY_SO = (
     "--enforce-eager --disable-cuda-graph --disable-decode-cuda-graph --disable-prefill-cuda-graph "
     "--enable-auto-tool-choice --enable-chunked-prefill --enable-metrics --enable-cache-report "
-    "--enable-prompt-tokens-details --enable-request-id-headers --trust-remote-code "
+    "--enable-prompt-tokens-details --enable-request-id-headers "
     "--constrained-json-disable-any-whitespace"
 )
+_DTYPES = {"half": "float16", "float": "float32"}
 _ONLY_ONE = (
     ("--tensor-parallel-size", "--tp-size", "--tp", "-tp"),
     ("--data-parallel-size", "--dp-size", "--dp", "-dp"),
@@ -30,6 +31,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
         ("server", _server_flags),
         ("scheduling and memory", _engine_flags),
         ("constraints, tools and reasoning", _constraint_flags),
+        ("adapters, embeddings and media", _input_flags),
         ("logs and traces", _observer_flags),
     ):
         declare_group(parser.add_argument_group(title).add_argument)
@@ -37,7 +39,8 @@ def declare(parser: argparse.ArgumentParser) -> None:
         parser.add_argument(name, action="store_true", help=argparse.SUPPRESS)
     for names in _ONLY_ONE:
         parser.add_argument(*names, type=int, choices=[1], help=argparse.SUPPRESS)
-    parser.add_argument("--device", choices=["auto", "cpu"], help=argparse.SUPPRESS)
+    for name in ("--max-loras", "--max-cpu-loras", "--max-loras-per-batch"):  # a batch takes any number
+        parser.add_argument(name, type=int, help=argparse.SUPPRESS)
     parser.set_defaults(run=run)
 
 
@@ -49,9 +52,11 @@ def _model_flags(add: Any) -> None:
     add("--skip-tokenizer-init", action="store_true", help="token ids in, and token ids out")
     add("--chat-template", metavar="FILE", help="a Jinja file, or the template itself")
     add("--generation-config", choices=CHOICES["generation_config"], help="vllm ignores the model's sampling defaults")
-    add("--quantization", choices=CHOICES["quantization"], help="int8 (default) packs weights as they load")
-    dtypes = ["auto", "bfloat16", "float16", "half", "float32", "float"]
-    add("--dtype", choices=dtypes, help="anything but auto implies --quantization none; arithmetic is float32")
+    add("--runner", choices=CHOICES["runner"], help="default: torch for a GPU or a family that cpu lacks, else cpu")
+    add("--device", help="cpu, cuda, cuda:1 and so on (default: a GPU, if PyTorch sees one)")
+    add("--dtype", type=lambda name: _DTYPES.get(name, name), choices=CHOICES["dtype"], help="turns int8 off")
+    add("--trust-remote-code", action="store_true", help="run the Python code that comes with the model")
+    add("--quantization", choices=CHOICES["quantization"], help="the CPU runner packs weights to int8 unless told none")
     add("--weight-cache", action=argparse.BooleanOptionalAction, help="keep packed weights on disk (on by default)")
     add("--kernel", metavar="NAME", help="an instruction set, such as avx2 or portable (default: the best)")
     add("--threads", type=int, metavar="N", help="default: the physical cores that this process may use")
@@ -85,7 +90,7 @@ def _engine_flags(add: Any) -> None:
         metavar="N",
         help="the most prompt tokens in a step",
     )
-    add("--kv-cache-dtype", type=lambda name: "float16" if name == "auto" else name, choices=CHOICES["kv_cache_dtype"])
+    add("--kv-cache-dtype", choices=CHOICES["kv_cache_dtype"])
     add("--kv-cache-memory-bytes", type=int, metavar="N", help="default: half of the memory that is left")
     share = "of the available memory, for weights and KV cache"
     add("--gpu-memory-utilization", "--mem-fraction-static", type=float, metavar="SHARE", help=share)
@@ -118,6 +123,24 @@ def _constraint_flags(add: Any) -> None:
     add("--reasoning-parser", choices=CHOICES["reasoning_parser"], help="default: from the chat template")
 
 
+def _input_flags(add: Any) -> None:
+    add("--enable-lora", action="store_true", help="take LoRA adapters")
+    add("--lora-modules", "--lora-paths", nargs="+", action="extend", type=_named_path, metavar="NAME=PATH")
+    add("--max-lora-rank", type=int, metavar="N", help=f"default {Settings.max_lora_rank}")
+    add("--enable-prompt-embeds", action="store_true", help="take prompt_embeds, which PyTorch unpacks")
+    add("--allow-embedding-token-ids", action="store_true", help="take token ids on /v1/embeddings")
+    add(
+        "--allowed-media-domains",
+        nargs="+",
+        action="extend",
+        metavar="HOST",
+        help="fetch media from these (default: none)",
+    )
+    add("--allowed-local-media-path", metavar="FOLDER", help="read file: URLs from within this (default: nowhere)")
+    add("--mm-processor-cache-gb", type=float, metavar="GIB", help="for encoded images; 0 is off (default 1)")
+    add("--mm-processor-kwargs", type=_json_object, metavar="JSON", help="settings of the model's image processor")
+
+
 def _observer_flags(add: Any) -> None:
     add("--log-requests", "--enable-log-requests", action=argparse.BooleanOptionalAction, help="off by default")
     add("--log-requests-level", type=int, choices=range(4), help="2 (default) and 3 hold prompts and answers")
@@ -125,6 +148,24 @@ def _observer_flags(add: Any) -> None:
     add("--log-requests-target", nargs="+", action="extend", metavar="TARGET", help="stdout (default), or folders")
     add("--otlp-traces-endpoint", metavar="URL", help="send OpenTelemetry spans here")
     add("--enable-trace", action="store_true", help="send them to localhost:4317, unless an endpoint is given")
+
+
+def _json_object(text: str) -> dict[str, Any]:
+    value = json.loads(text)
+    if not isinstance(value, dict):
+        raise argparse.ArgumentTypeError("should be a JSON object")
+    return value
+
+
+def _named_path(text: str) -> tuple[str, str]:
+    if not text.startswith("{"):
+        name, _, path = text.partition("=")
+        return name, path or name
+    entry = _json_object(text)
+    match [entry.get(key, entry.get(f"lora_{key}")) for key in ("name", "path")]:
+        case [str(name), str(path)]:
+            return name, path
+    raise argparse.ArgumentTypeError("needs a name and a path")
 
 
 def _origins(text: str) -> list[str]:
@@ -139,14 +180,13 @@ def settings_from(options: argparse.Namespace) -> tuple[Settings, ServerSettings
         "model": options.positional_model,
         "otlp_traces_endpoint": "localhost:4317" if options.enable_trace else None,
     }
-    if options.dtype not in (None, "auto"):
-        implied |= {
-            "quantization": "none",
-            "kv_cache_dtype": "float32" if options.dtype in ("float32", "float") else None,
-        }
     if key := os.environ.get("FERRULE_API_KEY") or os.environ.get("VLLM_API_KEY"):
         implied["api_key"] = [key]
     given = {name: value for source in (implied, vars(options)) for name, value in source.items() if value is not None}
+    modules = given.pop("lora_modules", [])
+    if len(dict(modules)) < len(modules):
+        raise StartupError("--lora-modules gives two adapters one name; rename one.")
+    given["lora_modules"] = dict(modules)
 
     def own(kind: Any) -> Any:
         return kind(**{field.name: given[field.name] for field in dataclasses.fields(kind) if field.name in given})

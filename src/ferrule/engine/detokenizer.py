@@ -18,6 +18,7 @@ class Detokenizer:
         keep_stop: bool,
         may_stop: Callable[[str], bool],
         patterns: Mapping[str, Term] | None = None,
+        drops_first_space: bool = False,
     ) -> None:
         self._patterns = StopPatterns(patterns) if patterns else None
         self.text = ""
@@ -27,9 +28,12 @@ class Detokenizer:
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._taken = 0
         self._stopped = False
+        self._drops_space = drops_first_space
 
     def add(self, piece: bytes) -> str | None:
         """Returns the stop string that this piece completes, having cut the text there."""
+        if self._drops_space and piece:
+            piece, self._drops_space = piece.removeprefix(b" "), False
         old = len(self.text)
         self.text += self._decoder.decode(piece)
         matches = list(self._patterns.matches(self.text, old)) if self._patterns else []

@@ -16,6 +16,7 @@ from typing import TypeVar
 from ferrule.config import Settings
 from ferrule.engine.pacing import Pacer
 from ferrule.engine.pages import Pages
+from ferrule.engine.pooling import PoolingSequence
 from ferrule.engine.scheduler import Scheduler, Urgency
 from ferrule.engine.sequence import Listener, Sequence
 from ferrule.engine.writer import Move
@@ -36,7 +37,8 @@ class Engine:
         self._runner = runner
         self._vocabulary = vocabulary
         pages = Pages(runner.page_count, runner.page_size, _IDLE_PREFIX_BYTES // runner.page_bytes)
-        self.scheduler = Scheduler[Sequence](pages, settings.max_num_seqs, settings.enable_prefix_caching)
+        caches = settings.enable_prefix_caching and runner.abilities.pooler is None
+        self.scheduler = Scheduler[Sequence](pages, settings.max_num_seqs, caches)
         self._pacer = Pacer(settings.max_num_batched_tokens)
         self._speculates = settings.speculation
         self._live: dict[Request, list[Sequence]] = {}
@@ -110,7 +112,8 @@ class Engine:
             # One caller's request gives way to others once it has half of the places.
             is_surplus = request.siblings_before + choice >= max(1, self.scheduler.max_running // 2)
             urgency = Urgency(request.priority, is_surplus, next(self._arrivals))
-            sequence = Sequence(request, choice, urgency, self._vocabulary, listener)
+            kind = PoolingSequence if request.pooling else Sequence
+            sequence = kind(request, choice, urgency, self._vocabulary, listener)
             self._live.setdefault(request, []).append(sequence)
             self.scheduler.add(sequence)
             with self._isolated(sequence):
@@ -125,6 +128,7 @@ class Engine:
         if not grants:
             return False
         chunks, rows, planned = [], [], sum(grants.values())
+        entry_rows = sum(sequence.entry_rows for sequence in grants if sequence.started is None)
         for sequence, count in grants.items():
             if self._speculates and count == sequence.pending:
                 with self._isolated(sequence):
@@ -145,7 +149,7 @@ class Engine:
         for sequence in grants:
             sequence.rest()
             self._report(sequence)
-        self._pacer.record(planned, time.monotonic() - started)
+        self._pacer.record(planned + entry_rows, time.monotonic() - started)
         return True
 
     def _draft_pays(
@@ -190,6 +194,8 @@ class Engine:
             self._live[sequence.request].remove(sequence)
             if not self._live[sequence.request]:
                 del self._live[sequence.request]
+                if sequence.request.source:
+                    self._runner.release(sequence.request.source)
         elif sequence.errand:
             self._run_errand(sequence, sequence.errand)
             sequence.errand = None

@@ -8,13 +8,19 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 
-def root_hash(salt: str) -> bytes:
-    return hashlib.sha256(b"salt:" + salt.encode()).digest()
+def root_hash(salt: str, adapter: bytes = b"", source: bytes = b"") -> bytes:
+    return _tagged(salt=salt.encode(errors="surrogatepass"), adapter=adapter, source=source)
 
 
-def chain_hash(parent: bytes, tokens: Sequence[int]) -> bytes:
+def chain_hash(parent: bytes, tokens: Sequence[int], vectors: bytes = b"") -> bytes:
     """Names a full page by everything that its keys and values depend on."""
-    return hashlib.sha256(b"page:" + parent + array("i", tokens).tobytes()).digest()
+    return _tagged(parent=parent, tokens=array("i", tokens).tobytes(), vectors=vectors)
+
+
+def _tagged(**parts: bytes) -> bytes:
+    return hashlib.sha256(
+        b"".join(b"%s:%d:%s" % (tag.encode(), len(part), part) for tag, part in parts.items())
+    ).digest()
 
 
 class Pages:

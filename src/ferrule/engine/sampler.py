@@ -28,7 +28,10 @@ class Sampler:
         self._vocabulary = vocabulary
         self._counted = 0
         self._counts: Counter[int] = Counter()
-        self._seen = set(request.prompt) if rules.repetition_penalty != 1 else set()
+        self._seen: set[int] = set()
+        if rules.repetition_penalty != 1:
+            stand_ins = request.embeddings.positions if request.embeddings else np.empty(0, np.intp)
+            self._seen.update(np.delete(request.prompt, stand_ins).tolist())
         self._biased = np.fromiter(rules.logit_bias, np.intp)
         self._biases = np.fromiter(rules.logit_bias.values(), np.float32)
         self._allowed = None if rules.allowed_token_ids is None else vocabulary.mask_of(rules.allowed_token_ids)

@@ -39,6 +39,8 @@ class Schedulable:
     pages: list[int] = field(default_factory=list)
     published: int = 0  # how many of its pages the prefix cache has been told of
     cached_tokens: int | None = None  # found in the prefix cache on first admission
+    indivisible: bool = False  # an encoder reads its prompt at once
+    entry_rows: int = 0  # what its first step costs beyond its tokens
 
     @property
     def pending(self) -> int:
@@ -52,6 +54,10 @@ class Schedulable:
     def first_row_needed(self) -> int:
         """The earliest position whose logits are still wanted. The cache cannot stand in for it."""
         return len(self.tokens) - 1
+
+    def vectors_within(self, start: int, end: int) -> bytes:
+        """What stands in for any of these tokens."""
+        return b""
 
 
 S = TypeVar("S", bound=Schedulable)
@@ -103,9 +109,10 @@ class Scheduler(Generic[S]):
             has_place = left and len(self.running) < self.max_running
             if not has_place or (cached := self._cached_if_it_fits(sequence)) is None:
                 break
-            if len(sequence.tokens) - len(cached) * self.pages.size <= LONG_PROMPT_ROWS:
+            if sequence.indivisible or len(sequence.tokens) - len(cached) * self.pages.size <= LONG_PROMPT_ROWS:
                 self._admit(sequence, cached)
-                left -= self._grant(grants, sequence, left)
+                rows = self._grant(grants, sequence, sequence.pending if sequence.indivisible else left)
+                left = max(0, left - rows - sequence.entry_rows)
             elif not long or sequence.urgency[:2] < long[0].urgency[:2]:
                 self._admit(sequence, cached)
                 long.insert(0, sequence)
@@ -173,7 +180,8 @@ class Scheduler(Generic[S]):
         size, hashes = self.pages.size, sequence.hashes
         count = tokens // size if self._prefix_caching else 0
         for page in range(len(hashes) - 1, count):
-            hashes.append(chain_hash(hashes[-1], sequence.tokens[page * size : (page + 1) * size]))
+            start, end = page * size, (page + 1) * size
+            hashes.append(chain_hash(hashes[-1], sequence.tokens[start:end], sequence.vectors_within(start, end)))
         return hashes[1 + first_page : 1 + count]
 
 

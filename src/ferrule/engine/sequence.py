@@ -20,7 +20,7 @@ from ferrule.engine.scheduler import Schedulable, Urgency
 from ferrule.engine.writer import Move, Writer
 from ferrule.errors import Refusal
 from ferrule.request import Finish, Floats, Mask, Output, Request, Score
-from ferrule.runners import Chunk
+from ferrule.runners import Chunk, embeddings_within
 from ferrule.vocabulary import Vocabulary
 
 Listener = Callable[[Output], object]
@@ -37,7 +37,12 @@ class Sequence(Schedulable):
             tokens=list(request.prompt),
             prompt_length=len(request.prompt),
             urgency=urgency,
-            hashes=[root_hash(request.cache_salt)],
+            hashes=[
+                root_hash(
+                    request.cache_salt, *(each.digest if each else b"" for each in (request.adapter, request.source))
+                )
+            ],
+            entry_rows=request.source.length if request.source and not choice else 0,
         )
         self.request = request
         self.listener = listener
@@ -51,7 +56,7 @@ class Sequence(Schedulable):
         self._vocabulary = vocabulary
         self._writer = Writer(request, choice, vocabulary)
         self._detokenizer = Detokenizer(
-            rules.stop, rules.include_stop_str_in_output, self._may_stop_at, rules.stop_regex
+            rules.stop, rules.include_stop_str_in_output, self._may_stop_at, rules.stop_regex, rules.drops_first_space
         )
         self._is_whole: Callable[[str], bool] | None = None
         self._stop_seconds = 0.0
@@ -75,6 +80,10 @@ class Sequence(Schedulable):
     @property
     def first_row_needed(self) -> int:
         return self._scored - 1 if self._awaits_score(self._scored) else len(self.tokens) - 1
+
+    def vectors_within(self, start: int, end: int) -> bytes:
+        part = embeddings_within(self.request.embeddings, start, end)
+        return part.positions.tobytes() + part.vectors.tobytes() if part else b""
 
     def speculate(self, pays: Callable[[float, int, int], bool]) -> None:
         """For a step that computes all of this sequence's pending tokens."""
@@ -101,7 +110,11 @@ class Sequence(Schedulable):
         if self._rules.logprobs is not None:  # a score needs the whole vocabulary, at every position
             wanted = dict.fromkeys(sorted({*wanted, *range(end, start + len(tokens))}))
         self.computed = end
-        return Chunk(tokens, start, self.pages, list(wanted)), list(wanted.values())
+        request = self.request
+        embeddings = embeddings_within(request.embeddings, start, end)
+        return Chunk(tokens, start, self.pages, list(wanted), request.adapter, embeddings, request.source), list(
+            wanted.values()
+        )
 
     def read(self, row: int, logits: Floats) -> None:
         """Takes the wanted rows in order."""
@@ -196,7 +209,7 @@ class Sequence(Schedulable):
             return True
         self._is_whole = self._is_whole or self.request.constraint.checker()
         began = time.thread_time()
-        is_whole = self._is_whole(answer)
+        is_whole = self._is_whole(" " * self._rules.drops_first_space + answer)
         self._stop_seconds += time.thread_time() - began
         if self._stop_seconds > _STOP_SECONDS + _STOP_SECONDS_PER_TOKEN * (self._released - self.prompt_length):
             raise Refusal("stop", "matches too often inside the constrained answer; use a rarer one")

@@ -12,11 +12,17 @@ from ferrule.admission.unsupported import UNSUPPORTED
 from ferrule.answer import Answer
 from ferrule.job import Job
 from ferrule.outputs import meta_info
-from ferrule.request import Json
+from ferrule.request import Json, Request
 from ferrule.vocabulary import Vocabulary
 
 REPLAY_FORMAT = 1
-_NOT_SAMPLING = {"chat_template_kwargs", "cache_salt", *UNSUPPORTED}  # these can hold content or secrets
+_NOT_SAMPLING = {
+    "chat_template_kwargs",
+    "cache_salt",
+    "lora_path",
+    "decoder_prompt",
+    *UNSUPPORTED,
+}  # these can hold content or secrets
 _SHORT_LIMIT = 2048
 _SGLANG_NAMES = {"max_tokens": "max_new_tokens", "min_tokens": "min_new_tokens", "seed": "sampling_seed"}
 _LABELS = {"request.received.openai": "Receive OpenAI", "request.received": "Receive", "request.finished": "Finish"}
@@ -38,12 +44,13 @@ def finished_record(job: Job, level: int, vocabulary: Vocabulary) -> Json:
     record = received_record(job, level, vocabulary)
     if level == 3 and job.caller.route:
         seeds = [request.sampling.seed for request in job.requests]
+        adapters = [request.adapter and request.adapter.name for request in job.requests]
         record["obj"]["replay"] = {
             "format": REPLAY_FORMAT,
             "route": job.caller.route,
             "body": job.caller.body,
             "seeds": seeds,
-        }
+        } | ({"adapters": adapters} if any(adapters) else {})
     outs = [_out_item(job, answer, level) for answer in job.answers or [Answer(index=0, prompt_index=0)]]
     return record | {"out": outs[0] if len(outs) == 1 else outs}
 
@@ -52,15 +59,29 @@ def _request_item(job: Job, index: int, level: int, vocabulary: Vocabulary) -> J
     draft, request = job.drafts[index], job.requests[index] if job.requests else None
     item: Json = {}
     if level >= 2:
-        ids = request.prompt if request and not isinstance(draft.prompt, str) else draft.prompt
-        is_ids = isinstance(ids, list | tuple) and all(type(each) is int and 0 <= each < 2**32 for each in ids)
-        item["text"] = vocabulary.decode(ids) if is_ids else draft.prompt  # type: ignore[arg-type]
-        item["input_ids"] = ids if is_ids else None
+        item |= _content(draft, request, vocabulary)
     if level >= 1:
         item["sampling_params"] = _sampling_params(draft) | (
             {"sampling_seed": request.sampling.seed} if request else {}
         )
     return item | ({"priority": request.priority} if request else {})
+
+
+def _content(draft: Draft, request: Request | None, vocabulary: Vocabulary) -> Json:
+    ids: Any = draft.prompt
+    if request and not isinstance(draft.prompt, str) and draft.embeddings is None and not (request.source and ids):
+        ids = request.prompt
+    is_ids = isinstance(ids, list | tuple) and all(type(each) is int and 0 <= each < 2**32 for each in ids)
+    others = {
+        "text_pair": draft.pair,
+        "input_embeds": draft.embeddings,
+        "image_data": draft.media.get("image") if isinstance(draft.media, dict) else None,
+        "mm_hashes": (request and request.media_ids) or None,
+        "lora_path": request.adapter.name if request and request.adapter else draft.fields.get("lora_path"),
+        "decoder_prompt": draft.fields.get("decoder_prompt"),
+    }
+    prompt = {"text": vocabulary.decode(ids) if is_ids else draft.prompt, "input_ids": ids if is_ids else None}
+    return prompt | {name: value for name, value in others.items() if value is not None}
 
 
 def _sampling_params(draft: Draft) -> Json:
@@ -70,6 +91,8 @@ def _sampling_params(draft: Draft) -> Json:
 
 def _out_item(job: Job, answer: Answer, level: int) -> Json:
     meta = meta_info(job, answer, discreet=level < 2)
+    if answer.pooled is not None and level >= 2:
+        return {"embedding": answer.pooled.tolist(), "meta_info": meta}
     return {"text": answer.text, "output_ids": answer.tokens, "meta_info": meta} if level >= 2 else {"meta_info": meta}
 
 

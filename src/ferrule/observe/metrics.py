@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric, ProcessCollector, generate_latest
 from prometheus_client.registry import Collector
 
+from ferrule.admission.gate import Gate
 from ferrule.answer import Answer
-from ferrule.constraints.compiler import Compiler
 from ferrule.engine.loop import Engine
 from ferrule.errors import InvalidAnswer
 from ferrule.job import Job, Observer
@@ -36,10 +36,22 @@ class _Read(Collector):
         yield metric
 
 
+class _AdaptersInUse(Collector):
+    def __init__(self, engine: Engine, most: int) -> None:
+        self._scheduler, self._most = engine.scheduler, most
+
+    def collect(self) -> Iterator[Metric]:
+        labels = {"max_lora": str(self._most)}
+        for state in ("running", "waiting"):
+            adapters = (sequence.request.adapter for sequence in list(getattr(self._scheduler, state)))
+            labels[f"{state}_lora_adapters"] = ",".join(sorted({adapter.name for adapter in adapters if adapter}))
+        metric = Metric("m", "Adapters in use.", "gauge")
+        metric.add_sample("m", labels, time.time() if self._most else 1)  # routers take the series with the latest time
+        yield metric
+
+
 class Metrics(Observer, Collector):
-    def __init__(
-        self, model_name: str, engine: Engine, compiler: Compiler, dropped_log_lines: Callable[[], int]
-    ) -> None:
+    def __init__(self, model_name: str, engine: Engine, gate: Gate, dropped_log_lines: Callable[[], int]) -> None:
         self._model_name = model_name
         self._exported: list[tuple[Any, list[str]]] = []
         self._recent: deque[tuple[float, int]] = deque()
@@ -47,7 +59,8 @@ class Metrics(Observer, Collector):
         self._declare_state(engine, dropped_log_lines)
         self._declare_counters()
         self._declare_histograms()
-        compiler.on_compiled = self._compiled
+        self._declare_inputs(engine, gate)
+        gate.compiler.on_compiled = self._compiled
         self._registry = CollectorRegistry(auto_describe=False)
         self._registry.register(self)
         ProcessCollector(registry=self._registry)
@@ -67,19 +80,24 @@ class Metrics(Observer, Collector):
             lambda: self._cached_total / (self._prompt_total or 1),
         )
         gauge("sglang:gen_throughput", "Tokens generated a second, lately.", self._throughput)
-        for name, meaning, labels in (
-            ("vllm:cache_config_info", "The KV cache.", {"block_size": pages.size, "num_gpu_blocks": pages.count}),
-            (
-                "vllm:lora_requests_info",
-                "Adapters in use.",
-                {"max_lora": 0, "running_lora_adapters": "", "waiting_lora_adapters": ""},
-            ),
-        ):
-            self._declare(Gauge, name, meaning, labelnames=list(labels)).labels(**labels).set(1)
+        layout = {"block_size": pages.size, "num_gpu_blocks": pages.count}
+        self._declare(Gauge, "vllm:cache_config_info", "The KV cache.", labelnames=list(layout)).labels(**layout).set(1)
         self._exported += [
             (_Read("Sequences preempted.", lambda: scheduler.preemptions), ["vllm:num_preemptions"]),
             (_Read("Log lines lost to a slow or failing target.", dropped_log_lines), ["ferrule_log_lines_dropped"]),
         ]
+
+    def _declare_inputs(self, engine: Engine, gate: Gate) -> None:
+        most = engine.scheduler.max_running if gate.adapters.is_enabled else 0
+        self._exported.append((_AdaptersInUse(engine, most), ["vllm:lora_requests_info"]))
+        if gallery := gate.inputs.gallery:
+            self._declare(Gauge, "ferrule_mm_cache_bytes", "Held for images.").set_function(
+                lambda: gallery.cached_bytes
+            )
+            self._exported += [
+                (_Read("Images looked up.", lambda: gallery.queries), ["vllm:mm_cache_queries"]),
+                (_Read("Images found cached.", lambda: gallery.hits), ["vllm:mm_cache_hits"]),
+            ]
 
     def _declare_counters(self) -> None:
         def counter(names: str, meaning: str, *labels: str) -> Counter:
@@ -149,7 +167,7 @@ class Metrics(Observer, Collector):
     def advanced(self, job: Job, before: Answer, output: Output) -> None:
         count = len(output.tokens)
         if output.started is not None and before.started is None and output.choice == 0:
-            length = len(job.requests[before.prompt_index].prompt)
+            length = job.requests[before.prompt_index].input_length
             self._prompt_tokens.inc(length)
             self._cached_tokens.inc(output.cached_tokens)
             self._prompt_total, self._cached_total = (
@@ -184,7 +202,7 @@ class Metrics(Observer, Collector):
         for answer in job.answers:
             self._choices.labels(answer.finish.reason if answer.finish else "error").inc()
             self._closed.inc(answer.closed_early)
-            self._prompt_sizes.observe(len(job.requests[answer.prompt_index].prompt))
+            self._prompt_sizes.observe(job.requests[answer.prompt_index].input_length)
             self._answer_sizes.observe(len(answer.tokens))
             for name, seconds in answer.phases(job.arrived).items():
                 {"queue": self._queued, "prefill": self._prefill, "decode": self._decode}[name].observe(seconds)

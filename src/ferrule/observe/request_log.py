@@ -106,6 +106,8 @@ class RequestLog(Observer):
         size = (
             job.caller.size + (job.prompt_tokens + job.completion_tokens) * _BYTES_PER_TOKEN + scores * _BYTES_PER_SCORE
         )
+        size += sum(answer.pooled.nbytes for answer in job.answers if answer.pooled is not None)
+        size += sum(request.embeddings.vectors.nbytes for request in job.requests if request.embeddings)
         for name in dict.fromkeys(settings.log_requests_target):
             self._targets[name].put(line, size)
 

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
-from ferrule.request import Floats, Mask
+from ferrule.request import Adapter, Embeddings, Floats, Mask, Pooling, Source
+from ferrule.runners.abilities import Abilities
+
+PAGE_SIZE = 16
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,6 +20,10 @@ class Chunk:
     start: int
     pages: Sequence[int]
     wanted: Sequence[int]  # ascending positions whose hidden state is needed
+    adapter: Adapter | None = None
+    embeddings: Embeddings | None = None  # within these tokens
+    source: Source | None = None
+    pooling: Pooling | None = None
 
 
 class Runner(Protocol):
@@ -25,9 +32,27 @@ class Runner(Protocol):
     page_size: int
     page_count: int
     page_bytes: int
+    abilities: Abilities
+    # For people to read.
+    device: str
+    kernel: str
+    threads: int
+    quantization: str
+    kv_cache_dtype: str
+    weight_bytes: int
 
-    def forward(self, chunks: Sequence[Chunk]) -> Floats:
-        """One hidden state for each wanted position, in order."""
+    def forward(self, chunks: Sequence[Chunk]) -> Any:
+        """A sliceable state for each wanted position, in order."""
 
-    def logits(self, hidden: Floats, masks: Sequence[Mask | None]) -> Sequence[Floats]:
-        """One row of logits for each hidden state. Entries outside a row's mask are unspecified."""
+    def logits(self, hidden: Any, masks: Sequence[Mask | None]) -> Sequence[Floats]:
+        """Each state's logits, or its pooled result. Entries outside a row's mask are unspecified."""
+
+    def release(self, source: Source) -> None:
+        """No sequence reads this any more."""
+
+
+def embeddings_within(embeddings: Embeddings | None, start: int, end: int) -> Embeddings | None:
+    if embeddings is None:
+        return None
+    first, last = embeddings.positions.searchsorted([start, end])
+    return Embeddings(embeddings.positions[first:last], embeddings.vectors[first:last]) if first < last else None

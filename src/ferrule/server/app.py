@@ -13,7 +13,7 @@ from starlette.routing import Route
 from ferrule.config import ServerSettings
 from ferrule.errors import FerruleError, Refusal, brief, first_line
 from ferrule.job import Caller
-from ferrule.server import control, openapi, tokens
+from ferrule.server import adapters, control, openapi, pooling, tokens
 from ferrule.server.access import Guard
 from ferrule.server.constraints import check_constraint
 from ferrule.server.generate import Generate
@@ -21,6 +21,7 @@ from ferrule.server.openai.chat import Chat
 from ferrule.server.openai.completions import Completions
 from ferrule.server.openai.models import get_model, list_models
 from ferrule.server.openai.responses import Responses
+from ferrule.server.openai.transcriptions import Transcriptions
 from ferrule.server.wire import error_response, json_response
 from ferrule.service import Service, new_id
 
@@ -40,6 +41,8 @@ _CHANGING = [
     Route("/abort_request", control.abort_request, methods=_POST),
     Route("/reset_prefix_cache", control.reset_prefix_cache, methods=_POST),
     Route("/reset_mm_cache", control.reset_mm_cache, methods=_POST),
+    Route("/v1/load_lora_adapter", adapters.load, methods=_POST),
+    Route("/v1/unload_lora_adapter", adapters.unload, methods=_POST),
     Route("/flush_cache", control.flush_cache, methods=_EITHER),
     Route("/configure_logging", control.configure_logging, methods=_EITHER),
 ]
@@ -48,6 +51,13 @@ _OTHERS = [
     Route("/v1/completions", Completions.serve, methods=_POST),
     Route("/v1/responses", Responses.serve, methods=_POST),
     Route("/generate", Generate.serve, methods=["POST", "PUT"]),
+    Route("/v1/audio/transcriptions", Transcriptions.serve, methods=_POST),
+    Route("/v1/embeddings", pooling.Embed.serve, methods=_POST),
+    Route("/pooling", pooling.Pool.serve, methods=_POST),
+    Route("/encode", pooling.Encode.serve, methods=["POST", "PUT"]),
+    Route("/classify", pooling.Classify.serve, methods=["POST", "PUT"]),
+    *(Route(path, pooling.Score.serve, methods=_POST) for path in ("/score", "/v1/score")),
+    *(Route(path, pooling.Rerank.serve, methods=_POST) for path in ("/rerank", "/v1/rerank", "/v2/rerank")),
     Route("/v1/constraints/check", check_constraint, methods=_POST),
     Route("/v1/models", list_models),
     Route("/v1/models/{name:path}", get_model),

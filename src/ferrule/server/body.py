@@ -18,6 +18,7 @@ _SPELLINGS = {
     "include_stop_str_in_output": ("include_stop_str_in_output", "no_stop_trim"),
     "thinking_token_budget": ("thinking_token_budget", "max_thinking_tokens"),
     "data_parallel_rank": ("data_parallel_rank", "routed_dp_rank"),
+    "use_activation": ("use_activation", "normalize", "activation", "softmax"),
     "cache_salt": ("cache_salt", "extra_key"),
 }
 

@@ -13,7 +13,7 @@ from ferrule import __version__
 from ferrule.errors import Refusal, brief
 from ferrule.job import Cause
 from ferrule.observe.request_log import LogSettings
-from ferrule.request import Json, Sampling
+from ferrule.request import Json, Output, Pooling, Sampling
 from ferrule.request import Request as EngineRequest
 from ferrule.server.body import Body
 from ferrule.server.wire import json_response, read_json
@@ -42,8 +42,19 @@ async def health_generate(request: Request) -> Response:
     service, loop, finishes = _service(request), asyncio.get_running_loop(), asyncio.Queue[bool]()
     if not service.healthy:
         return Response(status_code=503)
-    probe = EngineRequest(prompt=(0,), sampling=Sampling(max_tokens=1), priority=-(2**64))
-    service.engine.submit(probe, lambda output: loop.call_soon_threadsafe(finishes.put_nowait, bool(output.tokens)))
+    abilities = service.model.runner.abilities
+    probe = EngineRequest(
+        prompt=(0,),
+        sampling=Sampling(max_tokens=1),
+        priority=-(2**64),
+        source=abilities.encoder.blank_source() if abilities.encoder else None,
+        pooling=Pooling(task="embed") if abilities.pooler else None,
+    )
+
+    def hear(output: Output) -> None:
+        loop.call_soon_threadsafe(finishes.put_nowait, bool(output.tokens) or output.pooled is not None)
+
+    service.engine.submit(probe, hear)
     try:
         return Response(status_code=200 if await asyncio.wait_for(finishes.get(), _HEALTH_SECONDS) else 503)
     except TimeoutError:
@@ -60,16 +71,17 @@ async def metrics(request: Request) -> Response:
 
 
 def _model_info(service: Service) -> Json:
-    settings, config = service.settings, service.model.config
+    settings, config, abilities = service.settings, service.model.config, service.model.runner.abilities
     return {
         "model_path": settings.model,
         "served_model_name": settings.name,
         "tokenizer_path": settings.tokenizer or settings.model,
-        "is_generation": True,
+        "is_generation": abilities.pooler is None,
         "weight_version": "default",
         "model_type": config.get("model_type"),
         "architectures": config.get("architectures"),
-        "has_image_understanding": False,
+        "has_image_understanding": abilities.vision is not None,
+        "has_audio_understanding": abilities.hearing is not None,
     }
 
 
@@ -90,7 +102,9 @@ async def server_info(request: Request) -> Response:
         "enable_trace": bool(service.settings.otlp_traces_endpoint),
         "kernel": runner.kernel,
         "threads": runner.threads,
-        "device": "cpu",
+        "device": runner.device,
+        "quantization": runner.quantization,
+        "kv_cache_dtype": runner.kv_cache_dtype,
         "tp_size": 1,
         "dp_size": 1,
     }
@@ -127,7 +141,8 @@ async def reset_prefix_cache(request: Request) -> Response:
 
 
 async def reset_mm_cache(request: Request) -> Response:
-    """Text models have no such cache, so it is empty already."""
+    if gallery := _service(request).gate.inputs.gallery:
+        gallery.reset()
     return Response()
 
 

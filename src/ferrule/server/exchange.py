@@ -29,9 +29,16 @@ _SCORES_RENDERED_INLINE = 200
 _HEADER_FIELDS = {"x-vllm-priority": "priority", "x-data-parallel-rank": "data_parallel_rank"}
 
 
-def require_model(service: Service, name: object) -> None:
-    if name not in (None, "", service.settings.name):
-        raise NotFound("model", f"does not exist: {brief(name)}; this server has {service.settings.name!r}")
+def require_model(service: Service, name: object) -> str | None:
+    """Returns the adapter that the name asks for, if any."""
+    own = service.settings.name
+    if isinstance(name, str) and name in service.gate.adapters.named:
+        return name
+    if isinstance(name, str) and name.startswith(f"{own}:"):
+        return name.removeprefix(f"{own}:")
+    if name not in (None, "", own):
+        raise NotFound("model", f"does not exist: {brief(name)}; this server has {own!r}")
+    return None
 
 
 def checked_id(param: str, value: object) -> str:
@@ -53,6 +60,7 @@ class Exchange(Response, ABC):
     id_prefix: ClassVar[str] = ""
     reads_cut_answers: ClassVar[bool] = False
     names_its_events: ClassVar[bool] = False
+    renders_slowly: ClassVar[bool] = False
     job: Job
 
     def __init__(self, service: Service) -> None:
@@ -71,6 +79,14 @@ class Exchange(Response, ABC):
     @abstractmethod
     def events(self) -> AsyncIterator[Json]: ...
 
+    async def read_body(self, request: Request) -> Json:
+        return await read_json(request)
+
+    @property
+    def model_name(self) -> str:
+        adapter = self.job.requests[0].adapter if self.job.requests else None
+        return adapter.name if adapter else self.service.settings.name
+
     def failure_event(self, error: FerruleError) -> Json:
         return error_body(error, self.job.id)
 
@@ -79,7 +95,7 @@ class Exchange(Response, ABC):
         exchange, content, drafts, error = cls(request.app.state.service), {}, [], None
         try:
             exchange._name_by("X-Request-Id", request.headers.get("x-request-id") or None, cls.id_prefix)
-            content = await read_json(request)
+            content = await exchange.read_body(request)
             drafts = exchange._read(request, Body(content))
         except FerruleError as refusal:
             error = refusal
@@ -112,11 +128,8 @@ class Exchange(Response, ABC):
                 body.rest[name] = request.headers[header]
                 with suppress(ValueError):  # admission refuses what is not a number
                     body.rest[name] = int(request.headers[header])
-        model, own = body.take("model"), self.service.settings.name
-        if isinstance(model, str) and model.startswith(f"{own}:"):
-            body.rest["lora_path"] = model
-        else:
-            require_model(self.service, model)
+        if adapter := require_model(self.service, body.take("model")):
+            body.rest["lora_path"] = adapter
         drafts = self.drafts(body)
         self._reply_headers |= body.ignored_header()
         return drafts
@@ -134,11 +147,13 @@ class Exchange(Response, ABC):
             return await error_response(error, self._reply_headers, self.job.id)(scope, receive, send)
         if self.stream:
             return await self._send_events(send)
-        is_large = (
+        is_large = self.renders_slowly or (
             sum(len(each.scores) + len(each.prompt_scores) for each in self.job.answers) > _SCORES_RENDERED_INLINE
         )
         whole = await asyncio.to_thread(self.whole) if is_large else self.whole()
-        return await json_response(whole, headers=self._reply_headers)(scope, receive, send)
+        response = whole if isinstance(whole, Response) else json_response(whole)
+        response.headers.update(self._reply_headers)
+        return await response(scope, receive, send)
 
     async def _send_events(self, send: Send) -> None:
         async def emit(event: Json) -> None:

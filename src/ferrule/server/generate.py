@@ -16,7 +16,7 @@ from ferrule.server.exchange import Exchange, checked_batch, checked_id
 
 _DEFAULT_MAX_TOKENS = 128
 _SCORING = {"logprobs", "prompt_logprobs", "logprob_token_ids", "first_scored_position", "echo"}
-_TOP_LEVEL = {"priority", "cache_salt", "data_parallel_rank", "on_length", *UNSUPPORTED}
+_TOP_LEVEL = {"priority", "cache_salt", "data_parallel_rank", "on_length", "lora_path", "decoder_prompt", *UNSUPPORTED}
 # In a batch, each of these is one value for all prompts or a list with one for each.
 _PER_PROMPT = ["sampling_params", "rid", "return_logprob", "top_logprobs_num", "logprob_start_len", "token_ids_logprob"]
 _PER_PROMPT += ["priority", "cache_salt", "extra_key", "lora_path", "image_data"]
@@ -35,12 +35,13 @@ class Generate(Exchange):
     def drafts(self, body: Body) -> list[Draft]:
         self._incremental = self.service.settings.incremental_streaming_output
         self._with_text = body.take_flag("return_text_in_logprobs")
-        given = [name for name in ("text", "input_ids") if name in body.rest]
-        if len(given) != 1 and "input_embeds" not in body.rest:
-            raise Refusal("text", "or else input_ids is required, and not both")
-        name = given[0] if given else "input_embeds"
-        prompt = body.take(*given)
+        given = [name for name in ("text", "input_ids", "input_embeds") if name in body.rest]
+        if len(given) != 1:
+            raise Refusal("text", "or else input_ids or input_embeds is required, and only one of them")
+        name, prompt = given[0], body.take(*given)
         batch = checked_batch(name, prompt)
+        if name == "input_embeds" and batch and not (isinstance(batch[0], list) and checked_batch(name, batch[0])):
+            batch = None  # these are one prompt's rows
         self._is_batch = batch is not None
         if batch is None:
             return [self._draft(name, prompt, body, None)]
@@ -57,7 +58,7 @@ class Generate(Exchange):
             raise Refusal(
                 name, f"should be {'text' if name == 'text' else 'a list of token ids'}, but is {brief(prompt)}"
             )
-        given = body.take("sampling_params")
+        given, images = body.take("sampling_params"), body.take("image_data")
         if not isinstance(given, dict | None):
             raise Refusal("sampling_params", f"should be an object, but is {brief(given)}")
         params = Body(given or {})
@@ -71,10 +72,12 @@ class Generate(Exchange):
         rid = body.take("rid")
         return Draft(
             id=default_id if rid is None else checked_id("rid", rid),
-            prompt=prompt,
+            prompt=None if name == "input_embeds" else prompt,
+            embeddings=prompt if name == "input_embeds" else None,
+            media={"image": images} if images else None,
             fields=fields,
             constraints=constraints,
-            spelling=_SPELLING | body.spelling | params.spelling | {"prompt": name},
+            spelling=_SPELLING | body.spelling | params.spelling | {"prompt": name, "multi_modal_data": "image_data"},
             model_defaults=False,
             may_only_score=True,
         )

@@ -38,7 +38,7 @@ class _Server(uvicorn.Server):
         self.should_exit = self._service.draining = True
 
     async def on_tick(self, counter: int) -> bool:
-        if counter == _TICKS_BEFORE_WARMING:
+        if counter == _TICKS_BEFORE_WARMING and not self._service.model.runner.abilities.pooler:
             self._service.gate.compiler.warm()
         return await super().on_tick(counter) or self._service.engine.stopped.done()
 

@@ -8,6 +8,7 @@ from starlette.routing import Route
 
 from ferrule import __version__
 from ferrule.admission.draft import Options
+from ferrule.admission.pooling import POOLING_FIELDS, PoolingOptions
 from ferrule.observe.request_log import LogSettings
 from ferrule.params import SamplingParams
 from ferrule.request import Json
@@ -47,7 +48,9 @@ def _bodies() -> dict[str, Json]:
         "ebnf": _TEXT,
         "structural_tag": _SCHEMA,
     }
-    content = _any_of(_TEXT, _list(_object({"type": {"const": "text"}, "text": _TEXT}, "type", "text")))
+    known |= {"lora_path": _TEXT, "decoder_prompt": _any_of(_TEXT, ids)}
+    image = _object({"type": {"const": "image_url"}, "image_url": _object({"url": _TEXT}), "uuid": _TEXT}, "type")
+    content = _any_of(_TEXT, _list(_any_of(_object({"type": {"const": "text"}, "text": _TEXT}, "type", "text"), image)))
     roles = {"enum": ["system", "developer", "user", "assistant", "tool"]}
     messages = _list(_object({"role": roles, "content": content}, "role", "content")) | {"minItems": 1}
     common = {"model": _TEXT, "stream": _FLAG, "request_id": _TEXT, "return_token_ids": _FLAG}
@@ -59,6 +62,9 @@ def _bodies() -> dict[str, Json]:
     generate = {
         "text": texts,
         "input_ids": id_lists,
+        "input_embeds": _list(_list({"type": "number"})),
+        "image_data": texts,
+        "lora_path": texts,
         "sampling_params": _any_of(sampling, _list(sampling)),
         "rid": texts,
     }
@@ -69,11 +75,24 @@ def _bodies() -> dict[str, Json]:
     responses |= {"text": _object({"format": _object(format_type | named_schema, "type")})}
     responses |= {"tools": _list(_object(function | {"type": {"const": "function"}}, "type", "name"))}
     tokenize = {name: known[name] for name in TOKENIZE_FIELDS} | {"prompt": _TEXT, "messages": messages}
+    pooling = {name: (known | PoolingOptions.model_json_schema()["properties"])[name] for name in POOLING_FIELDS}
+    inputs = pooling | {"model": _TEXT, "input": _any_of(texts, id_lists), "messages": messages}
+    vectors = inputs | {"encoding_format": {"enum": ["float", "base64"]}}
+    score = _object(pooling | {"text_1": texts, "text_2": texts}, "text_1", "text_2")
+    rerank = _object(pooling | {"query": _TEXT, "documents": _list(_TEXT), "top_n": _COUNT}, "query", "documents")
     return {
+        "/v1/embeddings": _object(vectors),
+        "/pooling": _object(vectors | {"task": {"enum": ["embed", "token_embed", "classify", "score"]}}),
+        "/classify": _object(inputs),
+        "/encode": _object(pooling | {"text": texts, "input_ids": id_lists, "rid": texts}),
+        **dict.fromkeys(["/score", "/v1/score"], score),
+        **dict.fromkeys(["/rerank", "/v1/rerank", "/v2/rerank"], rerank),
+        "/v1/load_lora_adapter": _object({"lora_name": _TEXT, "lora_path": _TEXT, "load_inplace": _FLAG}),
+        "/v1/unload_lora_adapter": _object({"lora_name": _TEXT}, "lora_name"),
         "/v1/chat/completions": _object(
             choices | {"messages": messages, "logprobs": _FLAG, "top_logprobs": _COUNT}, "messages"
         ),
-        "/v1/completions": _object(choices | {"prompt": _any_of(texts, id_lists)}, "prompt"),
+        "/v1/completions": _object(choices | {"prompt": _any_of(texts, id_lists), "prompt_embeds": texts}),
         "/v1/responses": _object(responses, "input"),
         "/v1/constraints/check": _object(constraints | {name: known[name] for name in ("structured_outputs", "tools")}),
         "/generate": _object(generate | {"priority": known["priority"]}),

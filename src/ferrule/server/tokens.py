@@ -32,7 +32,7 @@ async def tokenize(request: Request) -> Response:
     service, body = await _read(request)
     draft = Draft(prompt=body.take("prompt"), messages=body.take("messages"), fields=body.take_fields(TOKENIZE_FIELDS))
     with_texts = body.take_flag("return_token_strs")
-    tokens = await asyncio.to_thread(service.gate.tokenize, draft)
+    tokens = await service.gate.tokenize(draft)
     texts = list(map(service.model.vocabulary.token_name, tokens)) if with_texts else None
     reply = {"tokens": tokens, "count": len(tokens), "max_model_len": service.model.runner.context_length}
     return json_response(reply | {"token_strs": texts}, headers=body.ignored_header())

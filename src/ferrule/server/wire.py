@@ -26,6 +26,11 @@ class TooLarge(Refusal):
 
 
 async def read_json(request: Request, may_be_empty: bool = False) -> Json:
+    raw = await read_bytes(request)
+    return {} if may_be_empty and not raw else parse_body(raw)
+
+
+async def read_bytes(request: Request) -> bytearray:
     too_large = TooLarge(None, f"The body is larger than the limit of {MAX_BODY_BYTES} bytes.")
     if int(request.headers.get("content-length", 0)) > MAX_BODY_BYTES:
         raise too_large
@@ -35,10 +40,10 @@ async def read_json(request: Request, may_be_empty: bool = False) -> Json:
         if len(raw) > MAX_BODY_BYTES:
             raise too_large
     request.state.body_bytes = len(raw)
-    return {} if may_be_empty and not raw else _parse(raw)
+    return raw
 
 
-def _parse(raw: bytearray) -> Json:
+def parse_body(raw: bytearray) -> Json:
     if raw.count(b",") + raw.count(b"[") + raw.count(b"{") > MAX_VALUES:
         raise TooLarge(None, f"The body has more than the limit of {MAX_VALUES} commas and brackets.")
     try:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
-from ferrule.errors import StartupError
+from ferrule.errors import StartupError, install_hint
 from ferrule.pieces import Pieces
 
 if TYPE_CHECKING:
@@ -51,7 +51,7 @@ def is_installed(name: str) -> bool:
 
 def require_installed(name: str) -> None:
     if name in _MODULES and not is_installed(name):
-        raise StartupError(f'The grammar backend {name} is not installed; in a clone, run: pip install ".[grammars]"')
+        raise StartupError(f"The grammar backend {name} is not installed; {install_hint('grammars')}")
 
 
 def open_backend(name: str, pieces: Pieces) -> Backend:

@@ -6,16 +6,18 @@ import numpy as np
 
 from ferrule._native import Columns, Matrix, Program
 from ferrule.runners.cpu.llama_config import LlamaConfig
+from ferrule.runners.cpu.lora import AdapterSites
 from ferrule.runners.cpu.weights import Weights
 
 
-def record(program: Program, config: LlamaConfig, weights: Weights) -> tuple[Columns, Matrix]:
+def record(program: Program, config: LlamaConfig, weights: Weights, sites: AdapterSites) -> tuple[Columns, Matrix]:
     """Returns where the final hidden state lands, and the matrix that turns it into logits."""
 
     def project(source: Columns, outputs: dict[str, int], out: Columns, biased: bool, add: bool = False) -> None:
         matrix = weights.matrix({f"{name}.weight": rows for name, rows in outputs.items()}, source.width)
         biases = [weights.vector(f"{name}.bias", rows) for name, rows in outputs.items() if biased]
         program.matmul(source, matrix, np.concatenate(biases) if biased else None, out, add)
+        sites.mark(source, outputs, out)
 
     def normalize(source: Columns, name: str, out: Columns, width: int = config.hidden) -> None:
         program.rms_norm(source, weights.vector(f"{name}.weight", width), config.epsilon, out)

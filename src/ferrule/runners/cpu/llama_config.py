@@ -41,6 +41,10 @@ _ROPE_KEYS = {
 }
 
 
+class Unimplemented(StartupError):
+    """The model may be sound, but needs another runner."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class LlamaConfig:
     vocabulary_size: int
@@ -96,7 +100,7 @@ def _family(config: Json) -> str:
     names = config.get("architectures")
     name = str(names[0] if isinstance(names, list) and names else config.get("model_type"))
     if name not in FAMILIES and name not in FAMILIES.values():
-        raise StartupError(f"The architecture {name} is not supported; use one of {', '.join(FAMILIES)}.")
+        raise Unimplemented(f"The CPU runner lacks the architecture {name}")
     return FAMILIES.get(name, name)
 
 
@@ -159,4 +163,4 @@ def _count(config: Json, name: str, default: int | None = None) -> int:
 
 
 def _unimplemented(name: str, value: Any) -> StartupError:
-    return StartupError(f"config.json sets {name} to {brief(value)}, which is not implemented; use another model.")
+    return Unimplemented(f"config.json sets {name} to {brief(value)}, which the CPU runner does not implement")

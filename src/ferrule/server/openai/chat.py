@@ -65,7 +65,7 @@ class Chat(ChoicesExchange):
         draft = self.job.drafts[0]
         if not draft.fields.get("echo") or not self.job.requests:
             return ""
-        last = read_messages(draft.messages)[-1]
+        last = read_messages(draft.messages, [])[-1]
         return str(last["content"]) if last["role"] == "assistant" else ""
 
     def _choice(self, answer: Answer) -> Json:

@@ -8,7 +8,7 @@ from dataclasses import asdict
 
 from ferrule.answer import Answer
 from ferrule.errors import Refusal
-from ferrule.outputs import logprob_table
+from ferrule.outputs import logprob_table, prompt_ids
 from ferrule.params import Checked
 from ferrule.request import Json
 from ferrule.server.body import Body
@@ -53,7 +53,7 @@ class ChoicesExchange(Exchange):
             yield self.envelope(self.chunk_kind, []) | {"usage": self.usage()}
 
     def envelope(self, kind: str, choices: list[Json]) -> Json:
-        job, model = self.job, self.service.settings.name
+        job, model = self.job, self.model_name
         return {"id": job.id, "object": kind, "created": int(job.created), "model": model, "choices": choices}
 
     def choice(self, answer: Answer) -> Json:
@@ -69,7 +69,7 @@ class ChoicesExchange(Exchange):
     def prompt_details(self, answer: Answer) -> Json:
         details: Json = {"narrowed": self.job.narrowed} if self.job.narrowed else {}
         if self.return_token_ids and self.job.requests:
-            details["prompt_token_ids"] = self.job.requests[answer.prompt_index].prompt
+            details["prompt_token_ids"] = prompt_ids(self.job, answer.prompt_index)
         if self.shows_prompt_logprobs:
             tables = [logprob_table(score, self.vocabulary) for score in answer.prompt_scores]
             details["prompt_logprobs"] = [None, *({str(t): asdict(x) for t, x in table.items()} for table in tables)]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from dataclasses import replace
 
 from ferrule.admission.draft import Draft
 from ferrule.answer import Answer
@@ -20,15 +21,23 @@ class Completions(ChoicesExchange):
 
     def drafts(self, body: Body) -> list[Draft]:
         self.read_presentation(body)
-        prompt, fields, constraints = body.take("prompt"), body.take_fields(), body.take_constraints()
+        prompt, embeddings = body.take("prompt"), body.take("prompt_embeds")
+        fields, constraints = body.take_fields(), body.take_constraints()
         if "max_tokens" not in body.nulls:
             fields.setdefault("max_tokens", _DEFAULT_MAX_TOKENS)
         self._echo, self._scored = fields.get("echo"), "logprobs" in fields
         self._offsets: Counter[int] = Counter()
         if self._echo and self._scored:
             fields.setdefault("prompt_logprobs", fields["logprobs"])
-        prompts = checked_batch("prompt", prompt) or [prompt]
-        return [Draft(prompt=each, fields=fields, constraints=constraints, spelling=body.spelling) for each in prompts]
+        template = Draft(fields=fields, constraints=constraints, spelling=body.spelling)
+        drafts = []
+        if embeddings is not None:
+            spelling = body.spelling | {"prompt": "prompt_embeds"}
+            batch = checked_batch("prompt_embeds", embeddings) or [embeddings]
+            drafts += [replace(template, embeddings=each, spelling=spelling) for each in batch]
+        if prompt or not drafts:
+            drafts += [replace(template, prompt=each) for each in checked_batch("prompt", prompt) or [prompt]]
+        return drafts
 
     def whole(self) -> Json:
         choices = [self._choice(answer, first=True) for answer in self.job.answers]
@@ -41,8 +50,11 @@ class Completions(ChoicesExchange):
         choice = self.choice(answer) | {"text": answer.text} | (self.prompt_details(answer) if first else {})
         scored: list[tuple[int, Score | None]] = [(score.token, score) for score in answer.scores]
         if first and self._echo and self.job.requests:
-            draft, tokens = self.job.drafts[answer.prompt_index], self.job.requests[answer.prompt_index].prompt
-            intact = isinstance(draft.prompt, str) and "truncate_prompt_tokens" not in draft.fields
+            draft, request = self.job.drafts[answer.prompt_index], self.job.requests[answer.prompt_index]
+            tokens = request.prompt
+            intact = (
+                isinstance(draft.prompt, str) and "truncate_prompt_tokens" not in draft.fields and not request.source
+            )
             choice["text"] = f"{draft.prompt if intact else self.vocabulary.decode(tokens)}{answer.text}"
             scored[:0] = zip(tokens, [None, *answer.prompt_scores], strict=False)
         if self.service.settings.skip_tokenizer_init:

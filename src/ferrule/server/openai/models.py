@@ -5,6 +5,7 @@ from __future__ import annotations
 from starlette.requests import Request
 from starlette.responses import Response
 
+from ferrule.errors import NotFound, brief
 from ferrule.request import Json
 from ferrule.server.exchange import require_model
 from ferrule.server.wire import json_response
@@ -12,17 +13,21 @@ from ferrule.service import Service
 
 
 async def list_models(request: Request) -> Response:
-    return json_response({"object": "list", "data": [_card(request.app.state.service)]})
+    return json_response({"object": "list", "data": list(_cards(request.app.state.service).values())})
 
 
 async def get_model(request: Request) -> Response:
-    require_model(request.app.state.service, request.path_params["name"])
-    return json_response(_card(request.app.state.service))
+    service, name = request.app.state.service, request.path_params["name"]
+    card = _cards(service).get(require_model(service, name) or service.settings.name)
+    if card is None:
+        raise NotFound("model", f"does not exist: {brief(name)}")
+    return json_response(card)
 
 
-def _card(service: Service) -> Json:
-    return {
-        "id": service.settings.name,
+def _cards(service: Service) -> dict[str, Json]:
+    own = service.settings.name
+    base = {
+        "id": own,
         "object": "model",
         "created": int(service.started),
         "owned_by": "ferrule",
@@ -30,3 +35,5 @@ def _card(service: Service) -> Json:
         "parent": None,
         "max_model_len": service.model.runner.context_length,
     }
+    adapters = service.gate.adapters.named.values()
+    return {own: base} | {each.name: base | {"id": each.name, "root": each.path, "parent": own} for each in adapters}

@@ -57,7 +57,7 @@ class Responses(Exchange):
             messages=_messages(body.take("instructions"), body.take("input")),
             fields=fields | {name: value for name, value in given.items() if value is not None},
             constraints=body.take_constraints() | ({"text.format": text["format"]} if "format" in text else {}),
-            spelling=spelling | body.spelling | {"prompt": "input", "messages": "input"},
+            spelling=spelling | body.spelling | {"prompt": "input", "messages": "input", "multi_modal_uuids": "input"},
             on_length="error",
         )
         return [draft]
@@ -137,7 +137,7 @@ class Responses(Exchange):
             "id": self.job.id,
             "object": "response",
             "created_at": int(self.job.created),
-            "model": self.service.settings.name,
+            "model": self.model_name,
             "status": status,
             "error": None,
             "incomplete_details": {"reason": "max_output_tokens"} if status == "incomplete" else None,

@@ -1,0 +1,163 @@
+"""Turns images into the vectors that a decoder reads, and caches them.
+
+The vision tower runs here, a tile at a time on a thread of its own. In the engine's step it would stall every
+stream for seconds, and an abort could not reach it.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import secrets
+from collections import OrderedDict, deque
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from ferrule.admission.media.fetch import BadMedium, Fetcher
+from ferrule.admission.media.items import Item, check_items
+from ferrule.config import Settings
+from ferrule.errors import Refusal, first_line
+from ferrule.request import Embeddings, Floats
+from ferrule.runners.abilities import Tiles, Vision
+
+Key = tuple[str, bool, str]  # the salt, whether the caller chose the id, and the id
+
+_VISITORS = 4  # requests that hold pixels at once
+_FETCHES = 32
+
+
+class Picture:
+    """Requests for the same image share it, and with it the work that is left."""
+
+    def __init__(self, key: Key, tiles: Tiles) -> None:
+        self.key = key
+        self.tokens = tiles.tokens
+        self.vectors: list[Floats] = []
+        self.pending = deque(tiles.encoders)
+
+    @property
+    def size(self) -> int:
+        return sum(each.nbytes for each in self.vectors)
+
+    def encode_a_tile(self) -> None:
+        if self.pending:
+            self.vectors.append(self.pending[0]())
+            self.pending.popleft()
+
+
+class Gallery:
+    """Use it from one event loop."""
+
+    def __init__(self, vision: Vision, context: int, settings: Settings) -> None:
+        self.queries = self.hits = 0
+        self.places = asyncio.Semaphore(_VISITORS)
+        self._fetches = asyncio.Semaphore(_FETCHES)
+        self._vision, self._context, self._fetcher = vision, context, Fetcher(settings)
+        self._room = int(settings.mm_processor_cache_gb * 2**30)
+        self.is_anonymous = not self._room and not settings.enable_prefix_caching  # nothing needs an image's identity
+        self._cache: OrderedDict[Key, Picture] = OrderedDict()
+        self._under_way: WeakValueDictionary[Key, Picture] = WeakValueDictionary()
+        self._opening = asyncio.Lock()
+        self._thread = ThreadPoolExecutor(1, "ferrule-vision")
+
+    @property
+    def cached_bytes(self) -> int:
+        return sum(picture.size for picture in self._cache.values())
+
+    def reset(self) -> None:
+        self._cache.clear()
+
+    def close(self) -> None:
+        self._thread.shutdown(wait=False, cancel_futures=True)
+
+    async def fetch(self, items: list[Item], salt: str) -> list[Item]:
+        """With bytes for URLs, or a `Picture` for a uuid that is cached. A slow host holds up none of the places."""
+        check_items(items)
+        fetched = []
+        for index, (data, uuid) in enumerate(items):
+            with _naming(index):
+                if isinstance(uuid, str) and (picture := self._cache.get((salt, True, uuid))):
+                    data = picture
+                elif data is None:
+                    raise BadMedium("has no data, and no uuid that is cached; send it with its data")
+                elif isinstance(data, str) and data.startswith("http"):
+                    async with self._fetches:
+                        data = await self._fetcher.fetch(data)
+                elif isinstance(data, str):
+                    data = await self._fetcher.fetch(data)
+            fetched.append(Item(data, uuid))
+        return fetched
+
+    async def open(self, items: list[Item], salt: str, request_id: str) -> list[tuple[str, Picture]]:
+        """Each image's id and tokens. This much is quick, so a prompt that is too long costs little."""
+        from ferrule.admission.media.images import content_hash
+
+        opened: list[tuple[str, Picture]] = []
+        for index, (data, uuid) in enumerate(items):
+            with _naming(index):
+                if self.is_anonymous:
+                    name, scope = f"{request_id}-image-{index}", secrets.token_hex()  # request ids need not be unique
+                else:
+                    name, scope = str(uuid or await asyncio.to_thread(content_hash, data)), salt
+                opened.append((name, await self._picture((scope, uuid is not None, name), data)))
+            if (length := sum(len(picture.tokens) for _, picture in opened)) > self._context:
+                raise Refusal(
+                    "prompt", f"has {length} tokens of images, but the maximum context length is {self._context}"
+                )
+        return opened
+
+    def expand(self, tokens: list[int], pictures: list[Picture]) -> list[int]:
+        placeholder, upcoming = self._vision.placeholder, iter(pictures)
+        if (count := tokens.count(placeholder)) != len(pictures):
+            raise Refusal("prompt", f"has {count} image placeholders for {len(pictures)} images")
+        return [each for token in tokens for each in (next(upcoming).tokens if token == placeholder else [token])]
+
+    async def encode(self, prompt: tuple[int, ...], pictures: list[Picture]) -> Embeddings:
+        for picture in pictures:
+            while picture.pending:
+                await asyncio.get_running_loop().run_in_executor(self._thread, picture.encode_a_tile)
+            self._keep(picture)
+        positions = np.flatnonzero(np.array(prompt) == self._vision.placeholder)
+        vectors = np.concatenate([each for picture in pictures for each in picture.vectors])
+        assert len(positions) == len(vectors), "the processor and the vision tower disagree"
+        return Embeddings(positions, vectors)
+
+    async def _picture(self, key: Key, data: object) -> Picture:
+        self.queries += 1
+        picture = data if isinstance(data, Picture) else self._cache.get(key)
+        if picture is None:
+            async with self._opening:  # another request may be opening the same image
+                picture = self._cache.get(key) or self._under_way.get(key)
+                if picture is None:
+                    self._under_way[key] = picture = Picture(key, await asyncio.to_thread(self._tiles, data))
+                    return picture
+        self.hits += 1
+        return picture
+
+    def _tiles(self, data: object) -> Tiles:
+        from ferrule.admission.media.images import decode_image
+
+        image = decode_image(data)
+        try:
+            return self._vision.tiles(image)
+        except Exception as error:  # a processor can fail in any way on odd sizes
+            raise BadMedium(f"cannot be read by this model: {first_line(error)}") from None
+
+    def _keep(self, picture: Picture) -> None:
+        self._under_way.pop(picture.key, None)
+        self._cache[picture.key] = picture
+        self._cache.move_to_end(picture.key)
+        excess = self.cached_bytes - self._room
+        while excess > 0:
+            excess -= self._cache.popitem(last=False)[1].size
+
+
+@contextmanager
+def _naming(index: int) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise Refusal(None, f"Image {index} {error if isinstance(error, BadMedium) else 'has no valid URL'}") from None

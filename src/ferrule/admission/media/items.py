@@ -1,0 +1,46 @@
+"""Pairs a prompt's `multi_modal_data` with its `multi_modal_uuids`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from ferrule.errors import Refusal, brief
+
+MOST_ITEMS = 64
+_UUID_CHARACTERS = 256
+
+
+class Item(NamedTuple):
+    data: object  # None if the caller expects it to be cached
+    uuid: object = None
+
+
+def read_items(data: object, uuids: object, modality: str | None) -> list[Item]:
+    """`modality` is the one that the model reads."""
+    given, named = _by_modality("multi_modal_data", data), _by_modality("multi_modal_uuids", uuids)
+    if other := [name for name, items in (named | given).items() if items and name != modality]:
+        reads = f"only text and {modality}" if modality else "only text"
+        raise Refusal("multi_modal_data", f"holds {brief(other[0])}, but this model reads {reads}")
+    items, ids = given.get(modality, []), named.get(modality)
+    if ids is None and items and isinstance(uuids, Mapping):
+        raise Refusal("multi_modal_uuids", f"has none for {modality}; give one for each item, or leave it out")
+    if ids is not None and len(ids) != len(items):
+        raise Refusal("multi_modal_uuids", f"has {len(ids)} entries for {len(items)} items of {modality}")
+    return list(map(Item, items, ids or [None] * len(items)))
+
+
+def check_items(items: list[Item]) -> None:
+    if len(items) > MOST_ITEMS:
+        raise Refusal("multi_modal_data", f"holds {len(items)} items; the limit is {MOST_ITEMS}")
+    for _, uuid in items:
+        if uuid is not None and not (isinstance(uuid, str) and 0 < len(uuid) <= _UUID_CHARACTERS):
+            raise Refusal(
+                "multi_modal_uuids", f"needs texts of 1 to {_UUID_CHARACTERS} characters, but has {brief(uuid)}"
+            )
+
+
+def _by_modality(param: str, value: object) -> dict[object, list[Any]]:
+    if not isinstance(value, Mapping | None):
+        raise Refusal(param, f"should be a dict such as {{'image': ...}}, but is {brief(value)}")
+    return {name: items if isinstance(items, list) else [items] for name, items in (value or {}).items()}

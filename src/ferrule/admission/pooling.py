@@ -1,0 +1,76 @@
+"""The rules for a request that wants a vector, a class or a score."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from ferrule.admission.draft import Draft, Options
+from ferrule.admission.prompt import check_text, kept_length, tokenize
+from ferrule.errors import Refusal, brief
+from ferrule.params import Checked
+from ferrule.request import Pooling
+from ferrule.runners.abilities import Pooler
+from ferrule.vocabulary import Vocabulary
+
+
+class PoolingOptions(Checked):
+    dimensions: Annotated[int, Field(ge=1, lt=2**31)] | None = None
+    use_activation: bool | None = None
+
+
+SHARED_OPTIONS = ["truncate_prompt_tokens", "truncation_side", "add_special_tokens", "priority", "cache_salt"]
+SHARED_OPTIONS += ["data_parallel_rank", "lora_path", "add_generation_prompt", "chat_template_kwargs"]
+POOLING_FIELDS = (*PoolingOptions.model_fields, *SHARED_OPTIONS)
+
+
+def read_pooling(
+    draft: Draft, prompt: object, options: Options, pooler: Pooler, vocabulary: Vocabulary, context: int
+) -> tuple[list[int], Pooling]:
+    task: Any = pooler.tasks[0] if draft.task == "pool" else draft.task
+    if task not in pooler.tasks:
+        raise Refusal(
+            "task", f"cannot be served: the task is {brief(task)}, and this model does {' and '.join(pooler.tasks)}"
+        )
+    own = PoolingOptions(**{name: draft.fields[name] for name in PoolingOptions.model_fields if name in draft.fields})
+    if own.dimensions and not (task == "embed" and pooler.dimensions(own.dimensions)):
+        raise Refusal(
+            "dimensions", f"is {own.dimensions}, but this model was not trained to be cut from {pooler.width}"
+        )
+    texts: list[Any] = [prompt] if draft.pair is None else [prompt, draft.pair]
+    if isinstance(prompt, str) or draft.pair is not None:
+        for text in texts:
+            check_text(text, context)
+        special = draft.messages is None if options.add_special_tokens is None else options.add_special_tokens
+        encoding = vocabulary.encode_marked([pooler.prepare(text) for text in texts], special)
+        tokens, types, owners = encoding.ids, encoding.type_ids, encoding.sequence_ids
+    else:
+        tokens = prompt if isinstance(prompt, list) and not prompt else tokenize(prompt, False, vocabulary, context)
+        types, owners = [0] * len(tokens), [0] * len(tokens)
+    if prompt in ("", []) or not tokens:
+        raise Refusal("prompt", "is empty")
+    keeps_head = draft.fields.get("truncation_side") != "left"
+    kept = _kept_positions(owners, kept_length(options, context, context) or len(tokens), keeps_head)
+    if len(kept) > context:
+        raise Refusal(
+            "prompt",
+            f"has {len(kept)} tokens, but the maximum context length is {context}; truncate_prompt_tokens can cut it",
+        )
+    second = next((index for index, position in enumerate(kept) if types[position]), None)
+    pooling = Pooling(task=task, second_text=second, activates=own.use_activation, dimensions=own.dimensions)
+    return tokenize([tokens[position] for position in kept], False, vocabulary, context), pooling
+
+
+def _kept_positions(owners: list[int | None], most: int, keeps_head: bool) -> list[int]:
+    """Special tokens stay. Of a pair, the longer text is cut first."""
+    if len(owners) <= most:
+        return list(range(len(owners)))
+    special = [position for position, owner in enumerate(owners) if owner is None]
+    if (room := most - len(special)) < 1:
+        raise Refusal("truncate_prompt_tokens", f"is {most}, which this model's special tokens fill")
+    short, long = sorted(([at for at, owner in enumerate(owners) if owner == text] for text in (0, 1)), key=len)
+    share = min(len(short), room // 2)
+    for positions, count in ((short, share), (long, room - share)):
+        special += positions[:count] if keeps_head else positions[len(positions) - count :]
+    return sorted(special)

@@ -1,0 +1,96 @@
+"""The Python API's prompts and conversations as drafts."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from ferrule.admission.draft import Draft
+from ferrule.errors import Refusal, brief
+from ferrule.params import LoRARequest, SamplingParams
+from ferrule.request import Json
+
+T = TypeVar("T")
+
+Prompt = str | Mapping[str, Any]
+Conversation = Sequence[Mapping[str, Any]]
+Params = SamplingParams | Sequence[SamplingParams] | None
+Adapters = LoRARequest | Sequence[LoRARequest | None] | None
+
+_CONTENTS = ("prompt_embeds", "prompt_token_ids", "prompt")  # the first that is given wins
+_KEYS = (*_CONTENTS, "multi_modal_data", "multi_modal_uuids", "cache_salt")
+
+
+def prompt_drafts(prompts: Prompt | Sequence[Prompt], params: Params, adapters: Adapters) -> list[Draft]:
+    return _with_params([prompt_draft(prompt) for prompt in as_batch(prompts)], params, adapters)
+
+
+def chat_drafts(messages: object, params: Params, adapters: Adapters, options: Json) -> list[Draft]:
+    is_batch = isinstance(messages, list | tuple) and all(isinstance(item, list | tuple) for item in messages)
+    batch: Any = messages if is_batch else [messages]
+    drafts = [Draft(messages=item, fields=options, spelling={"prompt": "messages"}) for item in batch]
+    return _with_params(drafts, params, adapters)
+
+
+def as_batch(prompts: Prompt | Sequence[Prompt]) -> list[Prompt]:
+    return [prompts] if isinstance(prompts, str | Mapping) else list(prompts)
+
+
+def prompt_draft(prompt: object) -> Draft:
+    parts, fields = _parts(prompt, (*_KEYS, "encoder_prompt", "decoder_prompt")), {}
+    if "decoder_prompt" in parts:
+        decoder = _parts(parts["decoder_prompt"], ("prompt_token_ids", "prompt"))
+        fields["decoder_prompt"] = decoder.get("prompt_token_ids", decoder.get("prompt"))
+    if "encoder_prompt" in parts:
+        if any(name in parts for name in _CONTENTS):
+            raise Refusal("encoder_prompt", "cannot be combined with another prompt")
+        parts |= _parts(parts["encoder_prompt"], _KEYS)
+    name = next((name for name in _CONTENTS if name in parts), "prompt")
+    return Draft(
+        prompt=None if name == "prompt_embeds" else parts.get(name),
+        embeddings=parts.get("prompt_embeds"),
+        media=parts.get("multi_modal_data"),
+        media_ids=parts.get("multi_modal_uuids"),
+        fields=fields | {"cache_salt": parts.get("cache_salt")},
+        spelling={"prompt": name},
+    )
+
+
+def _parts(prompt: object, keys: Sequence[str]) -> Json:
+    parts = {"prompt": prompt} if isinstance(prompt, str) else prompt
+    if not isinstance(parts, Mapping):
+        raise Refusal("prompts", f"should hold text or dicts such as {{'prompt_token_ids': ids}}, not {brief(prompt)}")
+    given = {key: value for key, value in parts.items() if value is not None}
+    if unknown := [key for key in given if key not in keys]:
+        raise Refusal(str(unknown[0]), "is not supported in a prompt")
+    return given
+
+
+def _with_params(drafts: list[Draft], params: Params, adapters: Adapters) -> list[Draft]:
+    each_params = _one_each("sampling_params", params, SamplingParams, len(drafts))
+    each_adapter = _one_each("lora_request", adapters, LoRARequest, len(drafts))
+    return list(map(_configured, drafts, each_params, each_adapter))
+
+
+def _configured(draft: Draft, params: SamplingParams | None, adapter: LoRARequest | None) -> Draft:
+    fields = {name: getattr(params, name) for name in (params.model_fields_set if params else ())}
+    constraint = fields.pop("structured_outputs", None)
+    return replace(
+        draft,
+        fields=fields | draft.fields | ({"lora_path": adapter} if adapter else {}),
+        constraints={} if constraint is None else {"structured_outputs": constraint},
+        spelling={**draft.spelling, **({"model": "lora_request"} if adapter else {})},
+    )
+
+
+def _one_each(name: str, given: object, kind: type[T], count: int) -> Sequence[T | None]:
+    if given is None or isinstance(given, kind):
+        return [given] * count
+    if (
+        not isinstance(given, Sequence)
+        or len(given) != count
+        or not all(isinstance(each, kind | None) for each in given)
+    ):
+        raise Refusal(name, f"should be one {kind.__name__}, or one for each of the {count} prompts")
+    return given

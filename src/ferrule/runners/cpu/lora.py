@@ -1,0 +1,41 @@
+"""Where a program lets LoRA adapters in, and their weights in the kernels' layout."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from ferrule import _native
+from ferrule.request import Floats
+from ferrule.runners.abilities import LowRank
+
+_FLOAT32 = _native.Dtype.float32
+
+
+class AdapterSites:
+    def __init__(self, program: _native.Program, kernel: str) -> None:
+        self.shapes: dict[str, tuple[int, int]] = {}
+        self._program = program
+        self._packer = _native.Processor(kernel, 1)  # its own, or each matrix would wait for a step
+        self._places: dict[str, tuple[int, int]] = {}
+
+    def mark(self, source: _native.Columns, outputs: Mapping[str, int], out: _native.Columns) -> None:
+        """Follows a matmul of the named layers, stacked."""
+        site, offset = self._program.adapt(source, out), 0
+        for name, width in outputs.items():
+            self.shapes[name], self._places[name] = (width, source.width), (site, offset)
+            offset += width
+
+    def prepare(self, updates: Mapping[str, LowRank]) -> _native.Adapter:
+        adapter = _native.Adapter()
+        for name, update in updates.items():
+            site, offset = self._places[name]
+            self._program.attach(adapter, site, self._pack(update.down), self._pack(update.up), offset)
+        return adapter
+
+    def _pack(self, values: Floats) -> _native.Matrix:
+        outputs, inputs = values.shape
+        panels = np.empty(_native.packed_bytes(outputs, inputs, _FLOAT32), np.uint8)
+        self._packer.pack(values.view(np.uint8), _FLOAT32, _FLOAT32, panels)
+        return _native.Matrix(panels, outputs, inputs, _FLOAT32)

@@ -1,0 +1,137 @@
+"""Models that write: decoders, with or without a vision tower or an encoder."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from transformers.modeling_outputs import BaseModelOutput
+
+from ferrule import machine
+from ferrule.config import Settings
+from ferrule.request import Floats, Mask, Source
+from ferrule.runners import Chunk
+from ferrule.runners.abilities import Abilities
+from ferrule.runners.sizing import chosen_context, fit_pages
+from ferrule.runners.torch import attention
+from ferrule.runners.torch.attention import KeysAndValues, Step, current_step
+from ferrule.runners.torch.base import TorchRunner, longest_context
+from ferrule.runners.torch.lora import AdapterHooks
+
+_PROBE_TOKENS = range(11, 31)
+_PROBE_TOLERANCE = {torch.float32: 0.002, torch.float16: 0.05, torch.bfloat16: 0.2}  # of the logits' spread
+
+
+class DecoderRunner(TorchRunner):
+    def __init__(self, model: Any, settings: Settings, abilities: Abilities) -> None:
+        super().__init__(model)
+        config = model.config.get_text_config(decoder=True)
+        context = chosen_context(settings, longest_context(config, "max_target_positions"))
+        if kinds := set(getattr(config, "layer_types", None) or ()) - {"full_attention", "sliding_attention"}:
+            raise NotImplementedError(f"it has layers of type {min(kinds)}")
+        self._cache: list[KeysAndValues] = []
+        self._memories: dict[Source, list[KeysAndValues]] = {}
+        self._wanted: Tensor | None = None
+        self._hooks = AdapterHooks(model) if settings.enable_lora and not abilities.encoder else None
+        width = None if abilities.encoder else model.get_input_embeddings().weight.shape[1]
+        self.abilities = replace(abilities, embedding_width=width, adapters=self._hooks)
+        model.get_output_embeddings().register_forward_pre_hook(self._keep_wanted_rows)
+        self._check_against_own_attention()
+
+        dtype = model.dtype if settings.kv_cache_dtype == "auto" else getattr(torch, settings.kv_cache_dtype)
+        self.kv_cache_dtype = str(dtype).removeprefix("torch.")
+        self.page_bytes = sum(each[0].numel() * dtype.itemsize for layer in self._cache for each in layer)
+        self.page_count, self.context_length = fit_pages(
+            settings, context, self.page_bytes, self.weight_bytes, self._free_bytes() + self.weight_bytes
+        )
+        self._cache = [(self._reserve(keys, dtype), self._reserve(values, dtype)) for keys, values in self._cache]
+
+    @torch.inference_mode()
+    def forward(self, chunks: Sequence[Chunk]) -> Floats:
+        """Gives logits at once, since many families rescale them inside their own code."""
+        step = Step(chunks, self._cache, self._memories, self.model.device)
+        firsts = [(chunk, first - chunk.start) for chunk, first in zip(chunks, step.starts, strict=False)]
+        wanted = [origin + position for chunk, origin in firsts for position in chunk.wanted]
+        self._wanted = torch.tensor(wanted or [0], device=self.device)
+        ids = torch.tensor([[token for chunk in chunks for token in chunk.tokens]], device=self.device)
+        inputs = self._with_encoder(step, ids) if self.abilities.encoder else self._without_encoder(step, ids, firsts)
+        if self._hooks:
+            self._hooks.begin(step)
+        token = current_step.set(step)
+        try:
+            logits: Tensor = self.model(**inputs, use_cache=False).logits
+        finally:
+            current_step.reset(token)
+        return logits[0, : len(wanted), : self.vocabulary_size].float().contiguous().cpu().numpy()
+
+    def logits(self, hidden: Floats, masks: Sequence[Mask | None]) -> list[Floats]:
+        return list(hidden)
+
+    def release(self, source: Source) -> None:
+        self._memories.pop(source, None)
+
+    def _keep_wanted_rows(self, head: Any, inputs: tuple[Tensor, ...]) -> Tensor | None:
+        return inputs[0][:, self._wanted] if current_step.get() else None
+
+    def _without_encoder(self, step: Step, ids: Tensor, origins: list[tuple[Chunk, int]]) -> dict[str, Any]:
+        given = [(chunk.embeddings, origin) for chunk, origin in origins if chunk.embeddings]
+        if not given:
+            return {"input_ids": ids, "position_ids": step.positions[None]}
+        vectors = self.model.get_input_embeddings()(ids)
+        for embeddings, origin in given:
+            vectors[0, (embeddings.positions + origin).tolist()] = torch.tensor(embeddings.vectors).to(vectors)
+        return {"inputs_embeds": vectors, "position_ids": step.positions[None]}
+
+    def _with_encoder(self, step: Step, ids: Tensor) -> dict[str, Any]:
+        sources = dict.fromkeys(chunk.source for chunk in step.chunks if chunk.source)
+        step.new_sources = [source for source in sources if source not in self._memories]
+        if step.new_sources:
+            states = self.model.get_encoder()(**self._encoder_inputs(step.new_sources)).last_hidden_state
+            states = torch.cat([own[: source.length] for own, source in zip(states, step.new_sources, strict=True)])
+        else:  # the layers insist on something to project
+            states = torch.zeros(1, self.model.config.d_model, dtype=self.model.dtype, device=self.device)
+        positions = {"decoder_position_ids": step.positions[None]} if self.abilities.hearing else {}
+        return {"decoder_input_ids": ids, "encoder_outputs": BaseModelOutput(states[None]), **positions}
+
+    def _encoder_inputs(self, sources: list[Source]) -> dict[str, Tensor]:
+        if self.abilities.hearing:
+            features = torch.from_numpy(np.stack([source.values for source in sources]))
+            return {"input_features": features.to(self.device, self.model.dtype)}
+        ids, mask = self.padded([source.values.tolist() for source in sources])
+        return {"input_ids": ids, "attention_mask": mask}
+
+    @torch.inference_mode()
+    def _check_against_own_attention(self) -> None:
+        """A family that keeps other state, or finds its positions in another way, would give wrong answers silently."""
+        tokens = [token % self.vocabulary_size for token in _PROBE_TOKENS]
+        source = self.abilities.encoder.blank_source() if self.abilities.encoder else None
+        ids = torch.tensor([tokens], device=self.device)
+        inputs = {"decoder_input_ids": ids, **self._encoder_inputs([source])} if source else {"input_ids": ids}
+        own = self.model(**inputs, use_cache=False).logits[0, -2:, : self.vocabulary_size].float().cpu().numpy()
+        self.model.set_attn_implementation(attention.NAME)
+        for part in self.model.modules():  # a stack with a copy of the config is not reached above
+            if hasattr(part, "set_attn_implementation"):
+                part.set_attn_implementation(attention.NAME)
+        other, cut, end = Chunk(tokens[::-1], 0, [2, 3], [], source=source), len(tokens) - 3, len(tokens)
+        self.forward([other, Chunk(tokens[:cut], 0, [1, 0], [], source=source)])
+        paged = self.forward([other, Chunk(tokens[cut:], cut, [1, 0], [end - 2, end - 1], source=source)])
+        self._memories.clear()
+        error = (own - paged).std() / own.std()
+        if not self._cache or not error < _PROBE_TOLERANCE[self.model.dtype]:
+            raise NotImplementedError("its answers over a paged cache differ from its own")
+
+    def _free_bytes(self) -> int:
+        if self.model.device.type == "cuda":
+            return torch.cuda.mem_get_info(self.model.device)[0]
+        return machine.available_memory()
+
+    def _reserve(self, like: Tensor, dtype: torch.dtype) -> Tensor:
+        shape = (self.page_count, *like.shape[1:])
+        if self.model.device.type != "cpu":
+            return torch.zeros(shape, dtype=dtype, device=self.device)
+        memory = machine.reserve(self.page_count * like[0].numel() * dtype.itemsize)
+        return torch.from_numpy(memory).view(dtype).view(shape)

@@ -1,0 +1,129 @@
+"""Loads a checkpoint with Transformers, and picks the runner for its kind."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+import transformers
+from tokenizers import Tokenizer
+
+from ferrule import machine
+from ferrule.checkpoint import Checkpoint
+from ferrule.config import Settings
+from ferrule.errors import FerruleError, StartupError, first_line
+from ferrule.runners import Runner
+from ferrule.runners.abilities import Abilities, Encoder
+from ferrule.runners.tensors import index_tensors
+from ferrule.runners.torch.base import longest_context
+from ferrule.runners.torch.decoder import DecoderRunner
+from ferrule.runners.torch.pooler import PoolingRunner
+from ferrule.runners.torch.senses import TILING_FAMILIES, TilingVision, hearing_of
+
+_WRITING_HEADS = ("ForCausalLM", "LMHeadModel", "ForConditionalGeneration")
+_EMBEDDING_HEADS = ("Model", "ForMaskedLM", "ForPreTraining")
+
+
+def load_runner(checkpoint: Checkpoint, settings: Settings) -> Runner:
+    torch.set_num_threads(settings.threads or machine.usable_cores())
+    with _in_one_line(checkpoint, settings):
+        config = _pretrained("AutoConfig", checkpoint, settings)
+        name = (config.architectures or [""])[0]
+        classifies = name.endswith("ForSequenceClassification")
+        writes = name.endswith(_WRITING_HEADS) and not checkpoint.find("modules.json")
+        if not (classifies or name.endswith(_WRITING_HEADS + _EMBEDDING_HEADS)):
+            raise NotImplementedError(f"its architecture, {name or None}, neither generates, embeds nor classifies")
+        if settings.runner == "generate" and not name.endswith(_WRITING_HEADS):
+            raise NotImplementedError(f"--runner is generate, but it is a {name}")
+        if settings.runner == "generate" or (writes and settings.runner != "pooling"):
+            return _decoder(config, checkpoint, settings)
+        model = _model("AutoModelForSequenceClassification" if classifies else "AutoModel", checkpoint, settings)
+        encoder = model.get_encoder() if config.is_encoder_decoder and not classifies else model
+        return PoolingRunner(encoder, checkpoint, settings, classifies)
+
+
+def convert_tokenizer(checkpoint: Checkpoint, settings: Settings) -> Tokenizer:
+    """For a checkpoint from before tokenizer.json."""
+    with _in_one_line(checkpoint, settings):
+        tokenizer: Tokenizer = _pretrained("AutoTokenizer", checkpoint, settings).backend_tokenizer
+    return tokenizer
+
+
+def _decoder(config: Any, checkpoint: Checkpoint, settings: Settings) -> DecoderRunner:
+    if config.model_type == "whisper":
+        kind = "AutoModelForSpeechSeq2Seq"
+    elif config.is_encoder_decoder:
+        kind = "AutoModelForSeq2SeqLM"
+    else:
+        kind = "AutoModelForImageTextToText" if getattr(config, "vision_config", None) else "AutoModelForCausalLM"
+    # Eager attention is the reference that the runner checks itself against.
+    model = _model(kind, checkpoint, settings, attn_implementation="eager")
+    abilities = Abilities()
+    if config.model_type in TILING_FAMILIES:
+        processor = _pretrained("AutoProcessor", checkpoint, settings)
+        for name, value in settings.mm_processor_kwargs.items():
+            if not hasattr(processor.image_processor, name):
+                raise StartupError(f"--mm-processor-kwargs sets {name}, which this model's image processor lacks.")
+            setattr(processor.image_processor, name, value)
+        abilities = Abilities(vision=TilingVision(model, processor))
+    elif config.is_encoder_decoder:
+        hears = config.model_type == "whisper"
+        encoder = Encoder(
+            context_length=longest_context(config, "max_source_positions"),
+            decoder_start=config.decoder_start_token_id,
+            hearing=hearing_of(model, _pretrained("AutoFeatureExtractor", checkpoint, settings)) if hears else None,
+        )
+        abilities = Abilities(encoder=encoder)
+    return DecoderRunner(model, settings, abilities)
+
+
+def _model(kind: str, checkpoint: Checkpoint, settings: Settings, **options: Any) -> Any:
+    device = _device(settings.device)
+    dtype = "float32" if settings.dtype == "auto" and device.type == "cpu" else settings.dtype
+    index_tensors(checkpoint.weight_files())  # names a damaged file
+    model, report = _pretrained(
+        kind, checkpoint, settings, dtype=dtype, use_safetensors=True, output_loading_info=True, **options
+    )
+    # Transformers would fill these with random numbers.
+    if missing := sorted(name for name in report["missing_keys"] if not name.startswith("pooler.")):
+        raise StartupError(f"The weights lack {missing[0]}, which config.json calls for; download the model again.")
+    return model.to(device).eval().requires_grad_(False)
+
+
+def _device(name: str) -> torch.device:
+    if name == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    try:
+        return torch.zeros(1, device=name).device
+    except Exception as error:  # each backend has errors of its own
+        raise StartupError(f"--device {name} cannot be used ({first_line(error)}); choose another.") from None
+
+
+def _pretrained(kind: str, checkpoint: Checkpoint, settings: Settings, **options: Any) -> Any:
+    loader = getattr(transformers, kind)
+    return loader.from_pretrained(checkpoint.folder, trust_remote_code=settings.trust_remote_code, **options)
+
+
+@contextmanager
+def _in_one_line(checkpoint: Checkpoint, settings: Settings) -> Iterator[None]:
+    """Transformers' own reports and bars would bury the one line that says what to do."""
+    noise: Any = transformers.utils.logging
+    verbosity, had_bars = noise.get_verbosity(), noise.is_progress_bar_enabled()
+    noise.set_verbosity_error()
+    noise.disable_progress_bar()
+    try:
+        yield
+    except FerruleError:
+        raise
+    except Exception as error:  # a model's code can fail in any way
+        if not settings.trust_remote_code and "trust_remote_code" in str(error):
+            raise StartupError(
+                f"{checkpoint.name} brings its own Python code; read it, and allow it with --trust-remote-code."
+            ) from None
+        raise StartupError(f"{checkpoint.name} cannot be served: {first_line(error).rstrip('.')}.") from error
+    finally:
+        noise.set_verbosity(verbosity)
+        if had_bars:
+            noise.enable_progress_bar()
