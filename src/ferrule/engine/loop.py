@@ -39,7 +39,7 @@ class Engine:
         pages = Pages(runner.page_count, runner.page_size, _IDLE_PREFIX_BYTES // runner.page_bytes)
         caches = settings.enable_prefix_caching and runner.abilities.pooler is None
         self.scheduler = Scheduler[Sequence](pages, settings.max_num_seqs, caches)
-        self._pacer = Pacer(settings.max_num_batched_tokens)
+        self._pacer = Pacer(settings.max_num_batched_tokens, runner.efficient_rows)
         self._speculates = settings.speculation
         self._live: dict[Request, list[Sequence]] = {}
         self._errands = ThreadPoolExecutor(2, "ferrule-slow-grammar")

@@ -12,14 +12,15 @@ _HIDDEN_SHARE = 0.4  # of a row's cost that waiting for memory can hide
 
 
 class Pacer:
-    def __init__(self, most_rows: int) -> None:
+    def __init__(self, most_rows: int, least_rows: int = LEAST_PROMPT_ROWS) -> None:
+        self._least_rows = least_rows
         self.most_rows = most_rows
         self._seconds_per_row = 0.004
         self._least_seconds: float | None = None  # to read the weights once
 
     def budget(self, decoding: bool) -> int:
         rows = (_SECONDS_WHILE_DECODING if decoding else _SECONDS_OTHERWISE) / self._seconds_per_row
-        return min(self.most_rows, max(LEAST_PROMPT_ROWS, int(rows)))
+        return min(self.most_rows, max(self._least_rows, int(rows)))
 
     def record(self, rows: int, seconds: float) -> None:
         if rows >= LEAST_PROMPT_ROWS:

@@ -32,6 +32,7 @@ class Runner(Protocol):
     page_size: int
     page_count: int
     page_bytes: int
+    efficient_rows: int  # a step with fewer is not much shorter
     abilities: Abilities
     # For people to read.
     device: str

@@ -26,6 +26,7 @@ from ferrule.runners.tensors import index_tensors
 
 class CpuRunner:
     page_size = _native.LANES
+    efficient_rows = 16
     device = "cpu"
 
     def __init__(self, checkpoint: Checkpoint, settings: Settings) -> None:

@@ -8,19 +8,22 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ferrule import machine
+from ferrule.config import Settings
 from ferrule.request import Source
 from ferrule.runners import PAGE_SIZE
 
 
 class TorchRunner:
     page_size = PAGE_SIZE
+    efficient_rows = 96
     kernel = "torch"
     quantization = "none"
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, settings: Settings) -> None:
         self.model = model
         self.device = str(model.device)
-        self.threads = torch.get_num_threads()
+        self.threads = settings.threads or machine.usable_cores()
         self.kv_cache_dtype = str(model.dtype).removeprefix("torch.")
         self.weight_bytes: int = sum(weight.nbytes for weight in model.parameters())
         self.vocabulary_size: int = model.config.get_text_config(decoder=True).vocab_size

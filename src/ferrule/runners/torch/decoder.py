@@ -20,6 +20,7 @@ from ferrule.runners.sizing import chosen_context, fit_pages
 from ferrule.runners.torch import attention
 from ferrule.runners.torch.attention import KeysAndValues, Step, current_step
 from ferrule.runners.torch.base import TorchRunner, longest_context
+from ferrule.runners.torch.linear import put_weights_first
 from ferrule.runners.torch.lora import AdapterHooks
 
 _PROBE_TOKENS = range(11, 31)
@@ -28,7 +29,7 @@ _PROBE_TOLERANCE = {torch.float32: 0.002, torch.float16: 0.05, torch.bfloat16: 0
 
 class DecoderRunner(TorchRunner):
     def __init__(self, model: Any, settings: Settings, abilities: Abilities) -> None:
-        super().__init__(model)
+        super().__init__(model, settings)
         config = model.config.get_text_config(decoder=True)
         context = chosen_context(settings, longest_context(config, "max_target_positions"))
         if kinds := set(getattr(config, "layer_types", None) or ()) - {"full_attention", "sliding_attention"}:
@@ -41,6 +42,7 @@ class DecoderRunner(TorchRunner):
         self.abilities = replace(abilities, embedding_width=width, adapters=self._hooks)
         model.get_output_embeddings().register_forward_pre_hook(self._keep_wanted_rows)
         self._check_against_own_attention()
+        put_weights_first(model)
 
         dtype = model.dtype if settings.kv_cache_dtype == "auto" else getattr(torch, settings.kv_cache_dtype)
         self.kv_cache_dtype = str(dtype).removeprefix("torch.")

@@ -27,7 +27,15 @@ _EMBEDDING_HEADS = ("Model", "ForMaskedLM", "ForPreTraining")
 
 
 def load_runner(checkpoint: Checkpoint, settings: Settings) -> Runner:
-    torch.set_num_threads(settings.threads or machine.usable_cores())
+    # OpenMP keeps a team for each thread that has computed, and lets all of them sleep once they outnumber the cores.
+    torch.set_num_threads(1)
+    try:
+        return _runner(checkpoint, settings)
+    finally:
+        torch.set_num_threads(settings.threads or machine.usable_cores())
+
+
+def _runner(checkpoint: Checkpoint, settings: Settings) -> Runner:
     with _in_one_line(checkpoint, settings):
         config = _pretrained("AutoConfig", checkpoint, settings)
         name = (config.architectures or [""])[0]

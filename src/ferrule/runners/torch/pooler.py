@@ -24,7 +24,7 @@ class PoolingRunner(TorchRunner):
     page_bytes = 1  # nothing is cached, so pages only count the tokens of a step
 
     def __init__(self, model: Any, checkpoint: Checkpoint, settings: Settings, classifies: bool) -> None:
-        super().__init__(model)
+        super().__init__(model, settings)
         config = model.config
         self._modules = None if classifies else SentenceModules(checkpoint, model)
         self._has_types = getattr(config, "type_vocab_size", 1) > 1
