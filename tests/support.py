@@ -108,11 +108,27 @@ def run_cli(*arguments, env=None):
     return subprocess.run(command, capture_output=True, text=True, timeout=120, env=os.environ | (env or {}))
 
 
-class ServerProcess:
+class Client:
+    """Short ways to ask `self.http`."""
+
+    def complete(self, **fields):
+        return self.http.post("/v1/completions", json={"prompt": "The harbour was", "temperature": 0} | fields)
+
+    def chat(self, text="Describe a lighthouse.", **fields):
+        body = {"messages": [{"role": "user", "content": text}], "temperature": 0, "max_tokens": 16} | fields
+        return self.http.post("/v1/chat/completions", json=body)
+
+    def metric(self, name, **labels):
+        families = text_string_to_metric_families(self.http.get("/metrics").text)
+        samples = [sample for family in families for sample in family.samples if sample.name == name]
+        return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
+
+
+class ServerProcess(Client):
     """`ferrule serve` in a process of its own."""
 
-    def __init__(self, *arguments, env=None, program=(sys.executable, "-m", "ferrule")):
-        command = [*program, "serve", "--port", "0", *map(str, arguments)]
+    def __init__(self, *arguments, env=None, program=(sys.executable, "-m", "ferrule"), command="serve"):
+        command = [*program, command, "--port", "0", *map(str, arguments)]
         self.process = subprocess.Popen(
             command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, env=os.environ | (env or {})
         )
@@ -138,7 +154,7 @@ class ServerProcess:
         self.process.kill()
 
 
-class ServerThread:
+class ServerThread(Client):
     """A server on a real socket, in this process, so that a test can look at its engine."""
 
     def __init__(self, model=SMALL, server_settings=None, **settings):
@@ -154,18 +170,6 @@ class ServerThread:
         self._thread = threading.Thread(target=self._server.run, args=[[self._socket]], daemon=True)
         self._thread.start()
         self.http = httpx.Client(base_url=self.url, timeout=120)
-
-    def complete(self, **fields):
-        return self.http.post("/v1/completions", json={"prompt": "The harbour was", "temperature": 0} | fields)
-
-    def chat(self, text="Describe a lighthouse.", **fields):
-        body = {"messages": [{"role": "user", "content": text}], "temperature": 0, "max_tokens": 16} | fields
-        return self.http.post("/v1/chat/completions", json=body)
-
-    def metric(self, name, **labels):
-        families = text_string_to_metric_families(self.http.get("/metrics").text)
-        samples = [sample for family in families for sample in family.samples if sample.name == name]
-        return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
 
     def load(self):
         """Running and waiting sequences and held pages, after an audit of the pages."""

@@ -11,6 +11,7 @@ from ferrule.parsing.formats import THOUGHT_FORMATS, TOOL_FORMATS
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 
+ROLES = ("both", "prefill", "decode")
 CHOICES = {
     "runner": ("auto", "cpu", "torch", "generate", "pooling"),
     "dtype": ("auto", "bfloat16", "float16", "float32"),
@@ -24,7 +25,13 @@ CHOICES = {
     "reasoning_parser": tuple(THOUGHT_FORMATS),
 }
 _POSITIVE = ("threads", "max_model_len", "max_num_seqs", "max_num_batched_tokens", "kv_cache_memory_bytes")
-_UP_TO = {"grammar_timeout": 3600, "request_timeout": 10**9, "gpu_memory_utilization": 1, "max_lora_rank": 512}
+_UP_TO = {
+    "grammar_timeout": 3600,
+    "request_timeout": 10**9,
+    "gpu_memory_utilization": 1,
+    "max_lora_rank": 512,
+    "data_parallel_size": 256,
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,6 +55,8 @@ class Settings:
     gpu_memory_utilization: float | None = None
     kernel: str | None = None
     threads: int | None = None
+    data_parallel_size: int = 1
+    data_parallel_rank: int = 0  # which replica this process is; not a flag
     max_model_len: int | None = None
     max_num_seqs: int = 64
     max_num_batched_tokens: int = 384
@@ -120,6 +129,26 @@ class ServerSettings:
             raise StartupError("--api-key is empty; give a key, or leave the flag out.")
         if not 0 <= self.shutdown_timeout < 10**9:
             raise StartupError(f"--shutdown-timeout is {self.shutdown_timeout}; give seconds, from 0 up.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class WorkerSettings:
+    role: str = "both"
+    use_worker_tokenizer: bool = False
+    namespace: str = "dynamo"
+    handover_timeout: float = 30.0
+    dyn_tool_call_parser: str | None = None
+    dyn_reasoning_parser: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.use_worker_tokenizer and (
+            self.role != "both" or self.dyn_tool_call_parser or self.dyn_reasoning_parser
+        ):
+            raise StartupError(
+                "--use-worker-tokenizer needs --role both and no --dyn- parser, since those work on tokens."
+            )
+        if not 0 < self.handover_timeout < 10**9:
+            raise StartupError(f"--handover-timeout is {self.handover_timeout}; give seconds, above 0.")
 
 
 def flag(name: str) -> str:

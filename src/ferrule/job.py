@@ -7,7 +7,7 @@ import enum
 import logging
 import time
 from collections import deque
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -24,6 +24,8 @@ logger = logging.getLogger("ferrule")
 
 _SMALL_BODY_BYTES = 4096
 _OUTPUTS_PER_WAKING = 32  # of a job that is not streamed; in between, the event loop leaves its core to the model
+
+Preparation = Callable[[Admitted], Awaitable[Admitted]]  # a last step of admission, which an abort cancels too
 
 
 class Cause(enum.StrEnum):
@@ -72,6 +74,7 @@ class Job:
         caller: Caller,
         drafts: Sequence[Draft],
         error: FerruleError | None = None,
+        prepare: Preparation | None = None,
     ) -> None:
         self.id, self.caller, self.drafts, self.error = caller.id, caller, drafts, error
         self.created, self.arrived = time.time(), time.monotonic()
@@ -89,7 +92,7 @@ class Job:
         self._unread: dict[int, Answer] = {}
         self._has_news = asyncio.Event()
         self._past_admission = asyncio.Event()
-        self._admission = self._loop.create_task(self._admit())
+        self._admission = self._loop.create_task(self._admit(prepare))
         self.task = self._loop.create_task(self._run())
 
     @property
@@ -119,6 +122,15 @@ class Job:
     @property
     def narrowed(self) -> list[Json]:
         return self.contracts[0].narrowed if self.contracts else []
+
+    def usage(self) -> Json:
+        """In OpenAI's words."""
+        return {
+            "prompt_tokens": self.prompt_tokens,
+            "completion_tokens": self.completion_tokens,
+            "total_tokens": self.prompt_tokens + self.completion_tokens,
+            "prompt_tokens_details": {"cached_tokens": self.cached_tokens},
+        }
 
     def finish_reason(self, answer: Answer) -> str | None:
         """In OpenAI's words, for a whole answer or an update."""
@@ -163,12 +175,13 @@ class Job:
         for index in self._doomed if self.requests else ():
             self._engine.abort(self.requests[index])
 
-    async def _admit(self) -> list[Admitted]:
+    async def _admit(self, prepare: Preparation | None) -> list[Admitted]:
         if self.error:
             raise self.error
         self.drafts = [part for draft in self.drafts for part in await self._gate.divide(draft)]
         is_small = len(self.drafts) == 1 and 0 < self.caller.size <= _SMALL_BODY_BYTES
-        return [await self._gate.admit(draft, self.id, is_small) for draft in self.drafts]
+        admitted = [await self._gate.admit(draft, self.id, is_small) for draft in self.drafts]
+        return [await prepare(each) for each in admitted] if prepare else admitted
 
     async def _run(self) -> None:
         self._tell("arrived")

@@ -14,7 +14,7 @@ import numpy as np
 
 from ferrule.admission.draft import Draft
 from ferrule.config import DEFAULT_MODEL, Settings
-from ferrule.errors import Unavailable
+from ferrule.errors import StartupError, Unavailable
 from ferrule.job import Caller, Cause, Job
 from ferrule.outputs import PoolingOutput, PoolingRequestOutput, RequestOutput, pooling_output, request_output
 from ferrule.prompts import Adapters, Conversation, Params, Prompt, as_batch, chat_drafts, prompt_draft, prompt_drafts
@@ -28,6 +28,8 @@ class LLM:
     """A loaded model. `settings` are the flags of `ferrule serve`, such as `threads` and `max_model_len`."""
 
     def __init__(self, model: str = DEFAULT_MODEL, **settings: Any) -> None:
+        if settings.get("data_parallel_size", 1) != 1:
+            raise StartupError("Replicas need `ferrule serve --data-parallel-size`; an LLM is one engine.")
         settings.setdefault("max_queued_requests", None)  # a call feeds the engine at its own pace
         self._service = Service(Settings(model=str(model), **settings))
         # A loop of its own, so that calls work from any thread and inside a notebook's running loop.

@@ -25,6 +25,17 @@ def usable_cores() -> int:
     return min(limits + [math.ceil(quota[0] / quota[1]) for quota in quotas if len(quota) == 2])
 
 
+def share_of_cores(rank: int, count: int, threads: int) -> list[int]:
+    """The processors of one of `count` equal shares of the cores, or none if the shares would be too small."""
+    cores: dict[object, list[int]] = {}
+    for processor in sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else ():
+        siblings = Path(f"/sys/devices/system/cpu/cpu{processor}/topology/thread_siblings_list")
+        cores.setdefault(siblings.read_text() if siblings.is_file() else processor, []).append(processor)
+    each = len(cores) // count
+    own = list(cores.values())[rank * each : (rank + 1) * each]
+    return [processor for core in own for processor in core] if each >= threads else []
+
+
 def available_memory() -> int:
     files = [group / "memory.max" for group in _cgroups()] + [CGROUP_ROOT / "memory/memory.limit_in_bytes"]
     # A group's usage counts page cache, which is given up on demand, so take off this process alone.

@@ -97,6 +97,7 @@ class Request:
     media_ids: tuple[str, ...] = ()
     source: Source | None = None
     pooling: Pooling | None = None
+    hold_as: str | None = None  # a ticket under which its prompt's pages outlast it
     siblings_before: int = 0  # sequences of the same caller's request that come before this one's
 
     @property

@@ -12,7 +12,7 @@ from ferrule.admission.gate import Gate
 from ferrule.config import Settings
 from ferrule.engine.loop import Engine
 from ferrule.errors import FerruleError, Refusal, StartupError, Unavailable, install_hint
-from ferrule.job import Caller, Cause, Job, Observer
+from ferrule.job import Caller, Cause, Job, Observer, Preparation
 from ferrule.model import load_model
 from ferrule.observe.metrics import Metrics
 from ferrule.observe.request_log import RequestLog
@@ -30,7 +30,7 @@ class Service:
         self.gate = Gate(self.model, self.model.runner.context_length, settings, self.model.runner.abilities)
         self.log = RequestLog(settings, self.model.vocabulary)
         self.engine = Engine(self.model.runner, self.model.vocabulary, settings)
-        self.metrics = Metrics(settings.name, self.engine, self.gate, lambda: self.log.dropped)
+        self.metrics = Metrics(settings, self.engine, self.gate, lambda: self.log.dropped)
         self.jobs: dict[Job, int] = {}  # with the number of sequences in each
         self.started = time.time()
         self.draining = False
@@ -40,11 +40,17 @@ class Service:
     def healthy(self) -> bool:
         return not self.draining and not self.engine.stopped.done()
 
-    def start(self, caller: Caller, drafts: Sequence[Draft], error: FerruleError | None = None) -> Job:
+    def start(
+        self,
+        caller: Caller,
+        drafts: Sequence[Draft],
+        error: FerruleError | None = None,
+        prepare: Preparation | None = None,
+    ) -> Job:
         """The drafts are admitted together or refused together. With an `error`, the job only reports that."""
         sequences = sum(draft.choices for draft in drafts)
         error = error or self._objection(sequences)
-        job = Job(self.gate, self.engine, self._observers, caller, drafts, error)
+        job = Job(self.gate, self.engine, self._observers, caller, drafts, error, prepare)
         self.jobs[job] = 0 if error else sequences
         job.task.add_done_callback(lambda _: self.jobs.pop(job))
         if self.settings.request_timeout:

@@ -118,12 +118,13 @@ class Gate:
                 raise Refusal(None, "The request has no constraint and no tool to call.")
             return await self._compile(demand)
 
+    def read_prompt(self, draft: Draft) -> Prompt:
+        options = draft.checked()[1]
+        return self.inputs.read(draft, options, read_toolbox(options.tools, None, True))
+
     async def tokenize(self, draft: Draft) -> list[int]:
         require_text("prompt", self._vocabulary.has_text)
-        options, gallery = draft.checked()[1], self.inputs.gallery
-        prompt = await asyncio.to_thread(
-            lambda: self.inputs.read(draft, options, read_toolbox(options.tools, None, True))
-        )
+        prompt, gallery = await asyncio.to_thread(self.read_prompt, draft), self.inputs.gallery
         if not (gallery and prompt.images):
             return prompt.tokens
         items = await gallery.fetch(prompt.images, "")
@@ -211,10 +212,9 @@ class Gate:
         return -options.priority if self._settings.enable_priority_scheduling else options.priority
 
     def _check_placement(self, options: Options) -> None:
-        if options.data_parallel_rank not in (None, 0):
-            raise Refusal(
-                "data_parallel_rank", f"can only be 0 on one replica, but is {brief(options.data_parallel_rank)}"
-            )
+        rank, size = options.data_parallel_rank, self._settings.data_parallel_size
+        if rank not in (None, self._settings.data_parallel_rank):
+            raise Refusal("data_parallel_rank", f"should be from 0 to {size - 1}, but is {brief(rank)}")
         if options.priority and self._settings.scheduling_policy == "fcfs":
             raise Refusal("priority", "cannot be honoured under --scheduling-policy fcfs")
 

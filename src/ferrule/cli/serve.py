@@ -19,10 +19,6 @@ _ALREADY_SO = (
     "--constrained-json-disable-any-whitespace"
 )
 _DTYPES = {"half": "float16", "float": "float32"}
-_ONLY_ONE = (
-    ("--tensor-parallel-size", "--tp-size", "--tp", "-tp"),
-    ("--data-parallel-size", "--dp-size", "--dp", "-dp"),
-)
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
@@ -37,8 +33,9 @@ def declare(parser: argparse.ArgumentParser) -> None:
         declare_group(parser.add_argument_group(title).add_argument)
     for name in _ALREADY_SO.split():
         parser.add_argument(name, action="store_true", help=argparse.SUPPRESS)
-    for names in _ONLY_ONE:
-        parser.add_argument(*names, type=int, choices=[1], help=argparse.SUPPRESS)
+    parser.add_argument(
+        "--tensor-parallel-size", "--tp-size", "--tp", "-tp", type=int, choices=[1], help=argparse.SUPPRESS
+    )
     for name in ("--max-loras", "--max-cpu-loras", "--max-loras-per-batch"):  # a batch takes any number
         parser.add_argument(name, type=int, help=argparse.SUPPRESS)
     parser.set_defaults(run=run)
@@ -75,6 +72,7 @@ def _server_flags(add: Any) -> None:
 
 
 def _engine_flags(add: Any) -> None:
+    add("--data-parallel-size", "--dp-size", "--dp", "-dp", type=int, metavar="N", help="replicas behind the one port")
     add("--max-model-len", "--context-length", type=int, metavar="N", help="tokens of prompt plus answer")
     add("--max-num-seqs", "--max-running-requests", type=int, metavar="N", help=f"default {Settings.max_num_seqs}")
     add(
@@ -187,14 +185,20 @@ def settings_from(options: argparse.Namespace) -> tuple[Settings, ServerSettings
     if len(dict(modules)) < len(modules):
         raise StartupError("--lora-modules gives two adapters one name; rename one.")
     given["lora_modules"] = dict(modules)
+    return filled(Settings, given), filled(ServerSettings, given)
 
-    def own(kind: Any) -> Any:
-        return kind(**{field.name: given[field.name] for field in dataclasses.fields(kind) if field.name in given})
 
-    return own(Settings), own(ServerSettings)
+def filled(kind: Any, given: dict[str, Any]) -> Any:
+    names = (field.name for field in dataclasses.fields(kind))
+    return kind(**{name: given[name] for name in names if given.get(name) is not None})
 
 
 def run(options: argparse.Namespace) -> int:
+    settings, server_settings = settings_from(options)
+    if settings.data_parallel_size > 1:
+        from ferrule.cluster.launch import serve_replicas
+
+        return serve_replicas(settings, server_settings)
     from ferrule.server.launch import serve
 
-    return serve(*settings_from(options))
+    return serve(settings, server_settings)

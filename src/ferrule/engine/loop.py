@@ -190,6 +190,8 @@ class Engine:
     def _report(self, sequence: Sequence) -> None:
         """Sends what is new. This is also the one exit, for every state and reason."""
         if sequence.finish:
+            if sequence.request.hold_as and sequence.finish.reason == "length":
+                self.scheduler.hold_prompt(sequence, sequence.request.hold_as)
             self.scheduler.remove(sequence)
             self._live[sequence.request].remove(sequence)
             if not self._live[sequence.request]:

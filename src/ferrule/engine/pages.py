@@ -5,7 +5,25 @@ from __future__ import annotations
 import hashlib
 from array import array
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+
+class Prefix(NamedTuple):
+    """What a full page holds."""
+
+    digest: bytes
+    parent: bytes | None  # of the page before it
+    tokens: Sequence[int]
+    salt: str = ""
+
+
+class Watcher:
+    """Hears what enters and leaves the prefix cache."""
+
+    def stored(self, prefix: Prefix) -> None: ...
+
+    def removed(self, digests: Sequence[bytes]) -> None: ...
 
 
 def root_hash(salt: str, adapter: bytes = b"", source: bytes = b"") -> bytes:
@@ -15,6 +33,11 @@ def root_hash(salt: str, adapter: bytes = b"", source: bytes = b"") -> bytes:
 def chain_hash(parent: bytes, tokens: Sequence[int], vectors: bytes = b"") -> bytes:
     """Names a full page by everything that its keys and values depend on."""
     return _tagged(parent=parent, tokens=array("i", tokens).tobytes(), vectors=vectors)
+
+
+def prompt_hashes(root: bytes, tokens: Sequence[int], page_size: int) -> Iterator[bytes]:
+    for end in range(page_size, len(tokens) + 1, page_size):
+        yield (root := chain_hash(root, tokens[end - page_size : end]))
 
 
 def _tagged(**parts: bytes) -> bytes:
@@ -38,6 +61,7 @@ class Pages:
     def __init__(self, count: int, size: int, idle_limit: int) -> None:
         self.count = count
         self.size = size
+        self.watcher = Watcher()
         self._idle_limit = idle_limit
         self._first_fresh = 0
         self._free: list[int] = []
@@ -66,7 +90,9 @@ class Pages:
             page = self._free.pop()
         elif self._idle and (len(self._idle) >= self._idle_limit or self._first_fresh == self.count):
             page = next(iter(self._idle))
-            del self._idle[page], self._page_of[self._hash_of.pop(page)]
+            digest = self._hash_of.pop(page)
+            del self._idle[page], self._page_of[digest]
+            self.watcher.removed([digest])
         elif self._first_fresh < self.count:
             page = self._first_fresh
             self._first_fresh += 1
@@ -78,9 +104,9 @@ class Pages:
     def cached_prefix(self, hashes: Iterable[bytes]) -> list[int]:
         found = []
         for digest in hashes:
-            if digest not in self._page_of:
+            if (page := self._page_of.get(digest)) is None:
                 break
-            found.append(self._page_of[digest])
+            found.append(page)
         return found
 
     def idle_among(self, pages: Iterable[int]) -> int:
@@ -91,10 +117,11 @@ class Pages:
             self._idle.pop(page, None)
             self._holders[page] = self._holders.get(page, 0) + 1
 
-    def publish(self, page: int, digest: bytes) -> None:
-        if digest not in self._page_of:
-            self._page_of[digest] = page
-            self._hash_of[page] = digest
+    def publish(self, page: int, prefix: Prefix) -> None:
+        if prefix.digest not in self._page_of:
+            self._page_of[prefix.digest] = page
+            self._hash_of[page] = prefix.digest
+            self.watcher.stored(prefix)
 
     def release(self, pages: Sequence[int]) -> None:
         for page in reversed(pages):  # a prefix's tail is of no use without its head, so it goes first
@@ -108,6 +135,8 @@ class Pages:
                 self._free.append(page)
 
     def forget_prefixes(self) -> None:
+        if self._page_of:
+            self.watcher.removed(list(self._page_of))
         self._free += self._idle
         self._idle.clear()
         self._page_of.clear()

@@ -6,7 +6,8 @@ from bisect import insort
 from dataclasses import dataclass, field
 from typing import Generic, NamedTuple, TypeVar
 
-from ferrule.engine.pages import Pages, chain_hash
+from ferrule.engine.holds import Holds
+from ferrule.engine.pages import Pages, Prefix, chain_hash
 
 # A sampled token and the forced ones behind it; a longer backlog is computed like a prompt.
 DECODE_ROWS = 32
@@ -35,6 +36,7 @@ class Schedulable:
     prompt_length: int
     urgency: Urgency
     hashes: list[bytes]  # the root, then one per full page
+    salt: str = ""  # it is in the root too
     computed: int = 0
     pages: list[int] = field(default_factory=list)
     published: int = 0  # how many of its pages the prefix cache has been told of
@@ -66,6 +68,7 @@ S = TypeVar("S", bound=Schedulable)
 class Scheduler(Generic[S]):
     def __init__(self, pages: Pages, max_running: int, prefix_caching: bool = True) -> None:
         self.pages = pages
+        self.holds = Holds(pages)
         self.running: list[S] = []
         self.waiting: list[S] = []
         self.preemptions = 0
@@ -118,6 +121,10 @@ class Scheduler(Generic[S]):
                 long.insert(0, sequence)
         return left
 
+    def hold_prompt(self, sequence: S, ticket: str) -> None:
+        hashes = self._hashes(sequence, min(sequence.computed, sequence.prompt_length))
+        self.holds.hold(ticket, dict(zip(hashes, sequence.pages, strict=False)))
+
     def stretch(self, sequence: S, extra_tokens: int) -> bool:
         """Gives a running sequence pages beyond its known tokens, if they are to spare."""
         missing = self.pages.needed_for(len(sequence.tokens) + extra_tokens) - len(sequence.pages)
@@ -127,7 +134,8 @@ class Scheduler(Generic[S]):
         return True
 
     def audit(self) -> None:
-        self.pages.audit(sequence.pages for sequence in self.running)
+        held = [list(table.values()) for table in self.holds.tables.values()]
+        self.pages.audit([*held, *(sequence.pages for sequence in self.running)])
         assert not any(sequence.pages or sequence.computed for sequence in self.waiting), "a waiting sequence has KV"
 
     def _make_way_for_priority(self) -> None:
@@ -171,7 +179,11 @@ class Scheduler(Generic[S]):
         # Published before the step runs: each layer stores every row's KV before any row attends,
         # so sequences that arrive together compute their common prefix once.
         for digest in self._hashes(sequence, sequence.computed + count, sequence.published):
-            self.pages.publish(sequence.pages[sequence.published], digest)
+            index, size = sequence.published, self.pages.size
+            tokens = sequence.tokens[index * size : (index + 1) * size]
+            self.pages.publish(
+                sequence.pages[index], Prefix(digest, sequence.hashes[index] if index else None, tokens, sequence.salt)
+            )
             sequence.published += 1
         return count
 

@@ -37,6 +37,7 @@ class Sequence(Schedulable):
             tokens=list(request.prompt),
             prompt_length=len(request.prompt),
             urgency=urgency,
+            salt=request.cache_salt,
             hashes=[
                 root_hash(
                     request.cache_salt, *(each.digest if each else b"" for each in (request.adapter, request.source))

@@ -60,13 +60,13 @@ class _HourlyFile(TimedRotatingFileHandler):
         raise OSError("the record was not written")
 
 
-def open_target(name: str) -> Target:
+def open_target(name: str, rank: int) -> Target:
     if name == "stdout":
         return Target(lambda line: write_line(1, line))
     try:
         Path(name).mkdir(parents=True, exist_ok=True)
         file = _HourlyFile(
-            Path(name) / f"{socket.gethostname()}_0.log", "H", encoding="utf-8", errors="backslashreplace"
+            Path(name) / f"{socket.gethostname()}_{rank}.log", "H", encoding="utf-8", errors="backslashreplace"
         )
     except OSError as error:
         raise StartupError(

@@ -12,6 +12,7 @@ from prometheus_client.registry import Collector
 
 from ferrule.admission.gate import Gate
 from ferrule.answer import Answer
+from ferrule.config import Settings
 from ferrule.engine.loop import Engine
 from ferrule.errors import InvalidAnswer
 from ferrule.job import Job, Observer
@@ -51,8 +52,10 @@ class _AdaptersInUse(Collector):
 
 
 class Metrics(Observer, Collector):
-    def __init__(self, model_name: str, engine: Engine, gate: Gate, dropped_log_lines: Callable[[], int]) -> None:
-        self._model_name = model_name
+    def __init__(self, settings: Settings, engine: Engine, gate: Gate, dropped_log_lines: Callable[[], int]) -> None:
+        self._rank = str(settings.data_parallel_rank)
+        self._replica = {"dp_rank": self._rank} if settings.data_parallel_size > 1 else {}
+        self._model_name, self._process = settings.name, ProcessCollector(registry=None)
         self._exported: list[tuple[Any, list[str]]] = []
         self._recent: deque[tuple[float, int]] = deque()
         self._cached_total = self._prompt_total = 0
@@ -63,7 +66,6 @@ class Metrics(Observer, Collector):
         gate.compiler.on_compiled = self._compiled
         self._registry = CollectorRegistry(auto_describe=False)
         self._registry.register(self)
-        ProcessCollector(registry=self._registry)
 
     def _declare_state(self, engine: Engine, dropped_log_lines: Callable[[], int]) -> None:
         def gauge(names: str, meaning: str, read: Callable[[], float]) -> None:
@@ -99,10 +101,11 @@ class Metrics(Observer, Collector):
                 (_Read("Images found cached.", lambda: gallery.hits), ["vllm:mm_cache_hits"]),
             ]
 
-    def _declare_counters(self) -> None:
-        def counter(names: str, meaning: str, *labels: str) -> Counter:
-            return self._declare(Counter, names, meaning, labelnames=labels)
+    def counter(self, names: str, meaning: str, *labels: str) -> Counter:
+        return self._declare(Counter, names, meaning, labelnames=labels)
 
+    def _declare_counters(self) -> None:
+        counter = self.counter
         self._prompt_tokens = counter(
             "vllm:prompt_tokens sglang:prompt_tokens vllm:prefix_cache_queries", "Prompt tokens."
         )
@@ -154,11 +157,16 @@ class Metrics(Observer, Collector):
         return generate_latest(self._registry)
 
     def collect(self) -> Iterator[Metric]:
+        for metric in self._process.collect():
+            metric.samples = [sample._replace(labels=self._replica) for sample in metric.samples]
+            yield metric
         for source, names in self._exported:
             (measured,) = source.collect()
             for name in [*names, *(name.replace(":", "_") for name in names if name.startswith("sglang:"))]:
                 metric = Metric(name, measured.documentation, measured.type)
-                labels = {"model_name": self._model_name} | ({"engine": "0"} if name.startswith("vllm:") else {})
+                labels = {"model_name": self._model_name} | (
+                    {"engine": self._rank} if name.startswith("vllm:") else self._replica
+                )
                 for sample in measured.samples:
                     if sample.name != "m_created":
                         metric.add_sample(name + sample.name.removeprefix("m"), labels | sample.labels, sample.value)

@@ -53,7 +53,10 @@ class RequestLog(Observer):
         self._disabled = _variable("DISABLE_REQUEST_LOGGING").lower() in ("1", "true", "yes", "y", "on")
         listed = (name.strip().lower() for name in _variable("LOG_REQUEST_HEADERS").split(","))
         self._headers = [name for name in (*_ROUTING_HEADERS, *listed) if name and name not in _SECRET_HEADERS]
-        self._targets = {name: open_target(name) for name in dict.fromkeys(self.settings.log_requests_target)}
+        self._targets = {
+            name: open_target(name, settings.data_parallel_rank)
+            for name in dict.fromkeys(self.settings.log_requests_target)
+        }
         self._notices = Target(logger.info)
 
     @property

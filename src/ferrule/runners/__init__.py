@@ -48,6 +48,10 @@ class Runner(Protocol):
     def logits(self, hidden: Any, masks: Sequence[Mask | None]) -> Sequence[Floats]:
         """Each state's logits, or its pooled result. Entries outside a row's mask are unspecified."""
 
+    def read_page(self, page: int) -> bytes: ...
+
+    def write_page(self, page: int, content: memoryview) -> None: ...
+
     def release(self, source: Source) -> None:
         """No sequence reads this any more."""
 

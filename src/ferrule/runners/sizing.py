@@ -21,7 +21,9 @@ def chosen_context(settings: Settings, longest: int) -> int:
     return settings.max_model_len or longest
 
 
-def fit_pages(settings: Settings, context: int, page_bytes: int, weight_bytes: int, available: int) -> tuple[int, int]:
+def fit_pages(
+    settings: Settings, context: int, page_bytes: int, weight_bytes: int, available: int, sharers: int
+) -> tuple[int, int]:
     """How many KV pages to reserve, and the context: shortened, if the user left it open and it does not fit."""
     spare = available - weight_bytes - _WORKING_BYTES
     context_pages = -(-context // PAGE_SIZE)
@@ -43,7 +45,7 @@ def fit_pages(settings: Settings, context: int, page_bytes: int, weight_bytes: i
     else:
         stated = settings.gpu_memory_utilization
         room = min(spare, available * stated - weight_bytes) if stated else spare * _KV_SHARE
-        share = max(least_pages, int(room) // page_bytes)
+        share = max(least_pages, int(room) // sharers // page_bytes)
         pages = min(share, context_pages * (settings.max_num_seqs + 8))
     if pages < context_pages:
         context = pages * PAGE_SIZE

@@ -26,6 +26,7 @@ class Tensor:
     offset: int
     dtype: str
     shape: tuple[int, ...]
+    size: int  # in bytes
 
     def rows(self, start: int, stop: int) -> NDArray[np.uint8]:
         """Raw bytes, since NumPy has no bfloat16."""
@@ -53,6 +54,6 @@ def index_tensors(paths: Iterable[Path]) -> dict[str, Tensor]:
             raise StartupError(f"{path} cannot be read ({first_line(error)}); check its permissions.") from error
         header.pop("__metadata__", None)
         for name, entry in header.items():
-            offset = 8 + length + entry["data_offsets"][0]
-            tensors[name] = Tensor(name, path, offset, entry["dtype"], tuple(entry["shape"]))
+            start, end = entry["data_offsets"]
+            tensors[name] = Tensor(name, path, 8 + length + start, entry["dtype"], tuple(entry["shape"]), end - start)
     return tensors

@@ -8,10 +8,12 @@ import ipaddress
 from collections.abc import Collection, Sequence
 
 from starlette.requests import Request
+from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from ferrule.errors import Refusal
 from ferrule.job import Caller
+from ferrule.server.quote import SCOPE_KEY
 from ferrule.server.wire import error_response
 from ferrule.service import Service, new_id
 
@@ -41,6 +43,8 @@ class Guard:
         refusal = self._objection(Request(scope)) if scope["type"] == "http" else None
         if refusal is None:
             return await self._app(scope, receive, send)
+        if scope.get(SCOPE_KEY):  # the request itself follows, and is logged then
+            return await Response(status_code=refusal.status)(scope, receive, send)
         job = self._service.start(Caller(id=new_id()), [], refusal)
         headers = {"x-request-id": job.id} | ({"www-authenticate": "Bearer"} if refusal.status == 401 else {})
         return await error_response(refusal, headers, job.id)(scope, receive, send)

@@ -46,7 +46,7 @@ _CHANGING = [
     Route("/flush_cache", control.flush_cache, methods=_EITHER),
     Route("/configure_logging", control.configure_logging, methods=_EITHER),
 ]
-_OTHERS = [
+_WORKING = [
     Route("/v1/chat/completions", Chat.serve, methods=_POST),
     Route("/v1/completions", Completions.serve, methods=_POST),
     Route("/v1/responses", Responses.serve, methods=_POST),
@@ -58,6 +58,8 @@ _OTHERS = [
     Route("/classify", pooling.Classify.serve, methods=["POST", "PUT"]),
     *(Route(path, pooling.Score.serve, methods=_POST) for path in ("/score", "/v1/score")),
     *(Route(path, pooling.Rerank.serve, methods=_POST) for path in ("/rerank", "/v1/rerank", "/v2/rerank")),
+]
+_OTHERS = [
     Route("/v1/constraints/check", check_constraint, methods=_POST),
     Route("/v1/models", list_models),
     Route("/v1/models/{name:path}", get_model),
@@ -69,18 +71,23 @@ _OTHERS = [
     Route("/version", control.version),
     Route("/openapi.json", _openapi),
 ]
+CHANGING_PATHS = {route.path for route in _CHANGING}
+WORKING_PATHS = {route.path for route in _WORKING}
 
 
-def create_app(service: Service, settings: ServerSettings) -> Starlette:
-    paths = ({route.path for route in routes} for routes in (_OPEN, _CHANGING))
-    middleware = [Middleware(Guard, service, settings.api_key, *paths)]
+def create_app(service: Service, settings: ServerSettings, takes_work: bool = True) -> Starlette:
+    middleware = [Middleware(Guard, service, settings.api_key, {route.path for route in _OPEN}, CHANGING_PATHS)]
     if settings.allowed_origins:
         cors = Middleware(
             CORSMiddleware, allow_origins=settings.allowed_origins, allow_methods=["*"], allow_headers=["*"]
         )
         middleware.insert(0, cors)
     handlers = dict.fromkeys((FerruleError, HTTPException, ClientDisconnect, Exception), _on_error)
-    app = Starlette(routes=[*_OTHERS, *_OPEN, *_CHANGING], middleware=middleware, exception_handlers=handlers)
+    app = Starlette(
+        routes=[*_WORKING * takes_work, *_OTHERS, *_OPEN, *_CHANGING],
+        middleware=middleware,
+        exception_handlers=handlers,
+    )
     app.state.service = service
     return app
 

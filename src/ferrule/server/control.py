@@ -93,6 +93,7 @@ async def server_info(request: Request) -> Response:
     service = _service(request)
     runner, launch = service.model.runner, dataclasses.asdict(service.settings)
     del launch["otlp_traces_endpoint"]  # a URL can hold a password
+    del launch["data_parallel_rank"]
     info = {_SGLANG_NAMES.get(name, name): value for name, value in launch.items()} | service.log.settings.model_dump()
     info |= _model_info(service) | {
         "context_length": runner.context_length,
@@ -106,7 +107,7 @@ async def server_info(request: Request) -> Response:
         "quantization": runner.quantization,
         "kv_cache_dtype": runner.kv_cache_dtype,
         "tp_size": 1,
-        "dp_size": 1,
+        "dp_size": service.settings.data_parallel_size,
     }
     state = _load(service) | {"touched_kv_pages": service.engine.scheduler.pages.touched}
     return json_response(info | {"version": __version__, "internal_states": [state]})
@@ -115,7 +116,12 @@ async def server_info(request: Request) -> Response:
 def _load(service: Service) -> Json:
     running, waiting = list(service.engine.scheduler.running), list(service.engine.scheduler.waiting)
     tokens = sum(len(sequence.tokens) for sequence in running + waiting)
-    return {"dp_rank": 0, "num_reqs": len(running + waiting), "num_waiting_reqs": len(waiting), "num_tokens": tokens}
+    return {
+        "dp_rank": service.settings.data_parallel_rank,
+        "num_reqs": len(running + waiting),
+        "num_waiting_reqs": len(waiting),
+        "num_tokens": tokens,
+    }
 
 
 async def get_load(request: Request) -> Response:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import suppress
 from typing import ClassVar
 from urllib.parse import quote
@@ -19,6 +19,7 @@ from ferrule.errors import FerruleError, NotFound, Refusal, brief
 from ferrule.job import Caller, Cause, Job
 from ferrule.request import Json
 from ferrule.server.body import Body
+from ferrule.server.quote import SCOPE_KEY, quote_for
 from ferrule.server.wire import error_body, error_response, json_response, read_json, unless_disconnected
 from ferrule.service import Service, new_id
 
@@ -92,42 +93,61 @@ class Exchange(Response, ABC):
 
     @classmethod
     async def serve(cls, request: Request) -> Response:
-        exchange, content, drafts, error = cls(request.app.state.service), {}, [], None
+        exchange, content, error = cls(request.app.state.service), Json(), None
         try:
             exchange._name_by("X-Request-Id", request.headers.get("x-request-id") or None, cls.id_prefix)
             content = await exchange.read_body(request)
-            drafts = exchange._read(request, Body(content))
+            if request.scope.get(SCOPE_KEY):
+                return json_response(await quote_for(exchange.service, exchange._read({}, Body(content))))
+        except FerruleError as refusal:
+            if request.scope.get(SCOPE_KEY):
+                return Response(status_code=refusal.status)
+            error = refusal
+        exchange.begin(content, request.headers, request.url.path, getattr(request.state, "body_bytes", 0), error)
+        return exchange
+
+    def begin(
+        self,
+        content: Json,
+        headers: Mapping[str, str],
+        route: str = "",
+        size: int = 0,
+        error: FerruleError | None = None,
+    ) -> None:
+        """Starts the job, which only reports the error if there is one."""
+        drafts = []
+        try:
+            drafts = [] if error else self._read(headers, Body(content))
         except FerruleError as refusal:
             error = refusal
         caller = Caller(
-            id=exchange._id,
-            given_id=exchange._given_id,
-            stream=exchange.stream,
-            reads_cut_answers=cls.reads_cut_answers,
-            route=request.url.path,
-            headers=request.headers,
+            id=self._id,
+            given_id=self._given_id,
+            stream=self.stream,
+            reads_cut_answers=self.reads_cut_answers,
+            route=route,
+            headers=headers,
             body=content,
-            size=getattr(request.state, "body_bytes", 0),
+            size=size,
         )
-        exchange._reply_headers["x-request-id"] = quote(exchange._given_id or exchange._id, safe="/:=@+,;")
-        exchange.job = exchange.service.start(caller, drafts, error)
-        return exchange
+        self._reply_headers["x-request-id"] = quote(self._given_id or self._id, safe="/:=@+,;")
+        self.job = self.service.start(caller, drafts, error)
 
     def _name_by(self, param: str, value: object, prefix: str) -> None:
         if value is not None and not self._given_id:
             self._given_id = checked_id(param, value)
             self._id = prefix + self._given_id
 
-    def _read(self, request: Request, body: Body) -> list[Draft]:
+    def _read(self, headers: Mapping[str, str], body: Body) -> list[Draft]:
         self._name_by("request_id", body.take("request_id"), self.id_prefix)
         if not isinstance(body.rest.get("rid"), list):
             self._name_by("rid", body.take("rid"), "")
         self.stream = body.take_flag("stream")
         for header, name in _HEADER_FIELDS.items():
-            if header in request.headers:
-                body.rest[name] = request.headers[header]
+            if header in headers:
+                body.rest[name] = headers[header]
                 with suppress(ValueError):  # admission refuses what is not a number
-                    body.rest[name] = int(request.headers[header])
+                    body.rest[name] = int(headers[header])
         if adapter := require_model(self.service, body.take("model")):
             body.rest["lora_path"] = adapter
         drafts = self.drafts(body)

@@ -9,9 +9,11 @@ import signal
 import socket
 import sys
 import time
+from contextlib import suppress
 from types import FrameType
 
 import uvicorn
+from starlette.types import ASGIApp
 
 from ferrule.config import ServerSettings, Settings
 from ferrule.errors import StartupError
@@ -19,23 +21,47 @@ from ferrule.job import Cause
 from ferrule.server.app import create_app
 from ferrule.service import Service
 
-_LAST_WORDS_SECONDS = 5  # for clients to read their final events
+LAST_WORDS_SECONDS = 5  # for clients to read their final events
 _TICKS_BEFORE_WARMING = 10  # of 0.1 s; a request that is already waiting has the cores first
 _MOURNING_SECONDS = 2  # for health checks to see 503 once the engine has died
 
 
+class Attachment:
+    """Another door to the service, which lives and drains with the server."""
+
+    takes_http_work = True
+
+    @property
+    def is_busy(self) -> bool:
+        return False
+
+    async def start(self, service: Service, app: ASGIApp) -> None: ...
+
+    async def withdraw(self) -> None:
+        """Asks for no more requests. Those that still come are served."""
+
+    async def stop(self) -> None: ...
+
+
+def quiet_config(app: ASGIApp) -> uvicorn.Config:
+    return uvicorn.Config(app, log_config=None, access_log=False, lifespan="off", ws="none", interface="asgi3")
+
+
 class _Server(uvicorn.Server):
-    def __init__(self, service: Service, settings: ServerSettings) -> None:
-        super().__init__(
-            uvicorn.Config(create_app(service, settings), log_config=None, access_log=False, lifespan="off", ws="none")
-        )
-        self._service, self._patience = service, settings.shutdown_timeout
+    def __init__(self, service: Service, settings: ServerSettings, attachment: Attachment) -> None:
+        self._app = create_app(service, settings, attachment.takes_http_work)
+        super().__init__(quiet_config(self._app))
+        self._service, self._patience, self._attachment = service, settings.shutdown_timeout, attachment
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await self._attachment.start(self._service, self._app)
+        await super().startup(sockets)
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         """SIGTERM lets requests finish. Ctrl-C, or a second signal, aborts them."""
         if sig == signal.SIGINT or self.should_exit:
             self._patience = 0
-        self.should_exit = self._service.draining = True
+        self.should_exit = True
 
     async def on_tick(self, counter: int) -> bool:
         if counter == _TICKS_BEFORE_WARMING and not self._service.model.runner.abilities.pooler:
@@ -43,35 +69,47 @@ class _Server(uvicorn.Server):
         return await super().on_tick(counter) or self._service.engine.stopped.done()
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        began = time.monotonic()
-        while (
-            self._service.jobs and time.monotonic() - began < self._patience
-        ):  # meanwhile /health and new work get 503
+        await self._attachment.withdraw()
+        self._service.draining, began = True, time.monotonic()  # from here on, /health and new work get 503
+        while (self._service.jobs or self._attachment.is_busy) and time.monotonic() - began < self._patience:
             await asyncio.sleep(0.05)
         if self._service.engine.stopped.done():
             await asyncio.sleep(_MOURNING_SECONDS)
         self._service.abort_all(Cause.SHUTDOWN)
-        self.config.timeout_graceful_shutdown = _LAST_WORDS_SECONDS
+        self.config.timeout_graceful_shutdown = LAST_WORDS_SECONDS
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._attachment.stop(), LAST_WORDS_SECONDS)
         await super().shutdown(sockets)
 
 
-def serve(settings: Settings, server_settings: ServerSettings) -> int:
-    logging.basicConfig(format="[%(asctime)s] %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
-    # First, so that a busy port is reported before a long download.
-    with _bind(server_settings.host, server_settings.port) as listener:
-        service = Service(settings)
-        try:
-            service.log.notify_on_stderr()
-            server = _Server(service, server_settings)
-            _listen(listener)
-            _greet(service, listener)
-            server.run([listener])
-        finally:
-            service.close()
+def serve(settings: Settings, server_settings: ServerSettings, attachment: Attachment | None = None) -> int:
+    with bind(server_settings) as listener:  # first, so that a busy port is reported before a long download
+        return run_service(settings, server_settings, listener, attachment or Attachment())
+
+
+def run_service(
+    settings: Settings, server_settings: ServerSettings, listener: socket.socket | None, attachment: Attachment
+) -> int:
+    start_logging()
+    service = Service(settings)
+    try:
+        service.log.notify_on_stderr()
+        server = _Server(service, server_settings, attachment)
+        if listener:
+            listen(listener)
+            greet(description(service), listener)
+        server.run([listener] if listener else [])
+    finally:
+        service.close()
     return 1 if service.engine.stopped.result() else 0
 
 
-def _bind(host: str, port: int) -> socket.socket:
+def start_logging() -> None:
+    logging.basicConfig(format="[%(asctime)s] %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
+
+
+def bind(settings: ServerSettings) -> socket.socket:
+    host, port = settings.host, settings.port
     listener = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET, proto=socket.IPPROTO_TCP)
     listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
     try:
@@ -82,7 +120,7 @@ def _bind(host: str, port: int) -> socket.socket:
     return listener
 
 
-def _listen(listener: socket.socket) -> None:
+def listen(listener: socket.socket) -> None:
     try:
         listener.listen(2048)
     except OSError as error:  # another server bound the port while this one was loading
@@ -96,12 +134,16 @@ def _unusable(host: str, port: int, error: Exception) -> StartupError:
     return StartupError(f"Cannot listen on {host}:{port} ({error}); choose another --host or --port.")
 
 
-def _greet(service: Service, listener: socket.socket) -> None:
-    runner, (host, port, *_) = service.model.runner, listener.getsockname()
-    print(
+def description(service: Service) -> str:
+    runner = service.model.runner
+    cache = "" if runner.abilities.pooler else f"KV cache for {runner.page_count * runner.page_size:,} tokens, "
+    where = f"{runner.threads} threads" if runner.device == "cpu" else runner.device
+    return (
         f"{service.settings.name}: {runner.weight_bytes / 1e6:,.0f} MB of weights, context {runner.context_length}, "
-        f"KV cache for {runner.page_count * runner.page_size:,} tokens, {runner.kernel} on {runner.threads} threads\n"
-        f"Serving on http://{f'[{host}]' if ':' in host else host}:{port}",
-        file=sys.stderr,
-        flush=True,
+        f"{cache}{runner.kernel} on {where}"
     )
+
+
+def greet(text: str, listener: socket.socket) -> None:
+    host, port, *_ = listener.getsockname()
+    print(f"{text}\nServing on http://{f'[{host}]' if ':' in host else host}:{port}", file=sys.stderr, flush=True)

@@ -53,13 +53,10 @@ class _Pooled(Exchange):
     def pooled(self) -> list[Floats]:
         return [answer.pooled for answer in self.job.answers if answer.pooled is not None]
 
-    def usage(self) -> Json:
-        return {"prompt_tokens": self.job.prompt_tokens, "total_tokens": self.job.prompt_tokens, "completion_tokens": 0}
-
     def listing(self, items: list[Json]) -> Json:
         data = [{"index": index, **item} for index, item in enumerate(items)]
         head = {"id": self.job.id, "object": "list", "created": int(self.job.created), "model": self.model_name}
-        return head | {"data": data, "usage": self.usage()}
+        return head | {"data": data, "usage": self.job.usage()}
 
 
 class Pool(_Pooled):
@@ -187,4 +184,4 @@ class Rerank(Score):
         results: list[Json] = [{"index": index, "relevance_score": score} for index, score in ranked]
         for result in results if self._shows_documents else ():
             result["document"] = {"text": self.pairs.documents[result["index"]]}
-        return {"id": self.job.id, "model": self.model_name, "usage": self.usage(), "results": results}
+        return {"id": self.job.id, "model": self.model_name, "usage": self.job.usage(), "results": results}

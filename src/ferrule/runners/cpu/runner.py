@@ -49,16 +49,25 @@ class CpuRunner:
         layout = (len(config.windows), config.kv_heads, config.head_dim, _native.Dtype[self.kv_cache_dtype])
         self.page_bytes = _native.kv_page_bytes(*layout)
         self.page_count, self.context_length = fit_pages(
-            settings, context, self.page_bytes, weights.most_bytes, machine.available_memory()
+            settings,
+            context,
+            self.page_bytes,
+            weights.most_bytes,
+            machine.available_memory(),
+            settings.data_parallel_size,
         )
         try:
-            self._program = _native.Program(
-                self._processor, machine.reserve(self.page_count * self.page_bytes), *layout
-            )
-            sites = AdapterSites(self._program, self.kernel)
-            caches = settings.weight_cache and quantizes and weights.most_bytes >= LEAST_BYTES
-            with weights.through(WeightCache(files, checkpoint.config), self.threads) if caches else nullcontext():
-                self._hidden, self._head = llama.record(self._program, config, weights, sites)
+            self._pages = machine.reserve(self.page_count * self.page_bytes).reshape(self.page_count, -1)
+            shares = settings.data_parallel_size > 1
+            caches = settings.weight_cache and (shares or (quantizes and weights.most_bytes >= LEAST_BYTES))
+            cache = WeightCache(files, checkpoint.config if quantizes else [checkpoint.config, "unquantized"])
+            for _ in range(1 + (caches and shares)):  # what has just been packed is then mapped, like the others' copy
+                self._program = _native.Program(self._processor, self._pages.ravel(), *layout)
+                sites = AdapterSites(self._program, self.kernel)
+                with weights.through(cache, self.threads, shares) if caches else nullcontext():
+                    self._hidden, self._head = llama.record(self._program, config, weights, sites)
+                if weights.was_cached:
+                    break
         except (MemoryError, OSError) as error:
             raise StartupError(
                 f"Not enough memory ({error}); lower --kv-cache-memory-bytes or raise ulimit -v."
@@ -105,6 +114,12 @@ class CpuRunner:
             self._processor.multiply(self._head, hidden[wide], together)
             rows.update(zip(wide, together, strict=True))
         return [rows[index] for index in range(len(masks))]
+
+    def read_page(self, page: int) -> bytes:
+        return bytes(self._pages[page].data)
+
+    def write_page(self, page: int, content: memoryview) -> None:
+        self._pages[page] = np.frombuffer(content, np.uint8)
 
     def release(self, source: Source) -> None:
         """These models have no encoder."""

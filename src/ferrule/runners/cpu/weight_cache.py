@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import logging
+import mmap
 import os
 import re
 import shutil
@@ -12,6 +13,7 @@ import tempfile
 import zlib
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -65,9 +67,20 @@ class WeightCache:
         logger.warning("The cached weights in %s are damaged, so they are packed again.", self._path)
         return False
 
+    def mapped(self) -> NDArray[np.uint8] | None:
+        """For replicas, which then share one copy. A file here is only ever replaced, never rewritten."""
+        try:
+            with self._path.open("rb") as file:
+                mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        except (OSError, ValueError):
+            return None
+        with suppress(AttributeError, OSError):
+            mapping.madvise(mmap.MADV_HUGEPAGE)
+        region = np.frombuffer(mapping, np.uint8)[: int.from_bytes(mapping[-8:], "little")]
+        return region if len(region) and mapping[len(region) :] == _trailer(_sums(region), len(region)) else None
+
     def save(self, region: NDArray[np.uint8]) -> None:
-        folder = self._path.parent
-        sums = [zlib.crc32(region[start : start + _CHUNK_BYTES].data) for start in range(0, len(region), _CHUNK_BYTES)]
+        folder, sums = self._path.parent, _sums(region)
         try:
             folder.mkdir(parents=True, exist_ok=True)
             self._make_room()
@@ -85,6 +98,10 @@ class WeightCache:
         for path in sorted(self._path.parent.glob("*.packed"), key=lambda path: -path.stat().st_atime):
             if (kept := kept + path.stat().st_size) > _MOST_BYTES:
                 path.unlink()
+
+
+def _sums(region: NDArray[np.uint8]) -> list[int]:
+    return [zlib.crc32(region[start : start + _CHUNK_BYTES].data) for start in range(0, len(region), _CHUNK_BYTES)]
 
 
 def _trailer(sums: list[int], length: int) -> bytes:

@@ -29,7 +29,7 @@ class Weights:
         self._processor = processor
         self._quantize = quantize
         self._unused = set(tensors)
-        self._restored = False
+        self.was_cached = False
         self.used_bytes = 0
         matrices = [tensor for tensor in tensors.values() if len(tensor.shape) == 2 and tensor.dtype in _DTYPES]
         self._mixed = len({tensor.dtype for tensor in matrices}) > 1
@@ -40,11 +40,15 @@ class Weights:
         return machine.reserve(self.most_bytes)
 
     @contextmanager
-    def through(self, cache: WeightCache, threads: int) -> Iterator[None]:
+    def through(self, cache: WeightCache, threads: int, maps: bool) -> Iterator[None]:
         """Matrices that are asked for within this come from the cache, or go into it."""
-        self._restored = cache.restore(self._region, threads)
+        self.used_bytes = 0
+        if maps and (mapped := cache.mapped()) is not None:
+            self._region, self.was_cached = mapped, True
+        elif not maps:
+            self.was_cached = cache.restore(self._region, threads)
         yield
-        if not self._restored:
+        if not self.was_cached:
             cache.save(self._region[: self.used_bytes])
 
     def vector(self, name: str, size: int) -> Floats:
@@ -61,7 +65,7 @@ class Weights:
         panels = self._region[self.used_bytes :][: _native.packed_bytes(total, inputs, dtype)]
         self.used_bytes += self._room(total, inputs, parts[0].dtype)
         written = 0
-        for tensor, slab in () if self._restored else self._slabs(parts, inputs):
+        for tensor, slab in () if self.was_cached else self._slabs(parts, inputs):
             size = _native.packed_bytes(len(slab), inputs, dtype)
             if not self._processor.pack(slab, self._source_dtype(tensor.dtype), dtype, panels[written:][:size]):
                 raise damaged(tensor.path, f"{tensor.name} holds values that are not finite")

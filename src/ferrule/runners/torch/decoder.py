@@ -48,7 +48,12 @@ class DecoderRunner(TorchRunner):
         self.kv_cache_dtype = str(dtype).removeprefix("torch.")
         self.page_bytes = sum(each[0].numel() * dtype.itemsize for layer in self._cache for each in layer)
         self.page_count, self.context_length = fit_pages(
-            settings, context, self.page_bytes, self.weight_bytes, self._free_bytes() + self.weight_bytes
+            settings,
+            context,
+            self.page_bytes,
+            self.weight_bytes,
+            self._free_bytes() + self.weight_bytes,
+            settings.data_parallel_size if self.device == "cpu" else 1,
         )
         self._cache = [(self._reserve(keys, dtype), self._reserve(values, dtype)) for keys, values in self._cache]
 
@@ -72,6 +77,19 @@ class DecoderRunner(TorchRunner):
 
     def logits(self, hidden: Floats, masks: Sequence[Mask | None]) -> list[Floats]:
         return list(hidden)
+
+    def read_page(self, page: int) -> bytes:
+        parts = [each[page].flatten().view(torch.uint8) for layer in self._cache for each in layer]
+        return torch.cat(parts).cpu().numpy().tobytes()
+
+    @torch.inference_mode()
+    def write_page(self, page: int, content: memoryview) -> None:
+        targets = [each[page].view(-1).view(torch.uint8) for layer in self._cache for each in layer]
+        parts = torch.frombuffer(bytearray(content), dtype=torch.uint8).split_with_sizes(
+            [len(each) for each in targets]
+        )
+        for target, part in zip(targets, parts, strict=True):
+            target.copy_(part)
 
     def release(self, source: Source) -> None:
         self._memories.pop(source, None)

@@ -73,6 +73,12 @@ class PoolingRunner(TorchRunner):
     def logits(self, hidden: list[Floats], masks: Sequence[Mask | None]) -> list[Floats]:
         return hidden
 
+    def read_page(self, page: int) -> bytes:
+        raise TypeError("a pooling model keeps no pages")
+
+    def write_page(self, page: int, content: memoryview) -> None:
+        raise TypeError("a pooling model keeps no pages")
+
     def _batches(self, chunks: Sequence[Chunk]) -> Iterator[list[int]]:
         """Texts of like length. A classifier finds a text's end by the padding token, and so needs one to batch."""
         may_pad = self._modules is not None or self.model.config.pad_token_id is not None

@@ -39,7 +39,7 @@ class Chat(ChoicesExchange):
     def whole(self) -> Json:
         choices = [self._choice(answer) | {"message": self._message(answer.parts)} for answer in self.job.answers]
         details = self.prompt_details(self.job.answers[0])
-        return self.envelope(self.whole_kind, choices) | details | {"usage": self.usage()}
+        return self.envelope(self.whole_kind, choices) | details | {"usage": self.job.usage()}
 
     def chunks_for(self, update: Answer, first: bool) -> list[Json]:
         chunks = []

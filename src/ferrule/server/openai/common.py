@@ -46,11 +46,11 @@ class ChoicesExchange(Exchange):
         async for update in self.job.updates():
             for chunk in self.chunks_for(update, update.index not in started):
                 if options.include_usage:
-                    chunk["usage"] = self.usage() if options.continuous_usage_stats else None
+                    chunk["usage"] = self.job.usage() if options.continuous_usage_stats else None
                 yield chunk
             started.add(update.index)
         if options.include_usage:
-            yield self.envelope(self.chunk_kind, []) | {"usage": self.usage()}
+            yield self.envelope(self.chunk_kind, []) | {"usage": self.job.usage()}
 
     def envelope(self, kind: str, choices: list[Json]) -> Json:
         job, model = self.job, self.model_name
@@ -74,15 +74,6 @@ class ChoicesExchange(Exchange):
             tables = [logprob_table(score, self.vocabulary) for score in answer.prompt_scores]
             details["prompt_logprobs"] = [None, *({str(t): asdict(x) for t, x in table.items()} for table in tables)]
         return details
-
-    def usage(self) -> Json:
-        prompt, completion = self.job.prompt_tokens, self.job.completion_tokens
-        return {
-            "prompt_tokens": prompt,
-            "completion_tokens": completion,
-            "total_tokens": prompt + completion,
-            "prompt_tokens_details": {"cached_tokens": self.job.cached_tokens},
-        }
 
     def token_name(self, token: int) -> str:
         return f"token_id:{token}" if self.tokens_as_ids else self.vocabulary.token_text(token)

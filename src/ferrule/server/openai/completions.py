@@ -41,7 +41,7 @@ class Completions(ChoicesExchange):
 
     def whole(self) -> Json:
         choices = [self._choice(answer, first=True) for answer in self.job.answers]
-        return self.envelope(self.whole_kind, choices) | {"usage": self.usage()}
+        return self.envelope(self.whole_kind, choices) | {"usage": self.job.usage()}
 
     def chunks_for(self, update: Answer, first: bool) -> list[Json]:
         return [self.envelope(self.chunk_kind, [self._choice(update, first)])]

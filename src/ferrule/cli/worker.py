@@ -1,0 +1,43 @@
+"""`ferrule worker`: an engine under NVIDIA Dynamo's frontend."""
+
+from __future__ import annotations
+
+import argparse
+import importlib.util
+import os
+
+from ferrule.cli import serve
+from ferrule.config import ROLES, WorkerSettings, flag
+from ferrule.errors import StartupError, install_hint
+
+# In token mode the frontend renders, parses and names the model, so these would do nothing.
+_NEED_OUR_TOKENIZER = ("chat_template", "tokenizer", "tool_call_parser", "reasoning_parser")
+
+
+def declare(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("Dynamo").add_argument
+    add("--role", choices=ROLES, help="compute prompts, write answers, or both (the default)")
+    add("--use-worker-tokenizer", action="store_true", help="text in and out, with Ferrule's templates and tools")
+    add("--namespace", default=os.environ.get("DYN_NAMESPACE"), help="default: DYN_NAMESPACE, or dynamo")
+    add("--handover-timeout", type=float, metavar="SECONDS", help="how long a prompt's pages are held (default 30)")
+    add("--dyn-tool-call-parser", metavar="NAME", help="the frontend's parser of tool calls")
+    add("--dyn-reasoning-parser", metavar="NAME", help="the frontend's parser of reasoning")
+    serve.declare(parser)
+    parser.set_defaults(run=run, port=0)
+
+
+def run(options: argparse.Namespace) -> int:
+    settings, server_settings = serve.settings_from(options)
+    own = serve.filled(WorkerSettings, vars(options))
+    if settings.data_parallel_size > 1 or settings.enable_lora or settings.enable_priority_scheduling:
+        raise StartupError("A worker takes no --data-parallel-size, --enable-lora or --enable-priority-scheduling.")
+    if own.role != "both" and not settings.enable_prefix_caching:
+        raise StartupError(f"--role {own.role} hands pages over through the prefix cache; leave that on.")
+    if not own.use_worker_tokenizer and (idle := [name for name in _NEED_OUR_TOKENIZER if getattr(settings, name)]):
+        raise StartupError(f"{flag(idle[0])} needs --use-worker-tokenizer; otherwise Dynamo's frontend does that work.")
+    if not importlib.util.find_spec("dynamo"):
+        raise StartupError(f"A worker needs Dynamo's runtime; {install_hint('dynamo')}")
+    from ferrule.cluster.dynamo.worker import Worker
+    from ferrule.server.launch import serve as launch
+
+    return launch(settings, server_settings, Worker(own))

@@ -1,0 +1,1 @@
+"""More than one engine: replicas behind one port, and workers under NVIDIA Dynamo."""

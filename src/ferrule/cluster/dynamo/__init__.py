@@ -1,0 +1,1 @@
+"""Ferrule as a worker under NVIDIA Dynamo's frontend. It needs the extra `dynamo`."""

@@ -1,0 +1,171 @@
+"""The one port before several replicas. It only chooses, relays and merges: every rule is a replica's."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import re
+from collections.abc import Sequence
+from contextlib import aclosing, suppress
+from dataclasses import replace
+
+from starlette.datastructures import Headers
+from starlette.types import Receive, Scope, Send
+
+from ferrule.cluster import link, merging
+from ferrule.cluster.link import Call, Lost, Reply
+from ferrule.cluster.supervisor import Replica
+from ferrule.errors import FerruleError, Unavailable
+from ferrule.server.app import CHANGING_PATHS, WORKING_PATHS
+from ferrule.server.quote import SCOPE_KEY, Quote
+from ferrule.server.wire import MAX_BODY_BYTES, error_body, error_response, parse_body, unless_disconnected
+from ferrule.service import new_id
+
+_QUOTED_BYTES = 256 << 10
+_QUOTE_SECONDS = 2
+_RANK_IN_FORM = re.compile(rb'name="(?:data_parallel_rank|routed_dp_rank)"\r\n\r\n(\d{1,4})\r\n')
+_LOADS, _UNLOADS, _CONFIGURES = "/v1/load_lora_adapter", "/v1/unload_lora_adapter", "/configure_logging"
+
+
+class Front:
+    def __init__(self, replicas: Sequence[Replica]) -> None:
+        self._replicas = replicas
+        self._changes: dict[object, Call] = {}  # what a restarted replica has missed
+        self._changing = asyncio.Lock()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        body = await _read_body(scope, receive)
+        if body is None:
+            return
+        call = Call.of(scope, body)
+        try:
+            if scope["path"] in CHANGING_PATHS or scope["path"] in merging.MERGERS:
+                await _send_whole(await self._ask_all(call), send)
+            else:
+                await unless_disconnected(self._ask_one(call, send), receive)
+        except FerruleError as error:
+            request_id = new_id()
+            await error_response(error, {"x-request-id": request_id}, request_id)(scope, receive, send)
+
+    async def restore(self, replica: Replica) -> None:
+        async with self._changing:
+            with suppress(Lost):
+                for call in self._changes.values():
+                    await link.whole_reply(replica.address, call)
+                replica.is_live = True
+
+    def _live(self) -> list[Replica]:
+        if live := [replica for replica in self._replicas if replica.is_live]:
+            return live
+        raise Unavailable("No replica is running.")
+
+    async def _ask_one(self, call: Call, send: Send) -> None:
+        replica, quote = await self._choose(call)
+        replica.queued_tokens += (owed := quote.uncached + quote.answer)
+        has_begun = False
+        try:
+            async with aclosing(link.messages(replica.address, call)) as stream:
+                async for message in stream:
+                    if message.get("more_body") and owed > quote.answer:  # the prompt has been computed
+                        replica.queued_tokens, owed = replica.queued_tokens - quote.uncached, quote.answer
+                    has_begun = True
+                    await send(message)
+        except Lost:
+            error = Unavailable(f"Replica {replica.rank} has died; send the request again.")
+            if not has_begun:
+                raise error from None
+            event = json.dumps(error_body(error, "") | {"type": "error"})
+            await send({"type": "http.response.body", "body": f"data: {event}\n\ndata: [DONE]\n\n".encode()})
+        finally:
+            replica.queued_tokens -= owed
+
+    async def _choose(self, call: Call) -> tuple[Replica, Quote]:
+        candidates = self._live()
+        if call.scope["path"] not in WORKING_PATHS or call.scope["method"] not in ("POST", "PUT"):
+            return candidates[0], Quote(0, 0)
+        if (rank := _pinned_rank(call)) in range(len(self._replicas)):  # any replica refuses another rank
+            candidates = [replica for replica in candidates if replica.rank == rank]
+        quotes = await asyncio.gather(*(_quote(replica, call) for replica in candidates))
+        offers = [(replica, quote) for replica, quote in zip(candidates, quotes, strict=True) if quote]
+        if not offers:
+            raise Unavailable("No replica that could take this request is running.")
+        return min(offers, key=lambda offer: offer[0].queued_tokens + offer[1].uncached)
+
+    async def _ask_all(self, call: Call) -> Reply:
+        path = call.scope["path"]
+        if path not in (_LOADS, _UNLOADS, _CONFIGURES):
+            return await self._gather(call)
+        async with self._changing:
+            reply = await self._gather(call)
+            if reply.status == 200 and call.body and call.scope["method"] != "OPTIONS":
+                fields = parse_body(bytearray(call.body))
+                key = (
+                    frozenset(name for name in fields if fields[name] is not None)
+                    if path == _CONFIGURES
+                    else fields["lora_name"]
+                )
+                self._changes.pop(key, None)
+                # An adapter from the launch is there again after a restart.
+                again = fields | {"load_inplace": True} if path == _LOADS else fields
+                self._changes[key] = replace(call, body=json.dumps(again).encode())
+            return reply
+
+    async def _gather(self, call: Call) -> Reply:
+        asked = (link.whole_reply(replica.address, call) for replica in self._live())
+        replies = [each for each in await asyncio.gather(*asked, return_exceptions=True) if isinstance(each, Reply)]
+        if not replies:
+            raise Unavailable("No replica is running.")
+        merge, worst = merging.MERGERS.get(call.scope["path"]), max(replies, key=lambda reply: reply.status)
+        if merge is None or worst.status != 200 or call.scope["method"] != "GET":
+            return worst
+        return replace(worst, body=merge([reply.body for reply in replies], self._replicas))
+
+
+async def _quote(replica: Replica, call: Call) -> Quote | None:
+    """None if the replica is gone. A body that is large or wrong gets a guess."""
+    guess = Quote.by_size(len(call.body))
+    if len(call.body) > _QUOTED_BYTES:
+        return guess
+    try:
+        async with asyncio.timeout(_QUOTE_SECONDS):
+            reply = await link.whole_reply(replica.address, Call(call.scope | {SCOPE_KEY: True}, call.body))
+    except TimeoutError:
+        return Quote(MAX_BODY_BYTES, 0)  # a last resort
+    except Lost:
+        return None
+    return Quote(*json.loads(reply.body)) if reply.status == 200 else guess
+
+
+def _pinned_rank(call: Call) -> object:
+    with suppress(ValueError):
+        if (header := Headers(raw=call.scope["headers"]).get("x-data-parallel-rank")) is not None:
+            return int(header)
+        if b"_rank" not in call.body:
+            return None
+        if found := _RANK_IN_FORM.search(call.body):
+            return int(found[1])
+        fields = parse_body(bytearray(call.body))
+        return next(
+            (fields[name] for name in ("data_parallel_rank", "routed_dp_rank") if fields.get(name) is not None), None
+        )
+    return None
+
+
+async def _read_body(scope: Scope, receive: Receive) -> bytes | None:
+    """Just enough of one that is too large for a replica to refuse it. None after a disconnect."""
+    body = bytearray()
+    more = int(Headers(scope=scope).get("content-length", 0)) <= MAX_BODY_BYTES
+    while more and len(body) <= MAX_BODY_BYTES:
+        message = await receive()
+        if message["type"] == "http.disconnect":
+            return None
+        body += message.get("body", b"")
+        more = message.get("more_body", False)
+    return bytes(body)
+
+
+async def _send_whole(reply: Reply, send: Send) -> None:
+    headers = [(name, value) for name, value in reply.headers if name != b"content-length"]
+    headers.append((b"content-length", b"%d" % len(reply.body)))
+    await send({"type": "http.response.start", "status": reply.status, "headers": headers})
+    await send({"type": "http.response.body", "body": reply.body})

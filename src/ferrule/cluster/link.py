@@ -1,0 +1,92 @@
+"""ASGI between the front and a replica: one connection for each request, on a socket that only they can open."""
+
+from __future__ import annotations
+
+import asyncio
+import pickle
+from collections.abc import AsyncGenerator
+from contextlib import aclosing, suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from starlette.types import ASGIApp, Message, Scope
+
+_SCOPE_KEYS = ["type", "asgi", "http_version", "method", "scheme", "headers", "client", "server"]
+_SCOPE_KEYS += ["path", "raw_path", "root_path", "query_string"]
+
+
+class Lost(Exception):
+    """The replica is gone."""
+
+
+@dataclass(frozen=True)
+class Call:
+    scope: dict[str, Any]
+    body: bytes
+
+    @classmethod
+    def of(cls, scope: Scope, body: bytes) -> Call:
+        return cls({key: scope[key] for key in _SCOPE_KEYS if key in scope}, body)
+
+
+@dataclass
+class Reply:
+    status: int = 0
+    headers: list[tuple[bytes, bytes]] = field(default_factory=list)
+    body: bytes = b""
+
+
+async def messages(address: str, call: Call) -> AsyncGenerator[Message]:
+    """Closing it is the client's disconnect."""
+    try:
+        reader, writer = await asyncio.open_unix_connection(address)
+        try:
+            await _write(writer, call)
+            while True:
+                yield (message := await _read(reader))
+                if message["type"] == "http.response.body" and not message.get("more_body"):
+                    return
+        finally:
+            writer.close()
+    except (OSError, asyncio.IncompleteReadError):
+        raise Lost from None
+
+
+async def whole_reply(address: str, call: Call) -> Reply:
+    reply = Reply()
+    async with aclosing(messages(address, call)) as stream:
+        async for message in stream:
+            reply.status, reply.headers = message.get("status", reply.status), message.get("headers", reply.headers)
+            reply.body += message.get("body", b"")
+    return reply
+
+
+async def answer(app: ASGIApp, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    async def receive() -> Message:
+        if unread:
+            return {"type": "http.request", "body": unread.pop()}
+        with suppress(OSError):
+            await reader.read()
+        return {"type": "http.disconnect"}
+
+    async def send(message: Message) -> None:
+        with suppress(OSError):
+            await _write(writer, message)
+
+    try:
+        with suppress(OSError, asyncio.IncompleteReadError):
+            call: Call = await _read(reader)
+            unread = [call.body]
+            await app(call.scope, receive, send)
+    finally:
+        writer.close()
+
+
+async def _read(reader: asyncio.StreamReader) -> Any:
+    return pickle.loads(await reader.readexactly(int.from_bytes(await reader.readexactly(8), "little")))
+
+
+async def _write(writer: asyncio.StreamWriter, value: object) -> None:
+    frame = pickle.dumps(value)
+    writer.write(len(frame).to_bytes(8, "little") + frame)
+    await writer.drain()

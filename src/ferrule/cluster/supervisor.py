@@ -1,0 +1,102 @@
+"""Starts the replicas, each on its own cores or GPU, and starts one again when it dies."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import os
+import pickle
+import sys
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from ferrule import machine
+from ferrule.config import ServerSettings, Settings
+from ferrule.errors import FerruleError, StartupError
+
+logger = logging.getLogger("ferrule")
+
+_LONGEST_PAUSE = 30
+
+
+class Replica:
+    def __init__(self, rank: int, folder: Path, settings: Settings, server_settings: ServerSettings) -> None:
+        self.rank, self.address = rank, str(folder / f"{rank}.socket")
+        self.is_live = False
+        self.queued_tokens = self.restarts = 0
+        self._process: asyncio.subprocess.Process | None = None
+        self._is_leaving = False
+        count = settings.data_parallel_size
+        threads = settings.threads or max(1, machine.usable_cores() // count)
+        own = replace(settings, data_parallel_rank=rank, threads=threads)
+        self._launch = own, server_settings, machine.share_of_cores(rank, count, threads), self.address
+        self._environment = os.environ | _own_gpu(rank, settings)
+
+    async def start(self) -> str:
+        """Returns its line for the banner."""
+        report, their_end = os.pipe()
+        with open(report, "rb") as pipe:
+            try:
+                self._process = process = await asyncio.create_subprocess_exec(
+                    *(sys.executable, "-P", "-m", "ferrule.cluster.replica"),
+                    stdin=asyncio.subprocess.PIPE,
+                    pass_fds=[their_end],
+                    env=self._environment,
+                    start_new_session=True,  # or Ctrl-C would reach it twice
+                )
+            finally:
+                os.close(their_end)
+            assert process.stdin
+            process.stdin.write(pickle.dumps((*self._launch, their_end)))
+            reader = asyncio.StreamReader()
+            transport, _ = await asyncio.get_running_loop().connect_read_pipe(
+                lambda: asyncio.StreamReaderProtocol(reader), pipe
+            )
+            try:
+                told = await reader.read()
+            finally:
+                transport.close()
+        outcome = pickle.loads(told) if told else StartupError(f"Replica {self.rank} died as it started.")
+        if isinstance(outcome, FerruleError):
+            await process.wait()
+            raise outcome
+        return str(outcome)
+
+    async def keep_alive(self, restore: Callable[[Replica], Awaitable[None]]) -> None:
+        """Returns once it has ended at our request. `restore` must make it live."""
+        pause = 0.5
+        while True:
+            assert self._process
+            status, self.is_live = await self._process.wait(), False
+            if self._is_leaving:
+                return
+            logger.warning("Replica %d ended with status %d, and is started again.", self.rank, status)
+            await asyncio.sleep(pause)
+            try:
+                if not self._is_leaving:
+                    await self.start()
+                    await restore(self)
+                    self.restarts, pause = self.restarts + 1, 0.5
+            except (FerruleError, OSError) as error:
+                logger.warning("Replica %d did not start: %s", self.rank, error)
+                pause = min(2 * pause, _LONGEST_PAUSE)
+
+    def signal(self, number: int) -> None:
+        self._is_leaving = True
+        if self._process:
+            with suppress(ProcessLookupError):
+                self._process.send_signal(number)
+
+    async def wait(self) -> None:
+        if self._process:
+            await self._process.wait()
+
+
+def _own_gpu(rank: int, settings: Settings) -> dict[str, str]:
+    if settings.device not in ("auto", "cpu", "cuda"):
+        raise StartupError(f"--device {settings.device} is one device; choose the replicas' by CUDA_VISIBLE_DEVICES.")
+    listed = os.environ.get("CUDA_VISIBLE_DEVICES")
+    gpus = list(map(str, range(len(list(Path("/dev").glob("nvidia[0-9]*")))))) if listed is None else listed.split(",")
+    return {"CUDA_VISIBLE_DEVICES": gpus[rank % len(gpus)]} if gpus else {}

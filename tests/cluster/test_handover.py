@@ -1,0 +1,72 @@
+"""Two engines in one process, with no transport between them."""
+
+import asyncio
+from functools import partial
+
+import pytest
+
+from ferrule.admission.draft import Draft
+from ferrule.cluster.handover import Handover
+from ferrule.config import Settings
+from ferrule.job import Caller
+from ferrule.service import Service
+from tests.support import random_checkpoint
+
+DRAFT = Draft(prompt=list(range(100, 190)), fields={"temperature": 0, "max_tokens": 8, "logprobs": 0})
+
+
+def hand_over(sending, receiving, spoil=None, seconds=60):
+    """The answer after a hand-over, and the receiver's own."""
+
+    async def run():
+        giver, taker = Handover(first, seconds), Handover(second, 60)
+        await first.start(Caller(id="p"), [DRAFT], prepare=partial(Handover.prefill_only, "sent")).result()
+        giver.start_deadline("sent")
+        assert first.engine.scheduler.pages.held == 5
+        while seconds < 60 and giver.is_holding:
+            await asyncio.sleep(0.01)
+
+        async def pull(wish):
+            async for piece in giver.give(wish | {"ticket": "sent"}):
+                yield spoil(piece) if spoil else piece
+
+        (answer,) = await second.start(Caller(id="d"), [DRAFT], prepare=partial(taker.take, "got", pull)).result()
+        taker.release("got")
+        giver.release("sent")
+        for service in (first, second):
+            scheduler = service.engine.scheduler
+            assert service.engine.call(lambda: scheduler.audit() or scheduler.pages.held).result() == 0  # noqa: B023
+        second.engine.call(second.engine.scheduler.pages.forget_prefixes)
+        return answer, (await second.start(Caller(id="own"), [DRAFT]).result())[0]
+
+    first, second = Service(Settings(**sending)), Service(Settings(**receiving))
+    try:
+        return asyncio.run(run())
+    finally:
+        first.close()
+        second.close()
+
+
+@pytest.mark.parametrize("runner", ["cpu", "torch"])
+def test_the_receiver_computes_only_the_last_page(tiny_model, editable_model, runner):
+    answer, own = hand_over(*({"model": str(each), "runner": runner} for each in (tiny_model, editable_model)))
+    assert (answer.cached_tokens, own.cached_tokens, answer.tokens) == (80, 0, own.tokens)
+    expected = [score.logprob for score in own.scores]
+    assert [score.logprob for score in answer.scores] == (
+        expected if runner == "cpu" else pytest.approx(expected, abs=1e-4)
+    )
+
+
+@pytest.mark.parametrize("fault", ["weights", "layout", "quantization", "cut", "deadline"])
+def test_after_any_failure_the_receiver_computes_the_prompt(tiny_model, tmp_path, fault):
+    same = {"model": str(tiny_model)}
+    if fault == "weights":
+        random_checkpoint(tmp_path, dtype="bfloat16")
+    other = {
+        "weights": {"model": str(tmp_path)},
+        "layout": {"kv_cache_dtype": "float32"},
+        "quantization": {"quantization": "none"},
+    }
+    spoil = (lambda piece: piece[:-1]) if fault == "cut" else None
+    answer, own = hand_over(same | other.get(fault, {}), same, spoil, 0.01 if fault == "deadline" else 60)
+    assert (answer.cached_tokens, answer.tokens) == (0, own.tokens)

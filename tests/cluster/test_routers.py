@@ -1,0 +1,29 @@
+"""Runs `isolated/` in a network namespace that has only loopback, since Dynamo's publishers bind every interface."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from ferrule.checkpoint import Checkpoint
+from tests.support import SMALL
+
+UNSHARE = ["unshare", "--net", *(["--map-root-user"] if os.geteuid() else [])]
+
+
+def can_isolate():
+    return shutil.which("unshare") and shutil.which("ip") and not subprocess.run([*UNSHARE, "true"]).returncode
+
+
+@pytest.mark.parametrize("name", sorted(path.name for path in Path(__file__).with_name("isolated").glob("check_*.py")))
+def test_in_a_namespace(name):
+    if not can_isolate() and not os.environ.get("CI"):
+        pytest.skip("needs unshare, ip, and the right to make a network namespace")
+    Checkpoint(SMALL).weight_files()
+    checks = [sys.executable, "-m", "pytest", "-q", "--tb=short", str(Path(__file__).with_name("isolated") / name)]
+    command = [*UNSHARE, "sh", "-c", 'ip link set lo up && exec "$@"', "-", *checks]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=900)
+    assert done.returncode == 0, done.stdout[-8000:] + done.stderr[-2000:]
