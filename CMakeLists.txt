@@ -1,5 +1,13 @@
 cmake_minimum_required(VERSION 3.18...3.30)
-project(ferrule LANGUAGES CXX)
+project(ferrule LANGUAGES NONE)
+
+include(CheckLanguage)
+check_language(CXX)
+if(NOT CMAKE_CXX_COMPILER)
+  message(FATAL_ERROR "Ferrule needs a C++20 compiler to build its kernels, and none was found. Install one, and try again:\n"
+    "  Debian, Ubuntu:  sudo apt install g++\n  Fedora:          sudo dnf install gcc-c++\n  macOS:           xcode-select --install")
+endif()
+enable_language(CXX)
 
 option(FERRULE_WERROR "Treat compiler warnings as errors" OFF)
 

@@ -8,8 +8,8 @@ from pathlib import Path
 import torch
 import transformers
 
-from benchmarks.client import Client
 from benchmarks.servers import ferrule_command, llama_command, running
+from ferrule.bench.client import Client
 from ferrule.config import DEFAULT_MODEL
 from ferrule.machine import usable_cores
 

@@ -10,7 +10,7 @@ from statistics import median
 import psutil
 
 from benchmarks.servers import ferrule_command, llama_command, running
-from benchmarks.workloads import extract
+from ferrule.bench.workloads import extract
 from ferrule.checkpoint import Checkpoint
 from ferrule.config import DEFAULT_MODEL, Settings
 from ferrule.machine import usable_cores

@@ -8,10 +8,10 @@ from itertools import pairwise
 from random import Random
 from statistics import median, quantiles
 
-from benchmarks.client import Client, timed
 from benchmarks.race import cell, summary, take_turns
 from benchmarks.servers import ferrule_command, llama_command, running
-from benchmarks.workloads import prefill, story
+from ferrule.bench.client import Client, timed
+from ferrule.bench.workloads import prefill, story
 from ferrule.config import DEFAULT_MODEL
 from ferrule.machine import usable_cores
 

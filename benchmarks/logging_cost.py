@@ -11,7 +11,7 @@ from statistics import median
 import psutil
 
 from benchmarks.servers import ferrule_command, running
-from benchmarks.workloads import WORKLOADS
+from ferrule.bench.workloads import WORKLOADS
 from ferrule.config import DEFAULT_MODEL
 from ferrule.machine import usable_cores
 

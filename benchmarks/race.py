@@ -6,14 +6,14 @@ import argparse
 from contextlib import ExitStack
 from pathlib import Path
 from random import Random
-from statistics import mean, median
 
 from benchmarks.chart import bar_chart
-from benchmarks.client import Client, Json
 from benchmarks.servers import ferrule_command, llama_command, running
-from benchmarks.workloads import WORKLOADS, Round, Workload, extract
+from ferrule.bench.client import Client
+from ferrule.bench.workloads import WORKLOADS, Round, Workload, extract, summary
 from ferrule.config import DEFAULT_MODEL
 from ferrule.machine import usable_cores
+from ferrule.request import Json
 
 
 def take_turns(clients: dict[str, Client], label: str, workload: Workload, rounds: int) -> dict[str, list[Round]]:
@@ -23,11 +23,6 @@ def take_turns(clients: dict[str, Client], label: str, workload: Workload, round
         for name, client in clients.items():
             results[name].append(workload(client, Random(f"{label} {number}")))
     return results
-
-
-def summary(rounds: list[Round]) -> Json:
-    right = [each.fields_right for each in rounds if each.fields_right is not None]
-    return {"rate": median(each.rate for each in rounds), "fields_right": mean(right) if right else None}
 
 
 def cell(figures: Json, ours: Json) -> str:

@@ -6,10 +6,11 @@ import argparse
 from random import Random
 from statistics import median
 
-from benchmarks.client import Client, Json
 from benchmarks.servers import ferrule_command, running
-from benchmarks.workloads import extract
+from ferrule.bench.client import Client
+from ferrule.bench.workloads import extract
 from ferrule.config import DEFAULT_MODEL
+from ferrule.request import Json
 
 
 class PinnedClient(Client):

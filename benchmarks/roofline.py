@@ -13,10 +13,10 @@ from random import Random
 from statistics import median
 from typing import Any
 
-from benchmarks.client import Json
-from benchmarks.workloads import WORKLOADS, extract
 from ferrule import LLM, SamplingParams
+from ferrule.bench.workloads import WORKLOADS, extract
 from ferrule.config import DEFAULT_MODEL
+from ferrule.request import Json
 from ferrule.runners import Chunk
 
 

@@ -9,8 +9,9 @@ import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from urllib.request import urlopen
 
-from benchmarks.client import Client
+from ferrule.bench.client import Client
 
 
 def ferrule_command(model: str, threads: int, flags: Sequence[str] = ()) -> list[str]:
@@ -41,6 +42,7 @@ def running(command: Sequence[str]) -> Iterator[tuple[Client, subprocess.Popen[b
 
 def _connect(url: str) -> Client | None:
     try:
+        urlopen(f"{url}/health", timeout=60).close()
         return Client(url)
     except OSError:  # not listening yet, or 503 while it loads
         return None

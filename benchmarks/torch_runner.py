@@ -10,10 +10,11 @@ from statistics import median
 import torch
 import transformers
 
-from benchmarks.client import Json, timed
 from benchmarks.servers import ferrule_command, running
-from benchmarks.workloads import BOOKING, booking, story, structured
+from ferrule.bench.client import timed
+from ferrule.bench.workloads import BOOKING, booking, story, structured
 from ferrule.machine import usable_cores
+from ferrule.request import Json
 
 CLIENTS, TOKENS = 16, 48
 

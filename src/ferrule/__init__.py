@@ -11,19 +11,27 @@ from typing import TYPE_CHECKING
 from ferrule.errors import FerruleError, Refusal, StartupError
 
 if TYPE_CHECKING:
-    from ferrule.llm import LLM
+    from ferrule.extraction import Failure
+    from ferrule.labelling import Classification
+    from ferrule.library.asynchronous import AsyncLLM
+    from ferrule.library.blocking import LLM
     from ferrule.outputs import CompletionOutput, Logprob, PoolingOutput, PoolingRequestOutput, RequestOutput
     from ferrule.params import LoRARequest, SamplingParams, StructuredOutputsParams
+    from ferrule.quote import Quote
 
 __version__ = "0.1.0"
 __all__ = [
     "LLM",
+    "AsyncLLM",
+    "Classification",
     "CompletionOutput",
+    "Failure",
     "FerruleError",
     "LoRARequest",
     "Logprob",
     "PoolingOutput",
     "PoolingRequestOutput",
+    "Quote",
     "Refusal",
     "RequestOutput",
     "SamplingParams",
@@ -33,7 +41,11 @@ __all__ = [
 
 # Imported on first use, so that `ferrule --help` is quick.
 _HOMES = {
-    "LLM": "llm",
+    "LLM": "library.blocking",
+    "AsyncLLM": "library.asynchronous",
+    "Classification": "labelling",
+    "Failure": "extraction",
+    "Quote": "quote",
     "CompletionOutput": "outputs",
     "LoRARequest": "params",
     "Logprob": "outputs",

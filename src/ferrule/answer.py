@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from ferrule.parsing.parser import Parts
-from ferrule.request import Finish, Floats, Json, Output, Score
+from ferrule.request import Finish, Floats, Json, Origin, Output, Score
 
 
 @dataclass(kw_only=True)
@@ -13,6 +13,7 @@ class Answer:
     index: int  # counted through all of a job's prompts
     prompt_index: int
     tokens: list[int] = field(default_factory=list)
+    origins: list[Origin] = field(default_factory=list)
     text: str = ""  # as the model wrote it
     parts: Parts = field(default_factory=Parts)
     scores: list[Score] = field(default_factory=list)
@@ -31,6 +32,7 @@ class Answer:
             index=whole.index,
             prompt_index=whole.prompt_index,
             tokens=list(output.tokens),
+            origins=list(output.origins),
             text=output.text,
             parts=parts,
             scores=list(output.scores),
@@ -51,6 +53,7 @@ class Answer:
 
     def extend(self, update: Answer) -> None:
         self.tokens += update.tokens
+        self.origins += update.origins
         self.text += update.text
         self.parts.extend(update.parts)
         self.scores += update.scores

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Final
 
 from ferrule.errors import StartupError
 from ferrule.parsing.formats import THOUGHT_FORMATS, TOOL_FORMATS
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 
+SCHEMA_VIEWS = ("fields", "json", "none")  # how `extract` shows a schema to the model
+DEFAULT_SCHEMA_VIEW: Final = "fields"
 ROLES = ("both", "prefill", "decode")
 CHOICES = {
     "runner": ("auto", "cpu", "torch", "generate", "pooling"),

@@ -278,7 +278,8 @@ class Job:
 
     def _add(self, update: Answer, is_constrained: bool) -> None:
         # Clients would repair cut JSON, or take it for the model's fault. Of a vector there is no part to give.
-        is_pooling = self.drafts[update.prompt_index].task != "generate"
+        draft = self.drafts[update.prompt_index]
+        is_pooling = draft.task != "generate" or draft.continuation is not None
         needs_whole = is_pooling or (is_constrained and not self.caller.reads_cut_answers)
         if update.finish and update.finish.reason == "abort" and needs_whole:
             self.answers[update.index].finish = update.finish

@@ -28,7 +28,7 @@ class CompletionOutput:
     reasoning: str | None
     tool_calls: list[Json]
     token_ids: list[int]
-    finish_reason: str
+    finish_reason: str | None  # None only within a stream
     stop_reason: int | str | None
     closed_early: bool
     filled: list[str]
@@ -137,7 +137,7 @@ def _finish_reason(job: Job, answer: Answer, discreet: bool) -> Json | None:
 def request_output(job: Job, vocabulary: Vocabulary) -> RequestOutput:
     """For a finished job with one prompt, or with the windows of one recording."""
     draft, request = job.drafts[0], job.requests[0]
-    outputs = [_completion(job, answer, request.sampling.logprobs is not None, vocabulary) for answer in job.answers]
+    outputs = [completion_output(job, answer, vocabulary) for answer in job.answers]
     scored_prompt = [None, *(logprob_table(score, vocabulary) for score in job.answers[0].prompt_scores)]
     return RequestOutput(
         request_id=job.id,
@@ -159,18 +159,19 @@ def _joined(windows: list[CompletionOutput], text: str) -> CompletionOutput:
     return replace(whole, logprobs=logprobs, cumulative_logprob=sum(each.cumulative_logprob or 0 for each in windows))
 
 
-def _completion(job: Job, answer: Answer, scored: bool, vocabulary: Vocabulary) -> CompletionOutput:
-    assert answer.finish
+def completion_output(job: Job, answer: Answer, vocabulary: Vocabulary) -> CompletionOutput:
+    """For a whole answer, or an update."""
+    finish, scored = answer.finish, bool(job.requests) and job.requests[0].sampling.logprobs is not None
     return CompletionOutput(
         index=answer.index,
         text=answer.parts.content,
         reasoning=answer.parts.reasoning or None,
         tool_calls=[tool_call(call) for call in answer.parts.calls],
-        closed_early=answer.finish.filled is not None,
-        filled=list(answer.finish.filled or ()),
+        closed_early=answer.closed_early,
+        filled=list(finish.filled or ()) if finish else [],
         token_ids=answer.tokens,
-        finish_reason=str(job.finish_reason(answer)),
-        stop_reason=answer.finish.matched,
+        finish_reason=job.finish_reason(answer),
+        stop_reason=finish.matched if finish else None,
         logprobs=[logprob_table(score, vocabulary) for score in answer.scores] if scored else None,
         cumulative_logprob=sum(score.logprob for score in answer.scores) if scored else None,
     )

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 Json = dict[str, Any]
 Floats = NDArray[np.float32]
+Origin = Literal["sampled", "drafted", "forced", "closing"]
 Mask = NDArray[np.uint32]  # one bit per token id
 
 
@@ -137,7 +138,7 @@ class Output:
     prompt_scores: tuple[Score, ...] = ()  # in the first output
     pooled: Floats | None = None
     cached_tokens: int = 0
-    forced: int = 0  # of its tokens, how many a constraint wrote
+    origins: tuple[Origin, ...] = ()  # of each token
     drafted: int = 0
     accepted: int = 0
     started: float | None = None  # its first step, on the monotonic clock

@@ -1,6 +1,5 @@
 """What the frontend of today never sends, and another may."""
 
-import asyncio
 import json
 
 import pytest
@@ -15,7 +14,7 @@ TAG = {"type": "structural_tag", "format": {"type": "const_string", "value": "he
 def admit(llm, **sections):
     service = llm._service
     draft = read_request({"token_ids": [5, 6]} | sections, service.model.vocabulary)
-    return asyncio.run_coroutine_threadsafe(service.gate.admit(draft), llm._loop).result()
+    return llm._runtime.wait(service.gate.admit(draft))
 
 
 @pytest.mark.parametrize(

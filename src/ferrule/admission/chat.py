@@ -109,6 +109,11 @@ def read_messages(messages: object, images: list[Item] | None = None) -> list[Js
     return [_read_message(message, f"message {index}", images) for index, message in enumerate(messages)]
 
 
+def user_texts(messages: object) -> list[str]:
+    contents = (message["content"] for message in read_messages(messages, []) if message["role"] == "user")
+    return [text for content in contents for text in content.split(_IMAGE)]
+
+
 def _read_message(message: object, where: str, images: list[Item] | None) -> Json:
     if not isinstance(message, dict):
         raise Refusal("messages", f"{where} should be an object, but is {brief(message)}")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from ferrule.constraints.compiled import Compiled
 from ferrule.constraints.compiler import Compiler
@@ -40,9 +40,12 @@ class Contract:
                 if was_cut
                 else InvalidAnswer(self.param, "it has no whole call")
             )
-        checks = [(Spec("json", json.dumps(self.arguments[call.name])), call.arguments) for call in answer.calls]
+        checks = [
+            (Spec("json", json.dumps(self.arguments[call.name]), quotable=self.compiled.spec.quotable), call.arguments)
+            for call in answer.calls
+        ]
         if self.content and not answer.calls and not (was_cut and self.content.kind in ("grammar", "tags")):
-            checks.append((self.content, answer.content))
+            checks.append((replace(self.content, quotable=self.compiled.spec.quotable), answer.content))
         try:
             for spec, text in checks:
                 await compiler.check(spec, text, self.compiled.translation.backend)

@@ -64,6 +64,8 @@ class Draft:
     media_ids: object = None  # and its multi_modal_uuids
     task: object = "generate"  # or one of `Pooling`'s; "pool" is the model's own
     pair: str | None = None  # the second text, for a cross-encoder
+    quotable: str | None = None  # the user's own text, within a prompt that a door has written
+    continuation: tuple[str, bool] | None = None  # text to score after the prompt, and whether the answer ends there
     language: str | None = None  # of a recording
     speech_context: str = ""  # what was said before it
     window: Window | None = None  # admission cuts a recording into these

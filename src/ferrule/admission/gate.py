@@ -16,6 +16,7 @@ from ferrule.admission.inputs import Inputs, Prompt
 from ferrule.admission.media.gallery import Picture
 from ferrule.admission.pooling import read_pooling
 from ferrule.admission.prompt import answer_room, require_text, tokenize
+from ferrule.admission.quoting import quotable_texts
 from ferrule.admission.sampling import SamplingRules
 from ferrule.admission.tools import Toolbox, after_a_space, read_toolbox
 from ferrule.admission.unsupported import refuse_unsupported
@@ -31,6 +32,7 @@ from ferrule.model import Language
 from ferrule.params import LoRARequest, SamplingParams
 from ferrule.parsing.formats import thought_format_for
 from ferrule.parsing.parser import Layout
+from ferrule.quote import KEYWORD as QUOTE
 from ferrule.request import Adapter, Request, Sampling
 from ferrule.runners.abilities import Abilities
 
@@ -166,7 +168,17 @@ class Gate:
         if params.max_tokens == 0 and not (options.echo or draft.may_only_score):
             raise Refusal("max_tokens", "should be at least 1, but is 0")
         self._sampling.check_logprobs(params)
-        return _Reading(draft, adapter, params, options, self._demand(draft, options))
+        return _Reading(draft, adapter, params, options, self._with_quotable(draft, self._demand(draft, options)))
+
+    def _with_quotable(self, draft: Draft, demand: _Demand) -> _Demand:
+        spec, param = demand.spec, str(demand.contract.param)
+        if not (spec and spec.kind in ("json", "tags") and f'"{QUOTE}"' in spec.source):
+            return demand
+        if self._settings.grammar_backend not in ("auto", "guidance"):
+            raise Refusal(param, f"has {QUOTE}, which needs the guidance backend")
+        return replace(
+            demand, spec=replace(spec, quotable=quotable_texts(draft, param, self._vocabulary, self._context))
+        )
 
     def _require_generation(self) -> None:
         if self._abilities.pooler:
@@ -196,6 +208,9 @@ class Gate:
         if prompt.chat is not None:
             contract = replace(contract, layout=self._with_thought(contract.layout, prompt.chat, options))
         tokens, embeddings, source = self.inputs.fit(prompt, list(pictures), draft, params, options)
+        if draft.continuation:
+            options = options.model_copy(update={"first_scored_position": len(tokens)})
+            tokens = tokens + self._spelled(*draft.continuation)
         max_tokens = answer_room(tokens, params.max_tokens, self._context, self._settings.allow_auto_truncate)
         request = Request(
             prompt=tuple(tokens),
@@ -207,6 +222,12 @@ class Gate:
             source=source,
         )
         return Admitted(self._constrained(request, reading, contract), contract)
+
+    def _spelled(self, text: str, ends: bool) -> list[int]:
+        tokens = self._vocabulary.spell(wanted := text.encode(errors="replace"))
+        if b"".join(self._vocabulary.pieces[token] for token in tokens) != wanted:
+            raise Refusal("labels", f"holds one that this model cannot write: {brief(text)}")
+        return [*tokens, *self._vocabulary.eos_ids[:ends]]
 
     def _priority(self, options: Options) -> int:
         return -options.priority if self._settings.enable_priority_scheduling else options.priority

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from ferrule import __version__
-from ferrule.cli import check, replay, serve, worker
+from ferrule.cli import bench, chat, check, extract, replay, serve, worker
 from ferrule.errors import FerruleError
 
 
@@ -30,10 +30,17 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser = _Parser(prog="ferrule", description="Structured output from language models.", allow_abbrev=False)
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    serve.declare(commands.add_parser("serve", help="serve a model over HTTP", allow_abbrev=False))
-    worker.declare(commands.add_parser("worker", help="run a model under NVIDIA Dynamo", allow_abbrev=False))
-    check.declare(commands.add_parser("check", help="tell whether a JSON schema is accepted", allow_abbrev=False))
-    replay.declare(commands.add_parser("replay", help="send a request log again and compare", allow_abbrev=False))
+    for command, summary in (
+        (serve, "serve a model over HTTP"),
+        (extract, "turn a file of texts into records"),
+        (chat, "talk to a model in the terminal"),
+        (check, "tell whether a JSON schema is accepted"),
+        (bench, "measure an OpenAI-compatible server"),
+        (replay, "send a request log again and compare"),
+        (worker, "run a model under NVIDIA Dynamo"),
+    ):
+        name = command.__name__.rpartition(".")[2]
+        command.declare(commands.add_parser(name, help=summary, description=summary, allow_abbrev=False))
     options = parser.parse_args(list(map(_with_dashes, sys.argv[1:] if arguments is None else arguments)))
     try:
         status: int = options.run(options)

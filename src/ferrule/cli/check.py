@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import argparse
-import sys
-from pathlib import Path
 
+from ferrule.cli.common import SCHEMA_HELP, read_schema
 from ferrule.config import DEFAULT_MODEL, Settings
-from ferrule.errors import StartupError
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("schema", metavar="SCHEMA", help="a file with a JSON schema, or - for standard input")
+    parser.add_argument("schema", metavar="SCHEMA", help=f"{SCHEMA_HELP}; - is standard input")
     parser.add_argument("--model", default=DEFAULT_MODEL, help="whose tokens to count (default %(default)s)")
     parser.add_argument("--json", action="store_true", help="print the verdict as /v1/constraints/check gives it")
     parser.set_defaults(run=run)
@@ -27,12 +25,7 @@ def run(options: argparse.Namespace) -> int:
     from ferrule.checkpoint import Checkpoint
     from ferrule.model import load_language
 
-    try:
-        schema = json.loads(sys.stdin.buffer.read() if options.schema == "-" else Path(options.schema).read_bytes())
-    except OSError as error:
-        raise StartupError(f"{options.schema} cannot be read ({error.strerror}); give a file with a schema.") from None
-    except (ValueError, RecursionError) as error:
-        raise StartupError(f"{options.schema} is not JSON in UTF-8 or UTF-16: {error}.") from None
+    schema = read_schema(options.schema)
     settings = Settings(model=options.model)
     language = load_language(Checkpoint(settings.model), settings)
     gate = Gate(language, 0, settings)

@@ -6,6 +6,7 @@ import asyncio
 import signal
 import socket
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 from types import FrameType
 
@@ -14,7 +15,8 @@ import uvicorn
 from ferrule.cluster.front import Front
 from ferrule.cluster.supervisor import Replica
 from ferrule.config import ServerSettings, Settings
-from ferrule.server.launch import LAST_WORDS_SECONDS, bind, greet, listen, quiet_config, start_logging
+from ferrule.server.banner import greet
+from ferrule.server.launch import LAST_WORDS_SECONDS, bind, listen, quiet_config, start_logging
 
 
 class _Server(uvicorn.Server):
@@ -49,12 +51,13 @@ async def _serve(replicas: list[Replica], listener: socket.socket) -> None:
     front, keepers = Front(replicas), []
     try:
         # The first alone downloads and packs the weights, which the others then map.
-        lines = [await replicas[0].start(), *await asyncio.gather(*(each.start() for each in replicas[1:]))]
+        banner = await replicas[0].start()
+        await asyncio.gather(*(each.start() for each in replicas[1:]))
         for replica in replicas:
             await front.restore(replica)
             keepers.append(asyncio.create_task(replica.keep_alive(front.restore)))
         listen(listener)
-        greet("\n".join(f"Replica {rank}, {line}" for rank, line in enumerate(lines)), listener)
+        greet(replace(banner, model=f"{len(replicas)} replicas, each with {banner.model}"), listener)
         await _Server(front, replicas).serve([listener])
     finally:
         for keeper in keepers:

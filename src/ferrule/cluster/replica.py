@@ -13,21 +13,23 @@ from functools import partial
 from starlette.types import ASGIApp
 
 from ferrule.cluster import link
+from ferrule.config import ServerSettings
 from ferrule.errors import FerruleError
-from ferrule.server.launch import Attachment, description, run_service
+from ferrule.server.banner import Banner
+from ferrule.server.launch import Attachment, run_service
 from ferrule.service import Service
 
 _BACKLOG = 4096
 
 
 class _FrontLink(Attachment):
-    def __init__(self, address: str, report: int) -> None:
-        self._address, self._report = address, report
+    def __init__(self, address: str, report: int, settings: ServerSettings) -> None:
+        self._address, self._report, self._settings = address, report, settings
         self._answering: set[asyncio.Task[None]] = set()
 
     async def start(self, service: Service, app: ASGIApp) -> None:
         self._server = await asyncio.start_unix_server(partial(self._accept, app), self._address, backlog=_BACKLOG)
-        _tell(self._report, description(service))
+        _tell(self._report, Banner.of(service, self._settings))
 
     async def stop(self) -> None:
         if self._answering:
@@ -38,7 +40,7 @@ class _FrontLink(Attachment):
         task.add_done_callback(self._answering.discard)
 
 
-def _tell(report: int, outcome: str | FerruleError) -> None:
+def _tell(report: int, outcome: Banner | FerruleError) -> None:
     with open(report, "wb") as pipe:
         pickle.dump(outcome, pipe)
 
@@ -54,7 +56,7 @@ def main() -> int:
         os.sched_setaffinity(0, cores)
     threading.Thread(target=_leave_with_the_front, daemon=True).start()
     try:
-        return run_service(settings, server_settings, None, _FrontLink(address, report))
+        return run_service(settings, server_settings, None, _FrontLink(address, report, server_settings))
     except FerruleError as error:
         _tell(report, error)
     except KeyboardInterrupt:

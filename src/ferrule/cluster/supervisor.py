@@ -15,6 +15,7 @@ from pathlib import Path
 from ferrule import machine
 from ferrule.config import ServerSettings, Settings
 from ferrule.errors import FerruleError, StartupError
+from ferrule.server.banner import Banner
 
 logger = logging.getLogger("ferrule")
 
@@ -34,8 +35,7 @@ class Replica:
         self._launch = own, server_settings, machine.share_of_cores(rank, count, threads), self.address
         self._environment = os.environ | _own_gpu(rank, settings)
 
-    async def start(self) -> str:
-        """Returns its line for the banner."""
+    async def start(self) -> Banner:
         report, their_end = os.pipe()
         with open(report, "rb") as pipe:
             try:
@@ -58,11 +58,13 @@ class Replica:
                 told = await reader.read()
             finally:
                 transport.close()
-        outcome = pickle.loads(told) if told else StartupError(f"Replica {self.rank} died as it started.")
+        outcome: Banner | FerruleError = (
+            pickle.loads(told) if told else StartupError(f"Replica {self.rank} died as it started.")
+        )
         if isinstance(outcome, FerruleError):
             await process.wait()
             raise outcome
-        return str(outcome)
+        return outcome
 
     async def keep_alive(self, restore: Callable[[Replica], Awaitable[None]]) -> None:
         """Returns once it has ended at our request. `restore` must make it live."""

@@ -102,6 +102,8 @@ class Compiler:
             expires = time.monotonic() + _OVERDUE_SECONDS if isinstance(error, Overdue) else math.inf
             entry = _Entry(copy(error), len(spec.source), expires)
         self.on_compiled(outcome, time.monotonic() - started)
+        if spec.quotable is not None:  # it is for one text, and would push out those that come again
+            return entry
         self._cache[spec] = entry
         self._cache.move_to_end(spec)
         while (

@@ -9,6 +9,7 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Iterable
+from dataclasses import replace
 
 from llguidance import LLMatcher
 
@@ -103,6 +104,12 @@ class _Writer:
                 return self.rule(map(self.outline, outline.parts))
         return f"({self.outline(outline.part)})*"
 
+    def spans(self, texts: tuple[str, ...]) -> str:
+        """As JSON strings. Each character is one chunk, so that no span begins inside an escape."""
+        chunks = ([_quoted(character)[1:-1] for character in text] for text in texts)
+        names = [self.define(f"%regex {json.dumps({'substring_chunks': each})}", "T") for each in chunks]
+        return self.define(f'"\\"" ({" | ".join(names)}) "\\""', "T")
+
     def term(self, term: Term, in_json: bool) -> str:
         """A regular expression between slashes, or the name of a lexeme."""
         if (term, in_json) not in self._expressions:
@@ -166,6 +173,9 @@ class _DocumentWriter:
         writer = self._writer
         if shape.values is not None:
             return writer.define("/" + "|".join(_escaped(_quoted(value)) for value in shape.values) + "/", "T")
+        if shape.within is not None:
+            rest = self._string(replace(shape, within=None), is_key=True)
+            return writer.define(f"{writer.spans(shape.within)} & {rest}", "T")
         if shape.term is ANY and not is_key:
             return writer.define(f'/"{_ANY_SPELLING}{_count(shape.least, shape.most)}"/', "T")
         parts = both(shape.term, repeat(CHARACTER, shape.least, shape.most))

@@ -59,7 +59,7 @@ class Outliner:
                 raise ConstraintError(f"the whitespace pattern {brief(pattern)} matches more than JSON's white space")
             gap = both(term, terms.repeat(blank, 1, _LONGEST_GAP))
         try:
-            narrowed = narrow(schema, self._spec.for_pydantic, " " * (pattern is None))
+            narrowed = narrow(schema, self._spec.for_pydantic, " " * (pattern is None), self._spec.quotable)
         except SchemaError as error:
             raise ConstraintError(f"in {name}, {error}" if name else str(error)) from None
         self.narrowings += [replace(each, pointer=f"{name or ''}#{each.pointer}") for each in narrowed.narrowings]

@@ -30,6 +30,7 @@ class Spec:
     source: str  # JSON text
     whitespace: str | None = None  # a pattern for the gaps in JSON; None is one space after each comma and colon
     for_pydantic: bool = True
+    quotable: tuple[str, ...] | None = None  # what `x-quote` strings are spans of; None leaves them free
 
     @property
     def value(self) -> Any:

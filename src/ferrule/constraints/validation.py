@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache, lru_cache, partial
 from types import SimpleNamespace
 from typing import Any
@@ -13,7 +13,8 @@ import jsonschema
 import referencing
 import regex
 
-from ferrule.constraints.schema.places import draft_of, pointer_step
+from ferrule.constraints.pointers import pointer_step
+from ferrule.constraints.schema.places import draft_of
 from ferrule.constraints.spec import ConstraintError, Spec
 from ferrule.constraints.tags import Node, ends_of, read_tags
 
@@ -47,7 +48,7 @@ def read_ecma_patterns() -> None:
 def check(spec: Spec, text: str, grammar_accepts: GrammarCheck) -> None:
     match spec.kind:
         case "json":
-            return _check_json(spec.source, text)
+            return _check_json(spec.source, text, spec.quotable)
         case "regex":
             valid = bool(_compiled(spec.value).fullmatch(text))
         case "choice":
@@ -55,7 +56,9 @@ def check(spec: Spec, text: str, grammar_accepts: GrammarCheck) -> None:
         case "grammar":
             valid = grammar_accepts(spec.value, text)
         case "tags":
-            valid = _TagReader(text, grammar_accepts).read(read_tags(spec.value), (), lambda at: at == len(text))(0)
+            valid = _TagReader(text, grammar_accepts, spec.quotable).read(
+                read_tags(spec.value), (), lambda at: at == len(text)
+            )(0)
     if not valid:
         raise ConstraintError(f"it does not match the {spec.kind}")
     return None
@@ -77,17 +80,26 @@ _DECODER = json.JSONDecoder(object_pairs_hook=_unique_keys, parse_float=_finite,
 
 
 @lru_cache(32)
-def _validator(source: str) -> jsonschema.protocols.Validator:
+def _validator(source: str, quotable: tuple[str, ...] | None) -> jsonschema.protocols.Validator:
+    def quote(
+        validator: object, is_quote: object, value: object, schema: object
+    ) -> Iterator[jsonschema.ValidationError]:
+        if is_quote and isinstance(value, str) and not (value and any(value in text for text in quotable or ())):
+            yield jsonschema.ValidationError("is no span of the text")
+
     schema = json.loads(source)
-    return draft_of(schema)(schema, registry=referencing.Registry(), format_checker=_FORMATS)
+    extend: Any = jsonschema.validators.extend
+    draft = draft_of(schema) if quotable is None else extend(draft_of(schema), {"x-quote": quote})
+    validator: jsonschema.protocols.Validator = draft(schema, registry=referencing.Registry(), format_checker=_FORMATS)
+    return validator
 
 
-def _check_json(source: str, text: str) -> None:
+def _check_json(source: str, text: str, quotable: tuple[str, ...] | None) -> None:
     try:
         document = _DECODER.decode(text)
     except ValueError as error:
         raise ConstraintError(f"it is not JSON: {error}") from None
-    for fault in _validator(source).iter_errors(document):
+    for fault in _validator(source, quotable).iter_errors(document):
         raise ConstraintError(
             f"it breaks {fault.validator} at #{''.join(map(pointer_step, fault.absolute_path))[-200:]}"
         )
@@ -96,8 +108,8 @@ def _check_json(source: str, text: str) -> None:
 class _TagReader:
     """`read` gives a test of whether a node, and then the rest, match from a position."""
 
-    def __init__(self, text: str, grammar_accepts: GrammarCheck) -> None:
-        self._text, self._grammar_accepts = text, grammar_accepts
+    def __init__(self, text: str, grammar_accepts: GrammarCheck, quotable: tuple[str, ...] | None) -> None:
+        self._text, self._grammar_accepts, self._quotable = text, grammar_accepts, quotable
 
     def read(self, node: Node, ends: Iterable[str], rest: _Rest) -> _Rest:
         banned = [*ends, *node.get("excludes", ()), *node.get("triggers", ())]
@@ -156,7 +168,7 @@ class _TagReader:
     def _document(self, source: str, at: int, rest: _Rest) -> bool:
         try:
             end = _DECODER.raw_decode(self._text, at)[1]
-            _check_json(source, self._text[at:end])
+            _check_json(source, self._text[at:end], self._quotable)
         except ValueError:
             return False
         return rest(end)

@@ -19,7 +19,7 @@ from ferrule.engine.sampler import score
 from ferrule.engine.scheduler import Schedulable, Urgency
 from ferrule.engine.writer import Move, Writer
 from ferrule.errors import Refusal
-from ferrule.request import Finish, Floats, Mask, Output, Request, Score
+from ferrule.request import Finish, Floats, Mask, Origin, Output, Request, Score
 from ferrule.runners import Chunk, embeddings_within
 from ferrule.vocabulary import Vocabulary
 
@@ -64,7 +64,8 @@ class Sequence(Schedulable):
         self._last = Move([])
         self._drafter = Drafter(vocabulary.pieces)
         self._guesses: list[Guess] = []  # in this step, and not yet settled
-        self._forced = self._drafted = self._accepted = 0  # since the last output
+        self._drafted = self._accepted = 0  # since the last output
+        self._origins: list[Origin] = []  # of the tokens that have not been reported
         self._unscored: Floats | None = None  # the logits that the move under way was given
         self._released = self._reported = self.prompt_length
         self._scored = (
@@ -138,7 +139,7 @@ class Sequence(Schedulable):
     def resume(self, move: Move) -> None:
         self._sitting_out, self._last = False, move
         self.tokens += move.tokens
-        self._forced += len(move.tokens) - move.sampled
+        self._origins += _origins(move, bool(self._guesses) and self._guesses[0].tokens == move.tokens)
         if self._unscored is not None and move.tokens:
             self._score(self._unscored)
         self._unscored = None
@@ -168,16 +169,16 @@ class Sequence(Schedulable):
             scores=tuple(self._scores[: len(tokens)]),
             prompt_scores=tuple(self._prompt_scores),
             cached_tokens=self.cached_tokens or 0,
-            forced=min(self._forced, len(tokens)),
+            origins=tuple(self._origins[: len(tokens)]),
             drafted=self._drafted,
             accepted=self._accepted,
             started=self.started,
             time=time.monotonic(),
             finish=self.finish,
         )
-        self._reported, self._forced = self._released, self._forced - output.forced
+        self._reported = self._released
         self._drafted = self._accepted = 0
-        del self._scores[: len(tokens)], self._prompt_scores[:]
+        del self._scores[: len(tokens)], self._origins[: len(tokens)], self._prompt_scores[:]
         return output
 
     @property
@@ -235,3 +236,12 @@ class Sequence(Schedulable):
             return b""
         is_hidden = token in self._vocabulary.special_ids and token not in rules.shown_special_ids
         return b"" if is_hidden and rules.skip_special_tokens else self._vocabulary.pieces[token]
+
+
+def _origins(move: Move, was_guessed: bool) -> list[Origin]:
+    origins: list[Origin] = [
+        "closing" if move.ending and move.ending.filled is not None else "forced" for _ in move.tokens
+    ]
+    if move.sampled and origins:
+        origins[0] = "drafted" if was_guessed else "sampled"
+    return origins

@@ -185,7 +185,7 @@ class Metrics(Observer, Collector):
         if not count:
             return
         self._generated.inc(count)
-        self._forced.inc(output.forced)
+        self._forced.inc(output.origins.count("forced") + output.origins.count("closing"))
         self._drafted.inc(output.drafted)
         self._accepted.inc(output.accepted)
         self._recent.append((output.time, count))

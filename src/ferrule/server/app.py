@@ -13,7 +13,7 @@ from starlette.routing import Route
 from ferrule.config import ServerSettings
 from ferrule.errors import FerruleError, Refusal, brief, first_line
 from ferrule.job import Caller
-from ferrule.server import adapters, control, openapi, pooling, tokens
+from ferrule.server import adapters, control, openapi, playground, pooling, tokens
 from ferrule.server.access import Guard
 from ferrule.server.constraints import check_constraint
 from ferrule.server.generate import Generate
@@ -33,6 +33,7 @@ async def _openapi(request: Request) -> Response:
 
 
 _OPEN = [
+    *playground.ROUTES,
     Route("/health", control.health),
     Route("/health_generate", control.health_generate),
     Route("/metrics", control.metrics),

@@ -7,7 +7,6 @@ import errno
 import logging
 import signal
 import socket
-import sys
 import time
 from contextlib import suppress
 from types import FrameType
@@ -19,6 +18,7 @@ from ferrule.config import ServerSettings, Settings
 from ferrule.errors import StartupError
 from ferrule.job import Cause
 from ferrule.server.app import create_app
+from ferrule.server.banner import Banner, greet
 from ferrule.service import Service
 
 LAST_WORDS_SECONDS = 5  # for clients to read their final events
@@ -97,7 +97,7 @@ def run_service(
         server = _Server(service, server_settings, attachment)
         if listener:
             listen(listener)
-            greet(description(service), listener)
+            greet(Banner.of(service, server_settings), listener, attachment.takes_http_work)
         server.run([listener] if listener else [])
     finally:
         service.close()
@@ -132,18 +132,3 @@ def _unusable(host: str, port: int, error: Exception) -> StartupError:
     if getattr(error, "errno", None) == errno.EADDRINUSE:
         return StartupError(f"Port {port} on {host} is in use; stop what listens there, or choose another --port.")
     return StartupError(f"Cannot listen on {host}:{port} ({error}); choose another --host or --port.")
-
-
-def description(service: Service) -> str:
-    runner = service.model.runner
-    cache = "" if runner.abilities.pooler else f"KV cache for {runner.page_count * runner.page_size:,} tokens, "
-    where = f"{runner.threads} threads" if runner.device == "cpu" else runner.device
-    return (
-        f"{service.settings.name}: {runner.weight_bytes / 1e6:,.0f} MB of weights, context {runner.context_length}, "
-        f"{cache}{runner.kernel} on {where}"
-    )
-
-
-def greet(text: str, listener: socket.socket) -> None:
-    host, port, *_ = listener.getsockname()
-    print(f"{text}\nServing on http://{f'[{host}]' if ':' in host else host}:{port}", file=sys.stderr, flush=True)

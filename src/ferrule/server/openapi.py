@@ -54,7 +54,7 @@ def _bodies() -> dict[str, Json]:
     roles = {"enum": ["system", "developer", "user", "assistant", "tool"]}
     messages = _list(_object({"role": roles, "content": content}, "role", "content")) | {"minItems": 1}
     common = {"model": _TEXT, "stream": _FLAG, "request_id": _TEXT, "return_token_ids": _FLAG}
-    choices = common | known | constraints | {"return_tokens_as_token_ids": _FLAG}
+    choices = common | known | constraints | {"return_tokens_as_token_ids": _FLAG, "return_token_details": _FLAG}
     choices["stream_options"] = _object({"include_usage": _FLAG, "continuous_usage_stats": _FLAG})
     texts, id_lists = _any_of(_TEXT, _list(_TEXT)), _any_of(ids, _list(ids))
     sampling = {name: known[name] for name in SamplingParams.model_fields if "logprobs" not in name} | constraints
@@ -83,7 +83,7 @@ def _bodies() -> dict[str, Json]:
     return {
         "/v1/embeddings": _object(vectors),
         "/pooling": _object(vectors | {"task": {"enum": ["embed", "token_embed", "classify", "score"]}}),
-        "/classify": _object(inputs),
+        "/classify": _object(inputs | {"labels": _list(_TEXT), "instructions": _TEXT, "calibrate": _FLAG}),
         "/encode": _object(pooling | {"text": texts, "input_ids": id_lists, "rid": texts}),
         **dict.fromkeys(["/score", "/v1/score"], score),
         **dict.fromkeys(["/rerank", "/v1/rerank", "/v2/rerank"], rerank),
@@ -112,7 +112,7 @@ def document(routes: Iterable[Route]) -> Json:
         "200": {"description": "The answer; docs/api.md gives its shape."},
         "default": {"description": "An error.", "content": {"application/json": {"schema": error}}},
     }
-    for route in routes:
+    for route in (route for route in routes if route.include_in_schema):
         operation: Json = {"responses": responses}
         if route.param_convertors:
             operation["parameters"] = [

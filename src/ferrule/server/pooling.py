@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import base64
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import replace
 from typing import ClassVar
 
 from ferrule.admission.draft import Draft
 from ferrule.admission.pooling import POOLING_FIELDS
 from ferrule.errors import Refusal, brief
+from ferrule.labelling import CONTENT_FREE, Labelling
 from ferrule.outputs import meta_info
 from ferrule.request import Floats, Json
 from ferrule.scoring import Pairs
 from ferrule.server.body import Body
 from ferrule.server.exchange import MAX_BATCH, Exchange, checked_batch, checked_id
 from ferrule.server.openai.common import LABELS
+from ferrule.service import MAX_SEQUENCES_PER_REQUEST
 
 _HARMLESS = {"embed_dtype": "float32", "endianness": "little"}
 _PAIR_NAMES = (("text_1", "text_2"), ("data_1", "data_2"), ("queries", "documents"), ("queries", "items"))
@@ -127,22 +129,45 @@ class Encode(_Pooled):
 
 class Classify(Encode):
     id_prefix = "classify-"
+    _labelling: Labelling | None = None
 
     def drafts(self, body: Body) -> list[Draft]:
         self._is_native = "text" in body.rest or "input_ids" in body.rest
+        if "labels" in body.rest or not (self.service.model.runner.abilities.pooler or self._is_native):
+            return self._labelled(body)
+        for name in ("instructions", "calibrate"):
+            if body.take(name):
+                raise Refusal(name, "needs labels")
         if self._is_native:
             return [replace(draft, task="classify") for draft in super().drafts(body)]
         return self.inputs(body, "classify")
 
+    def _labelled(self, body: Body) -> list[Draft]:
+        self._labelling = labelling = Labelling(body.take("labels"), body.take("instructions"), self.service.model)
+        self._calibrates, texts = body.take_flag("calibrate"), self.inputs(body, "classify")
+        for name in ("truncate_prompt_tokens", "dimensions", "use_activation", "add_generation_prompt"):
+            if name in texts[0].fields:
+                raise Refusal(name, "cannot be combined with labels")
+        texts += [replace(texts[0], prompt=CONTENT_FREE)] * self._calibrates
+        if (count := len(texts) * len(labelling.labels)) > MAX_SEQUENCES_PER_REQUEST:
+            raise Refusal("labels", f"times the number of texts is {count}; the limit is {MAX_SEQUENCES_PER_REQUEST}")
+        return [draft for text in texts for draft in labelling.drafts(text.prompt, replace(text, prompt=None))]
+
     def whole(self) -> object:
         pooler = self.service.model.runner.abilities.pooler
+        if self._labelling:
+            count, answers = len(self._labelling.labels), self.job.answers
+            groups = [answers[first : first + count] for first in range(0, len(answers), count)]
+            prior = groups.pop() if self._calibrates else []
+            results = [self._labelling.classify(group, prior) for group in groups]
+            return self._classes(self._labelling.labels, [list(each.probs.values()) for each in results])
         if self._is_native or not pooler:
             return super().whole()
+        return self._classes(pooler.labels, [each.tolist() for each in self.pooled])
+
+    def _classes(self, labels: Sequence[str], rows: list[list[float]]) -> Json:
         return self.listing(
-            [
-                {"label": pooler.labels[each.argmax()], "probs": each.tolist(), "num_classes": len(each)}
-                for each in self.pooled
-            ]
+            [{"label": labels[row.index(max(row))], "probs": row, "num_classes": len(row)} for row in rows]
         )
 
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from ferrule.constraints.closing.membership import fits, items_fit, next_required, place_after, slot_for
 from ferrule.constraints.closing.prefix import Frame, Next, Prefix, unescape
+from ferrule.constraints.pointers import pointer_step
 from ferrule.constraints.regex.terms import ANY
 from ferrule.constraints.schema.numbers import Number, read_number
 from ferrule.constraints.schema.shapes import Array, Nodes, Object, Shape, String, Word, identity
@@ -25,8 +26,9 @@ class Fill(NamedTuple):
     inside: tuple[tuple[object, Fill], ...] = ()
 
     def pointers(self, base: str = "") -> list[str]:
-        steps = ((str(key).replace("~", "~0").replace("/", "~1"), fill) for key, fill in self.inside)
-        return [base] * self.touched + [each for step, fill in steps for each in fill.pointers(f"{base}/{step}")]
+        return [base] * self.touched + [
+            each for key, fill in self.inside for each in fill.pointers(base + pointer_step(key))
+        ]
 
 
 class _Slot(NamedTuple):
@@ -289,6 +291,8 @@ def _whole_escapes(begun: str, shape: String) -> list[str]:
     if not begun:
         return [""]
     escapes = [escape for escape in _ESCAPES if escape.startswith(begun)]
-    if shape.term is ANY and shape.values is None:  # the only strings in which any character may be escaped
+    if (
+        shape.term is ANY and shape.values is shape.within is None
+    ):  # the only strings in which any character may be escaped
         escapes += [begun + model[len(begun) :] for model in ("\\u0020", "\\ud83d\\ude00")]
     return [escape for escape in escapes if unescape(escape)]

@@ -28,6 +28,7 @@ from ferrule.constraints.schema.rules import (
 )
 from ferrule.constraints.schema.shapes import FALSE, NULL, TRUE, WORDS, String
 from ferrule.errors import brief
+from ferrule.quote import KEYWORD as QUOTE
 
 _TYPES: dict[str, tuple[Option, ...]] = {
     "null": (NULL,),
@@ -44,6 +45,7 @@ _PLACES_TRIED = 4  # for an item that must be somewhere in an array
 
 class Context(Protocol):
     for_pydantic: bool
+    quotable: tuple[str, ...] | None
 
     def claim(self, place: Place, holds: bool = True) -> Claims: ...
     def never(self) -> Claims: ...
@@ -149,6 +151,13 @@ def _format(context: Context, place: Place, keyword: str, holds: bool) -> list[O
     return if_of_its_type(String(format_term(name) or ANY))
 
 
+def _quote(context: Context, place: Place, keyword: str, holds: bool) -> list[Option]:
+    if not holds:
+        return []
+    is_quote = place.get(keyword, bool) and context.quotable is not None
+    return if_of_its_type(String(least=1, within=context.quotable) if is_quote else String())
+
+
 def _items(context: Context, place: Place, keyword: str, holds: bool) -> list[Option]:
     if keyword == "prefixItems" or (keyword == "items" and isinstance(place.schema[keyword], list)):
         claims = [context.claim(child, holds) for child in place.children(keyword)]
@@ -249,6 +258,7 @@ KEYWORDS: dict[str, Keyword] = {
     **{end + what: _size for end in ("min", "max") for what in ("Length", "Items", "Properties")},
     "pattern": _pattern,
     "format": _format,
+    QUOTE: _quote,
     **dict.fromkeys(["prefixItems", "items", "additionalItems"], _items),
     "contains": _contains,
     "uniqueItems": _unique,

@@ -44,7 +44,8 @@ class Circular(Exception):
 
 
 class Logic:
-    def __init__(self, root: Place, for_pydantic: bool) -> None:
+    def __init__(self, root: Place, for_pydantic: bool, quotable: tuple[str, ...] | None) -> None:
+        self.quotable = quotable
         self.for_pydantic = for_pydantic
         self.narrowings: dict[Narrowing, None] = {}
         self._root = root
@@ -69,6 +70,8 @@ class Logic:
         self.narrowings[Narrowing(place.pointer, keyword, loss)] = None
 
     def strings(self, claims: Claims) -> Term:
+        if any(isinstance(each, String) and each.within is not None for each in self.options(claims)):
+            raise claims[0].place.error("x-quote", "cannot apply to the names of properties")
         return either(
             *(
                 both(each.term, repeat(CHARACTER, each.least, each.most))

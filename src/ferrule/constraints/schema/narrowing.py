@@ -28,20 +28,20 @@ class _NoDocument(SchemaError):
     pass
 
 
-def narrow(schema: object, for_pydantic: bool, space: str) -> Narrowed:
+def narrow(schema: object, for_pydantic: bool, space: str, quotable: tuple[str, ...] | None = None) -> Narrowed:
     """`for_pydantic` turns on the defaults that suit its models. `space` follows each comma and colon."""
     try:
-        return _Builder(schema, for_pydantic).build(space)
+        return _Builder(schema, for_pydantic, quotable).build(space)
     except _NoDocument:
         if not for_pydantic:
             raise
-    return _Builder(schema, False).build(space)
+    return _Builder(schema, False, quotable).build(space)
 
 
 class _Builder:
-    def __init__(self, schema: object, for_pydantic: bool) -> None:
+    def __init__(self, schema: object, for_pydantic: bool, quotable: tuple[str, ...] | None) -> None:
         self._root = Place.root(schema)
-        self._logic = Logic(self._root, for_pydantic)
+        self._logic = Logic(self._root, for_pydantic, quotable)
         self._numbers: dict[Claims, int] = {}
         self._claims: list[Claims] = []
 
@@ -116,7 +116,8 @@ class _Builder:
             if not named:
                 place = self._claims[node][0].place
                 keywords = [each for each in place.schema if each in ASSERTIONS] if place.schema else ["false"]
-                return _NoDocument(str(place.error(", ".join(keywords), "allows no value that can be written")))
+                lack = "span of the user's text" if "x-quote" in keywords else "value that can be written"
+                return _NoDocument(str(place.error(", ".join(keywords), f"allows no {lack}")))
             node = named[0]
         return _NoDocument(str(self._claims[node][0].place.error("$ref", "requires itself, so no document is finite")))
 

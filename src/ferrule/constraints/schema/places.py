@@ -12,6 +12,7 @@ import referencing
 import referencing.exceptions
 import referencing.jsonschema
 
+from ferrule.constraints.pointers import pointer_step
 from ferrule.errors import brief
 
 Draft = type[jsonschema.protocols.Validator]
@@ -30,10 +31,6 @@ def walk(value: object, pointer: str = "") -> Iterator[tuple[str, dict[str, Any]
         value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
     ):
         yield from walk(member, pointer + pointer_step(key))
-
-
-def pointer_step(key: object) -> str:
-    return "/" + str(key).replace("~", "~0").replace("/", "~1")
 
 
 def draft_of(schema: object) -> Draft:

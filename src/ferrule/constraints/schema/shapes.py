@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from ferrule.constraints.regex.search import shortest
+from ferrule.constraints.regex.spans import shortest_span
 from ferrule.constraints.regex.terms import ANY, NOTHING, Term, any_literal, both, negate
 from ferrule.constraints.schema.numbers import Number
 
@@ -26,6 +27,7 @@ class String:
     least: int = 0
     most: int | None = None
     values: tuple[str, ...] | None = None  # if given, the rest has been applied already
+    within: tuple[str, ...] | None = None  # if given, it is a span of one of these
 
     @cached_property
     def _members(self) -> frozenset[str]:
@@ -34,6 +36,8 @@ class String:
     def holds(self, text: str) -> bool:
         if self.values is not None:
             return text in self._members
+        if self.within is not None and not any(text in each for each in self.within):
+            return False
         return self.least <= len(text) and (self.most is None or len(text) <= self.most) and self.term.matches(text)
 
     def meet(self, other: String) -> String | None:
@@ -42,6 +46,7 @@ class String:
                 kept = tuple(filter(rest.holds, finite.values))
                 return replace(finite, values=kept) if kept else None
         met = String(both(self.term, other.term), max(self.least, other.least), lower(self.most, other.most))
+        met = replace(met, within=other.within if self.within is None else self.within)
         return None if met.term is NOTHING or (met.most is not None and met.least > met.most) else met
 
     def finish(self, begun: str, avoid: Collection[object] = ()) -> str | None:
@@ -53,11 +58,17 @@ class String:
         term, bounds = self.term.after(begun), (max(0, self.least - len(begun)), self.most and self.most - len(begun))
         if self.most is not None and len(begun) > self.most:
             return None
-        rest = shortest(term, *bounds)
+        rest = self._shortest(begun, term, *bounds)
         if rest is not None and begun + rest in avoid:
             taken = (text[len(begun) :] for text in avoid if isinstance(text, str) and text.startswith(begun))
-            rest = shortest(both(term, negate(any_literal(taken))), *bounds)
+            rest = self._shortest(begun, both(term, negate(any_literal(taken))), *bounds)
         return None if rest is None else begun + rest
+
+    def _shortest(self, begun: str, rest: Term, least: int, most: int | None) -> str | None:
+        if self.within is None:
+            return shortest(rest, least, most)
+        spans = (shortest_span(text, begun, rest, least, most) for text in self.within)
+        return min((span for span in spans if span is not None), key=len, default=None)
 
 
 @dataclass(frozen=True, eq=False)

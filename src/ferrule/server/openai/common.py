@@ -32,6 +32,7 @@ class ChoicesExchange(Exchange):
         body.take(*LABELS)
         self.stream_options = self._read_stream_options(body.take("stream_options"))
         self.return_token_ids = body.take_flag("return_token_ids") or self.service.settings.skip_tokenizer_init
+        self._with_details = body.take_flag("return_token_details")
         self.tokens_as_ids = body.take_flag("return_tokens_as_token_ids")
         self.shows_prompt_logprobs = "prompt_logprobs" in body.rest
         if self.stream and body.rest.get("prompt_logprobs"):
@@ -64,6 +65,12 @@ class ChoicesExchange(Exchange):
         choice |= answer.closing_marks()
         if self.return_token_ids:
             choice["token_ids"] = answer.tokens
+        if self._with_details:
+            pieces, special = self.vocabulary.pieces, self.vocabulary.special_ids
+            choice["token_details"] = [
+                {"id": token, "bytes": list(pieces[token]), "special": token in special, "origin": origin}
+                for token, origin in zip(answer.tokens, answer.origins, strict=True)
+            ]
         return choice
 
     def prompt_details(self, answer: Answer) -> Json:

@@ -7,10 +7,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from random import Random
+from statistics import mean, median
 
 import jsonschema
 
-from benchmarks.client import Client, Json, timed
+from ferrule.bench.client import Client, timed
+from ferrule.request import Json
 
 GIVEN_NAMES = ["Amira", "Boris", "Carmen", "Declan", "Esther", "Felix", "Gita", "Henrik", "Ivy", "Jamal", "Lena"]
 SURNAMES = ["Archer", "Bianchi", "Cho", "Duarte", "Ellis", "Fischer", "Grant", "Haddad", "Novak", "Okafor", "Reyes"]
@@ -57,6 +59,11 @@ class Round:
     fields_right: float | None = None
 
 
+def summary(rounds: list[Round]) -> Json:
+    right = [each.fields_right for each in rounds if each.fields_right is not None]
+    return {"rate": median(each.rate for each in rounds), "fields_right": mean(right) if right else None}
+
+
 def booking(rng: Random) -> tuple[str, Json]:
     name = f"{rng.choice(GIVEN_NAMES)} {rng.choice(SURNAMES)}"
     values = [name, rng.choice(HOTELS), rng.choice(TOWNS), rng.randint(2, 30), rng.choice(ROOMS), rng.choice(MEALS)]
@@ -77,7 +84,7 @@ def structured(task: str, text: str, schema: Json) -> Json:
 def valid_document(reply: Json, schema: Json) -> Json | None:
     try:
         document: Json = json.loads(reply["choices"][0]["message"]["content"])
-    except ValueError:
+    except (ValueError, TypeError):
         return None
     return document if jsonschema.Draft202012Validator(schema).is_valid(document) else None
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -33,7 +33,13 @@ def chat_drafts(messages: object, params: Params, adapters: Adapters, options: J
     return _with_params(drafts, params, adapters)
 
 
-def as_batch(prompts: Prompt | Sequence[Prompt]) -> list[Prompt]:
+def stream_draft(prompt: Any, params: SamplingParams | None, adapter: LoRARequest | None) -> Draft:
+    if isinstance(prompt, str | Mapping):
+        return prompt_drafts(prompt, params, adapter)[0]
+    return _with_params([Draft(messages=prompt, spelling={"prompt": "messages"})], params, adapter)[0]
+
+
+def as_batch(prompts: Prompt | Iterable[Prompt]) -> list[Any]:
     return [prompts] if isinstance(prompts, str | Mapping) else list(prompts)
 
 
@@ -70,10 +76,10 @@ def _parts(prompt: object, keys: Sequence[str]) -> Json:
 def _with_params(drafts: list[Draft], params: Params, adapters: Adapters) -> list[Draft]:
     each_params = _one_each("sampling_params", params, SamplingParams, len(drafts))
     each_adapter = _one_each("lora_request", adapters, LoRARequest, len(drafts))
-    return list(map(_configured, drafts, each_params, each_adapter))
+    return list(map(configured, drafts, each_params, each_adapter))
 
 
-def _configured(draft: Draft, params: SamplingParams | None, adapter: LoRARequest | None) -> Draft:
+def configured(draft: Draft, params: SamplingParams | None, adapter: LoRARequest | None) -> Draft:
     fields = {name: getattr(params, name) for name in (params.model_fields_set if params else ())}
     constraint = fields.pop("structured_outputs", None)
     return replace(

@@ -1,4 +1,4 @@
-"""A small client for any OpenAI-compatible server."""
+"""A client that costs the machine under test as little as it can."""
 
 from __future__ import annotations
 
@@ -7,21 +7,24 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
+from urllib.error import HTTPError
 from urllib.request import Request, urlopen
 
-Json = dict[str, Any]
+from ferrule.errors import Unavailable, first_line
+from ferrule.remote import api_root, auth_headers, choose_model, error_for
+from ferrule.request import Json
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
 class Client:
-    def __init__(self, url: str) -> None:
-        self.url = url.rstrip("/")
-        urlopen(f"{self.url}/health", timeout=60).close()
-        self.model = self.get("/v1/models")["data"][0]["id"]
+    def __init__(self, url: str, api_key: str | None = None, model: str | None = None) -> None:
+        self.url, self._headers = api_root(url), auth_headers(api_key) | {"Content-Type": "application/json"}
+        self.model = choose_model(url, api_key, model)["id"]
 
     def get(self, path: str) -> Json:
-        with urlopen(self.url + path, timeout=60) as reply:
+        with urlopen(Request(self.url + path, headers=self._headers), timeout=60) as reply:
             answer: Json = json.load(reply)
         return answer
 
@@ -42,10 +45,15 @@ class Client:
 
     def _open(self, body: Json) -> Any:
         route = "/v1/chat/completions" if "messages" in body else "/v1/completions"
-        return urlopen(self._request(route, body | {"model": self.model}), timeout=1800)
+        try:
+            return urlopen(self._request(route, body | {"model": self.model}), timeout=1800)
+        except HTTPError as error:
+            raise error_for(error.code, error.read()) from None
+        except OSError as error:
+            raise Unavailable(f"{self.url} does not answer ({first_line(error)}).") from None
 
     def _request(self, path: str, body: Json) -> Request:
-        return Request(self.url + path, json.dumps(body).encode(), {"Content-Type": "application/json"})
+        return Request(self.url + path, json.dumps(body).encode(), self._headers)
 
 
 def timed(send: Callable[[Item], Result], items: Sequence[Item], clients: int) -> tuple[list[Result], float]:

@@ -1,0 +1,71 @@
+"""Answers rows side by side, and writes them in order."""
+
+from __future__ import annotations
+
+import asyncio
+import sys
+from collections import deque
+from collections.abc import Awaitable, Callable, Iterable
+from itertools import islice
+from typing import Any
+
+from pydantic import BaseModel
+from tqdm import tqdm
+
+from ferrule.batch.ledger import Ledger
+from ferrule.batch.results import OK, JsonLines, Written
+from ferrule.batch.rows import Row
+from ferrule.errors import first_line
+from ferrule.extraction import Failure
+
+_WAITING_PER_PLACE = 8  # rows that may be done while an earlier one is still being answered
+_LOGGED_EVERY_SECONDS = 30
+
+Extract = Callable[[str], Awaitable[Any]]
+
+
+async def run_rows(
+    rows: Iterable[Row], total: int, extract: Extract, ledger: Ledger, form: JsonLines, concurrency: int, keeps: bool
+) -> None:
+    places, window = asyncio.Semaphore(concurrency), deque[asyncio.Task[Written]]()
+
+    async def answer(number: int, row: Row, earlier: Written | None) -> Written:
+        if earlier and earlier.is_ok:
+            return earlier
+        async with places:
+            data = _plain(Failure(reason=row.fault) if row.fault else await extract(row.text))
+        status = f"line {row.line}: {data.reason}" if isinstance(data, Failure) else OK
+        if status != OK:
+            bar.write(f"Row {number}, {status}", sys.stderr)
+        kept = {"input": row.kept} if keeps else {}
+        return Written(
+            status == OK, form.encode({"row": number, "status": status, **kept, "data": data if status == OK else None})
+        )
+
+    async def write_oldest() -> None:
+        ledger.append(await window[0])
+        window.popleft()
+        bar.update()
+
+    pause = 0.2 if sys.stderr.isatty() else _LOGGED_EVERY_SECONDS
+    with tqdm(total=total, initial=ledger.done, unit="row", smoothing=0, mininterval=pause, maxinterval=pause) as bar:
+        if not ledger.done:
+            ledger.begin(form.header)
+        try:
+            for number, row in islice(enumerate(rows, 1), ledger.done, None):
+                window.append(asyncio.create_task(answer(number, row, next(ledger.earlier, None))))
+                if len(window) >= concurrency * _WAITING_PER_PLACE:
+                    await write_oldest()
+            while window:
+                await write_oldest()
+        finally:
+            for task in window:
+                task.cancel()
+            await asyncio.gather(*window, return_exceptions=True)
+
+
+def _plain(result: object) -> object:
+    try:
+        return result.model_dump(mode="json", by_alias=True) if isinstance(result, BaseModel) else result
+    except Exception as error:  # a serializer is the user's code
+        return Failure(reason=f"the instance cannot be written as JSON: {first_line(error)}")

@@ -1,0 +1,61 @@
+"""Flags and files that several commands share."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import json
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+from ferrule.config import DEFAULT_MODEL
+from ferrule.errors import StartupError, first_line
+
+SCHEMA_HELP = "a file with a JSON schema, or a Pydantic model as module:Class or file.py:Class"
+_ENGINE_FLAGS = ("threads", "max_model_len", "device")
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"should be a whole number of at least 1, but is {text!r}")
+    return int(text)
+
+
+def declare_model_or_url(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("model").add_argument
+    add("--model", help=f"a hub name or a folder (default {DEFAULT_MODEL}); with --url, one that the server has")
+    add("--url", help="ask this OpenAI-compatible server, instead of loading the model")
+    add("--api-key", help="for --url (default: FERRULE_API_KEY)")
+    add("--threads", type=positive, metavar="N")
+    add("--max-model-len", type=positive, metavar="N")
+    add("--device", help="cpu, cuda and so on")
+
+
+def engine_settings(options: argparse.Namespace) -> dict[str, Any]:
+    given = {name: value for name in _ENGINE_FLAGS if (value := getattr(options, name)) is not None}
+    if given and options.url:
+        raise StartupError(f"--{next(iter(given)).replace('_', '-')} is the server's to set; leave it out with --url.")
+    return given
+
+
+def read_schema(name: str) -> object:
+    """Plain data, or a class."""
+    if ":" in name and not os.path.exists(name):
+        return _imported(*name.rsplit(":", 1))
+    try:
+        return json.loads(sys.stdin.buffer.read() if name == "-" else Path(name).read_bytes())
+    except OSError as error:
+        raise StartupError(f"{name} cannot be read ({error.strerror}); give a file with a schema.") from None
+    except (ValueError, RecursionError) as error:
+        raise StartupError(f"{name} is not JSON in UTF-8 or UTF-16: {error}.") from None
+
+
+def _imported(module: str, attribute: str) -> object:
+    path = Path(module)
+    sys.path.insert(0, str(path.parent.resolve()) if path.suffix == ".py" else os.getcwd())
+    try:
+        return getattr(importlib.import_module(path.stem if path.suffix == ".py" else module), attribute)
+    except Exception as error:  # it is the user's code
+        raise StartupError(f"{module}:{attribute} cannot be imported ({first_line(error)}).") from None

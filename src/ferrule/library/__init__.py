@@ -1,0 +1,1 @@
+"""The Python API: the server's admission and engine, without the server."""

@@ -1,0 +1,275 @@
+"""`AsyncLLM`, where each call of the Python API is defined."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncGenerator, Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, Literal, Self, TypeVar, overload
+
+import numpy as np
+from pydantic import BaseModel
+
+from ferrule.admission.draft import Draft
+from ferrule.config import DEFAULT_MODEL, DEFAULT_SCHEMA_VIEW
+from ferrule.errors import Refusal
+from ferrule.extraction import Failure, Task
+from ferrule.job import Job
+from ferrule.labelling import CONTENT_FREE, Classification, Labelling, classification
+from ferrule.library.extracting import Extractor
+from ferrule.library.prompts import (
+    Adapters,
+    Conversation,
+    Params,
+    Prompt,
+    as_batch,
+    chat_drafts,
+    configured,
+    prompt_draft,
+    prompt_drafts,
+    stream_draft,
+)
+from ferrule.library.runtime import Runtime
+from ferrule.outputs import (
+    CompletionOutput,
+    PoolingOutput,
+    PoolingRequestOutput,
+    RequestOutput,
+    pooling_output,
+    request_output,
+)
+from ferrule.params import LoRARequest, SamplingParams
+from ferrule.scoring import Pairs
+
+M = TypeVar("M", bound=BaseModel)
+T = TypeVar("T")
+
+
+class AsyncLLM:
+    """A loaded model, for asyncio. `settings` are the flags of `ferrule serve`, such as `threads`.
+
+    Calls that overlap share the engine's batches, and cancelling one aborts its work.
+    """
+
+    def __init__(self, model: str = DEFAULT_MODEL, **settings: Any) -> None:
+        self._runtime = Runtime(model, settings)
+        self._model = self._runtime.service.model
+
+    async def generate(
+        self,
+        prompts: Prompt | Sequence[Prompt],
+        sampling_params: Params = None,
+        *,
+        lora_request: Adapters = None,
+        use_tqdm: bool = False,
+    ) -> list[RequestOutput]:
+        """Continues each prompt: text, or one of vLLM's prompt dicts."""
+        return await self._generate(prompt_drafts(prompts, sampling_params, lora_request), use_tqdm)
+
+    async def chat(
+        self,
+        messages: Conversation | Sequence[Conversation],
+        sampling_params: Params = None,
+        *,
+        tools: Sequence[Mapping[str, Any]] | None = None,
+        tool_choice: str | Mapping[str, Any] | None = None,
+        parallel_tool_calls: bool = True,
+        add_generation_prompt: bool | None = None,
+        continue_final_message: bool = False,
+        chat_template_kwargs: Mapping[str, Any] | None = None,
+        lora_request: Adapters = None,
+        use_tqdm: bool = False,
+    ) -> list[RequestOutput]:
+        """Answers one conversation, or each of several."""
+        options = {
+            "tools": tools,
+            "tool_choice": tool_choice,
+            "parallel_tool_calls": parallel_tool_calls,
+            "add_generation_prompt": add_generation_prompt,
+            "continue_final_message": continue_final_message,
+            "chat_template_kwargs": dict(chat_template_kwargs or {}),
+        }
+        return await self._generate(chat_drafts(messages, sampling_params, lora_request, options), use_tqdm)
+
+    async def stream(
+        self,
+        prompt: Prompt | Conversation,
+        sampling_params: SamplingParams | None = None,
+        *,
+        lora_request: LoRARequest | None = None,
+    ) -> AsyncGenerator[CompletionOutput]:
+        """What each step adds to the answer to one prompt or conversation. Leaving the stream aborts the work."""
+        job = await self._runtime.run(self._runtime.start([stream_draft(prompt, sampling_params, lora_request)], True))
+        updates = job.updates()
+        try:
+            while part := await self._runtime.run(self._runtime.next_part(job, updates)):
+                yield part
+        finally:
+            self._runtime.abort(job)
+
+    @overload
+    async def extract(
+        self,
+        texts: str | Iterable[str],
+        schema: type[M],
+        *,
+        instructions: str | None = ...,
+        show_schema: Literal["fields", "json", "none"] = ...,
+        sampling_params: SamplingParams | None = ...,
+        lora_request: LoRARequest | None = ...,
+        use_tqdm: bool = ...,
+    ) -> list[M | Failure]: ...
+
+    @overload
+    async def extract(
+        self,
+        texts: str | Iterable[str],
+        schema: dict[str, Any],
+        *,
+        instructions: str | None = ...,
+        show_schema: Literal["fields", "json", "none"] = ...,
+        sampling_params: SamplingParams | None = ...,
+        lora_request: LoRARequest | None = ...,
+        use_tqdm: bool = ...,
+    ) -> list[Any]: ...
+
+    async def extract(
+        self,
+        texts: str | Iterable[str],
+        schema: object,
+        *,
+        instructions: str | None = None,
+        show_schema: str = DEFAULT_SCHEMA_VIEW,
+        sampling_params: SamplingParams | None = None,
+        lora_request: LoRARequest | None = None,
+        use_tqdm: bool = True,
+    ) -> list[Any]:
+        """An instance of the Pydantic model for each text, in order; a text that gives none gets a `Failure`."""
+        extractor = Extractor(self._runtime, Task(schema, instructions, show_schema), sampling_params, lora_request)
+        await self._runtime.run(extractor.vet())
+        return await self._runtime.run(self._runtime.each(as_batch(texts), extractor.extract, use_tqdm))
+
+    def extraction_prompt(
+        self,
+        text: str,
+        schema: type[BaseModel] | dict[str, Any],
+        *,
+        instructions: str | None = None,
+        show_schema: Literal["fields", "json", "none"] = DEFAULT_SCHEMA_VIEW,
+    ) -> str:
+        """Exactly what `extract` gives the model for this text."""
+        return Extractor(self._runtime, Task(schema, instructions, show_schema)).prompt(text)
+
+    async def classify(
+        self,
+        texts: str | Iterable[str],
+        labels: Sequence[str] | None = None,
+        *,
+        instructions: str | None = None,
+        calibrate: bool = False,
+        lora_request: LoRARequest | None = None,
+        use_tqdm: bool = False,
+    ) -> list[Classification]:
+        """Each label's probability for each text. `calibrate` divides out the model's liking for a label itself.
+
+        A model that is a classifier has its own labels, and takes none.
+        """
+        pooler = self._model.runner.abilities.pooler
+        if pooler and labels is None:
+            if instructions or calibrate or lora_request:
+                raise Refusal("labels", "is needed for instructions, calibrate and lora_request")
+            results = await self._pool(as_batch(texts), "classify", {}, "model", use_tqdm)
+            return [classification(pooler.labels, each.outputs.probs) for each in results]
+        labelling = Labelling(labels, instructions, self._model)
+        template = configured(Draft(spelling={"prompt": "texts"}), None, lora_request)
+        finish = self._runtime.finish
+        prior = (await self._runtime.run(finish(labelling.drafts(CONTENT_FREE, template)))).answers if calibrate else []
+
+        async def one(text: object) -> Classification:
+            return labelling.classify((await finish(labelling.drafts(text, template))).answers, prior)
+
+        return await self._runtime.run(self._runtime.each(as_batch(texts), one, use_tqdm, len(labelling.labels)))
+
+    async def embed(
+        self,
+        prompts: Prompt | Sequence[Prompt],
+        *,
+        truncate_prompt_tokens: int | None = None,
+        dimensions: int | None = None,
+        use_activation: bool | None = None,
+        use_tqdm: bool = False,
+    ) -> list[PoolingRequestOutput]:
+        """Each result has `outputs.embedding`."""
+        options = {"truncate_prompt_tokens": truncate_prompt_tokens, "use_activation": use_activation}
+        return await self._pool(prompts, "embed", options | {"dimensions": dimensions}, "model", use_tqdm)
+
+    async def encode(
+        self,
+        prompts: Prompt | Sequence[Prompt],
+        *,
+        pooling_task: Literal["embed", "token_embed", "classify"] | None = None,
+        truncate_prompt_tokens: int | None = None,
+        use_activation: bool | None = None,
+        use_tqdm: bool = False,
+    ) -> list[PoolingRequestOutput]:
+        """Each result has `outputs.data`. The task is by default the model's own."""
+        options = {"truncate_prompt_tokens": truncate_prompt_tokens, "use_activation": use_activation}
+        if str(pooling_task) == "generate":
+            raise Refusal("pooling_task", "cannot be generate")
+        return await self._pool(prompts, pooling_task or "pool", options, "pooling_task", use_tqdm)
+
+    async def score(
+        self,
+        queries: str | Sequence[str],
+        documents: str | Sequence[str],
+        /,
+        *,
+        truncate_prompt_tokens: int | None = None,
+        use_activation: bool | None = None,
+        use_tqdm: bool = False,
+    ) -> list[PoolingRequestOutput]:
+        """Each document's result has `outputs.score`, against the one query or against its own."""
+        template = Draft(fields={"truncate_prompt_tokens": truncate_prompt_tokens, "use_activation": use_activation})
+        pairs = Pairs({"queries": queries, "documents": documents}, template, self._model.runner.abilities.pooler)
+        results = await self._answer(pairs.drafts, pooling_output, use_tqdm)
+        scores = pairs.scores([each.outputs.data for each in results])
+        return [
+            replace(result, outputs=PoolingOutput(data=np.array([score], np.float32)))
+            for result, score in zip(results[-len(scores) :], scores, strict=True)
+        ]
+
+    def close(self) -> None:
+        """Stops the engine. Calls that are under way fail."""
+        self._runtime.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await asyncio.to_thread(self.close)
+
+    async def _generate(self, drafts: list[Draft], use_tqdm: bool) -> list[RequestOutput]:
+        return await self._answer(drafts, partial(request_output, vocabulary=self._model.vocabulary), use_tqdm)
+
+    async def _pool(
+        self,
+        prompts: Prompt | Sequence[Prompt],
+        task: str,
+        options: Mapping[str, object],
+        task_name: str,
+        use_tqdm: bool,
+    ) -> list[PoolingRequestOutput]:
+        drafts = [
+            replace(
+                draft, task=task, fields={**draft.fields, **options}, spelling={**draft.spelling, "task": task_name}
+            )
+            for draft in map(prompt_draft, as_batch(prompts))
+        ]
+        return await self._answer(drafts, pooling_output, use_tqdm)
+
+    async def _answer(self, drafts: list[Draft], read: Callable[[Job], T], use_tqdm: bool) -> list[T]:
+        async def one(draft: Draft) -> T:
+            return read(await self._runtime.finish([draft]))
+
+        return await self._runtime.run(self._runtime.each(drafts, one, use_tqdm))

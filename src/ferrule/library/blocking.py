@@ -1,0 +1,105 @@
+"""`LLM`: the calls of `AsyncLLM`, waited for."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Coroutine, Generator, Iterable
+from functools import wraps
+from typing import Any, Concatenate, Literal, ParamSpec, Self, TypeVar, overload
+
+from pydantic import BaseModel
+
+from ferrule.config import DEFAULT_MODEL, DEFAULT_SCHEMA_VIEW
+from ferrule.extraction import Failure
+from ferrule.library.asynchronous import AsyncLLM
+from ferrule.library.prompts import Conversation, Prompt, as_batch, stream_draft
+from ferrule.outputs import CompletionOutput
+from ferrule.params import LoRARequest, SamplingParams
+
+M = TypeVar("M", bound=BaseModel)
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def _waited(call: Callable[Concatenate[AsyncLLM, P], Coroutine[Any, Any, T]]) -> Callable[Concatenate[LLM, P], T]:
+    @wraps(call)
+    def wait(self: LLM, /, *arguments: P.args, **options: P.kwargs) -> T:
+        return self._runtime.wait(call(self._calls, *arguments, **options))
+
+    return wait
+
+
+class LLM:
+    """A loaded model. `settings` are the flags of `ferrule serve`, such as `threads` and `max_model_len`.
+
+    Any thread may call it, a notebook's too, and Ctrl-C aborts the work.
+    """
+
+    def __init__(self, model: str = DEFAULT_MODEL, **settings: Any) -> None:
+        self._calls = AsyncLLM(model, **settings)
+        self._runtime = self._calls._runtime
+        self._service = self._runtime.service
+
+    generate = _waited(AsyncLLM.generate)
+    chat = _waited(AsyncLLM.chat)
+    classify = _waited(AsyncLLM.classify)
+    embed = _waited(AsyncLLM.embed)
+    encode = _waited(AsyncLLM.encode)
+    score = _waited(AsyncLLM.score)
+
+    def stream(
+        self,
+        prompt: Prompt | Conversation,
+        sampling_params: SamplingParams | None = None,
+        *,
+        lora_request: LoRARequest | None = None,
+    ) -> Generator[CompletionOutput]:
+        """What each step adds to the answer to one prompt or conversation. Leaving the stream aborts the work."""
+        job = self._runtime.wait(self._runtime.start([stream_draft(prompt, sampling_params, lora_request)], True))
+        updates = job.updates()
+        try:
+            while part := self._runtime.wait(self._runtime.next_part(job, updates)):
+                yield part
+        finally:
+            self._runtime.abort(job)
+
+    @overload
+    def extract(
+        self,
+        texts: str | Iterable[str],
+        schema: type[M],
+        *,
+        instructions: str | None = ...,
+        show_schema: Literal["fields", "json", "none"] = ...,
+        sampling_params: SamplingParams | None = ...,
+        lora_request: LoRARequest | None = ...,
+        use_tqdm: bool = ...,
+    ) -> list[M | Failure]: ...
+
+    @overload
+    def extract(self, texts: str | Iterable[str], schema: dict[str, Any], **options: Any) -> list[Any]: ...
+
+    def extract(self, texts: str | Iterable[str], schema: Any, **options: Any) -> list[Any]:
+        """An instance of the Pydantic model for each text, in order; a text that gives none gets a `Failure`."""
+        results: list[Any] = self._runtime.wait(self._calls.extract(as_batch(texts), schema, **options))
+        return results
+
+    def extraction_prompt(
+        self,
+        text: str,
+        schema: type[BaseModel] | dict[str, Any],
+        *,
+        instructions: str | None = None,
+        show_schema: Literal["fields", "json", "none"] = DEFAULT_SCHEMA_VIEW,
+    ) -> str:
+        """Exactly what `extract` gives the model for this text."""
+        return self._calls.extraction_prompt(text, schema, instructions=instructions, show_schema=show_schema)
+
+    def close(self) -> None:
+        """Stops the engine. Calls that are under way fail."""
+        self._calls.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

@@ -1,0 +1,119 @@
+"""A service on an event loop of its own, so that calls work from any thread and inside any running loop."""
+
+from __future__ import annotations
+
+import asyncio
+import threading
+import weakref
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Sequence
+from concurrent.futures import Future
+from contextlib import asynccontextmanager, suppress
+from typing import Any, TypeVar
+
+from ferrule.admission.draft import Draft
+from ferrule.answer import Answer
+from ferrule.config import Settings
+from ferrule.errors import Refusal, StartupError, Unavailable
+from ferrule.job import Caller, Cause, Job
+from ferrule.outputs import CompletionOutput, completion_output
+from ferrule.service import Service, new_id
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+class Runtime:
+    def __init__(self, model: object, settings: dict[str, Any]) -> None:
+        if settings.get("data_parallel_size", 1) != 1:
+            raise StartupError("Replicas need `ferrule serve --data-parallel-size`; an LLM is one engine.")
+        settings.setdefault("max_queued_requests", None)  # a call feeds the engine at its own pace
+        self.service = Service(Settings(model=str(model), **settings))
+        self._loop = asyncio.new_event_loop()
+        threading.Thread(target=_run_and_close, args=[self._loop], name="ferrule-loop", daemon=True).start()
+        self.close = weakref.finalize(self, _shut_down, self.service, self._loop)
+
+    def wait(self, work: Coroutine[Any, Any, T]) -> T:
+        future = self._submit(work)
+        try:
+            return future.result()
+        finally:
+            future.cancel()  # after Ctrl-C, this aborts the work
+
+    async def run(self, work: Coroutine[Any, Any, T]) -> T:
+        """From any loop. Cancelling it aborts the work."""
+        return await asyncio.wrap_future(self._submit(work))
+
+    def abort(self, job: Job) -> None:
+        with suppress(RuntimeError):  # the loop has closed, and the job with it
+            self._loop.call_soon_threadsafe(job.abort, Cause.ASKED)
+
+    async def start(self, drafts: Sequence[Draft], stream: bool = False) -> Job:
+        return self.service.start(Caller(id=new_id(), stream=stream), drafts)
+
+    async def next_part(self, job: Job, updates: AsyncIterator[Answer]) -> CompletionOutput | None:
+        update = await anext(updates, None)
+        if len(job.drafts) > 1:
+            raise Refusal("multi_modal_data", "is longer than one window, so it cannot be streamed; use generate")
+        return completion_output(job, update, self.service.model.vocabulary) if update else None
+
+    async def finish(self, drafts: Sequence[Draft]) -> Job:
+        job = await self.start(drafts)
+        try:
+            await job.result()
+        finally:
+            job.abort(Cause.ASKED)
+        return job
+
+    async def each(
+        self, items: Iterable[T], work: Callable[[T], Awaitable[R]], shows_progress: bool, weight: int = 1
+    ) -> list[R]:
+        """Keeps the engine fed and its queue short. `weight` is the sequences in each item's work."""
+        listed, results = list(items), dict[int, R]()
+        upcoming = enumerate(listed)
+
+        async def take_turns() -> None:
+            for index, item in upcoming:
+                results[index] = await work(item)
+                advance()
+
+        async with _progress(len(listed) if shows_progress else 0) as advance:
+            count = min(len(listed), max(2, 2 * self.service.settings.max_num_seqs // weight))
+            tasks = [asyncio.create_task(take_turns()) for _ in range(count)]
+            try:
+                await asyncio.gather(*tasks)
+            finally:
+                for task in tasks:
+                    task.cancel()
+        return [results[index] for index in range(len(listed))]
+
+    def _submit(self, work: Coroutine[Any, Any, T]) -> Future[T]:
+        if not self.close.alive:
+            work.close()
+            raise Unavailable("This LLM has been closed.")
+        return asyncio.run_coroutine_threadsafe(work, self._loop)
+
+
+@asynccontextmanager
+async def _progress(total: int) -> AsyncIterator[Callable[[], object]]:
+    if not total:
+        yield lambda: None
+        return
+    from tqdm import tqdm
+
+    with tqdm(total=total, unit="text", smoothing=0) as bar:
+        yield bar.update
+
+
+def _run_and_close(loop: asyncio.AbstractEventLoop) -> None:
+    loop.run_forever()
+    loop.run_until_complete(_settle())
+    loop.close()
+
+
+async def _settle() -> None:
+    await asyncio.gather(*asyncio.all_tasks() - {asyncio.current_task()}, return_exceptions=True)
+
+
+def _shut_down(service: Service, loop: asyncio.AbstractEventLoop) -> None:
+    service.close()
+    loop.call_soon_threadsafe(loop.stop)

@@ -1,0 +1,15 @@
+"""`ferrule.Quote`: a string field that can only be a span of the user's text."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any
+
+KEYWORD = "x-quote"
+
+
+class _Quoted:
+    def __get_pydantic_json_schema__(self, core_schema: Any, handler: Any) -> Any:
+        return handler(core_schema) | {KEYWORD: True}
+
+
+Quote = Annotated[str, _Quoted()]
