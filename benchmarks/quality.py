@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import argparse
+from collections.abc import Sequence
+from itertools import product
 from random import Random
 from statistics import mean
 
@@ -33,6 +35,10 @@ FIELDS: dict[str, Json] = {
     "email": {"description": "The writer's email address", "pattern": r"^[a-z.]{1,30}@[a-z]{1,15}\.org$"},
     "city": {"description": "The city where the writer lives", "maxLength": 30},
 }
+TRIP = closed_object(
+    person={"type": "string", "maxLength": 20, "description": "Who will be on the flight"},
+    city={"type": "string", "maxLength": 20, "description": "The destination of the flight"},
+)
 LACKING = 1 / 3
 
 
@@ -47,49 +53,54 @@ def ticket(rng: Random) -> tuple[str, Json, str]:
     return " ".join(sentences), truth, team
 
 
+def trip(rng: Random) -> tuple[str, Json]:
+    """Only the descriptions tell which person and which city are wanted."""
+    (booker, traveller), (start, end) = rng.sample(GIVEN_NAMES, 2), rng.sample(TOWNS, 2)
+    wordings = [f"{booker} booked a flight from {start} to {end} for {traveller}."]
+    wordings += [f"{traveller} will fly to {end} from {start}; {booker} made the booking."]
+    return rng.choice(wordings), {"person": traveller, "city": end}
+
+
+def share_right(llm: LLM, cases: Sequence[tuple[str, Json]], schema: Json, view: str) -> float:
+    records = llm.extract([text for text, _ in cases], schema, show_schema=view, use_tqdm=False)
+    pairs = zip(records, (truth for _, truth in cases), strict=True)
+    return mean(bool(record) and record[name] == truth[name] for record, truth in pairs for name in truth)
+
+
+def ticket_shares(llm: LLM, cases: Sequence[tuple[str, Json, str]], view: str, quotes: bool) -> list[float]:
+    extra = {"type": ["string", "null"]} | ({"x-quote": True} if quotes else {})
+    schema = closed_object(**{name: field | extra for name, field in FIELDS.items()})
+    records = llm.extract([text for text, *_ in cases], schema, show_schema=view, use_tqdm=False)
+    pairs = zip(records, cases, strict=True)
+    cells = [(record[name], truth[name], text) for record, (text, truth, _) in pairs for name in FIELDS]
+    return [
+        mean(value == true for value, true, _ in cells),
+        mean(value is not None and value not in text for value, _, text in cells),
+        mean(value is not None for value, true, _ in cells if true is None),
+    ]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default=DEFAULT_MODEL)
     parser.add_argument("--count", type=int, default=60)
+    parser.add_argument("--only", default="quotes,views,labels")
     options = parser.parse_args()
-    texts, truths, teams = zip(*(ticket(Random(number)) for number in range(options.count)), strict=True)
-    requests, bookings = zip(*(booking(Random(number)) for number in range(options.count)), strict=True)
-    print(
-        f"{sum(value is None for truth in truths for value in truth.values())} of {len(FIELDS) * len(texts)} fields lack"
-    )
-    print(
-        "| `show_schema` | `x-quote` | Right | Invented | Lacking, but filled | Bookings right |\n|---|---|---|---|---|---|"
-    )
+    tickets, bookings, trips = ([draw(Random(n)) for n in range(options.count)] for draw in (ticket, booking, trip))
     with LLM(options.model) as llm:
-        for view in SCHEMA_VIEWS:
-            found = llm.extract(requests, BOOKING, show_schema=view, use_tqdm=False)
-            booked = mean(
-                bool(each) and each[name] == truth[name]
-                for each, truth in zip(found, bookings, strict=True)
-                for name in truth
-            )
-            for quotes in (False, True):
-                extra = {"type": ["string", "null"]} | ({"x-quote": True} if quotes else {})
-                schema = closed_object(**{name: field | extra for name, field in FIELDS.items()})
-                records = llm.extract(texts, schema, show_schema=view, use_tqdm=False)
-                assert all(records), records
-                cells = [
-                    (record[name], truth[name], text)
-                    for record, truth, text in zip(records, truths, texts, strict=True)
-                    for name in FIELDS
-                ]
-                right = mean(value == true for value, true, _ in cells)
-                invented = mean(value is not None and value not in text for value, _, text in cells)
-                filled = mean(value is not None for value, true, _ in cells if true is None)
-                shares = f"{right:.0%} | {invented:.0%} | {filled:.0%} | {'' if quotes else f'{booked:.0%}'}"
-                print(f"| `{view}` | {'yes' if quotes else 'no'} | {shares} |", flush=True)
-        for calibrate in (False, True):
-            results = llm.classify(
-                texts, list(PROBLEMS), instructions="Which team should handle this ticket?", calibrate=calibrate
-            )
+        for view, quotes in product(SCHEMA_VIEWS, (False, True)) if "quotes" in options.only else ():
+            right, invented, filled = ticket_shares(llm, tickets, view, quotes)
             print(
-                f"classify, calibrate={calibrate}: {mean(each.label == team for each, team in zip(results, teams, strict=True)):.0%} right"
+                f"{view}, {quotes=}: {right:.0%} right, {invented:.0%} invented, {filled:.0%} of those lacking filled"
             )
+        for view in SCHEMA_VIEWS if "views" in options.only else ():
+            booked, flown = share_right(llm, bookings, BOOKING, view), share_right(llm, trips, TRIP, view)
+            print(f"{view}: bookings {booked:.0%} right, trips {flown:.0%}")
+        for calibrate in (False, True) if "labels" in options.only else ():
+            texts, question = [text for text, *_ in tickets], "Which team should handle this ticket?"
+            results = llm.classify(texts, list(PROBLEMS), instructions=question, calibrate=calibrate)
+            right = mean(result.label == team for result, (*_, team) in zip(results, tickets, strict=True))
+            print(f"labels, {calibrate=}: {right:.0%} right")
 
 
 if __name__ == "__main__":

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -15,7 +14,7 @@ from ferrule.model import Model
 
 MOST_LABELS = 512
 CONTENT_FREE = "N/A"  # what the model says of this shows its liking for each label itself
-_OPENING = '{"label": "'
+_OPENING = 'The label that fits the text best is "'  # small models did better after this than inside JSON
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,8 +40,7 @@ class Labelling:
             raise Refusal("labels", "needs a model that generates; this one has classes of its own, or none")
         self.labels: list[str] = list(labels)
         self._model = model
-        listing = json.dumps(self.labels, ensure_ascii=False)
-        self._task = f"{instructions or 'Classify the text.'} Choose one label from {listing}."
+        self._task = f"{instructions or 'Classify the text.'} The labels are: {', '.join(labels)}."
 
     def drafts(self, text: object, template: Draft) -> list[Draft]:
         """One for each label. The engine computes the pages of their common prompt once."""
@@ -52,7 +50,7 @@ class Labelling:
             )
         fields = template.fields | {"max_tokens": 0, "prompt_logprobs": 0}
         shared = replace(template, fields=fields, may_only_score=True, task="generate")
-        question = f"{self._task}\n\nText: {text}"
+        question = f"Text: {text}\n\n{self._task}"
         if self._model.runner.abilities.encoder:
             return [replace(shared, prompt=question, continuation=(f" {label}", True)) for label in self.labels]
         if self._model.chat_template:
@@ -61,10 +59,7 @@ class Labelling:
         else:
             shared = replace(shared, prompt=f"{question}\nAnswer: {_OPENING}")
         # With its closing quote, so that a label gains nothing from being the start of a longer one.
-        return [
-            replace(shared, continuation=(json.dumps(label, ensure_ascii=False)[1:] + "}", False))
-            for label in self.labels
-        ]
+        return [replace(shared, continuation=(f'{label}"', False)) for label in self.labels]
 
     def classify(self, answers: Sequence[Answer], prior: Sequence[Answer] = ()) -> Classification:
         """`prior` holds the answers for `CONTENT_FREE`, if the probabilities are to be divided by those."""

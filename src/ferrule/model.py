@@ -63,8 +63,6 @@ def _why_torch(checkpoint: Checkpoint, settings: Settings) -> str | None:
         return f"--device is {settings.device}"
     if checkpoint.find("modules.json") and settings.runner != "generate":
         return "This is a sentence-transformers model"
-    if settings.trust_remote_code and checkpoint.config.get("auto_map"):
-        return "This model brings its own code"
     try:
         read_config(checkpoint.config)
     except Unimplemented as lack:

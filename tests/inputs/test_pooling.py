@@ -166,3 +166,13 @@ def test_a_disconnect_stops_the_work(embedder):
         eventually(lambda: embedder.metric("vllm:prompt_tokens_total") > before)
     embedder.wait_until_idle()
     assert embedder.metric("vllm:request_success_total", finished_reason="abort") > 0
+
+
+def test_a_text_that_breaks_the_models_head_fails_alone(editable_model):
+    shape = {"vocab_size": 49152, "d_model": 16, "encoder_layers": 1, "decoder_layers": 1}
+    shape |= {"encoder_ffn_dim": 16, "decoder_ffn_dim": 16}
+    transformers.BartForSequenceClassification(transformers.BartConfig(**shape)).save_pretrained(editable_model)
+    with ServerThread(editable_model) as server:
+        assert len(post(server, "/encode", input_ids=[[5, 6, 2], [5, 2, 2]])) == 2  # it wants one end token in each
+        refusal(server.http.post("/encode", json={"input_ids": [5, 6]}), 500)
+        assert len(post(server, "/encode", input_ids=[5, 2])["embedding"]) == 3

@@ -260,7 +260,9 @@ class Gate:
             spec = after_a_space(content) if content and self._spaces_answer(options, True) else content
             return _Demand(spec, Contract(param=wanted.param, content=content), toolbox)
         if toolbox.named and content:
-            raise Refusal("tool_choice", f"names a tool, which conflicts with {wanted.param}")
+            if content.kind != "json" or [content.value] != list(toolbox.schemas.values()):
+                raise Refusal("tool_choice", f"names a tool, which conflicts with {wanted.param}")
+            content = None  # instructor states the tool's own schema a second time
         form = self.inputs.template.tool_format
         contract = Contract(
             layout=Layout(tools=form, names=tuple(toolbox.schemas), prose_before_calls=content is None),

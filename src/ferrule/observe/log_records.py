@@ -132,7 +132,7 @@ def _as_json(value: Any, limit: int) -> Any:
         kept = value if len(value) <= limit else [*value[: limit // 2], "...", *value[-limit // 2 :]]
         return [_as_json(each, limit) for each in kept]
     is_json = isinstance(value, int | None) or (isinstance(value, float) and abs(value) < float("inf"))
-    return value if is_json else str(value)
+    return value if is_json else _as_json(str(value), limit)
 
 
 Record = Callable[[Job, int, Vocabulary], Json]

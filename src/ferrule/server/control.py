@@ -44,7 +44,7 @@ async def health_generate(request: Request) -> Response:
         return Response(status_code=503)
     abilities = service.model.runner.abilities
     probe = EngineRequest(
-        prompt=(0,),
+        prompt=tuple(service.model.vocabulary.encode("a", True)) if abilities.pooler else (0,),
         sampling=Sampling(max_tokens=1),
         priority=-(2**64),
         source=abilities.encoder.blank_source() if abilities.encoder else None,

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -16,6 +18,8 @@ from ferrule.runners.abilities import Abilities, Pooler
 from ferrule.runners.sizing import chosen_context
 from ferrule.runners.torch.base import TorchRunner, longest_context
 from ferrule.runners.torch.sentence_modules import SentenceModules
+
+logger = logging.getLogger("ferrule")
 
 _FREE_PADDING = 32  # tokens
 
@@ -52,23 +56,34 @@ class PoolingRunner(TorchRunner):
     def forward(self, chunks: Sequence[Chunk]) -> list[Floats]:
         results: dict[int, Floats] = {}
         for members in self._batches(chunks):
-            batch = [chunks[index] for index in members]
-            ids, mask = self.padded([chunk.tokens for chunk in batch], self.model.config.pad_token_id or 0)
-            inputs = {"input_ids": ids, "attention_mask": mask}
-            if self._has_types:
-                seconds = [[(chunk.pooling and chunk.pooling.second_text) or ids.shape[1]] for chunk in batch]
-                inputs["token_type_ids"] = (torch.arange(ids.shape[1]) >= torch.tensor(seconds)).long().to(self.device)
-            output = self.model(**inputs)
-            for row, (index, chunk) in enumerate(zip(members, batch, strict=True)):
-                assert chunk.pooling
-                if self._modules:
-                    result = self._modules.pool(
-                        output.last_hidden_state[row, : len(chunk.tokens)].float(), chunk.pooling
-                    )
-                else:
-                    result = self._activate(output.logits[row].float(), chunk.pooling)
-                results[index] = result.cpu().numpy().copy()
+            results.update(zip(members, self._pool_or_blame([chunks[index] for index in members]), strict=True))
         return [results[index] for index in range(len(chunks))]
+
+    def _pool_or_blame(self, batch: list[Chunk]) -> list[Floats]:
+        """Some heads raise on one odd text, as BART's does. NaN fails that request, and no other."""
+        try:
+            return self._pool(batch)
+        except (ValueError, IndexError, RuntimeError):
+            if len(batch) > 1:
+                return [result for chunk in batch for result in self._pool_or_blame([chunk])]
+            logger.exception("The model has failed on a text.")
+            return [np.full(1, np.nan, np.float32)]
+
+    def _pool(self, batch: list[Chunk]) -> list[Floats]:
+        ids, mask = self.padded([chunk.tokens for chunk in batch], self.model.config.pad_token_id or 0)
+        inputs = {"input_ids": ids, "attention_mask": mask}
+        if self._has_types:
+            seconds = [[(chunk.pooling and chunk.pooling.second_text) or ids.shape[1]] for chunk in batch]
+            inputs["token_type_ids"] = (torch.arange(ids.shape[1]) >= torch.tensor(seconds)).long().to(self.device)
+        output, results = self.model(**inputs), []
+        for row, chunk in enumerate(batch):
+            assert chunk.pooling
+            if self._modules:
+                result = self._modules.pool(output.last_hidden_state[row, : len(chunk.tokens)].float(), chunk.pooling)
+            else:
+                result = self._activate(output.logits[row].float(), chunk.pooling)
+            results.append(result.cpu().numpy().copy())
+        return results
 
     def logits(self, hidden: list[Floats], masks: Sequence[Mask | None]) -> list[Floats]:
         return hidden

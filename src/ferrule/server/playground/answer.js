@@ -33,7 +33,7 @@ export class AnswerView {
     this.#current?.classList.remove("current");
     this.#current = span;
     span.classList.add("current");
-    this.caption.textContent = `${JSON.stringify(span.textContent)}: ${span.title}`;
+    this.caption.textContent = `[${span.textContent.replaceAll("\n", "↵")}] ${span.title}`;
   }
 
   #step(event) {

@@ -1,4 +1,4 @@
-"""Runs `isolated/` in a network namespace that has only loopback, since Dynamo's publishers bind every interface."""
+"""Runs each `check_` file in a network namespace that has only loopback: Dynamo's publishers bind every interface."""
 
 import os
 import shutil
@@ -9,8 +9,10 @@ from pathlib import Path
 import pytest
 
 from ferrule.checkpoint import Checkpoint
-from tests.support import SMALL
+from ferrule.config import DEFAULT_MODEL
+from tests.support import EMBEDDER, SMALL
 
+DOCS_MODELS = [SMALL, DEFAULT_MODEL, EMBEDDER, "HuggingFaceTB/SmolVLM-256M-Instruct", "openai/whisper-tiny"]
 UNSHARE = ["unshare", "--net", *(["--map-root-user"] if os.geteuid() else [])]
 
 
@@ -18,12 +20,14 @@ def can_isolate():
     return shutil.which("unshare") and shutil.which("ip") and not subprocess.run([*UNSHARE, "true"]).returncode
 
 
-@pytest.mark.parametrize("name", sorted(path.name for path in Path(__file__).with_name("isolated").glob("check_*.py")))
+@pytest.mark.parametrize("name", sorted(path.name for path in Path(__file__).parent.glob("check_*.py")))
 def test_in_a_namespace(name):
     if not can_isolate() and not os.environ.get("CI"):
         pytest.skip("needs unshare, ip, and the right to make a network namespace")
-    Checkpoint(SMALL).weight_files()
-    checks = [sys.executable, "-m", "pytest", "-q", "--tb=short", str(Path(__file__).with_name("isolated") / name)]
+    for model in DOCS_MODELS if name == "check_docs.py" else [SMALL]:  # while there is a network
+        (checkpoint := Checkpoint(model)).weight_files()
+        checkpoint.complete(with_code=False)
+    checks = [sys.executable, "-m", "pytest", "-q", "--tb=short", str(Path(__file__).with_name(name))]
     command = [*UNSHARE, "sh", "-c", 'ip link set lo up && exec "$@"', "-", *checks]
     done = subprocess.run(command, capture_output=True, text=True, timeout=900)
     assert done.returncode == 0, done.stdout[-8000:] + done.stderr[-2000:]

@@ -1,7 +1,7 @@
 import json
 import sys
 
-from tests.cluster.isolated.fleet import Frontend, free_port, started
+from tests.isolated.fleet import Frontend, free_port, started
 from tests.support import ServerThread, events, eventually, first_choice, json_schema, record
 
 SCHEMA = record(is_tall={"type": "boolean"})

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.cluster.isolated.fleet import Frontend, fleet, free_port, started
+from tests.isolated.fleet import Frontend, fleet, free_port, started
 from tests.support import CAT, SMALL, events, eventually, first_choice, json_schema, post_and_never_read, record
 
 PERSON = record(name={"type": "string", "maxLength": 20}, age={"type": "integer"})

@@ -1,0 +1,130 @@
+"""The playground in headless Chromium. FERRULE_SCREENSHOTS names a folder to keep pictures in."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from contextlib import contextmanager
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from ferrule.config import ServerSettings
+from tests.support import ServerThread, eventually, record
+
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+
+pytestmark = pytest.mark.skipif(not CHROMIUM and not os.environ.get("CI"), reason="needs Chromium")
+expect.set_options(timeout=60_000)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=CHROMIUM, args=["--disable-quic"])
+
+
+@contextmanager
+def visit(browser, url, **options):
+    with browser.new_context(permissions=["clipboard-read", "clipboard-write"], **options) as context:
+        page, faults, asked = context.new_page(), [], []
+        page.on("pageerror", faults.append)
+        page.on("request", lambda request: asked.append(request.url))
+        page.goto(url)
+        yield page
+        assert not faults and all(each.startswith(url) for each in asked)
+
+
+def run(page, outcome="Done"):
+    page.get_by_label("Prompt").press("Control+Enter")
+    expect(page.locator("#outcome")).to_contain_text(outcome)
+    expect(page.locator("#run")).to_be_enabled()
+    return page.locator("#answer").text_content()
+
+
+def keep_picture(page, name):
+    if folder := os.environ.get("FERRULE_SCREENSHOTS"):
+        page.screenshot(path=f"{folder}/{name}.png", full_page=True)
+
+
+def test_each_example_runs_and_tokens_tell_their_story(browser, server):
+    with visit(browser, server.url, viewport={"width": 1180, "height": 720}) as page:
+        expect(page.locator("#verdict")).to_contain_text("Accepted")
+        assert json.loads(run(page))["nights"] == 3
+        assert page.locator("#answer .forced").count() > 5 and page.locator("#answer .sampled").count() > 2
+        expect(page.locator("#speed")).to_contain_text("a second")
+        page.locator("#answer .sampled").nth(3).hover()
+        expect(page.locator("#token")).to_have_text(re.compile(r"sampled, probability [\d.]+%"))
+        keep_picture(page, "playground")
+        page.locator("#answer").press("Home")
+        expect(page.locator("#token")).to_contain_text("forced")
+        for name in page.locator("#example option").all_text_contents()[1:]:
+            page.get_by_label("Example").select_option(name)
+            assert run(page)
+        page.get_by_label("Prompt").fill("Say it again and again: " + "the tide comes in, the tide goes out, " * 6)
+        page.get_by_label("JSON schema").fill('{"type": "string", "x-quote": true, "minLength": 150}')
+        run(page)
+        assert page.locator("#answer .drafted").count()
+
+
+def test_closing_dark_and_narrow(browser, server):
+    with visit(browser, server.url, color_scheme="dark", viewport={"width": 360, "height": 700}) as page:
+        page.get_by_label("Max tokens").fill("38")
+        assert len(json.loads(run(page, "cut or made up"))) == 5 and page.locator("#answer .closing").count()
+        assert page.evaluate("() => document.documentElement.scrollWidth") <= 360
+        expect(page.locator("body")).to_have_css("background-color", "rgb(23, 23, 21)")
+        keep_picture(page, "narrow")
+
+
+def test_the_live_check_and_model_text_that_looks_like_html(browser, server):
+    with visit(browser, server.url) as page:
+        for schema, verdict in (
+            ("{", "not JSON"),
+            ('{"type": "thing"}', "thing"),
+            ('{"multipleOf": 0.01}', "Narrowed"),
+        ):
+            page.get_by_label("JSON schema").fill(schema)
+            expect(page.locator("#verdict")).to_contain_text(verdict)
+        markup = "<img src=x onerror=alert(1)><b>漢字😀</b>"
+        page.get_by_label("JSON schema").fill(json.dumps({"const": markup}))
+        assert json.loads(run(page)) == markup and not page.locator("#answer :not(span)").count()
+
+
+def test_stop_by_keyboard_alone(browser, server):
+    with visit(browser, server.url) as page:
+        page.get_by_label("JSON schema").fill('{"type": "string", "minLength": 5000}')
+        page.get_by_label("Max tokens").fill("7000")
+        for key in ("Tab", "Tab", "Enter"):
+            page.keyboard.press(key)
+        expect(page.locator("#stop")).to_be_focused()
+        eventually(lambda: page.locator("#answer span").count())
+        page.keyboard.press("Escape")
+        expect(page.locator("#outcome")).to_contain_text("Stopped")
+        server.wait_until_idle()
+
+
+def test_an_api_key_and_copies_that_run(browser, tiny_model):
+    with ServerThread(tiny_model, ServerSettings(api_key=["secret"])) as server, visit(browser, server.url) as page:
+        expect(page.locator("#outcome")).to_contain_text("API key")
+        page.get_by_label("API key").fill("secret")
+        expect(page.locator("#verdict")).to_contain_text("Accepted")
+        awkward = 'It\'s "$HOME" `x` \\ é"'
+        page.get_by_label("Prompt").fill(f"{awkward}\nmore")
+        page.get_by_label("JSON schema").fill(
+            json.dumps(record(a={"const": awkward}, b={"const": 2**60 + 1}, c={"x-quote": True, "const": awkward}))
+        )
+        answer = run(page)
+        assert json.loads(answer) == {"a": awkward, "b": 2**60 + 1, "c": awkward}
+        for name, program in (("curl", "sh"), ("Python", sys.executable)):
+            page.get_by_role("button", name=f"Copy as {name}").click()
+            expect(page.locator("#outcome")).to_have_text("Copied.")
+            code = page.evaluate("() => navigator.clipboard.readText()")
+            done = subprocess.run(
+                [program, "-c", code], capture_output=True, text=True, env=os.environ | {"FERRULE_API_KEY": "secret"}
+            )
+            printed = (
+                json.loads(done.stdout)["choices"][0]["message"]["content"] if name == "curl" else done.stdout.strip()
+            )
+            assert printed == answer and "secret" not in code
