@@ -96,11 +96,13 @@ def main() -> None:
         for view in SCHEMA_VIEWS if "views" in options.only else ():
             booked, flown = share_right(llm, bookings, BOOKING, view), share_right(llm, trips, TRIP, view)
             print(f"{view}: bookings {booked:.0%} right, trips {flown:.0%}")
-        for calibrate in (False, True) if "labels" in options.only else ():
+        for show_labels, calibrate in product((True, False), (False, True)) if "labels" in options.only else ():
             texts, question = [text for text, *_ in tickets], "Which team should handle this ticket?"
-            results = llm.classify(texts, list(PROBLEMS), instructions=question, calibrate=calibrate)
+            results = llm.classify(
+                texts, list(PROBLEMS), instructions=question, show_labels=show_labels, calibrate=calibrate
+            )
             right = mean(result.label == team for result, (*_, team) in zip(results, tickets, strict=True))
-            print(f"labels, {calibrate=}: {right:.0%} right")
+            print(f"labels, {show_labels=}, {calibrate=}: {right:.0%} right")
 
 
 if __name__ == "__main__":

@@ -64,6 +64,7 @@ class Settings:
     max_num_batched_tokens: int = 384
     max_queued_requests: int | None = 4096
     enable_prefix_caching: bool = True
+    prefix_cache_bytes: int = 2 << 30  # of pages that no request holds
     speculation: bool = True
     scheduling_policy: str = "priority"
     enable_priority_scheduling: bool = False
@@ -103,7 +104,12 @@ class Settings:
         for name, most in _UP_TO.items():
             if (value := getattr(self, name)) is not None and not 0 < value <= most:
                 raise StartupError(f"{flag(name)} is {value!r}; give a number above 0 and up to {most}.")
-        for name, least in (("max_queued_requests", 0), ("max_logprobs", -1), ("mm_processor_cache_gb", 0)):
+        for name, least in (
+            ("max_queued_requests", 0),
+            ("max_logprobs", -1),
+            ("prefix_cache_bytes", 0),
+            ("mm_processor_cache_gb", 0),
+        ):
             if (getattr(self, name) or 0) < least:
                 raise StartupError(f"{flag(name)} is {getattr(self, name)}; give at least {least}.")
         if self.lora_modules and not self.enable_lora:

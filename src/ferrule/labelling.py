@@ -29,7 +29,7 @@ def classification(labels: Sequence[str], probs: Sequence[float]) -> Classificat
 
 
 class Labelling:
-    def __init__(self, labels: object, instructions: object, model: Model) -> None:
+    def __init__(self, labels: object, instructions: object, shows_labels: bool, model: Model) -> None:
         if not isinstance(labels, list | tuple) or not all(isinstance(each, str) and each.strip() for each in labels):
             raise Refusal("labels", f"should be a list of texts for a model that generates, but is {brief(labels)}")
         if not 2 <= len(labels) <= MOST_LABELS or len(set(labels)) < len(labels):
@@ -40,7 +40,7 @@ class Labelling:
             raise Refusal("labels", "needs a model that generates; this one has classes of its own, or none")
         self.labels: list[str] = list(labels)
         self._model = model
-        self._task = f"{instructions or 'Classify the text.'} The labels are: {', '.join(labels)}."
+        self._task = (instructions or "Classify the text.") + f" The labels are: {', '.join(labels)}." * shows_labels
 
     def drafts(self, text: object, template: Draft) -> list[Draft]:
         """One for each label. The engine computes the pages of their common prompt once."""

@@ -12,8 +12,8 @@ TEXTS = ["I love this kettle. " * 8, "It broke."]
 def test_probabilities_are_those_of_whole_labels(tiny_model, vocabulary):
     model = reference(tiny_model)
 
-    def logprobs(text):
-        question = f"Text: {text}\n\nClassify the text. The labels are: {', '.join(LABELS)}."
+    def logprobs(text, shown):
+        question = f"Text: {text}\n\nClassify the text." + f" The labels are: {', '.join(LABELS)}." * shown
         prompt = vocabulary.encode(f'{question}|The label that fits the text best is "')
         for label in LABELS:
             tokens = vocabulary.encode(label + '"')
@@ -22,10 +22,12 @@ def test_probabilities_are_those_of_whole_labels(tiny_model, vocabulary):
 
     with LLM(tiny_model, dtype="float32", chat_template="{{ messages[0].content }}|{{ messages[1].content }}") as llm:
         for calibrate in (False, True):
-            for text, result in zip(TEXTS, llm.classify(TEXTS, LABELS, calibrate=calibrate), strict=True):
-                expected = torch.tensor(np.array([*logprobs(text)]) - calibrate * np.array([*logprobs("N/A")])).softmax(
-                    0
-                )
+            for text, result in zip(
+                TEXTS, llm.classify(TEXTS, LABELS, calibrate=calibrate, show_labels=calibrate), strict=True
+            ):
+                expected = torch.tensor(
+                    np.array([*logprobs(text, calibrate)]) - calibrate * np.array([*logprobs("N/A", calibrate)])
+                ).softmax(0)
                 assert result.probs == pytest.approx(dict(zip(LABELS, expected.tolist(), strict=True)), rel=0.01)
                 assert result.label == LABELS[expected.argmax()]
 

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from ferrule.extraction import Task
 
 SOME_ROWS_FAILED = 3
+_PREFIX_BYTES = 64 << 20  # only the instructions come again, and a larger cache would fill with rows that do not
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
@@ -120,7 +121,7 @@ async def _extractor(options: argparse.Namespace, task: Task, stack: AsyncExitSt
     from ferrule.library.runtime import Runtime
     from ferrule.params import SamplingParams
 
-    runtime = Runtime(model := options.model or DEFAULT_MODEL, settings)
+    runtime = Runtime(model := options.model or DEFAULT_MODEL, settings | {"prefix_cache_bytes": _PREFIX_BYTES})
     stack.callback(runtime.close)
     extractor = Extractor(runtime, task, SamplingParams(max_tokens=options.max_tokens))
     await runtime.run(extractor.vet())

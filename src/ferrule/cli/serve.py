@@ -96,6 +96,7 @@ def _engine_flags(add: Any) -> None:
     add(
         "--disable-radix-cache", dest="enable_prefix_caching", action="store_false", default=None, help="turns that off"
     )
+    add("--prefix-cache-bytes", type=int, metavar="N", help="of pages kept only for their prefixes (default 2 GiB)")
     add("--speculation", action=argparse.BooleanOptionalAction, help="guess tokens ahead (on by default)")
     add("--scheduling-policy", choices=CHOICES["scheduling_policy"], help="fcfs refuses priorities (default priority)")
     add("--enable-priority-scheduling", action="store_true", help="a higher priority runs first, not a lower one")

@@ -28,7 +28,6 @@ from ferrule.vocabulary import Vocabulary
 logger = logging.getLogger("ferrule")
 T = TypeVar("T")
 
-_IDLE_PREFIX_BYTES = 2 << 30
 _LOGIT_ROWS = 48  # projected at once; bounds the memory that prompt logprobs take
 
 
@@ -36,7 +35,7 @@ class Engine:
     def __init__(self, runner: Runner, vocabulary: Vocabulary, settings: Settings) -> None:
         self._runner = runner
         self._vocabulary = vocabulary
-        pages = Pages(runner.page_count, runner.page_size, _IDLE_PREFIX_BYTES // runner.page_bytes)
+        pages = Pages(runner.page_count, runner.page_size, settings.prefix_cache_bytes // runner.page_bytes)
         caches = settings.enable_prefix_caching and runner.abilities.pooler is None
         self.scheduler = Scheduler[Sequence](pages, settings.max_num_seqs, caches)
         self._pacer = Pacer(settings.max_num_batched_tokens, runner.efficient_rows)

@@ -167,6 +167,7 @@ class AsyncLLM:
         labels: Sequence[str] | None = None,
         *,
         instructions: str | None = None,
+        show_labels: bool = True,
         calibrate: bool = False,
         lora_request: LoRARequest | None = None,
         use_tqdm: bool = False,
@@ -181,7 +182,7 @@ class AsyncLLM:
                 raise Refusal("labels", "is needed for instructions, calibrate and lora_request")
             results = await self._pool(as_batch(texts), "classify", {}, "model", use_tqdm)
             return [classification(pooler.labels, each.outputs.probs) for each in results]
-        labelling = Labelling(labels, instructions, self._model)
+        labelling = Labelling(labels, instructions, show_labels, self._model)
         template = configured(Draft(spelling={"prompt": "texts"}), None, lora_request)
         finish = self._runtime.finish
         prior = (await self._runtime.run(finish(labelling.drafts(CONTENT_FREE, template)))).answers if calibrate else []

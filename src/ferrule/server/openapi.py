@@ -83,7 +83,9 @@ def _bodies() -> dict[str, Json]:
     return {
         "/v1/embeddings": _object(vectors),
         "/pooling": _object(vectors | {"task": {"enum": ["embed", "token_embed", "classify", "score"]}}),
-        "/classify": _object(inputs | {"labels": _list(_TEXT), "instructions": _TEXT, "calibrate": _FLAG}),
+        "/classify": _object(
+            inputs | {"labels": _list(_TEXT), "instructions": _TEXT, "show_labels": _FLAG, "calibrate": _FLAG}
+        ),
         "/encode": _object(pooling | {"text": texts, "input_ids": id_lists, "rid": texts}),
         **dict.fromkeys(["/score", "/v1/score"], score),
         **dict.fromkeys(["/rerank", "/v1/rerank", "/v2/rerank"], rerank),

@@ -143,7 +143,12 @@ class Classify(Encode):
         return self.inputs(body, "classify")
 
     def _labelled(self, body: Body) -> list[Draft]:
-        self._labelling = labelling = Labelling(body.take("labels"), body.take("instructions"), self.service.model)
+        self._labelling = labelling = Labelling(
+            body.take("labels"),
+            body.take("instructions"),
+            body.take_flag("show_labels", default=True),
+            self.service.model,
+        )
         self._calibrates, texts = body.take_flag("calibrate"), self.inputs(body, "classify")
         for name in ("truncate_prompt_tokens", "dimensions", "use_activation", "add_generation_prompt"):
             if name in texts[0].fields:
