@@ -20,7 +20,7 @@ def test_the_flags_take_effect(tiny_model):
         reply = server.http.post("/v1/completions", json={"model": "tiny", "prompt": "Hi", "n": 5, "max_tokens": 4})
         assert len(reply.json()["choices"]) == 5
         assert "64" in refusal(server.http.post("/v1/completions", json={"prompt": [1] * 64}))["message"]
-        assert "on 1 threads" in "".join(server.stderr)
+        assert "on 1 thread\n" in "".join(server.stderr)
 
 
 def test_a_busy_port(tiny_model):
@@ -35,7 +35,7 @@ def test_a_missing_model(tmp_path):
 
 def test_an_unsupported_architecture(editable_model):
     edit_json(editable_model / "config.json", architectures=["MambaForCausalLM"])
-    assert "MambaForCausalLM is not supported" in one_line(editable_model, "--port", 0)
+    assert "lacks the architecture MambaForCausalLM" in one_line(editable_model, "--port", 0, "--runner", "cpu")
 
 
 def test_a_damaged_weights_file(editable_model):

@@ -93,3 +93,10 @@ def test_an_abort_frees_the_encoders_state(served):
     assert served.http.get("/health_generate").status_code == 200
     served.wait_until_idle()
     assert not served.service.model.runner._memories
+
+
+def test_little_memory_limits_how_many_sources_are_held(monkeypatch):
+    monkeypatch.setattr("ferrule.machine.available_memory", lambda: 400 << 20)
+    with LLM(T5) as llm:
+        assert llm._service.engine.scheduler.max_running == 8  # a quarter of it, at 12.6 MB each
+        assert len(llm.generate(["Hi"] * 12, SamplingParams(max_tokens=2))) == 12

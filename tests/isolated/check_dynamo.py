@@ -29,13 +29,13 @@ ENDLESS = {"max_tokens": 4000, "ignore_eos": True}
 
 @pytest.fixture(scope="module")
 def split():
-    with fleet(["--role", "prefill"], ["--role", "decode"]) as frontend:
+    with fleet(*(["--role", role, "--dyn-tool-call-parser", "hermes"] for role in ("prefill", "decode"))) as frontend:
         yield frontend
 
 
 @pytest.fixture(scope="module")
 def unsplit(tmp_path_factory):
-    log = ["--log-requests", "--log-requests-format", "json", "--dyn-tool-call-parser", "hermes"]
+    log = ["--log-requests", "--log-requests-format", "json"]
     with fleet(log, log, log) as frontend:
         yield frontend
 
@@ -99,20 +99,25 @@ def test_refusals_are_400(split, unsplit, stream, fields, named):
     eventually(lambda: all(map(is_idle, split.workers)), 10)
 
 
+@pytest.mark.parametrize("has_parser", [True, False], ids=["structural tags", "schemas"])
 @pytest.mark.parametrize("choice", ["required", {"type": "function", "function": {"name": "save"}}])
-def test_a_tool_call_is_whole_or_is_not_passed_as_one(unsplit, choice):
-    call = first_choice(unsplit.chat(TEXT, tools=TOOLS, tool_choice=choice, parallel_tool_calls=False, max_tokens=80))
+def test_a_tool_call_is_whole_or_is_not_passed_as_one(split, unsplit, has_parser, choice):
+    frontend = split if has_parser else unsplit
+    call = first_choice(frontend.chat(TEXT, tools=TOOLS, tool_choice=choice, parallel_tool_calls=False, max_tokens=80))
     assert json.loads(call["message"]["tool_calls"][0]["function"]["arguments"]).keys() == {"name", "age"}
-    long = [
-        {
-            "type": "function",
-            "function": {"name": "save", "parameters": record(story={"type": "string"})},
-        }
-    ]
-    cut = unsplit.chat(
-        "Tell a long story.", tools=long, tool_choice=choice, max_tokens=20 if choice == "required" else 9
-    )
-    assert cut.status_code == 400 if choice == "required" else first_choice(cut)["finish_reason"] == "length", cut.text
+    long = [{"type": "function", "function": {"name": "save", "parameters": record(story={"type": "string"})}}]
+    room = 20 if has_parser or choice == "required" else 9
+    cut = frontend.chat("Tell a long story.", tools=long, tool_choice=choice, max_tokens=room)
+    if has_parser or choice == "required":
+        assert cut.status_code == 400 and "max_tokens" in cut.text, cut.text
+    else:
+        assert first_choice(cut)["finish_reason"] == "length"
+
+
+def test_auto_reaches_both_workers_as_a_structural_tag(split):
+    before = [worker.metric("ferrule_grammar_compilations_total") for worker in split.workers]
+    first_choice(split.chat(TEXT, tools=TOOLS, tool_choice="auto"))
+    assert [worker.metric("ferrule_grammar_compilations_total") - 1 for worker in split.workers] == before
 
 
 def test_a_stop_string_allowed_ids_and_a_priority(unsplit, server):

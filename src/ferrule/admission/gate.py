@@ -9,51 +9,30 @@ from functools import partial
 from typing import TypeVar
 
 from ferrule.admission.adapters import Adapters
-from ferrule.admission.constraint import as_source, read_constraint
 from ferrule.admission.contract import Contract
+from ferrule.admission.demands import Demand, Demands
 from ferrule.admission.draft import Draft, Options
 from ferrule.admission.inputs import Inputs, Prompt
 from ferrule.admission.media.gallery import Picture
 from ferrule.admission.pooling import read_pooling
 from ferrule.admission.prompt import answer_room, require_text, tokenize
-from ferrule.admission.quoting import quotable_texts
 from ferrule.admission.sampling import SamplingRules
-from ferrule.admission.tools import Toolbox, after_a_space, read_toolbox
+from ferrule.admission.tools import read_toolbox
 from ferrule.admission.unsupported import refuse_unsupported
 from ferrule.config import Settings
-from ferrule.constraints.compiler import Compiler
-from ferrule.constraints.pool import Overdue
-from ferrule.constraints.spec import ConstraintError, Spec
-from ferrule.constraints.steering import Steering
-from ferrule.constraints.thought import Thought
-from ferrule.constraints.transcript import Transcript
 from ferrule.errors import Refusal, brief
 from ferrule.model import Language
 from ferrule.params import LoRARequest, SamplingParams
-from ferrule.parsing.formats import thought_format_for
-from ferrule.parsing.parser import Layout
-from ferrule.quote import KEYWORD as QUOTE
 from ferrule.request import Adapter, Request, Sampling
 from ferrule.runners.abilities import Abilities
 
 T = TypeVar("T")
-
-_NEEDS_REASONING = "needs a chat with a reasoning model; see --reasoning-parser"
 
 
 @dataclass(frozen=True)
 class Admitted:
     request: Request
     contract: Contract
-
-
-@dataclass(frozen=True)
-class _Demand:
-    """A request's constraint and tools, before compilation."""
-
-    spec: Spec | None
-    contract: Contract
-    toolbox: Toolbox | None
 
 
 @dataclass(frozen=True)
@@ -64,7 +43,7 @@ class _Reading:
     adapter: Adapter | None
     params: SamplingParams
     options: Options
-    demand: _Demand
+    demand: Demand
 
 
 async def _inline(work: Callable[[], T]) -> T:
@@ -82,9 +61,9 @@ class Gate:
         self.inputs = Inputs(language, context, settings, abilities)
         names = [settings.model, settings.name, str(language.config.get("_name_or_path"))]
         self.adapters = Adapters(abilities.adapters, names, settings)
-        self._marks = thought_format_for(language.chat_template or "", settings.reasoning_parser)
         self._sampling = SamplingRules(language.vocabulary, language.generation_config, settings.max_logprobs)
-        self.compiler = Compiler(language.vocabulary, settings.grammar_backend, settings.grammar_timeout)
+        self._demands = Demands(language, settings, abilities, self.inputs.template.tool_format, context)
+        self.compiler = self._demands.compiler
 
     def close(self) -> None:
         self.compiler.close()
@@ -106,7 +85,9 @@ class Gate:
             if draft.task != "generate":
                 return await run(partial(self._pooling, draft))
             reading = await run(partial(self._read, draft))
-            reading = replace(reading, demand=replace(reading.demand, contract=await self._compile(reading.demand)))
+            reading = replace(
+                reading, demand=replace(reading.demand, contract=await self._demands.compile(reading.demand))
+            )
             if self.inputs.gallery is None:
                 return await run(lambda: self._complete(reading, self._prompt(reading)))
             return await self._with_images(reading, await run(partial(self._prompt, reading)), request_id)
@@ -115,10 +96,10 @@ class Gate:
         """Compiles a draft's constraint and tools, and looks at nothing else."""
         with draft.in_callers_words():
             self._require_generation()
-            demand = await asyncio.to_thread(lambda: self._demand(draft, draft.checked()[1]))
+            demand = await asyncio.to_thread(lambda: self._demands.read(draft, draft.checked()[1]))
             if demand.spec is None:
                 raise Refusal(None, "The request has no constraint and no tool to call.")
-            return await self._compile(demand)
+            return await self._demands.compile(demand)
 
     def read_prompt(self, draft: Draft) -> Prompt:
         options = draft.checked()[1]
@@ -168,16 +149,8 @@ class Gate:
         if params.max_tokens == 0 and not (options.echo or draft.may_only_score):
             raise Refusal("max_tokens", "should be at least 1, but is 0")
         self._sampling.check_logprobs(params)
-        return _Reading(draft, adapter, params, options, self._with_quotable(draft, self._demand(draft, options)))
-
-    def _with_quotable(self, draft: Draft, demand: _Demand) -> _Demand:
-        spec, param = demand.spec, str(demand.contract.param)
-        if not (spec and spec.kind in ("json", "tags") and f'"{QUOTE}"' in spec.source):
-            return demand
-        if self._settings.grammar_backend not in ("auto", "guidance"):
-            raise Refusal(param, f"has {QUOTE}, which needs the guidance backend")
-        return replace(
-            demand, spec=replace(spec, quotable=quotable_texts(draft, param, self._vocabulary, self._context))
+        return _Reading(
+            draft, adapter, params, options, self._demands.with_quotable(draft, self._demands.read(draft, options))
         )
 
     def _require_generation(self) -> None:
@@ -206,7 +179,7 @@ class Gate:
     def _complete(self, reading: _Reading, prompt: Prompt, pictures: Sequence[Picture] = ()) -> Admitted:
         draft, params, options, contract = reading.draft, reading.params, reading.options, reading.demand.contract
         if prompt.chat is not None:
-            contract = replace(contract, layout=self._with_thought(contract.layout, prompt.chat, options))
+            contract = replace(contract, layout=self._demands.with_thought(contract.layout, prompt.chat, options))
         tokens, embeddings, source = self.inputs.fit(prompt, list(pictures), draft, params, options)
         if draft.continuation:
             options = options.model_copy(update={"first_scored_position": len(tokens)})
@@ -221,7 +194,7 @@ class Gate:
             embeddings=embeddings,
             source=source,
         )
-        return Admitted(self._constrained(request, reading, contract), contract)
+        return Admitted(self._demands.constrain(request, contract, draft, params, options), contract)
 
     def _spelled(self, text: str, ends: bool) -> list[int]:
         tokens = self._vocabulary.spell(wanted := text.encode(errors="replace"))
@@ -244,89 +217,6 @@ class Gate:
             raise Refusal("best_of", f"can be at most 1, but is {options.best_of}")
         refuse_unsupported(draft.fields)
         self._check_placement(options)
-        if self._marks is None and options.reasoning_effort not in (None, "none"):
-            raise Refusal("reasoning_effort", _NEEDS_REASONING)
-        if params.thinking_token_budget is not None and (self._marks is None or draft.messages is None):
-            raise Refusal("thinking_token_budget", _NEEDS_REASONING)
+        self._demands.check_reasoning(draft, params, options)
         for name in ("stop", "stop_regex", "bad_words"):
             require_text(name, self._vocabulary.has_text or not draft.fields.get(name))
-
-    def _demand(self, draft: Draft, options: Options) -> _Demand:
-        wanted = read_constraint(draft.constraints, self._settings)
-        content = wanted.spec if wanted.param else None
-        as_source("tools", options.tools)
-        toolbox = read_toolbox(options.tools, options.tool_choice, options.parallel_tool_calls)
-        if not toolbox or not toolbox.schemas:
-            spec = after_a_space(content) if content and self._spaces_answer(options, True) else content
-            return _Demand(spec, Contract(param=wanted.param, content=content), toolbox)
-        if toolbox.named and content:
-            if content.kind != "json" or [content.value] != list(toolbox.schemas.values()):
-                raise Refusal("tool_choice", f"names a tool, which conflicts with {wanted.param}")
-            content = None  # instructor states the tool's own schema a second time
-        form = self.inputs.template.tool_format
-        contract = Contract(
-            layout=Layout(tools=form, names=tuple(toolbox.schemas), prose_before_calls=content is None),
-            param=f"tools or {wanted.param}" if content else "tools",
-            content=content,
-            arguments=toolbox.schemas,
-            call_required=toolbox.required,
-            named_tool=toolbox.named,
-        )
-        try:
-            return _Demand(toolbox.constraint(form, content, wanted.spec), contract, toolbox)
-        except ConstraintError as error:
-            raise Refusal(wanted.param, f"cannot be enforced: {error}") from None
-
-    def _spaces_answer(self, options: Options, is_constrained: bool) -> bool:
-        """Whether the model begins with a space that is no part of the answer. Only llguidance can allow for it."""
-        if is_constrained and self._settings.grammar_backend not in ("auto", "guidance"):
-            return False
-        begins_text = self._abilities.encoder is not None and not options.decoder_prompt
-        return self._abilities.hearing is not None or (begins_text and self._vocabulary.spaces_first_word)
-
-    def _with_thought(self, layout: Layout, prompt: str, options: Options) -> Layout:
-        marks, end = self._marks, prompt.rstrip()
-        if marks is None or end.endswith(marks.end):
-            return layout
-        is_open = end.endswith(marks.start) or (
-            options.continue_final_message and end.rfind(marks.start) > end.rfind(marks.end)
-        )
-        declined = options.continue_final_message or options.template_variables().get("enable_thinking") is False
-        return replace(layout, thought=marks, starts_in_thought=is_open) if is_open or not declined else layout
-
-    async def _compile(self, demand: _Demand) -> Contract:
-        if demand.spec is None:
-            return demand.contract
-        require_text(str(demand.contract.param), self._vocabulary.has_text)
-        try:
-            return replace(demand.contract, compiled=await self.compiler.compile(demand.spec))
-        except ConstraintError as error:
-            cause = "could not be compiled within its limits" if isinstance(error, Overdue) else "cannot be enforced"
-            raise Refusal(demand.contract.param, f"{cause}: {error}") from None
-
-    def _constrained(self, request: Request, reading: _Reading, contract: Contract) -> Request:
-        params, draft = reading.params, reading.draft
-        vocabulary, layout, budget = self._vocabulary, contract.layout, params.thinking_token_budget
-        on_length = params.on_length or self._settings.on_length or draft.on_length
-        may_close = on_length == "close" if on_length else not contract.arguments  # tool calls get executed
-        marks = vocabulary.spell_with_specials(layout.thought.start + layout.thought.end) if layout.thought else ()
-        steering = None
-        if contract.compiled:
-            steering = Steering(contract.compiled, vocabulary, str(contract.param), may_close)
-        constraint: Steering | Thought | Transcript | None = steering
-        if layout.thought and (steering or budget is not None):
-            constraint = Thought(layout.thought, layout.starts_in_thought, budget, steering, vocabulary)
-        shown = vocabulary.special_ids if steering else frozenset(marks)
-        if hearing := self._abilities.hearing:
-            assert self._abilities.encoder
-            names_language = request.prompt[-1] == self._abilities.encoder.decoder_start and bool(hearing.languages)
-            constraint, shown = Transcript(hearing, names_language, steering, vocabulary), frozenset()
-        if constraint and constraint.least_tokens > request.sampling.max_tokens:
-            raise Refusal(
-                "max_tokens",
-                f"leaves room for {request.sampling.max_tokens} tokens, "
-                f"but the shortest answer that satisfies {constraint.param} needs {constraint.least_tokens}",
-            )
-        spaced = self._spaces_answer(reading.options, steering is not None)
-        sampling = replace(request.sampling, shown_special_ids=shown, drops_first_space=spaced)
-        return replace(request, sampling=sampling, constraint=constraint)

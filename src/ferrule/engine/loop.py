@@ -37,7 +37,7 @@ class Engine:
         self._vocabulary = vocabulary
         pages = Pages(runner.page_count, runner.page_size, settings.prefix_cache_bytes // runner.page_bytes)
         caches = settings.enable_prefix_caching and runner.abilities.pooler is None
-        self.scheduler = Scheduler[Sequence](pages, settings.max_num_seqs, caches)
+        self.scheduler = Scheduler[Sequence](pages, min(settings.max_num_seqs, runner.most_sequences), caches)
         self._pacer = Pacer(settings.max_num_batched_tokens, runner.efficient_rows)
         self._speculates = settings.speculation
         self._live: dict[Request, list[Sequence]] = {}

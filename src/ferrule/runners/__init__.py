@@ -32,6 +32,7 @@ class Runner(Protocol):
     page_size: int
     page_count: int
     page_bytes: int
+    most_sequences: int  # that may run at once, for what each keeps outside its pages
     efficient_rows: int  # a step with fewer is not much shorter
     abilities: Abilities
     # For people to read.

@@ -98,6 +98,8 @@ class Worker(Attachment):
         limits.max_num_batched_tokens = service.settings.max_num_batched_tokens
         limits.tool_call_parser = self._settings.dyn_tool_call_parser
         limits.reasoning_parser = self._settings.dyn_reasoning_parser
+        if self._settings.dyn_tool_call_parser:  # so that every call's arguments are constrained, under auto too
+            limits.set_structural_tag({"scope": "always", "schema": "strict"})
         kind, needs = {
             "both": (WorkerType.Aggregated, None),
             "prefill": (WorkerType.Prefill, [[WorkerType.Decode]]),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import Any
@@ -26,6 +27,7 @@ from ferrule.runners.tensors import index_tensors
 
 class CpuRunner:
     page_size = _native.LANES
+    most_sequences = sys.maxsize
     efficient_rows = 16
     device = "cpu"
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,6 +17,7 @@ from ferrule.runners import PAGE_SIZE
 
 class TorchRunner:
     page_size = PAGE_SIZE
+    most_sequences = sys.maxsize
     efficient_rows = 96
     kernel = "torch"
     quantization = "none"

@@ -23,6 +23,7 @@ from ferrule.runners.torch.base import TorchRunner, longest_context
 from ferrule.runners.torch.linear import put_weights_first
 from ferrule.runners.torch.lora import AdapterHooks
 
+_SHARE_FOR_SOURCES = 0.25  # of the free memory; a large Whisper keeps half a gigabyte for each window
 _PROBE_TOKENS = range(11, 31)
 _PROBE_TOLERANCE = {torch.float32: 0.002, torch.float16: 0.05, torch.bfloat16: 0.2}  # of the logits' spread
 
@@ -43,6 +44,14 @@ class DecoderRunner(TorchRunner):
         model.get_output_embeddings().register_forward_pre_hook(self._keep_wanted_rows)
         self._check_against_own_attention()
         put_weights_first(model)
+        if abilities.encoder:
+            source, memory = self._memories.popitem()
+            each = (
+                sum(part.nbytes for layer in memory for part in layer)
+                / source.length
+                * abilities.encoder.context_length
+            )
+            self.most_sequences = max(1, int(_SHARE_FOR_SOURCES * self._free_bytes() / each))
 
         dtype = model.dtype if settings.kv_cache_dtype == "auto" else getattr(torch, settings.kv_cache_dtype)
         self.kv_cache_dtype = str(dtype).removeprefix("torch.")
@@ -139,7 +148,6 @@ class DecoderRunner(TorchRunner):
         other, cut, end = Chunk(tokens[::-1], 0, [2, 3], [], source=source), len(tokens) - 3, len(tokens)
         self.forward([other, Chunk(tokens[:cut], 0, [1, 0], [], source=source)])
         paged = self.forward([other, Chunk(tokens[cut:], cut, [1, 0], [end - 2, end - 1], source=source)])
-        self._memories.clear()
         error = (own - paged).std() / own.std()
         if not self._cache or not error < _PROBE_TOLERANCE[self.model.dtype]:
             raise NotImplementedError("its answers over a paged cache differ from its own")

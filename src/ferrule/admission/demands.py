@@ -1,0 +1,145 @@
+"""The rules that steer an answer: its constraint, its tools and its thought."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from ferrule.admission.constraint import as_source, read_constraint
+from ferrule.admission.contract import Contract
+from ferrule.admission.draft import Draft, Options
+from ferrule.admission.prompt import require_text
+from ferrule.admission.quoting import quotable_texts
+from ferrule.admission.tools import Toolbox, after_a_space, read_toolbox
+from ferrule.config import Settings
+from ferrule.constraints.compiler import Compiler
+from ferrule.constraints.pool import Overdue
+from ferrule.constraints.spec import ConstraintError, Spec
+from ferrule.constraints.steering import Steering
+from ferrule.constraints.thought import Thought
+from ferrule.constraints.transcript import Transcript
+from ferrule.errors import Refusal
+from ferrule.model import Language
+from ferrule.params import SamplingParams
+from ferrule.parsing.formats import ToolFormat, thought_format_for
+from ferrule.parsing.parser import Layout
+from ferrule.quote import KEYWORD as QUOTE
+from ferrule.request import Request
+from ferrule.runners.abilities import Abilities
+
+_NEEDS_REASONING = "needs a chat with a reasoning model; see --reasoning-parser"
+
+
+@dataclass(frozen=True)
+class Demand:
+    """A request's constraint and tools, before compilation."""
+
+    spec: Spec | None
+    contract: Contract
+    toolbox: Toolbox | None
+
+
+class Demands:
+    def __init__(
+        self, language: Language, settings: Settings, abilities: Abilities, tool_format: ToolFormat, context: int
+    ) -> None:
+        self._vocabulary, self._settings, self._abilities = language.vocabulary, settings, abilities
+        self._tool_format, self._context = tool_format, context
+        self._marks = thought_format_for(language.chat_template or "", settings.reasoning_parser)
+        self.compiler = Compiler(language.vocabulary, settings.grammar_backend, settings.grammar_timeout)
+
+    def check_reasoning(self, draft: Draft, params: SamplingParams, options: Options) -> None:
+        if self._marks is None and options.reasoning_effort not in (None, "none"):
+            raise Refusal("reasoning_effort", _NEEDS_REASONING)
+        if params.thinking_token_budget is not None and (self._marks is None or draft.messages is None):
+            raise Refusal("thinking_token_budget", _NEEDS_REASONING)
+
+    def read(self, draft: Draft, options: Options) -> Demand:
+        wanted = read_constraint(draft.constraints, self._settings)
+        content = wanted.spec if wanted.param else None
+        as_source("tools", options.tools)
+        toolbox = read_toolbox(options.tools, options.tool_choice, options.parallel_tool_calls)
+        if not toolbox or not toolbox.schemas:
+            spec = after_a_space(content) if content and self._spaces_answer(options, True) else content
+            return Demand(spec, Contract(param=wanted.param, content=content), toolbox)
+        if toolbox.named and content:
+            if content.kind != "json" or [content.value] != list(toolbox.schemas.values()):
+                raise Refusal("tool_choice", f"names a tool, which conflicts with {wanted.param}")
+            content = None  # instructor states the tool's own schema a second time
+        form = self._tool_format
+        contract = Contract(
+            layout=Layout(tools=form, names=tuple(toolbox.schemas), prose_before_calls=content is None),
+            param=f"tools or {wanted.param}" if content else "tools",
+            content=content,
+            arguments=toolbox.schemas,
+            call_required=toolbox.required,
+            named_tool=toolbox.named,
+        )
+        try:
+            return Demand(toolbox.constraint(form, content, wanted.spec), contract, toolbox)
+        except ConstraintError as error:
+            raise Refusal(wanted.param, f"cannot be enforced: {error}") from None
+
+    def with_quotable(self, draft: Draft, demand: Demand) -> Demand:
+        spec, param = demand.spec, str(demand.contract.param)
+        if not (spec and spec.kind in ("json", "tags") and f'"{QUOTE}"' in spec.source):
+            return demand
+        if self._settings.grammar_backend not in ("auto", "guidance"):
+            raise Refusal(param, f"has {QUOTE}, which needs the guidance backend")
+        return replace(
+            demand, spec=replace(spec, quotable=quotable_texts(draft, param, self._vocabulary, self._context))
+        )
+
+    def _spaces_answer(self, options: Options, is_constrained: bool) -> bool:
+        """Whether the model begins with a space that is no part of the answer. Only llguidance can allow for it."""
+        if is_constrained and self._settings.grammar_backend not in ("auto", "guidance"):
+            return False
+        begins_text = self._abilities.encoder is not None and not options.decoder_prompt
+        return self._abilities.hearing is not None or (begins_text and self._vocabulary.spaces_first_word)
+
+    def with_thought(self, layout: Layout, prompt: str, options: Options) -> Layout:
+        marks, end = self._marks, prompt.rstrip()
+        if marks is None or end.endswith(marks.end):
+            return layout
+        is_open = end.endswith(marks.start) or (
+            options.continue_final_message and end.rfind(marks.start) > end.rfind(marks.end)
+        )
+        declined = options.continue_final_message or options.template_variables().get("enable_thinking") is False
+        return replace(layout, thought=marks, starts_in_thought=is_open) if is_open or not declined else layout
+
+    async def compile(self, demand: Demand) -> Contract:
+        if demand.spec is None:
+            return demand.contract
+        require_text(str(demand.contract.param), self._vocabulary.has_text)
+        try:
+            return replace(demand.contract, compiled=await self.compiler.compile(demand.spec))
+        except ConstraintError as error:
+            cause = "could not be compiled within its limits" if isinstance(error, Overdue) else "cannot be enforced"
+            raise Refusal(demand.contract.param, f"{cause}: {error}") from None
+
+    def constrain(
+        self, request: Request, contract: Contract, draft: Draft, params: SamplingParams, options: Options
+    ) -> Request:
+        vocabulary, layout, budget = self._vocabulary, contract.layout, params.thinking_token_budget
+        on_length = params.on_length or self._settings.on_length or draft.on_length
+        may_close = on_length == "close" if on_length else not contract.arguments  # tool calls get executed
+        marks = vocabulary.spell_with_specials(layout.thought.start + layout.thought.end) if layout.thought else ()
+        steering = None
+        if contract.compiled:
+            steering = Steering(contract.compiled, vocabulary, str(contract.param), may_close)
+        constraint: Steering | Thought | Transcript | None = steering
+        if layout.thought and (steering or budget is not None):
+            constraint = Thought(layout.thought, layout.starts_in_thought, budget, steering, vocabulary)
+        shown = vocabulary.special_ids if steering else frozenset(marks)
+        if hearing := self._abilities.hearing:
+            assert self._abilities.encoder
+            names_language = request.prompt[-1] == self._abilities.encoder.decoder_start and bool(hearing.languages)
+            constraint, shown = Transcript(hearing, names_language, steering, vocabulary), frozenset()
+        if constraint and constraint.least_tokens > request.sampling.max_tokens:
+            raise Refusal(
+                "max_tokens",
+                f"leaves room for {request.sampling.max_tokens} tokens, "
+                f"but the shortest answer that satisfies {constraint.param} needs {constraint.least_tokens}",
+            )
+        spaced = self._spaces_answer(options, steering is not None)
+        sampling = replace(request.sampling, shown_special_ids=shown, drops_first_space=spaced)
+        return replace(request, sampling=sampling, constraint=constraint)
