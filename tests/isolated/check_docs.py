@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 import soundfile
 
+from ferrule.checkpoint import Checkpoint
 from tests.inputs.pictures import disc
 from tests.isolated.fleet import started
 from tests.support import SMALL, eventually, random_adapter
@@ -40,7 +41,7 @@ def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("reader")
     for name in ("examples", "benchmarks"):
         shutil.copytree(name, folder / name)
-    random_adapter(folder / "my-adapter", SMALL, target_modules=["q_proj"])
+    random_adapter(folder / "my-adapter", Checkpoint(SMALL).folder, target_modules=["q_proj"])
     disc("red").save(folder / "photo.png")
     soundfile.write(folder / "recording.wav", np.zeros(8000), 16000)
     return folder
