@@ -125,7 +125,6 @@ void bind_sampling(nb::module_& module) {
 NB_MODULE(_native, module) {
   nb::set_leak_warnings(false);  // a daemon thread may still hold a model when Python exits
   module.attr("LANES") = kLanes;
-  module.attr("MOST_RANK") = kMostRank;
   module.def("kernels", [] {
     std::vector<std::string> names;
     for (const Kernels* kernels : runnable_kernels()) names.push_back(kernels->name);

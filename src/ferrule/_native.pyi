@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 from ferrule.request import Floats, Mask
 
 LANES: int
-MOST_RANK: int
 
 class Dtype(enum.Enum):
     int8 = 0

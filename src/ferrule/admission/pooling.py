@@ -8,6 +8,7 @@ from pydantic import Field
 
 from ferrule.admission.draft import Draft, Options
 from ferrule.admission.prompt import check_text, kept_length, tokenize
+from ferrule.admission.sampling import require_ids
 from ferrule.errors import Refusal, brief
 from ferrule.params import Checked
 from ferrule.request import Pooling
@@ -46,7 +47,7 @@ def read_pooling(
         encoding = vocabulary.encode_marked([pooler.prepare(text) for text in texts], special)
         tokens, types, owners = encoding.ids, encoding.type_ids, encoding.sequence_ids
     else:
-        tokens = prompt if isinstance(prompt, list) and not prompt else tokenize(prompt, False, vocabulary, context)
+        tokens = tokenize(prompt, False, vocabulary, context)
         types, owners = [0] * len(tokens), [0] * len(tokens)
     if prompt in ("", []) or not tokens:
         raise Refusal("prompt", "is empty")
@@ -59,7 +60,9 @@ def read_pooling(
         )
     second = next((index for index, position in enumerate(kept) if types[position]), None)
     pooling = Pooling(task=task, second_text=second, activates=own.use_activation, dimensions=own.dimensions)
-    return tokenize([tokens[position] for position in kept], False, vocabulary, context), pooling
+    tokens = [tokens[position] for position in kept]
+    require_ids("prompt", tokens, vocabulary.model_size)
+    return tokens, pooling
 
 
 def _kept_positions(owners: list[int | None], most: int, keeps_head: bool) -> list[int]:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import itertools
 import json
-import os
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -116,8 +115,9 @@ def _ask(options: argparse.Namespace, route: str, bodies: list[Json]) -> Outcome
     from urllib.error import HTTPError
     from urllib.request import Request, urlopen
 
-    key = options.api_key or os.environ.get("FERRULE_API_KEY")
-    headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {key}"} if key else {})
+    from ferrule.remote import auth_headers
+
+    headers = {"Content-Type": "application/json"} | auth_headers(options.api_key)
     answers = []
     for body in bodies:
         try:

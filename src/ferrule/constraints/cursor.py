@@ -43,6 +43,29 @@ class Cursor(Protocol):
         """What to write when the model offers nothing that is valid."""
 
 
+class PreludeCursor:
+    """The base of a cursor that writes something of its own, and then hands over to the answer's."""
+
+    def __init__(self, mask: Mask) -> None:
+        self.mask: Mask | None = mask
+        self.complete = False
+        self.ending: Finish | None = None
+        self._answer: Cursor | None = None
+
+    @property
+    def lookahead(self) -> Lookahead | None:
+        return self._answer.lookahead if self._answer else None
+
+    def _hand_over(self, answer: Cursor) -> list[int]:
+        self._answer = answer
+        return self._follow(answer.begin()) or []
+
+    def _follow(self, tokens: list[int] | None) -> list[int] | None:
+        assert self._answer
+        self.mask, self.complete, self.ending = self._answer.mask, self._answer.complete, self._answer.ending
+        return tokens
+
+
 class Constraint(Protocol):
     @property
     def param(self) -> str:

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from ferrule.constraints.cursor import Cursor, Lookahead
+from ferrule.constraints.cursor import PreludeCursor
 from ferrule.constraints.steering import Steering, out_of_room
 from ferrule.errors import Refusal
 from ferrule.parsing.formats import AFTER_THOUGHT, ThoughtFormat
-from ferrule.request import Finish, Mask
+from ferrule.request import Finish
 from ferrule.vocabulary import Vocabulary
 
 
@@ -54,22 +54,15 @@ class Thought:
         return accepts
 
 
-class ThoughtCursor:
+class ThoughtCursor(PreludeCursor):
     def __init__(self, thought: Thought, room: int) -> None:
         vocabulary = thought.vocabulary
-        self.mask: Mask | None = ~vocabulary.mask_of(vocabulary.special_ids.difference(thought.closing))
-        self.complete = False
-        self.ending: Finish | None = None
+        super().__init__(~vocabulary.mask_of(vocabulary.special_ids.difference(thought.closing)))
         self._thought, self._room = thought, room
         self._spare = room - thought.least_tokens
         self._allowance = self._spare if thought.budget is None else min(self._spare, thought.budget)
         self._recent = b""
         self._thinking = True
-        self._answer: Cursor | None = None
-
-    @property
-    def lookahead(self) -> Lookahead | None:
-        return self._answer.lookahead if self._answer else None
 
     def begin(self) -> list[int]:
         self._room -= len(self._thought.opening)
@@ -104,15 +97,9 @@ class ThoughtCursor:
         self._thinking = False
         if not self._thought.answer:
             return self._write_freely(closing)
-        self._answer = self._thought.answer.cursor(self._room - len(closing))
-        return closing + (self._follow(self._answer.begin()) or [])
+        return closing + self._hand_over(self._thought.answer.cursor(self._room - len(closing)))
 
     def _write_freely(self, tokens: list[int]) -> list[int]:
         self._room -= len(tokens)
         self.mask, self.complete, self.ending = None, True, None if self._room else Finish("length")
-        return tokens
-
-    def _follow(self, tokens: list[int] | None) -> list[int] | None:
-        assert self._answer
-        self.mask, self.complete, self.ending = self._answer.mask, self._answer.complete, self._answer.ending
         return tokens

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from ferrule.constraints.cursor import Cursor, Lookahead
+from ferrule.constraints.cursor import PreludeCursor
 from ferrule.constraints.steering import Steering
-from ferrule.request import Finish, Mask
+from ferrule.request import Finish
 from ferrule.runners.abilities import Hearing
 from ferrule.vocabulary import Vocabulary
 
@@ -39,19 +39,12 @@ class Transcript:
         return self.answer.checker() if self.answer else lambda text: True
 
 
-class TranscriptCursor:
+class TranscriptCursor(PreludeCursor):
     def __init__(self, transcript: Transcript, room: int) -> None:
-        self.mask: Mask | None = transcript.vocabulary.mask_of(transcript.hearing.languages.values())
-        self.complete = False
-        self.ending: Finish | None = None
+        super().__init__(transcript.vocabulary.mask_of(transcript.hearing.languages.values()))
         self._transcript, self._room = transcript, room
         self._speech = ~transcript.vocabulary.mask_of(transcript.hearing.suppressed)
         self._is_open = False
-        self._answer: Cursor | None = None
-
-    @property
-    def lookahead(self) -> Lookahead | None:
-        return self._answer.lookahead if self._answer else None
 
     def begin(self) -> list[int]:
         return [] if self._transcript.names_language else self._open([])
@@ -73,12 +66,6 @@ class TranscriptCursor:
         transcript = self._transcript
         self._is_open, self._room = True, self._room - len(tokens)
         if transcript.answer:
-            self._answer = transcript.answer.cursor(self._room)
-            return tokens + (self._follow(self._answer.begin()) or [])
+            return tokens + self._hand_over(transcript.answer.cursor(self._room))
         self.mask = self._speech & ~transcript.vocabulary.mask_of(transcript.hearing.suppressed_at_first)
-        return tokens
-
-    def _follow(self, tokens: list[int] | None) -> list[int] | None:
-        assert self._answer
-        self.mask, self.complete, self.ending = self._answer.mask, self._answer.complete, self._answer.ending
         return tokens

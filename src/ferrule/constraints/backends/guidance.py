@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
 
-from ferrule.constraints.backends import Translation
+from ferrule.constraints.backends import Translation, allows
 from ferrule.constraints.lark import to_lark
 from ferrule.constraints.outline import FreeForm, can_close
 from ferrule.constraints.spec import ConstraintError, Spec
@@ -81,7 +81,7 @@ class GuidanceMatcher:
 
     def allows(self, tokens: list[int]) -> bool:
         if self._matcher.is_stopped():
-            return len(tokens) == 1 and bool(self.mask()[tokens[0] // 8] >> tokens[0] % 8 & 1)
+            return len(tokens) == 1 and allows(self.mask(), tokens[0])
         return self._matcher.validate_tokens(tokens) == len(tokens)
 
     def undo(self, count: int) -> None:

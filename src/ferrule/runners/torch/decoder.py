@@ -141,8 +141,7 @@ class DecoderRunner(TorchRunner):
         ids = torch.tensor([tokens], device=self.device)
         inputs = {"decoder_input_ids": ids, **self._encoder_inputs([source])} if source else {"input_ids": ids}
         own = self.model(**inputs, use_cache=False).logits[0, -2:, : self.vocabulary_size].float().cpu().numpy()
-        self.model.set_attn_implementation(attention.NAME)
-        for part in self.model.modules():  # a stack with a copy of the config is not reached above
+        for part in self.model.modules():  # each, since a stack may have its own copy of the config
             if hasattr(part, "set_attn_implementation"):
                 part.set_attn_implementation(attention.NAME)
         other, cut, end = Chunk(tokens[::-1], 0, [2, 3], [], source=source), len(tokens) - 3, len(tokens)
