@@ -11,15 +11,15 @@ from pathlib import Path
 from statistics import quantiles
 from typing import Any
 
-from ferrule.checkpoint import Checkpoint
-from ferrule.config import DEFAULT_MODEL, Settings
 from ferrule.constraints.backends.guidance import Adapter, GuidanceMatcher
 from ferrule.constraints.closing.planner import advance, make_plan
 from ferrule.constraints.closing.tracker import Tracker
 from ferrule.constraints.compiled import Compiled
 from ferrule.constraints.spec import ConstraintError, Spec
-from ferrule.model import load_language
-from ferrule.vocabulary import Vocabulary
+from ferrule.core.settings import DEFAULT_MODEL, Settings
+from ferrule.model.checkpoint import Checkpoint
+from ferrule.model.vocabulary import Vocabulary
+from ferrule.runners.loading import load_language
 
 
 def groups(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:

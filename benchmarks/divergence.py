@@ -10,8 +10,8 @@ import transformers
 
 from benchmarks.servers import ferrule_command, llama_command, running
 from ferrule.bench.client import Client
-from ferrule.config import DEFAULT_MODEL
-from ferrule.machine import usable_cores
+from ferrule.core.machine import usable_cores
+from ferrule.core.settings import DEFAULT_MODEL
 
 _PROSE = Path(__file__).parents[1] / "tests/runners/prose.txt"
 _ALTERNATIVES = 500  # the rest of the vocabulary counts as one outcome, which lowers the figure slightly

@@ -11,9 +11,9 @@ import psutil
 
 from benchmarks.servers import ferrule_command, llama_command, running
 from ferrule.bench.workloads import extract
-from ferrule.checkpoint import Checkpoint
-from ferrule.config import DEFAULT_MODEL, Settings
-from ferrule.machine import usable_cores
+from ferrule.core.machine import usable_cores
+from ferrule.core.settings import DEFAULT_MODEL, Settings
+from ferrule.model.checkpoint import Checkpoint
 from ferrule.runners.cpu.runner import CpuRunner
 
 _IDLE_SECONDS = 10

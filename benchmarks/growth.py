@@ -12,8 +12,8 @@ from benchmarks.race import cell, summary, take_turns
 from benchmarks.servers import ferrule_command, llama_command, running
 from ferrule.bench.client import Client, timed
 from ferrule.bench.workloads import prefill, story
-from ferrule.config import DEFAULT_MODEL
-from ferrule.machine import usable_cores
+from ferrule.core.machine import usable_cores
+from ferrule.core.settings import DEFAULT_MODEL
 
 _TOKENS_EACH = 32
 

@@ -12,8 +12,8 @@ import psutil
 
 from benchmarks.servers import ferrule_command, running
 from ferrule.bench.workloads import WORKLOADS
-from ferrule.config import DEFAULT_MODEL
-from ferrule.machine import usable_cores
+from ferrule.core.machine import usable_cores
+from ferrule.core.settings import DEFAULT_MODEL
 
 
 def thread_seconds(process: psutil.Process) -> dict[int, float]:

@@ -10,8 +10,8 @@ from statistics import mean
 
 from ferrule import LLM
 from ferrule.bench.workloads import BOOKING, GIVEN_NAMES, SURNAMES, TOWNS, booking, closed_object
-from ferrule.config import DEFAULT_MODEL, SCHEMA_VIEWS
-from ferrule.request import Json
+from ferrule.core.request import Json
+from ferrule.core.settings import DEFAULT_MODEL, SCHEMA_VIEWS
 
 PRODUCTS = ["kettle", "desk lamp", "bicycle", "printer", "toaster", "radio"]
 PROBLEMS = {

@@ -11,9 +11,9 @@ from benchmarks.chart import bar_chart
 from benchmarks.servers import ferrule_command, llama_command, running
 from ferrule.bench.client import Client
 from ferrule.bench.workloads import WORKLOADS, Round, Workload, extract, summary
-from ferrule.config import DEFAULT_MODEL
-from ferrule.machine import usable_cores
-from ferrule.request import Json
+from ferrule.core.machine import usable_cores
+from ferrule.core.request import Json
+from ferrule.core.settings import DEFAULT_MODEL
 
 
 def take_turns(clients: dict[str, Client], label: str, workload: Workload, rounds: int) -> dict[str, list[Round]]:

@@ -15,9 +15,9 @@ from typing import Any
 
 from ferrule import LLM, SamplingParams
 from ferrule.bench.workloads import WORKLOADS, extract
-from ferrule.config import DEFAULT_MODEL
-from ferrule.request import Json
-from ferrule.runners import Chunk
+from ferrule.core.request import Json
+from ferrule.core.settings import DEFAULT_MODEL
+from ferrule.runners.protocol import Chunk
 
 
 class InProcess:

@@ -13,8 +13,8 @@ import transformers
 from benchmarks.servers import ferrule_command, running
 from ferrule.bench.client import timed
 from ferrule.bench.workloads import BOOKING, booking, story, structured
-from ferrule.machine import usable_cores
-from ferrule.request import Json
+from ferrule.core.machine import usable_cores
+from ferrule.core.request import Json
 
 CLIENTS, TOKENS = 16, 48
 

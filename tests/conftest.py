@@ -5,8 +5,8 @@ import openai
 import pytest
 
 from ferrule import LLM
-from ferrule.checkpoint import Checkpoint
-from ferrule.vocabulary import Vocabulary
+from ferrule.model.checkpoint import Checkpoint
+from ferrule.model.vocabulary import Vocabulary
 from tests.support import CROSS_ENCODER, EMBEDDER, EOS, SMALL, ServerThread, random_checkpoint
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)

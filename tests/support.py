@@ -15,10 +15,10 @@ import httpx
 import uvicorn
 from prometheus_client.parser import text_string_to_metric_families
 
-from ferrule.checkpoint import Checkpoint
-from ferrule.config import ServerSettings, Settings
+from ferrule.core.settings import ServerSettings, Settings
+from ferrule.model.checkpoint import Checkpoint
 from ferrule.server.app import create_app
-from ferrule.service import Service
+from ferrule.serving.service import Service
 
 SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"

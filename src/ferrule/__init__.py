@@ -8,16 +8,16 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING
 
-from ferrule.errors import FerruleError, Refusal, StartupError
+from ferrule.core.errors import FerruleError, Refusal, StartupError
 
 if TYPE_CHECKING:
-    from ferrule.extraction import Failure
-    from ferrule.labelling import Classification
+    from ferrule.core.params import LoRARequest, SamplingParams, StructuredOutputsParams
+    from ferrule.core.quote import Quote
     from ferrule.library.asynchronous import AsyncLLM
     from ferrule.library.blocking import LLM
-    from ferrule.outputs import CompletionOutput, Logprob, PoolingOutput, PoolingRequestOutput, RequestOutput
-    from ferrule.params import LoRARequest, SamplingParams, StructuredOutputsParams
-    from ferrule.quote import Quote
+    from ferrule.serving.reports import CompletionOutput, Logprob, PoolingOutput, PoolingRequestOutput, RequestOutput
+    from ferrule.tasks.classification import Classification
+    from ferrule.tasks.extraction import Failure
 
 __version__ = "0.1.0"
 __all__ = [
@@ -43,17 +43,17 @@ __all__ = [
 _HOMES = {
     "LLM": "library.blocking",
     "AsyncLLM": "library.asynchronous",
-    "Classification": "labelling",
-    "Failure": "extraction",
-    "Quote": "quote",
-    "CompletionOutput": "outputs",
-    "LoRARequest": "params",
-    "Logprob": "outputs",
-    "PoolingOutput": "outputs",
-    "PoolingRequestOutput": "outputs",
-    "RequestOutput": "outputs",
-    "SamplingParams": "params",
-    "StructuredOutputsParams": "params",
+    "Classification": "tasks.classification",
+    "Failure": "tasks.extraction",
+    "Quote": "core.quote",
+    "CompletionOutput": "serving.reports",
+    "LoRARequest": "core.params",
+    "Logprob": "serving.reports",
+    "PoolingOutput": "serving.reports",
+    "PoolingRequestOutput": "serving.reports",
+    "RequestOutput": "serving.reports",
+    "SamplingParams": "core.params",
+    "StructuredOutputsParams": "core.params",
 }
 
 

@@ -7,9 +7,9 @@ import pytest
 
 from ferrule.admission.draft import Draft
 from ferrule.cluster.handover import Handover
-from ferrule.config import Settings
-from ferrule.job import Caller
-from ferrule.service import Service
+from ferrule.core.settings import Settings
+from ferrule.serving.job import Caller
+from ferrule.serving.service import Service
 from tests.support import random_checkpoint
 
 DRAFT = Draft(prompt=list(range(100, 190)), fields={"temperature": 0, "max_tokens": 8, "logprobs": 0})

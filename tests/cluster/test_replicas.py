@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
-from ferrule import machine
+from ferrule.core import machine
 from tests.support import (
     SMALL,
     ServerProcess,

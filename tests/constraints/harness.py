@@ -9,8 +9,8 @@ from ferrule.constraints.backends import open_backend
 from ferrule.constraints.compiled import Compiled
 from ferrule.constraints.spec import Spec
 from ferrule.constraints.steering import Steering
+from ferrule.core.request import Request, Sampling
 from ferrule.engine.writer import Writer
-from ferrule.request import Request, Sampling
 
 validation.read_ecma_patterns()
 

@@ -5,7 +5,7 @@ import pytest
 from ferrule.constraints import validation
 from ferrule.constraints.spec import ConstraintError
 from ferrule.constraints.worker import Worker
-from ferrule.errors import Refusal
+from ferrule.core.errors import Refusal
 from tests.constraints.harness import spec_of
 from tests.support import record
 

@@ -2,11 +2,11 @@ import queue
 
 import pytest
 
-from ferrule.config import Settings
+from ferrule.core.errors import Unavailable
+from ferrule.core.request import Request, Sampling
+from ferrule.core.settings import Settings
 from ferrule.engine.loop import Engine
-from ferrule.errors import Unavailable
-from ferrule.model import load_model
-from ferrule.request import Request, Sampling
+from ferrule.runners.loading import load_model
 
 
 @pytest.fixture

@@ -14,9 +14,9 @@ import numpy as np
 import pytest
 import soundfile
 
-from ferrule.checkpoint import Checkpoint
-from tests.inputs.pictures import disc
+from ferrule.model.checkpoint import Checkpoint
 from tests.isolated.fleet import started
+from tests.pictures import disc
 from tests.support import SMALL, eventually, random_adapter
 
 PAGES = [Path("README.md"), *sorted(Path("docs").glob("*.md"))]

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from ferrule.checkpoint import Checkpoint
-from ferrule.config import DEFAULT_MODEL
+from ferrule.core.settings import DEFAULT_MODEL
+from ferrule.model.checkpoint import Checkpoint
 from tests.support import EMBEDDER, SMALL
 
 DOCS_MODELS = [SMALL, DEFAULT_MODEL, EMBEDDER, "HuggingFaceTB/SmolVLM-256M-Instruct", "openai/whisper-tiny"]

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from ferrule import LLM, FerruleError, Refusal, SamplingParams
-from ferrule.runners import Chunk
+from ferrule.runners.protocol import Chunk
 from tests.support import CAT, EOS, record
 
 QUESTION = [{"role": "user", "content": "What is the capital of France?"}]

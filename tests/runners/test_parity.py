@@ -7,11 +7,11 @@ import pytest
 import torch
 
 from ferrule import _native
-from ferrule.checkpoint import Checkpoint
-from ferrule.config import Settings
-from ferrule.runners import Chunk
+from ferrule.core.settings import Settings
+from ferrule.model.checkpoint import Checkpoint
+from ferrule.model.peft import read_adapter
 from ferrule.runners.cpu.runner import CpuRunner
-from ferrule.runners.peft import read_adapter
+from ferrule.runners.protocol import Chunk
 from tests.support import SMALL, edit_json, mean_kl, random_adapter, random_checkpoint, reference
 
 LLAMA3_ROPE = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}

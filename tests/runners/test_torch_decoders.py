@@ -8,7 +8,7 @@ import torch
 import transformers
 
 from ferrule import LLM, LoRARequest, SamplingParams, StartupError
-from ferrule.checkpoint import Checkpoint
+from ferrule.model.checkpoint import Checkpoint
 from tests.support import (
     EOS,
     SMALL,

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from ferrule.job import Cause
+from ferrule.serving.job import Cause
 from tests.support import SLOW_SCHEMA, ServerThread, events, eventually, first_choice, post_and_never_read, refusal
 
 ENDLESS = {"prompt": [5] * 40, "max_tokens": 400, "ignore_eos": True, "n": 2, "rid": "victim"}

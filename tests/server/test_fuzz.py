@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from hypothesis_jsonschema import from_schema
 
 from ferrule import StartupError
-from ferrule.checkpoint import Checkpoint
+from ferrule.model.checkpoint import Checkpoint
 from tests.support import ServerThread, random_adapter
 
 JUNK = st.recursive(

@@ -5,7 +5,7 @@ import socket
 
 import pytest
 
-from ferrule.config import ServerSettings
+from ferrule.core.settings import ServerSettings
 from tests.support import SMALL, ServerThread, eventually, first_choice, post_and_never_read, refusal
 
 ENDLESS = {"prompt": "Go on", "max_tokens": 8000, "ignore_eos": True}

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from ferrule.config import ServerSettings
+from ferrule.core.settings import ServerSettings
 from tests.support import ServerThread, eventually, record
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")

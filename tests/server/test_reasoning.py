@@ -4,7 +4,7 @@ import pytest
 
 from ferrule.constraints.steering import Steering
 from ferrule.constraints.thought import Thought
-from ferrule.parsing.formats import THOUGHT_FORMATS
+from ferrule.model.formats import THOUGHT_FORMATS
 from tests.constraints.harness import Harness, spec_of
 from tests.support import ServerThread, events, first_choice, record, refusal
 

@@ -8,12 +8,12 @@ from collections.abc import Collection
 from functools import lru_cache
 from pathlib import Path
 
-from ferrule.config import Settings
-from ferrule.errors import NotFound, Refusal, StartupError, brief
-from ferrule.params import LoRARequest
-from ferrule.request import Adapter
-from ferrule.runners.abilities import AdapterHost
-from ferrule.runners.peft import FILES, read_adapter
+from ferrule.core.errors import NotFound, Refusal, StartupError, brief
+from ferrule.core.params import LoRARequest
+from ferrule.core.request import Adapter
+from ferrule.core.settings import Settings
+from ferrule.model.abilities import AdapterHost
+from ferrule.model.peft import FILES, read_adapter
 
 _UNNAMED_KEPT = 16
 

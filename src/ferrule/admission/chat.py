@@ -17,9 +17,9 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from ferrule.admission.draft import Options
 from ferrule.admission.media.items import Item
 from ferrule.admission.tool_prompt import spell_out_tools
-from ferrule.errors import Refusal, StartupError, brief, first_line
-from ferrule.parsing.formats import HERMES, tool_format_for
-from ferrule.request import Json
+from ferrule.core.errors import Refusal, StartupError, brief, first_line
+from ferrule.core.request import Json
+from ferrule.model.formats import HERMES, tool_format_for
 
 _ROLES = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant", "tool": "tool"}
 _OWN_VARIABLES = ("messages", "tools", "add_generation_prompt")

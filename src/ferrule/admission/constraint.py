@@ -9,11 +9,11 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from ferrule.config import Settings
 from ferrule.constraints.spec import FLEXIBLE_WHITESPACE, Kind, Spec
-from ferrule.errors import Refusal, brief, first_line
-from ferrule.params import StructuredOutputsParams
-from ferrule.request import Json
+from ferrule.core.errors import Refusal, brief, first_line
+from ferrule.core.params import StructuredOutputsParams
+from ferrule.core.request import Json
+from ferrule.core.settings import Settings
 
 MAX_SOURCE_CHARACTERS = 1_000_000
 

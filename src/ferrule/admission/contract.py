@@ -10,9 +10,9 @@ from ferrule.constraints.compiler import Compiler
 from ferrule.constraints.pool import Overdue
 from ferrule.constraints.spec import ConstraintError, Spec
 from ferrule.constraints.steering import out_of_room
-from ferrule.errors import InvalidAnswer, Refusal
-from ferrule.parsing.parser import Layout, Parts
-from ferrule.request import Finish, Json
+from ferrule.core.errors import InvalidAnswer, Refusal
+from ferrule.core.request import Finish, Json
+from ferrule.model.parser import Layout, Parts
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,21 +10,21 @@ from ferrule.admission.draft import Draft, Options
 from ferrule.admission.prompt import require_text
 from ferrule.admission.quoting import quotable_texts
 from ferrule.admission.tools import Toolbox, after_a_space, read_toolbox
-from ferrule.config import Settings
 from ferrule.constraints.compiler import Compiler
 from ferrule.constraints.pool import Overdue
 from ferrule.constraints.spec import ConstraintError, Spec
 from ferrule.constraints.steering import Steering
 from ferrule.constraints.thought import Thought
 from ferrule.constraints.transcript import Transcript
-from ferrule.errors import Refusal
-from ferrule.model import Language
-from ferrule.params import SamplingParams
-from ferrule.parsing.formats import ToolFormat, thought_format_for
-from ferrule.parsing.parser import Layout
-from ferrule.quote import KEYWORD as QUOTE
-from ferrule.request import Request
-from ferrule.runners.abilities import Abilities
+from ferrule.core.errors import Refusal
+from ferrule.core.params import SamplingParams
+from ferrule.core.quote import KEYWORD as QUOTE
+from ferrule.core.request import Request
+from ferrule.core.settings import Settings
+from ferrule.model.abilities import Abilities
+from ferrule.model.formats import ToolFormat, thought_format_for
+from ferrule.model.parser import Layout
+from ferrule.runners.loading import Language
 
 _NEEDS_REASONING = "needs a chat with a reasoning model; see --reasoning-parser"
 

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from pydantic import Field
 
 from ferrule.admission.unsupported import UNSUPPORTED
-from ferrule.errors import Refusal
-from ferrule.params import Checked, Int64, Listed, SamplingParams
-from ferrule.request import Json
+from ferrule.core.errors import Refusal
+from ferrule.core.params import Checked, Int64, Listed, SamplingParams
+from ferrule.core.request import Json
 
 if TYPE_CHECKING:
     from ferrule.admission.media.audio import Window

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from ferrule.errors import Refusal, first_line, install_hint
-from ferrule.request import Floats
+from ferrule.core.errors import Refusal, first_line, install_hint
+from ferrule.core.request import Floats
 
 _LARGEST = 65504
 

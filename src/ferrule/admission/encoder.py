@@ -11,10 +11,10 @@ from ferrule.admission.draft import Draft, Options
 from ferrule.admission.media.fetch import BadMedium
 from ferrule.admission.media.items import read_items
 from ferrule.admission.prompt import tokenize, truncated
-from ferrule.errors import Refusal, brief
-from ferrule.request import Source
-from ferrule.runners.abilities import Encoder, Hearing
-from ferrule.vocabulary import Vocabulary
+from ferrule.core.errors import Refusal, brief
+from ferrule.core.request import Source
+from ferrule.model.abilities import Encoder, Hearing
+from ferrule.model.vocabulary import Vocabulary
 
 
 class EncoderRules:

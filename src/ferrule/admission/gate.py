@@ -19,12 +19,12 @@ from ferrule.admission.prompt import answer_room, require_text, tokenize
 from ferrule.admission.sampling import SamplingRules
 from ferrule.admission.tools import read_toolbox
 from ferrule.admission.unsupported import refuse_unsupported
-from ferrule.config import Settings
-from ferrule.errors import Refusal, brief
-from ferrule.model import Language
-from ferrule.params import LoRARequest, SamplingParams
-from ferrule.request import Adapter, Request, Sampling
-from ferrule.runners.abilities import Abilities
+from ferrule.core.errors import Refusal, brief
+from ferrule.core.params import LoRARequest, SamplingParams
+from ferrule.core.request import Adapter, Request, Sampling
+from ferrule.core.settings import Settings
+from ferrule.model.abilities import Abilities
+from ferrule.runners.loading import Language
 
 T = TypeVar("T")
 

@@ -14,12 +14,12 @@ from ferrule.admission.media.gallery import Gallery, Picture
 from ferrule.admission.media.items import Item, read_items
 from ferrule.admission.prompt import tokenize, truncated
 from ferrule.admission.tools import Toolbox
-from ferrule.config import Settings
-from ferrule.errors import Refusal
-from ferrule.model import Language
-from ferrule.params import SamplingParams
-from ferrule.request import Embeddings, Floats, Source
-from ferrule.runners.abilities import Abilities
+from ferrule.core.errors import Refusal
+from ferrule.core.params import SamplingParams
+from ferrule.core.request import Embeddings, Floats, Source
+from ferrule.core.settings import Settings
+from ferrule.model.abilities import Abilities
+from ferrule.runners.loading import Language
 
 
 @dataclass(frozen=True)

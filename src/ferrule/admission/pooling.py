@@ -9,11 +9,11 @@ from pydantic import Field
 from ferrule.admission.draft import Draft, Options
 from ferrule.admission.prompt import check_text, kept_length, tokenize
 from ferrule.admission.sampling import require_ids
-from ferrule.errors import Refusal, brief
-from ferrule.params import Checked
-from ferrule.request import Pooling
-from ferrule.runners.abilities import Pooler
-from ferrule.vocabulary import Vocabulary
+from ferrule.core.errors import Refusal, brief
+from ferrule.core.params import Checked
+from ferrule.core.request import Pooling
+from ferrule.model.abilities import Pooler
+from ferrule.model.vocabulary import Vocabulary
 
 
 class PoolingOptions(Checked):

@@ -6,8 +6,8 @@ from numbers import Integral
 
 from ferrule.admission.draft import Options
 from ferrule.admission.sampling import require_ids
-from ferrule.errors import Refusal, brief
-from ferrule.vocabulary import Vocabulary
+from ferrule.core.errors import Refusal, brief
+from ferrule.model.vocabulary import Vocabulary
 
 # Far above any real text, and low enough that no prompt keeps the tokenizer busy for long.
 _CHARACTERS_PER_TOKEN = 32

@@ -5,8 +5,8 @@ from __future__ import annotations
 from ferrule.admission.chat import user_texts
 from ferrule.admission.draft import Draft
 from ferrule.admission.prompt import check_text, tokenize
-from ferrule.errors import Refusal
-from ferrule.vocabulary import Vocabulary
+from ferrule.core.errors import Refusal
+from ferrule.model.vocabulary import Vocabulary
 
 MOST_CHARACTERS = 50_000  # twice as many pass the limits that bound a grammar
 

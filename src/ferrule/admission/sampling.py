@@ -9,10 +9,10 @@ from ferrule.admission.draft import Options
 from ferrule.constraints.regex.syntax import PatternError
 from ferrule.constraints.regex.terms import Term
 from ferrule.constraints.regex.translate import has_assertions, matching
-from ferrule.errors import Refusal, StartupError, brief
-from ferrule.params import SamplingParams
-from ferrule.request import Json, Sampling
-from ferrule.vocabulary import Vocabulary
+from ferrule.core.errors import Refusal, StartupError, brief
+from ferrule.core.params import SamplingParams
+from ferrule.core.request import Json, Sampling
+from ferrule.model.vocabulary import Vocabulary
 
 _DEFAULTS = {"temperature": 1.0, "top_p": 1.0, "top_k": 0, "min_p": 0.0, "repetition_penalty": 1.0}
 _PASSED_ON = {"n", "min_tokens", "presence_penalty", "frequency_penalty"}

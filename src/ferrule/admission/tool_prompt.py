@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import json
 
-from ferrule.parsing.formats import ToolFormat
-from ferrule.request import Json
+from ferrule.core.request import Json
+from ferrule.model.formats import ToolFormat
 
 
 def spell_out_tools(messages: list[Json], tools: list[Json], form: ToolFormat) -> list[Json]:

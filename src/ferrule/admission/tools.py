@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 
 from ferrule.constraints.spec import Spec
 from ferrule.constraints.tags import Node, read_tags
-from ferrule.errors import Refusal, brief
-from ferrule.parsing.formats import ToolFormat
-from ferrule.request import Json
+from ferrule.core.errors import Refusal, brief
+from ferrule.core.request import Json
+from ferrule.model.formats import ToolFormat
 
 _NAME = re.compile(r"[\w.:/-]{1,128}")
 _MOST_TOOLS = 512

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from ferrule.errors import Refusal, brief
-from ferrule.request import Json
+from ferrule.core.errors import Refusal, brief
+from ferrule.core.request import Json
 
 # Each with the values that ask for nothing.
 UNSUPPORTED: dict[str, tuple[object, ...]] = {

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from ferrule.admission.draft import Draft
 from ferrule.admission.gate import Gate
-from ferrule.errors import Refusal
-from ferrule.request import Json
-from ferrule.vocabulary import Vocabulary
+from ferrule.core.errors import Refusal
+from ferrule.core.request import Json
+from ferrule.model.vocabulary import Vocabulary
 
 
 async def verdict_on(draft: Draft, gate: Gate, vocabulary: Vocabulary) -> Json:

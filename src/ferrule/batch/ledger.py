@@ -18,8 +18,8 @@ from pathlib import Path
 from typing import BinaryIO
 
 from ferrule.batch.results import JsonLines, Written
-from ferrule.errors import StartupError
-from ferrule.request import Json
+from ferrule.core.errors import StartupError
+from ferrule.core.request import Json
 
 STATE_FORMAT = 1
 _SYNC_SECONDS = 2

@@ -6,11 +6,11 @@ import json
 from contextlib import suppress
 from typing import Any
 
+from ferrule.client.remote import Remote, response_format
 from ferrule.constraints import validation
 from ferrule.constraints.spec import ConstraintError, Spec
-from ferrule.errors import FerruleError, Refusal, Unavailable
-from ferrule.extraction import Failure, Task, default_max_tokens
-from ferrule.remote import Remote, response_format
+from ferrule.core.errors import FerruleError, Refusal, Unavailable
+from ferrule.tasks.extraction import Failure, Task, default_max_tokens
 
 
 class RemoteExtractor:

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from ferrule.errors import StartupError
-from ferrule.request import Json
+from ferrule.core.errors import StartupError
+from ferrule.core.request import Json
 
 OK = "ok"
 _FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r\n]")

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from ferrule.batch.source import Source
 from ferrule.batch.tables import Layout, find_layout, records
-from ferrule.errors import StartupError, brief, first_line
+from ferrule.core.errors import StartupError, brief, first_line
 
 FORMATS = ("csv", "tsv", "jsonl", "text")
 _BY_SUFFIX = {".csv": "csv", ".tsv": "tsv", ".tab": "tsv", ".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "jsonl"}

@@ -15,8 +15,8 @@ from tqdm import tqdm
 from ferrule.batch.ledger import Ledger
 from ferrule.batch.results import OK, JsonLines, Written
 from ferrule.batch.rows import Row
-from ferrule.errors import first_line
-from ferrule.extraction import Failure
+from ferrule.core.errors import first_line
+from ferrule.tasks.extraction import Failure
 
 _WAITING_PER_PLACE = 8  # rows that may be done while an earlier one is still being answered
 _LOGGED_EVERY_SECONDS = 30

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from ferrule.errors import StartupError
+from ferrule.core.errors import StartupError
 
 LONGEST_ROW = 1_000_000  # characters
 _BLOCK = 1 << 20

@@ -10,9 +10,9 @@ from typing import Any, TypeVar
 from urllib.error import HTTPError
 from urllib.request import Request, urlopen
 
-from ferrule.errors import Unavailable, first_line
-from ferrule.remote import api_root, auth_headers, choose_model, error_for
-from ferrule.request import Json
+from ferrule.client.remote import api_root, auth_headers, choose_model, error_for
+from ferrule.core.errors import Unavailable, first_line
+from ferrule.core.request import Json
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

@@ -10,7 +10,7 @@ from typing import NoReturn
 
 from ferrule import __version__
 from ferrule.cli import bench, chat, check, extract, replay, serve, worker
-from ferrule.errors import FerruleError
+from ferrule.core.errors import FerruleError
 
 
 class _Parser(argparse.ArgumentParser):

@@ -6,7 +6,7 @@ import argparse
 import json
 
 from ferrule.cli.common import positive
-from ferrule.errors import FerruleError, StartupError
+from ferrule.core.errors import FerruleError, StartupError
 
 
 def declare(parser: argparse.ArgumentParser) -> None:

@@ -10,8 +10,8 @@ from contextlib import ExitStack, aclosing, suppress
 from typing import Any
 
 from ferrule.cli.common import SCHEMA_HELP, declare_model_or_url, engine_settings, positive, read_schema
-from ferrule.config import DEFAULT_MODEL
-from ferrule.errors import FerruleError
+from ferrule.core.errors import FerruleError
+from ferrule.core.settings import DEFAULT_MODEL
 
 Json = dict[str, Any]
 Ask = Callable[[list[Json]], AsyncGenerator[tuple[str, str | None]]]  # gives pieces of text, and why it ended
@@ -79,12 +79,12 @@ async def _show(ask: Ask, messages: list[Json]) -> str:
 
 
 def _connect(options: argparse.Namespace, stack: ExitStack) -> Ask:
-    from ferrule.extraction import Task
+    from ferrule.tasks.extraction import Task
 
     schema, settings = Task(read_schema(options.schema)).schema if options.schema else None, engine_settings(options)
     fields = {name: value for name in ("temperature", "max_tokens") if (value := getattr(options, name)) is not None}
     if options.url:
-        from ferrule.remote import Remote, response_format
+        from ferrule.client.remote import Remote, response_format
 
         remote = Remote(options.url, options.api_key, options.model)
         fields |= {} if schema is None else {"response_format": response_format(schema)}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 
 from ferrule.cli.common import SCHEMA_HELP, read_schema
-from ferrule.config import DEFAULT_MODEL, Settings
+from ferrule.core.settings import DEFAULT_MODEL, Settings
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
@@ -22,8 +22,8 @@ def run(options: argparse.Namespace) -> int:
     from ferrule.admission.draft import Draft
     from ferrule.admission.gate import Gate
     from ferrule.admission.verdict import verdict_on
-    from ferrule.checkpoint import Checkpoint
-    from ferrule.model import load_language
+    from ferrule.model.checkpoint import Checkpoint
+    from ferrule.runners.loading import load_language
 
     schema = read_schema(options.schema)
     settings = Settings(model=options.model)

@@ -10,8 +10,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from ferrule.config import DEFAULT_MODEL
-from ferrule.errors import StartupError, first_line
+from ferrule.core.errors import StartupError, first_line
+from ferrule.core.settings import DEFAULT_MODEL
 
 SCHEMA_HELP = "a file with a JSON schema, or a Pydantic model as module:Class or file.py:Class"
 _ENGINE_FLAGS = ("threads", "max_model_len", "device")

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ferrule.cli.common import SCHEMA_HELP, declare_model_or_url, engine_settings, positive, read_schema
-from ferrule.config import DEFAULT_MODEL, DEFAULT_SCHEMA_VIEW, SCHEMA_VIEWS
-from ferrule.errors import StartupError
+from ferrule.core.errors import StartupError
+from ferrule.core.settings import DEFAULT_MODEL, DEFAULT_SCHEMA_VIEW, SCHEMA_VIEWS
 
 if TYPE_CHECKING:
     from ferrule.batch.ledger import Ledger
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from ferrule.batch.rows import Rows
     from ferrule.batch.run import Extract
     from ferrule.batch.source import Source
-    from ferrule.extraction import Task
+    from ferrule.tasks.extraction import Task
 
 SOME_ROWS_FAILED = 3
 _PREFIX_BYTES = 64 << 20  # only the instructions come again, and a larger cache would fill with rows that do not
@@ -56,7 +56,7 @@ def run(options: argparse.Namespace) -> int:
 
     from ferrule.batch.rows import Rows
     from ferrule.batch.source import opened
-    from ferrule.extraction import Task
+    from ferrule.tasks.extraction import Task
 
     if options.input == "-" and (options.schema == "-" or sys.stdin.isatty()):
         raise StartupError("There is no input; give a file, or pipe texts in.")
@@ -111,15 +111,15 @@ async def _extractor(options: argparse.Namespace, task: Task, stack: AsyncExitSt
     settings = engine_settings(options)
     if options.url:
         from ferrule.batch.remote import RemoteExtractor
-        from ferrule.remote import Remote
+        from ferrule.client.remote import Remote
 
         remote = Remote(options.url, options.api_key, options.model)
         stack.push_async_callback(remote.close)
         await (asking := RemoteExtractor(remote, task, options.max_tokens)).vet()
         return asking.extract, remote.card["id"]
+    from ferrule.core.params import SamplingParams
     from ferrule.library.extracting import Extractor
     from ferrule.library.runtime import Runtime
-    from ferrule.params import SamplingParams
 
     runtime = Runtime(model := options.model or DEFAULT_MODEL, settings | {"prefix_cache_bytes": _PREFIX_BYTES})
     stack.callback(runtime.close)

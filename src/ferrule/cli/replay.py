@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ferrule.errors import StartupError, first_line
+from ferrule.core.errors import StartupError, first_line
 
 Json = dict[str, Any]
 Outcome = list[list[int]] | int  # each choice's tokens, or an error's status
@@ -115,7 +115,7 @@ def _ask(options: argparse.Namespace, route: str, bodies: list[Json]) -> Outcome
     from urllib.error import HTTPError
     from urllib.request import Request, urlopen
 
-    from ferrule.remote import auth_headers
+    from ferrule.client.remote import auth_headers
 
     headers = {"Content-Type": "application/json"} | auth_headers(options.api_key)
     answers = []

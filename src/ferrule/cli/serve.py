@@ -8,8 +8,8 @@ import json
 import os
 from typing import Any
 
-from ferrule.config import CHOICES, ServerSettings, Settings
-from ferrule.errors import StartupError
+from ferrule.core.errors import StartupError
+from ferrule.core.settings import CHOICES, ServerSettings, Settings
 
 # Flags of vLLM and SGLang that ask for what is so already.
 _ALREADY_SO = (

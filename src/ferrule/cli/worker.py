@@ -7,8 +7,8 @@ import importlib.util
 import os
 
 from ferrule.cli import serve
-from ferrule.config import ROLES, WorkerSettings, flag
-from ferrule.errors import StartupError, install_hint
+from ferrule.core.errors import StartupError, install_hint
+from ferrule.core.settings import ROLES, WorkerSettings, flag
 
 # In token mode the frontend renders, parses and names the model, so these would do nothing.
 _NEED_OUR_TOKENIZER = ("chat_template", "tokenizer", "tool_call_parser", "reasoning_parser")

@@ -15,11 +15,11 @@ from starlette.types import Receive, Scope, Send
 from ferrule.cluster import link, merging
 from ferrule.cluster.link import Call, Lost, Reply
 from ferrule.cluster.supervisor import Replica
-from ferrule.errors import FerruleError, Unavailable
+from ferrule.core.errors import FerruleError, Unavailable
 from ferrule.server.app import CHANGING_PATHS, WORKING_PATHS
 from ferrule.server.quote import SCOPE_KEY, Quote
 from ferrule.server.wire import MAX_BODY_BYTES, error_body, error_response, parse_body, unless_disconnected
-from ferrule.service import new_id
+from ferrule.serving.service import new_id
 
 _QUOTED_BYTES = 256 << 10
 _QUOTE_SECONDS = 2

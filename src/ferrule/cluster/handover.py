@@ -16,12 +16,12 @@ from typing import TypeVar
 
 from ferrule.admission.contract import Contract
 from ferrule.admission.gate import Admitted
-from ferrule.checkpoint import Checkpoint
+from ferrule.core.errors import Unavailable, first_line
+from ferrule.core.request import Json, Request, Sampling
 from ferrule.engine.pages import Prefix, prompt_hashes, root_hash
-from ferrule.errors import Unavailable, first_line
-from ferrule.request import Json, Request, Sampling
-from ferrule.runners.tensors import index_tensors
-from ferrule.service import Service
+from ferrule.model.checkpoint import Checkpoint
+from ferrule.model.tensors import index_tensors
+from ferrule.serving.service import Service
 
 logger = logging.getLogger("ferrule")
 T = TypeVar("T")

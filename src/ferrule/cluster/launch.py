@@ -14,7 +14,7 @@ import uvicorn
 
 from ferrule.cluster.front import Front
 from ferrule.cluster.supervisor import Replica
-from ferrule.config import ServerSettings, Settings
+from ferrule.core.settings import ServerSettings, Settings
 from ferrule.server.banner import greet
 from ferrule.server.launch import LAST_WORDS_SECONDS, bind, listen, quiet_config, start_logging
 

@@ -13,11 +13,11 @@ from functools import partial
 from starlette.types import ASGIApp
 
 from ferrule.cluster import link
-from ferrule.config import ServerSettings
-from ferrule.errors import FerruleError
+from ferrule.core.errors import FerruleError
+from ferrule.core.settings import ServerSettings
 from ferrule.server.banner import Banner
 from ferrule.server.launch import Attachment, run_service
-from ferrule.service import Service
+from ferrule.serving.service import Service
 
 _BACKLOG = 4096
 

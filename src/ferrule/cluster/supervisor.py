@@ -12,9 +12,9 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from ferrule import machine
-from ferrule.config import ServerSettings, Settings
-from ferrule.errors import FerruleError, StartupError
+from ferrule.core import machine
+from ferrule.core.errors import FerruleError, StartupError
+from ferrule.core.settings import ServerSettings, Settings
 from ferrule.server.banner import Banner
 
 logger = logging.getLogger("ferrule")

@@ -10,7 +10,7 @@ from ferrule.constraints.backends import Matcher, Translation
 from ferrule.constraints.closing.planner import Plan, make_plan
 from ferrule.constraints.closing.tracker import Tracker
 from ferrule.constraints.spec import ConstraintError, Spec
-from ferrule.pieces import Pieces
+from ferrule.model.pieces import Pieces
 
 
 @dataclass(frozen=True)

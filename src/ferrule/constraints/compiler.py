@@ -17,7 +17,7 @@ from ferrule.constraints.backends import Translation
 from ferrule.constraints.compiled import Compiled
 from ferrule.constraints.pool import Overdue, Pool
 from ferrule.constraints.spec import ConstraintError, Spec
-from ferrule.pieces import Pieces
+from ferrule.model.pieces import Pieces
 
 _COMPILERS, _CHECKERS = 4, 2
 _CACHED_ENTRIES = 128

@@ -7,7 +7,7 @@ import re
 from llguidance.gbnf_to_lark import gbnf_to_lark
 
 from ferrule.constraints.spec import ConstraintError
-from ferrule.errors import first_line
+from ferrule.core.errors import first_line
 
 _GBNF_RULE = re.compile(r"^\s*[\w-]+\s*::=", re.MULTILINE)
 _UNDOABLE_OPTION = re.compile(r"^\s*[?!]?[\w-]+\s*\[[^\]\n]*\b(stop|max_tokens|temperature)\s*=", re.MULTILINE)

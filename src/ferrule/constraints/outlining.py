@@ -16,8 +16,8 @@ from ferrule.constraints.schema.narrowing import narrow
 from ferrule.constraints.schema.places import SchemaError
 from ferrule.constraints.spec import ConstraintError, Narrowing, Spec
 from ferrule.constraints.tags import Node, ends_of, read_tags
-from ferrule.errors import brief
-from ferrule.pieces import Pieces
+from ferrule.core.errors import brief
+from ferrule.model.pieces import Pieces
 
 _LONGEST_GAP = 64
 

@@ -14,7 +14,7 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from ferrule.constraints.spec import ConstraintError
-from ferrule.errors import FerruleError, Unavailable
+from ferrule.core.errors import FerruleError, Unavailable
 
 _START_SECONDS = 120
 _POLL_SECONDS = 0.05

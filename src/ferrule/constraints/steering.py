@@ -13,9 +13,9 @@ from ferrule.constraints.closing.planner import Plan, advance, make_plan
 from ferrule.constraints.closing.tracker import Tracker
 from ferrule.constraints.compiled import Compiled
 from ferrule.constraints.outline import Text
-from ferrule.errors import Refusal
-from ferrule.request import Finish, Mask
-from ferrule.vocabulary import Vocabulary
+from ferrule.core.errors import Refusal
+from ferrule.core.request import Finish, Mask
+from ferrule.model.vocabulary import Vocabulary
 
 
 @dataclass(frozen=True)

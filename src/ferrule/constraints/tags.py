@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ferrule.constraints.spec import ConstraintError
-from ferrule.errors import brief
+from ferrule.core.errors import brief
 
 Node = dict[str, Any]
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from ferrule.constraints.cursor import PreludeCursor
 from ferrule.constraints.steering import Steering, out_of_room
-from ferrule.errors import Refusal
-from ferrule.parsing.formats import AFTER_THOUGHT, ThoughtFormat
-from ferrule.request import Finish
-from ferrule.vocabulary import Vocabulary
+from ferrule.core.cursor import PreludeCursor
+from ferrule.core.errors import Refusal
+from ferrule.core.request import Finish
+from ferrule.model.formats import AFTER_THOUGHT, ThoughtFormat
+from ferrule.model.vocabulary import Vocabulary
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from ferrule.constraints.cursor import PreludeCursor
 from ferrule.constraints.steering import Steering
-from ferrule.request import Finish
-from ferrule.runners.abilities import Hearing
-from ferrule.vocabulary import Vocabulary
+from ferrule.core.cursor import PreludeCursor
+from ferrule.core.request import Finish
+from ferrule.model.abilities import Hearing
+from ferrule.model.vocabulary import Vocabulary
 
 
 @dataclass(frozen=True)

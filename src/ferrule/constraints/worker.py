@@ -18,8 +18,8 @@ from ferrule.constraints import backends, validation
 from ferrule.constraints.backends import Matcher, Translation
 from ferrule.constraints.compiled import Compiled
 from ferrule.constraints.spec import ConstraintError, Spec
-from ferrule.errors import first_line
-from ferrule.pieces import Pieces
+from ferrule.core.errors import first_line
+from ferrule.model.pieces import Pieces
 
 _MEMORY_LIMIT = 1 << 30  # beyond what the libraries themselves take
 

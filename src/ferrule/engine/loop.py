@@ -13,17 +13,17 @@ from contextlib import contextmanager
 from functools import partial
 from typing import TypeVar
 
-from ferrule.config import Settings
+from ferrule.core.errors import FerruleError, Unavailable, first_line
+from ferrule.core.request import Finish, Request
+from ferrule.core.settings import Settings
 from ferrule.engine.pacing import Pacer
 from ferrule.engine.pages import Pages
 from ferrule.engine.pooling import PoolingSequence
 from ferrule.engine.scheduler import Scheduler, Urgency
 from ferrule.engine.sequence import Listener, Sequence
 from ferrule.engine.writer import Move
-from ferrule.errors import FerruleError, Unavailable, first_line
-from ferrule.request import Finish, Request
-from ferrule.runners import Runner
-from ferrule.vocabulary import Vocabulary
+from ferrule.model.vocabulary import Vocabulary
+from ferrule.runners.protocol import Runner
 
 logger = logging.getLogger("ferrule")
 T = TypeVar("T")

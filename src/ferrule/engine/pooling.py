@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from ferrule.core.request import Finish, Floats, Mask, Output
 from ferrule.engine.sequence import Sequence
-from ferrule.request import Finish, Floats, Mask, Output
-from ferrule.runners import Chunk
+from ferrule.runners.protocol import Chunk
 
 
 class PoolingSequence(Sequence):

@@ -9,8 +9,8 @@ from collections import Counter
 import numpy as np
 
 from ferrule import _native
-from ferrule.request import Floats, Mask, Request, Score
-from ferrule.vocabulary import Vocabulary
+from ferrule.core.request import Floats, Mask, Request, Score
+from ferrule.model.vocabulary import Vocabulary
 
 _LOWEST_LOGPROB = -9999.0
 _LARGEST_LOGIT = 1e30

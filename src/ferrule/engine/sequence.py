@@ -12,16 +12,16 @@ import time
 from collections.abc import Callable
 from functools import partial
 
+from ferrule.core.errors import Refusal
+from ferrule.core.request import Finish, Floats, Mask, Origin, Output, Request, Score
 from ferrule.engine.detokenizer import Detokenizer
-from ferrule.engine.drafts import Drafter, Guess
 from ferrule.engine.pages import root_hash
 from ferrule.engine.sampler import score
 from ferrule.engine.scheduler import Schedulable, Urgency
+from ferrule.engine.speculation import Drafter, Guess
 from ferrule.engine.writer import Move, Writer
-from ferrule.errors import Refusal
-from ferrule.request import Finish, Floats, Mask, Origin, Output, Request, Score
-from ferrule.runners import Chunk, embeddings_within
-from ferrule.vocabulary import Vocabulary
+from ferrule.model.vocabulary import Vocabulary
+from ferrule.runners.protocol import Chunk, embeddings_within
 
 Listener = Callable[[Output], object]
 

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator, Mapping
 
 from ferrule.constraints.regex.terms import NOTHING, Term
-from ferrule.errors import Refusal
+from ferrule.core.errors import Refusal
 
 _SECONDS_PER_TOKEN = 0.05
 

@@ -8,13 +8,13 @@ from contextlib import contextmanager
 from functools import cached_property
 from typing import NamedTuple
 
-from ferrule.constraints.cursor import Cursor
 from ferrule.constraints.spec import ConstraintError
-from ferrule.engine.drafts import Drafter, Guess
+from ferrule.core.cursor import Cursor
+from ferrule.core.errors import Refusal
+from ferrule.core.request import Finish, Floats, Mask, Request
 from ferrule.engine.sampler import Sampler
-from ferrule.errors import Refusal
-from ferrule.request import Finish, Floats, Mask, Request
-from ferrule.vocabulary import Vocabulary
+from ferrule.engine.speculation import Drafter, Guess
+from ferrule.model.vocabulary import Vocabulary
 
 _MOST_REJECTIONS = 24
 _SLOW_SECONDS = 0.02

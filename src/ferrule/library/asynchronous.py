@@ -12,11 +12,9 @@ import numpy as np
 from pydantic import BaseModel
 
 from ferrule.admission.draft import Draft
-from ferrule.config import DEFAULT_MODEL, DEFAULT_SCHEMA_VIEW
-from ferrule.errors import Refusal
-from ferrule.extraction import Failure, Task
-from ferrule.job import Job
-from ferrule.labelling import CONTENT_FREE, Classification, Labelling, classification
+from ferrule.core.errors import Refusal
+from ferrule.core.params import LoRARequest, SamplingParams
+from ferrule.core.settings import DEFAULT_MODEL, DEFAULT_SCHEMA_VIEW
 from ferrule.library.extracting import Extractor
 from ferrule.library.prompts import (
     Adapters,
@@ -31,7 +29,8 @@ from ferrule.library.prompts import (
     stream_draft,
 )
 from ferrule.library.runtime import Runtime
-from ferrule.outputs import (
+from ferrule.serving.job import Job
+from ferrule.serving.reports import (
     CompletionOutput,
     PoolingOutput,
     PoolingRequestOutput,
@@ -39,8 +38,9 @@ from ferrule.outputs import (
     pooling_output,
     request_output,
 )
-from ferrule.params import LoRARequest, SamplingParams
-from ferrule.scoring import Pairs
+from ferrule.tasks.classification import CONTENT_FREE, Classification, Labelling, classification
+from ferrule.tasks.extraction import Failure, Task
+from ferrule.tasks.scoring import Pairs
 
 M = TypeVar("M", bound=BaseModel)
 T = TypeVar("T")

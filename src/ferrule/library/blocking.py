@@ -8,12 +8,12 @@ from typing import Any, Concatenate, Literal, ParamSpec, Self, TypeVar, overload
 
 from pydantic import BaseModel
 
-from ferrule.config import DEFAULT_MODEL, DEFAULT_SCHEMA_VIEW
-from ferrule.extraction import Failure
+from ferrule.core.params import LoRARequest, SamplingParams
+from ferrule.core.settings import DEFAULT_MODEL, DEFAULT_SCHEMA_VIEW
 from ferrule.library.asynchronous import AsyncLLM
 from ferrule.library.prompts import Conversation, Prompt, as_batch, stream_draft
-from ferrule.outputs import CompletionOutput
-from ferrule.params import LoRARequest, SamplingParams
+from ferrule.serving.reports import CompletionOutput
+from ferrule.tasks.extraction import Failure
 
 M = TypeVar("M", bound=BaseModel)
 P = ParamSpec("P")

@@ -6,11 +6,11 @@ from dataclasses import replace
 from typing import Any
 
 from ferrule.admission.draft import Draft
-from ferrule.errors import FerruleError, Refusal, Unavailable, brief
-from ferrule.extraction import Failure, Task, default_max_tokens
+from ferrule.core.errors import FerruleError, Refusal, Unavailable, brief
+from ferrule.core.params import LoRARequest, SamplingParams
 from ferrule.library.prompts import configured
 from ferrule.library.runtime import Runtime
-from ferrule.params import LoRARequest, SamplingParams
+from ferrule.tasks.extraction import Failure, Task, default_max_tokens
 
 
 class Extractor:

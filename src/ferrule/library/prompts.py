@@ -7,9 +7,9 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from ferrule.admission.draft import Draft
-from ferrule.errors import Refusal, brief
-from ferrule.params import LoRARequest, SamplingParams
-from ferrule.request import Json
+from ferrule.core.errors import Refusal, brief
+from ferrule.core.params import LoRARequest, SamplingParams
+from ferrule.core.request import Json
 
 T = TypeVar("T")
 

@@ -11,12 +11,12 @@ from contextlib import asynccontextmanager, suppress
 from typing import Any, TypeVar
 
 from ferrule.admission.draft import Draft
-from ferrule.answer import Answer
-from ferrule.config import Settings
-from ferrule.errors import Refusal, StartupError, Unavailable
-from ferrule.job import Caller, Cause, Job
-from ferrule.outputs import CompletionOutput, completion_output
-from ferrule.service import Service, new_id
+from ferrule.core.errors import Refusal, StartupError, Unavailable
+from ferrule.core.settings import Settings
+from ferrule.serving.answer import Answer
+from ferrule.serving.job import Caller, Cause, Job
+from ferrule.serving.reports import CompletionOutput, completion_output
+from ferrule.serving.service import Service, new_id
 
 T = TypeVar("T")
 R = TypeVar("R")

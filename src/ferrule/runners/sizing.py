@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import logging
 
-from ferrule.config import Settings
-from ferrule.errors import StartupError
-from ferrule.runners import PAGE_SIZE
+from ferrule.core.errors import StartupError
+from ferrule.core.settings import Settings
+from ferrule.runners.protocol import PAGE_SIZE
 
 logger = logging.getLogger("ferrule")
 

@@ -11,11 +11,11 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from ferrule.errors import Refusal
-from ferrule.job import Caller
+from ferrule.core.errors import Refusal
 from ferrule.server.quote import SCOPE_KEY
 from ferrule.server.wire import error_response
-from ferrule.service import Service, new_id
+from ferrule.serving.job import Caller
+from ferrule.serving.service import Service, new_id
 
 
 class Unauthorized(Refusal):

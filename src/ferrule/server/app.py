@@ -10,20 +10,21 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from ferrule.config import ServerSettings
-from ferrule.errors import FerruleError, Refusal, brief, first_line
-from ferrule.job import Caller
-from ferrule.server import adapters, control, openapi, playground, pooling, tokens
+from ferrule.core.errors import FerruleError, Refusal, brief, first_line
+from ferrule.core.settings import ServerSettings
+from ferrule.server import control, openapi, playground
 from ferrule.server.access import Guard
 from ferrule.server.constraints import check_constraint
-from ferrule.server.generate import Generate
-from ferrule.server.openai.chat import Chat
-from ferrule.server.openai.completions import Completions
-from ferrule.server.openai.models import get_model, list_models
-from ferrule.server.openai.responses import Responses
-from ferrule.server.openai.transcriptions import Transcriptions
+from ferrule.server.dialects.openai.chat import Chat
+from ferrule.server.dialects.openai.completions import Completions
+from ferrule.server.dialects.openai.models import get_model, list_models
+from ferrule.server.dialects.openai.responses import Responses
+from ferrule.server.dialects.openai.transcriptions import Transcriptions
+from ferrule.server.dialects.sglang.generate import Generate
+from ferrule.server.dialects.vllm import adapters, pooling, tokens
 from ferrule.server.wire import error_response, json_response
-from ferrule.service import Service, new_id
+from ferrule.serving.job import Caller
+from ferrule.serving.service import Service, new_id
 
 _POST, _EITHER = ["POST"], ["GET", "POST"]
 

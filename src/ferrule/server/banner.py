@@ -8,8 +8,8 @@ import socket
 import sys
 from dataclasses import dataclass
 
-from ferrule.config import ServerSettings
-from ferrule.service import Service
+from ferrule.core.settings import ServerSettings
+from ferrule.serving.service import Service
 
 _QUESTION = "Is the sea salty?"
 _ANSWERS = {"structured_outputs": {"choice": ["yes", "no"]}}

@@ -10,14 +10,14 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 
 from ferrule import __version__
-from ferrule.errors import Refusal, brief
-from ferrule.job import Cause
-from ferrule.observe.request_log import LogSettings
-from ferrule.request import Json, Output, Pooling, Sampling
-from ferrule.request import Request as EngineRequest
+from ferrule.core.errors import Refusal, brief
+from ferrule.core.request import Json, Output, Pooling, Sampling
+from ferrule.core.request import Request as EngineRequest
 from ferrule.server.body import Body
 from ferrule.server.wire import json_response, read_json
-from ferrule.service import Service
+from ferrule.serving.job import Cause
+from ferrule.serving.observe.request_log import LogSettings
+from ferrule.serving.service import Service
 
 _HEALTH_SECONDS = 20
 _SGLANG_NAMES = {

@@ -15,13 +15,13 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from ferrule.admission.draft import Draft
-from ferrule.errors import FerruleError, NotFound, Refusal, brief
-from ferrule.job import Caller, Cause, Job
-from ferrule.request import Json
+from ferrule.core.errors import FerruleError, NotFound, Refusal, brief
+from ferrule.core.request import Json
 from ferrule.server.body import Body
 from ferrule.server.quote import SCOPE_KEY, quote_for
 from ferrule.server.wire import error_body, error_response, json_response, read_json, unless_disconnected
-from ferrule.service import Service, new_id
+from ferrule.serving.job import Caller, Cause, Job
+from ferrule.serving.service import Service, new_id
 
 MAX_BATCH = 1024
 _ID_CHARACTERS = 128

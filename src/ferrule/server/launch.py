@@ -14,12 +14,12 @@ from types import FrameType
 import uvicorn
 from starlette.types import ASGIApp
 
-from ferrule.config import ServerSettings, Settings
-from ferrule.errors import StartupError
-from ferrule.job import Cause
+from ferrule.core.errors import StartupError
+from ferrule.core.settings import ServerSettings, Settings
 from ferrule.server.app import create_app
 from ferrule.server.banner import Banner, greet
-from ferrule.service import Service
+from ferrule.serving.job import Cause
+from ferrule.serving.service import Service
 
 LAST_WORDS_SECONDS = 5  # for clients to read their final events
 _TICKS_BEFORE_WARMING = 10  # of 0.1 s; a request that is already waiting has the cores first

@@ -9,10 +9,10 @@ from starlette.routing import Route
 from ferrule import __version__
 from ferrule.admission.draft import Options
 from ferrule.admission.pooling import POOLING_FIELDS, PoolingOptions
-from ferrule.observe.request_log import LogSettings
-from ferrule.params import SamplingParams
-from ferrule.request import Json
-from ferrule.server.tokens import TOKENIZE_FIELDS
+from ferrule.core.params import SamplingParams
+from ferrule.core.request import Json
+from ferrule.server.dialects.vllm.tokens import TOKENIZE_FIELDS
+from ferrule.serving.observe.request_log import LogSettings
 
 _TEXT, _FLAG, _COUNT = {"type": "string"}, {"type": "boolean"}, {"type": "integer", "minimum": -1}
 _SCHEMA = {"type": ["object", "string"], "description": "A JSON schema."}

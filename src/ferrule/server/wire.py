@@ -11,8 +11,8 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Receive
 
-from ferrule.errors import FerruleError, InvalidAnswer, Refusal, brief
-from ferrule.request import Json
+from ferrule.core.errors import FerruleError, InvalidAnswer, Refusal, brief
+from ferrule.core.request import Json
 
 T = TypeVar("T")
 

@@ -13,8 +13,8 @@ import soundfile
 import soxr
 
 from ferrule.admission.media.fetch import BadMedium
-from ferrule.request import Floats, Source
-from ferrule.runners.abilities import Hearing
+from ferrule.core.request import Floats, Source
+from ferrule.model.abilities import Hearing
 
 MOST_SECONDS = 3600
 _RATES = range(4000, 384_001)

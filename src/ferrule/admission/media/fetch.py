@@ -10,8 +10,8 @@ import stat
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from ferrule.config import Settings
-from ferrule.errors import StartupError, brief, first_line
+from ferrule.core.errors import StartupError, brief, first_line
+from ferrule.core.settings import Settings
 
 MOST_BYTES = 24 << 20
 SECONDS = 10.0

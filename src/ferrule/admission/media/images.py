@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from ferrule.admission.media.fetch import BadMedium
-from ferrule.errors import first_line
+from ferrule.core.errors import first_line
 
 MOST_PIXELS = 64_000_000
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF")  # some others make Pillow run a program

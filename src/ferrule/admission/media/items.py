@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from ferrule.errors import Refusal, brief
+from ferrule.core.errors import Refusal, brief
 
 MOST_ITEMS = 64
 _UUID_CHARACTERS = 256

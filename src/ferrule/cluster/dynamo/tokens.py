@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from ferrule.admission.draft import FIELDS, Draft
-from ferrule.answer import Answer
-from ferrule.errors import Refusal, brief
-from ferrule.job import Job
-from ferrule.request import Json
+from ferrule.core.errors import Refusal, brief
+from ferrule.core.request import Json
+from ferrule.model.vocabulary import Vocabulary
 from ferrule.server.body import Body
-from ferrule.vocabulary import Vocabulary
+from ferrule.serving.answer import Answer
+from ferrule.serving.job import Job
 
 _STOP_IDS = ("stop_token_ids", "stop_token_ids_visible", "stop_token_ids_hidden")
 _FOR_THE_FRONTEND = ("skip_special_tokens", "formatted_prompt", "return_tokens_as_token_ids")

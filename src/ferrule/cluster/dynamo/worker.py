@@ -15,19 +15,19 @@ from dynamo.llm.exceptions import EngineShutdown, InvalidArgument
 from dynamo.runtime import DistributedRuntime
 from starlette.types import ASGIApp
 
-from ferrule.checkpoint import Checkpoint
 from ferrule.cluster.dynamo.events import KvEvents
 from ferrule.cluster.dynamo.tokens import chunk_for, read_request
 from ferrule.cluster.handover import Handover
-from ferrule.config import WorkerSettings
+from ferrule.core.errors import FerruleError, Refusal, StartupError, Unavailable, first_line
+from ferrule.core.request import Json
+from ferrule.core.settings import WorkerSettings
 from ferrule.engine.pages import Watcher
-from ferrule.errors import FerruleError, Refusal, StartupError, Unavailable, first_line
-from ferrule.job import Caller, Cause, Job, Preparation
-from ferrule.request import Json
+from ferrule.model.checkpoint import Checkpoint
+from ferrule.server.dialects.openai.chat import Chat
+from ferrule.server.dialects.openai.completions import Completions
 from ferrule.server.launch import Attachment
-from ferrule.server.openai.chat import Chat
-from ferrule.server.openai.completions import Completions
-from ferrule.service import Service, new_id
+from ferrule.serving.job import Caller, Cause, Job, Preparation
+from ferrule.serving.service import Service, new_id
 
 _COMPONENTS = {"both": "backend", "prefill": "prefill", "decode": "backend"}
 _ROUTER_SECONDS = 1  # for the frontend to hear that a worker is leaving

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
-from ferrule.errors import StartupError, install_hint
-from ferrule.pieces import Pieces
+from ferrule.core.errors import StartupError, install_hint
+from ferrule.model.pieces import Pieces
 
 if TYPE_CHECKING:
     from ferrule.constraints.outline import Outline

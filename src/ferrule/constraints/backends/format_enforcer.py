@@ -9,7 +9,7 @@ import lmformatenforcer as enforcer
 
 from ferrule.constraints.backends import Translation, mask_from
 from ferrule.constraints.spec import FLEXIBLE_WHITESPACE, ConstraintError, Spec
-from ferrule.pieces import Pieces
+from ferrule.model.pieces import Pieces
 
 
 class Adapter:

@@ -10,7 +10,7 @@ from ferrule.constraints.backends import Translation, allows
 from ferrule.constraints.lark import to_lark
 from ferrule.constraints.outline import FreeForm, can_close
 from ferrule.constraints.spec import ConstraintError, Spec
-from ferrule.pieces import Pieces
+from ferrule.model.pieces import Pieces
 
 # These bound the work of one mask, to some tens of milliseconds.
 _LIMITS = LLParserLimits(max_items_in_row=8000, step_lexer_fuel=500_000, max_lexer_states=50_000, verbose_errors=False)

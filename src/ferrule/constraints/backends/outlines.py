@@ -10,7 +10,7 @@ import outlines_core
 
 from ferrule.constraints.backends import Translation, mask_from
 from ferrule.constraints.spec import ConstraintError, Spec
-from ferrule.pieces import Pieces
+from ferrule.model.pieces import Pieces
 
 
 class Adapter:

@@ -13,7 +13,7 @@ from ferrule.constraints.backends import Translation
 from ferrule.constraints.grammars import is_gbnf
 from ferrule.constraints.spec import FLEXIBLE_WHITESPACE, ConstraintError, Spec
 from ferrule.constraints.tags import read_tags
-from ferrule.pieces import Pieces
+from ferrule.model.pieces import Pieces
 
 
 class Adapter:

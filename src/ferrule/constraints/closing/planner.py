@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from ferrule.constraints.closing.tracker import Tracker
-from ferrule.pieces import Pieces
+from ferrule.model.pieces import Pieces
 
 
 class Plan(NamedTuple):

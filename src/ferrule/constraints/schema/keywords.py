@@ -27,8 +27,8 @@ from ferrule.constraints.schema.rules import (
     if_of_its_type,
 )
 from ferrule.constraints.schema.shapes import FALSE, NULL, TRUE, WORDS, String
-from ferrule.errors import brief
-from ferrule.quote import KEYWORD as QUOTE
+from ferrule.core.errors import brief
+from ferrule.core.quote import KEYWORD as QUOTE
 
 _TYPES: dict[str, tuple[Option, ...]] = {
     "null": (NULL,),

@@ -13,7 +13,7 @@ import referencing.exceptions
 import referencing.jsonschema
 
 from ferrule.constraints.pointers import pointer_step
-from ferrule.errors import brief
+from ferrule.core.errors import brief
 
 Draft = type[jsonschema.protocols.Validator]
 _BEFORE_2019 = (jsonschema.Draft4Validator, jsonschema.Draft6Validator, jsonschema.Draft7Validator)

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ferrule.errors import StartupError, brief
-from ferrule.request import Floats, Json
+from ferrule.core.errors import StartupError, brief
+from ferrule.core.request import Floats, Json
 
 FAMILIES = {
     "LlamaForCausalLM": "llama",

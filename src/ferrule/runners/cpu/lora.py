@@ -7,8 +7,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from ferrule import _native
-from ferrule.request import Floats
-from ferrule.runners.abilities import LowRank
+from ferrule.core.request import Floats
+from ferrule.model.abilities import LowRank
 
 _FLOAT32 = _native.Dtype.float32
 

@@ -9,20 +9,21 @@ from typing import Any
 
 import numpy as np
 
-from ferrule import _native, machine
-from ferrule.checkpoint import Checkpoint
-from ferrule.config import Settings
-from ferrule.errors import StartupError
-from ferrule.request import Floats, Mask, Source
-from ferrule.runners import Chunk
-from ferrule.runners.abilities import Abilities
+from ferrule import _native
+from ferrule.core import machine
+from ferrule.core.errors import StartupError
+from ferrule.core.request import Floats, Mask, Source
+from ferrule.core.settings import Settings
+from ferrule.model.abilities import Abilities
+from ferrule.model.checkpoint import Checkpoint
+from ferrule.model.tensors import index_tensors
 from ferrule.runners.cpu import llama
 from ferrule.runners.cpu.llama_config import read_config
 from ferrule.runners.cpu.lora import AdapterSites
 from ferrule.runners.cpu.weight_cache import LEAST_BYTES, WeightCache
 from ferrule.runners.cpu.weights import Weights
+from ferrule.runners.protocol import Chunk
 from ferrule.runners.sizing import chosen_context, fit_pages
-from ferrule.runners.tensors import index_tensors
 
 
 class CpuRunner:

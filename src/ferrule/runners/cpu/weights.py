@@ -9,12 +9,13 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from ferrule import _native, machine
-from ferrule.checkpoint import damaged
-from ferrule.errors import StartupError
-from ferrule.request import Floats
+from ferrule import _native
+from ferrule.core import machine
+from ferrule.core.errors import StartupError
+from ferrule.core.request import Floats
+from ferrule.model.checkpoint import damaged
+from ferrule.model.tensors import ITEM_BYTES, Tensor
 from ferrule.runners.cpu.weight_cache import WeightCache
-from ferrule.runners.tensors import ITEM_BYTES, Tensor
 
 _DTYPES = {"BF16": _native.Dtype.bfloat16, "F16": _native.Dtype.float16, "F32": _native.Dtype.float32}
 _SLAB_BYTES = 4 << 20

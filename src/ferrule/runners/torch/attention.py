@@ -19,8 +19,8 @@ from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
-from ferrule.request import Source
-from ferrule.runners import PAGE_SIZE, Chunk
+from ferrule.core.request import Source
+from ferrule.runners.protocol import PAGE_SIZE, Chunk
 
 NAME = "ferrule_pages"
 KeysAndValues = tuple[Tensor, Tensor]

@@ -9,10 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ferrule import machine
-from ferrule.config import Settings
-from ferrule.request import Source
-from ferrule.runners import PAGE_SIZE
+from ferrule.core import machine
+from ferrule.core.request import Source
+from ferrule.core.settings import Settings
+from ferrule.runners.protocol import PAGE_SIZE
 
 
 class TorchRunner:

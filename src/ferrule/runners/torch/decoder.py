@@ -11,11 +11,11 @@ import torch
 from torch import Tensor
 from transformers.modeling_outputs import BaseModelOutput
 
-from ferrule import machine
-from ferrule.config import Settings
-from ferrule.request import Floats, Mask, Source
-from ferrule.runners import Chunk
-from ferrule.runners.abilities import Abilities
+from ferrule.core import machine
+from ferrule.core.request import Floats, Mask, Source
+from ferrule.core.settings import Settings
+from ferrule.model.abilities import Abilities
+from ferrule.runners.protocol import Chunk
 from ferrule.runners.sizing import chosen_context, fit_pages
 from ferrule.runners.torch import attention
 from ferrule.runners.torch.attention import KeysAndValues, Step, current_step

@@ -10,13 +10,13 @@ import torch
 import transformers
 from tokenizers import Tokenizer
 
-from ferrule import machine
-from ferrule.checkpoint import Checkpoint
-from ferrule.config import Settings
-from ferrule.errors import FerruleError, StartupError, first_line
-from ferrule.runners import Runner
-from ferrule.runners.abilities import Abilities, Encoder
-from ferrule.runners.tensors import index_tensors
+from ferrule.core import machine
+from ferrule.core.errors import FerruleError, StartupError, first_line
+from ferrule.core.settings import Settings
+from ferrule.model.abilities import Abilities, Encoder
+from ferrule.model.checkpoint import Checkpoint
+from ferrule.model.tensors import index_tensors
+from ferrule.runners.protocol import Runner
 from ferrule.runners.torch.base import longest_context
 from ferrule.runners.torch.decoder import DecoderRunner
 from ferrule.runners.torch.pooler import PoolingRunner

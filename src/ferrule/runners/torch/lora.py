@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 from transformers.pytorch_utils import Conv1D
 
-from ferrule.request import Adapter
-from ferrule.runners.abilities import LowRank
+from ferrule.core.request import Adapter
+from ferrule.model.abilities import LowRank
 from ferrule.runners.torch.attention import Step, current_step
 
 

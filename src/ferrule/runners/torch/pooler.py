@@ -10,11 +10,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ferrule.checkpoint import Checkpoint
-from ferrule.config import Settings
-from ferrule.request import Floats, Mask, Pooling
-from ferrule.runners import Chunk
-from ferrule.runners.abilities import Abilities, Pooler
+from ferrule.core.request import Floats, Mask, Pooling
+from ferrule.core.settings import Settings
+from ferrule.model.abilities import Abilities, Pooler
+from ferrule.model.checkpoint import Checkpoint
+from ferrule.runners.protocol import Chunk
 from ferrule.runners.sizing import chosen_context
 from ferrule.runners.torch.base import TorchRunner, longest_context
 from ferrule.runners.torch.sentence_modules import SentenceModules

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from ferrule.request import Floats
-from ferrule.runners.abilities import Hearing, Tiles
+from ferrule.core.request import Floats
+from ferrule.model.abilities import Hearing, Tiles
 
 if TYPE_CHECKING:
     from PIL.Image import Image

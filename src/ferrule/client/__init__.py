@@ -1,0 +1,1 @@
+"""The HTTP client, for the commands that take a URL."""

@@ -1,0 +1,1 @@
+"""Foundations: errors, settings and the types that every other folder shares."""

@@ -1,0 +1,146 @@
+"""What goes into the engine and what comes out of it: frozen, and free of logic."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ferrule.core.errors import FerruleError
+
+if TYPE_CHECKING:
+    from ferrule.constraints.regex.terms import Term
+    from ferrule.core.cursor import Constraint
+
+Json = dict[str, Any]
+Floats = NDArray[np.float32]
+Origin = Literal["sampled", "drafted", "forced", "closing"]
+Mask = NDArray[np.uint32]  # one bit per token id
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sampling:
+    max_tokens: int
+    min_tokens: int = 0
+    n: int = 1
+    seed: int = 0
+    temperature: float = 0.0
+    top_k: int = 0
+    top_p: float = 1.0
+    min_p: float = 0.0
+    presence_penalty: float = 0.0
+    frequency_penalty: float = 0.0
+    repetition_penalty: float = 1.0
+    logit_bias: Mapping[int, float] = field(default_factory=dict)
+    allowed_token_ids: tuple[int, ...] | None = None
+    bad_words: tuple[tuple[int, ...], ...] = ()
+    stop: tuple[str, ...] = ()
+    stop_regex: Mapping[str, Term] = field(default_factory=dict)
+    stop_token_ids: frozenset[int] = frozenset()
+    ignore_eos: bool = False
+    include_stop_str_in_output: bool = False
+    skip_special_tokens: bool = True
+    shown_special_ids: frozenset[int] = frozenset()  # part of a constraint or a format, so never skipped
+    drops_first_space: bool = False  # of the text, where the tokenizer writes one before every word
+    logprobs: int | None = None  # how many alternatives; None scores nothing
+    prompt_logprobs: int | None = None
+    first_scored_position: int = 0  # of the prompt
+    logprob_token_ids: tuple[int, ...] = ()  # scored at every position
+
+
+@dataclass(frozen=True, eq=False)
+class Adapter:
+    """A LoRA adapter. Its requests hold it, so it outlives being unloaded."""
+
+    name: str
+    path: str
+    digest: bytes  # of its weights
+    weights: Any  # in the runner's own form
+
+
+@dataclass(frozen=True, eq=False)
+class Embeddings:
+    """Vectors that stand in for some of a prompt's tokens: the caller's own, or those of images."""
+
+    positions: NDArray[np.intp]  # ascending
+    vectors: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """What an encoder reads: tokens, or the spectrogram of a recording."""
+
+    values: NDArray[Any]
+    length: int  # of the encoder's output
+    digest: bytes
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pooling:
+    task: Literal["embed", "token_embed", "classify", "score"]
+    second_text: int | None = None  # where it starts, in a pair that the model tells apart by token types
+    activates: bool | None = None  # normalises an embedding, or turns logits into probabilities; None asks the model
+    dimensions: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Request:
+    prompt: tuple[int, ...]  # the decoder's, if there is a source
+    sampling: Sampling
+    constraint: Constraint | None = None
+    priority: int = 0  # lower runs first
+    cache_salt: str = ""
+    adapter: Adapter | None = None
+    embeddings: Embeddings | None = None
+    media_ids: tuple[str, ...] = ()
+    source: Source | None = None
+    pooling: Pooling | None = None
+    hold_as: str | None = None  # a ticket under which its prompt's pages outlast it
+    siblings_before: int = 0  # sequences of the same caller's request that come before this one's
+
+    @property
+    def input_length(self) -> int:
+        return len(self.prompt) + (self.source.length if self.source else 0)
+
+
+@dataclass(frozen=True, slots=True)
+class Score:
+    """A token's log-probability under the model itself, before bias, penalties and masks."""
+
+    token: int
+    logprob: float
+    rank: int
+    top_tokens: NDArray[np.int32]
+    top_logprobs: Floats
+    listed: tuple[float, ...]  # for `logprob_token_ids`
+
+
+@dataclass(frozen=True)
+class Finish:
+    reason: Literal["stop", "length", "abort", "error"]
+    matched: int | str | None = None
+    eos: int | None = None  # the end-of-sequence token, if that is what stopped it
+    error: FerruleError | None = None
+    filled: tuple[str, ...] | None = None  # if it was closed early: the JSON pointers that were cut or made up
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Output:
+    """What one choice has added since its last output. Each choice has exactly one with `finish`."""
+
+    choice: int
+    tokens: tuple[int, ...] = ()
+    text: str = ""
+    scores: tuple[Score, ...] = ()
+    prompt_scores: tuple[Score, ...] = ()  # in the first output
+    pooled: Floats | None = None
+    cached_tokens: int = 0
+    origins: tuple[Origin, ...] = ()  # of each token
+    drafted: int = 0
+    accepted: int = 0
+    started: float | None = None  # its first step, on the monotonic clock
+    time: float = 0
+    finish: Finish | None = None

@@ -1,0 +1,75 @@
+"""Guesses a sequence's next tokens without a model, so that one pass can confirm several.
+
+A guess is only ever compared with what the sampler picks, so it changes when an answer comes and never what it is.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections.abc import Callable
+from typing import NamedTuple
+
+from ferrule.core.cursor import Lookahead
+from ferrule.core.request import Mask
+
+_MOST_GUESSES = 12
+_SEARCHED_BYTES = 1 << 16
+# How often a guess is right before a sequence has shown its own habits: by the bytes that matched, or from the grammar.
+_FROM_GRAMMAR = 0
+_PRIOR = {_FROM_GRAMMAR: 0.85, 24: 0.8, 12: 0.6, 6: 0.4, 2: 0.25}
+_LEARNING = 0.2
+_FORGETTING = 0.01  # a step, so that a source which has failed is tried again
+
+
+class Guess(NamedTuple):
+    tokens: list[int]  # the guessed token, and those that it would force
+    mask: Mask | None  # what could follow them
+    source: int
+
+
+class Drafter:
+    def __init__(self, pieces: list[bytes]) -> None:
+        self._pieces = pieces
+        self._text = bytearray()
+        self._starts: list[int] = []  # of each token in the text
+        self._odds = dict(_PRIOR)
+
+    def propose(
+        self, tokens: list[int], mask: Mask | None, ahead: Lookahead | None, pays: Callable[[float, int, int], bool]
+    ) -> list[Guess]:
+        """`pays` is asked with the chance that every guess so far is right, the rows before this one, and its own."""
+        for known in tokens[len(self._starts) :]:
+            self._starts.append(len(self._text))
+            self._text += self._pieces[known]
+        for each, prior in _PRIOR.items():
+            self._odds[each] += _FORGETTING * (prior - self._odds[each])
+        guesses: list[Guess] = []
+        recent, chance, rows = bytes(self._text[-max(_PRIOR) :]), 1.0, 0
+        while len(guesses) < _MOST_GUESSES:
+            token, source = ahead.expected() if ahead else None, _FROM_GRAMMAR
+            if token is None:
+                token, source = self._continuation(tokens, recent)
+            if token is None or not (mask is None or mask[token // 32] >> token % 32 & 1):
+                break
+            if not pays(chance := chance * self._odds[source], rows, 1):
+                break
+            written, mask = ahead.peek(token) if ahead else ([token], None)
+            if len(written) > 1 and not pays(chance, rows, len(written)):
+                break
+            guesses.append(Guess(written, mask, source))
+            rows += len(written)
+            recent += b"".join(self._pieces[each] for each in written)
+        return guesses
+
+    def learn(self, source: int, was_right: bool) -> None:
+        self._odds[source] += _LEARNING * (was_right - self._odds[source])
+
+    def _continuation(self, tokens: list[int], recent: bytes) -> tuple[int | None, int]:
+        """By bytes, since a copied word loses its leading space, and with it its token, after a quote."""
+        for length in filter(None, _PRIOR):
+            ending = recent[-length:]
+            found = self._text.rfind(ending, max(0, len(self._text) - _SEARCHED_BYTES), len(self._text) - 1)
+            index = bisect_left(self._starts, found + len(ending))
+            if found >= 0 and self._starts[index : index + 1] == [found + len(ending)]:
+                return tokens[index], length
+        return None, 0

@@ -1,0 +1,89 @@
+"""What a model takes beside text. Admission reads this, and needs to know no runner."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple, Protocol
+
+import numpy as np
+
+from ferrule.core.request import Floats, Source
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+
+class LowRank(NamedTuple):
+    """Adds `up @ down @ input` to a layer's output."""
+
+    down: Floats
+    up: Floats  # with the adapter's scale in it
+
+
+class AdapterHost(Protocol):
+    @property
+    def shapes(self) -> Mapping[str, tuple[int, int]]:
+        """The outputs and inputs of each layer that can be adapted, by its name in the model."""
+
+    def prepare(self, updates: Mapping[str, LowRank]) -> object:
+        """An adapter's weights, as `forward` takes them. It may be called during a step."""
+
+
+class Tiles(NamedTuple):
+    tokens: list[int]  # what an image's placeholder becomes
+    encoders: list[Callable[[], Floats]]  # each gives the vectors for the next few placeholders among those
+
+
+class Vision(Protocol):
+    @property
+    def placeholder(self) -> int: ...
+
+    def tiles(self, image: Image) -> Tiles: ...
+
+
+@dataclass(frozen=True, kw_only=True)
+class Hearing:
+    rate: int
+    window: int  # the samples that the encoder reads at once
+    spectrogram: Callable[[Floats], Floats]
+    languages: Mapping[str, int]  # empty for a model of English alone
+    after_language: tuple[int, ...]
+    before_context: int | None
+    suppressed: tuple[int, ...]
+    suppressed_at_first: tuple[int, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Encoder:
+    context_length: int
+    decoder_start: int
+    hearing: Hearing | None = None
+
+    def blank_source(self) -> Source:
+        """For probes."""
+        if self.hearing:
+            return Source(self.hearing.spectrogram(np.zeros(1, np.float32)), self.context_length, b"blank")
+        return Source(np.arange(5, 12), 7, b"blank")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pooler:
+    tasks: tuple[str, ...]  # the default first
+    width: int
+    labels: tuple[str, ...] = ()
+    dimensions: Callable[[int], bool] = lambda count: False  # whether an embedding may be cut to this length
+    prepare: Callable[[str], str] = str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Abilities:
+    embedding_width: int | None = None
+    adapters: AdapterHost | None = None
+    vision: Vision | None = None
+    encoder: Encoder | None = None
+    pooler: Pooler | None = None
+
+    @property
+    def hearing(self) -> Hearing | None:
+        return self.encoder.hearing if self.encoder else None

@@ -1,0 +1,106 @@
+"""Reads a LoRA adapter in PEFT's format, and refuses by name what it cannot apply exactly."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+import re
+from collections.abc import Collection, Mapping
+
+import numpy as np
+import regex
+
+from ferrule.core.errors import StartupError, brief
+from ferrule.core.request import Adapter, Floats, Json
+from ferrule.model.abilities import AdapterHost, LowRank
+from ferrule.model.checkpoint import Checkpoint, parse_json
+from ferrule.model.tensors import ITEM_BYTES, Tensor, index_tensors
+
+FILES = ("adapter_config.json", "adapter_model.safetensors")
+
+_TENSOR_NAME = re.compile(r"(?:base_model\.model\.)?(.+)\.lora_([AB])\.weight")
+_UNIMPLEMENTED = ["use_dora", "use_qalora", "use_bdlora", "lora_bias", "modules_to_save", "layer_replication"]
+_UNIMPLEMENTED += ["trainable_token_indices", "target_parameters", "alora_invocation_tokens", "arrow_config"]
+_CHANGES_THE_BASE = ("pissa", "olora", "corda", "loftq", "lora_ga")
+_PATTERN_SECONDS = 0.1
+
+
+def read_adapter(name: str, path: str, host: AdapterHost, base_names: Collection[str], most_rank: int) -> Adapter:
+    folder = Checkpoint(path, FILES)
+    if missing := [each for each in FILES if not folder.find(each)]:
+        raise StartupError(f"{path} has no {missing[0]}; save the adapter with PEFT's save_pretrained.")
+    config = parse_json(folder.require(FILES[0]), dict)
+    _check_kind(config)
+    _check_base(config.get("base_model_name_or_path"), base_names)
+    halves: dict[str, dict[str, Tensor]] = {}
+    for tensor in index_tensors([folder.require(FILES[1])]).values():
+        found = _TENSOR_NAME.fullmatch(tensor.name)
+        if not found or found[1] not in host.shapes:
+            raise StartupError(f"The adapter's tensor {tensor.name} fits no layer that can be adapted in this model.")
+        halves.setdefault(found[1], {})[found[2]] = tensor
+    if not halves:
+        raise StartupError(f"{FILES[1]} holds no tensor.")
+    digest, updates = hashlib.sha256(), {}
+    for layer in sorted(halves):
+        updates[layer] = update = _update(layer, halves[layer], host.shapes[layer], config, most_rank)
+        for part in (f"{layer}:{len(update.down)}:".encode(), update.down.data, update.up.data):
+            digest.update(part)
+    return Adapter(name, path, digest.digest(), host.prepare(updates))
+
+
+def _check_kind(config: Json) -> None:
+    wrong = [name for name in _UNIMPLEMENTED if config.get(name)]
+    wrong += ["peft_type"] * (config.get("peft_type", "LORA") != "LORA")
+    wrong += ["bias"] * (config.get("bias", "none") != "none")
+    wrong += ["init_lora_weights"] * str(config.get("init_lora_weights")).lower().startswith(_CHANGES_THE_BASE)
+    if wrong:
+        raise StartupError(f"The adapter sets {wrong[0]} to {brief(config[wrong[0]])}, which is not implemented.")
+
+
+def _check_base(stated: object, names: Collection[str]) -> None:
+    """A path on the machine that trained it says nothing here, so then the shapes alone decide."""
+    if not isinstance(stated, str) or not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", stated):
+        return
+    if stated.split("/")[-1].lower() not in (part for name in names for part in re.split(r"/|--", name.lower())):
+        raise StartupError(
+            f"The adapter's base model is {stated}, and this is {next(iter(names))}; if they are one model, "
+            f"clear base_model_name_or_path in {FILES[0]}."
+        )
+
+
+def _update(layer: str, halves: Mapping[str, Tensor], shape: tuple[int, int], config: Json, most_rank: int) -> LowRank:
+    rank, alpha = _setting(config, "r", "rank_pattern", layer), _setting(config, "lora_alpha", "alpha_pattern", layer)
+    if not 1 <= rank <= most_rank:
+        raise StartupError(f"The adapter's rank is {rank}, and --max-lora-rank is {most_rank}.")
+    matrices: list[Floats] = []
+    for half, expected in (("A", (rank, shape[1])), ("B", (shape[0], rank))):
+        tensor = halves.get(half)
+        if tensor is None or tensor.dtype not in ITEM_BYTES:
+            raise StartupError(f"The adapter lacks {layer}.lora_{half}.weight in bfloat16, float16 or float32.")
+        if tensor.shape != expected:
+            raise StartupError(
+                f"{tensor.name} has shape {tensor.shape}, but this model at rank {rank} needs {expected}."
+            )
+        matrices.append(tensor.float_rows(0, tensor.shape[0]))
+    with np.errstate(over="ignore", invalid="ignore"):
+        update = LowRank(
+            matrices[0], matrices[1] * np.float32(alpha / (math.sqrt(rank) if config.get("use_rslora") else rank))
+        )
+    if not all(np.isfinite(each).all() for each in update):
+        raise StartupError(f"The adapter's weights for {layer} are not finite.")
+    return update
+
+
+def _setting(config: Json, name: str, patterns: str, layer: str) -> float:
+    try:
+        own = (
+            value
+            for pattern, value in (config.get(patterns) or {}).items()
+            if regex.fullmatch(rf"(.*\.)?({pattern})", layer, timeout=_PATTERN_SECONDS)
+        )
+        value = next(own, config.get(name, 8))
+    except (AttributeError, regex.error, TimeoutError):
+        raise StartupError(f"{FILES[0]} has {brief(config[patterns])} for {patterns}; it needs patterns.") from None
+    if isinstance(value, bool) or not isinstance(value, int | float) or not abs(value) < 2**31:
+        raise StartupError(f"{FILES[0]} has {brief(value)} for {name}; it needs a number.")
+    return value

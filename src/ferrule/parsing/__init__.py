@@ -1,1 +1,0 @@
-"""Splits a chat answer, as it arrives, into reasoning, content and tool calls."""

@@ -1,0 +1,1 @@
+"""The wire protocols. Each only renames: every rule is in `admission`."""

@@ -1,0 +1,111 @@
+"""POST /v1/audio/transcriptions"""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import suppress
+
+from starlette.datastructures import UploadFile
+from starlette.formparsers import MultiPartException, MultiPartParser
+from starlette.requests import Request
+from starlette.responses import PlainTextResponse
+
+from ferrule.admission.draft import Draft
+from ferrule.core.errors import Refusal, brief
+from ferrule.core.request import Json
+from ferrule.server.body import Body
+from ferrule.server.exchange import Exchange
+from ferrule.server.wire import read_bytes
+from ferrule.serving.reports import joined_transcript
+
+_SAMPLING = ["temperature", "top_p", "top_k", "min_p", "seed", "max_tokens", "repetition_penalty"]
+_SAMPLING += ["presence_penalty", "frequency_penalty", "priority", "cache_salt", "data_parallel_rank", "lora_path"]
+_TEXTS = ("model", "language", "prompt", "response_format", "cache_salt", "request_id", "rid")  # the rest are JSON
+_UNSUPPORTED = ("timestamp_granularities", "include", "to_language", "known_speaker_names", "known_speaker_references")
+_FORMATS = ("json", "text", "verbose_json")
+
+
+class Transcriptions(Exchange):
+    id_prefix = "transcribe-"
+
+    async def read_body(self, request: Request) -> Json:
+        """The form's fields. The recording stays out of them, and so out of the log."""
+        raw, content, self._recording = await read_bytes(request), Json(), None
+        if not self.service.model.runner.abilities.hearing:
+            raise Refusal("model", "does not transcribe; serve a model such as openai/whisper-small")
+        if not request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
+            raise Refusal(None, "The body should be multipart/form-data, with the recording as file.")
+
+        async def whole() -> AsyncGenerator[bytes]:
+            yield bytes(raw)
+
+        try:
+            form = await MultiPartParser(request.headers, whole(), max_files=1, max_fields=64).parse()
+        except (MultiPartException, ValueError) as error:
+            raise Refusal(None, f"The body is not a valid form: {error}") from None
+        for name, value in form.multi_items():
+            if isinstance(value, UploadFile):
+                self._recording = await value.read() if name == "file" else None
+                continue
+            content[name := name.removesuffix("[]")] = value
+            with suppress(ValueError, RecursionError):
+                content[name] = (
+                    value if name in _TEXTS else json.loads(value.replace("True", "true").replace("False", "false"))
+                )
+        await form.close()
+        return content
+
+    def drafts(self, body: Body) -> list[Draft]:
+        if self._recording is None:
+            raise Refusal("file", "is required, as an uploaded file")
+        self._format = body.take("response_format") or "json"
+        if self._format not in _FORMATS:
+            raise Refusal("response_format", f"should be one of {', '.join(_FORMATS)}, but is {brief(self._format)}")
+        for name in _UNSUPPORTED:
+            if body.take(name):
+                raise Refusal(name, "is not supported")
+        if body.take("chunking_strategy") not in (None, "auto") or any(
+            "chunking_strategy[" in name for name in body.rest
+        ):
+            raise Refusal("chunking_strategy", "can only be auto")
+        draft = Draft(
+            media={"audio": self._recording},
+            language=str(body.take("language") or "") or None,
+            speech_context=str(body.take("prompt") or ""),
+            fields={"temperature": 0} | body.take_fields(_SAMPLING),
+            spelling=body.spelling | {"multi_modal_data": "file"},
+        )
+        self._recording = None
+        return [draft]
+
+    def whole(self) -> object:
+        text = joined_transcript(self.job.answers)
+        if self._format == "text":
+            return PlainTextResponse(text + "\n")
+        seconds = sum(draft.window.seconds for draft in self.job.drafts if draft.window)
+        reply: Json = {"text": text, "usage": {"type": "duration", "seconds": math.ceil(seconds)}} | self._cut_marks()
+        if self._format == "verbose_json":
+            reply |= {"task": "transcribe", "language": self._language(), "duration": seconds}
+        return reply
+
+    async def events(self) -> AsyncIterator[Json]:
+        """The windows are transcribed together, and sent in order."""
+        sent = ""
+        async for _ in self.job.updates():
+            answers = self.job.answers
+            unfinished = next((answer.index for answer in answers if not answer.finish), len(answers))
+            if delta := joined_transcript(answers[: unfinished + 1])[len(sent) :]:
+                sent += delta
+                yield {"type": "transcript.text.delta", "delta": delta}
+        yield {"type": "transcript.text.done", "text": sent} | self._cut_marks()
+
+    def _cut_marks(self) -> Json:
+        reasons = {answer.finish.reason for answer in self.job.answers if answer.finish} - {"stop"}
+        return {"finish_reason": min(reasons)} if reasons else {}
+
+    def _language(self) -> str:
+        hearing = self.service.model.runner.abilities.hearing
+        opening = [*self.job.requests[0].prompt, *self.job.answers[0].tokens[:1]] if self.job.requests else []
+        return next((code for code, token in hearing.languages.items() if token in opening), "en") if hearing else ""

@@ -1,0 +1,1 @@
+"""A running model: the service, its jobs, and those who observe them."""

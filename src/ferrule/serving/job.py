@@ -1,0 +1,293 @@
+"""One caller's request, from its arrival to its last event, on the event loop."""
+
+from __future__ import annotations
+
+import asyncio
+import enum
+import logging
+import time
+from collections import deque
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+from ferrule.admission.contract import Contract
+from ferrule.admission.draft import Draft
+from ferrule.admission.gate import Admitted, Gate
+from ferrule.core.errors import FerruleError, Refusal, Unavailable, first_line
+from ferrule.core.request import Finish, Json, Output, Request
+from ferrule.engine.loop import Engine
+from ferrule.model.parser import Parser, Parts
+from ferrule.serving.answer import Answer
+
+logger = logging.getLogger("ferrule")
+
+_SMALL_BODY_BYTES = 4096
+_OUTPUTS_PER_WAKING = 32  # of a job that is not streamed; in between, the event loop leaves its core to the model
+
+Preparation = Callable[[Admitted], Awaitable[Admitted]]  # a last step of admission, which an abort cancels too
+
+
+class Cause(enum.StrEnum):
+    DISCONNECT = "the client disconnected"
+    ASKED = "an abort was asked for"
+    TIMEOUT = "--request-timeout was reached"
+    SHUTDOWN = "the server is shutting down"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Caller:
+    """How a request came in."""
+
+    id: str
+    given_id: str | None = None  # before a route's prefix was added
+    stream: bool = False
+    reads_cut_answers: bool = False  # otherwise the abort of a constrained request is an error
+    route: str = ""
+    headers: Mapping[str, str] = field(default_factory=dict)
+    body: Json = field(default_factory=dict)
+    size: int = 0
+
+
+class Observer:
+    """Hears of each job on the event loop, in this order. Every job is admitted and finished once, refused or not."""
+
+    def arrived(self, job: Job) -> None: ...
+
+    def admitted(self, job: Job) -> None: ...
+
+    def advanced(self, job: Job, before: Answer, output: Output) -> None: ...
+
+    def finished(self, job: Job) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class Job:
+    """Runs in a task of its own, so it ends in order whether or not anybody is still reading."""
+
+    def __init__(
+        self,
+        gate: Gate,
+        engine: Engine,
+        observers: Sequence[Observer],
+        caller: Caller,
+        drafts: Sequence[Draft],
+        error: FerruleError | None = None,
+        prepare: Preparation | None = None,
+    ) -> None:
+        self.id, self.caller, self.drafts, self.error = caller.id, caller, drafts, error
+        self.created, self.arrived = time.time(), time.monotonic()
+        self.requests: list[Request] = []
+        self.contracts: list[Contract] = []
+        self.answers: list[Answer] = []
+        self.abort_cause: Cause | None = None
+        self._gate, self._engine, self._observers = gate, engine, observers
+        self._loop = asyncio.get_running_loop()
+        self._ended: float | None = None
+        self._parsers: list[Parser] = []
+        self._doomed: set[int] = set()
+        self._outputs: deque[tuple[int, Output]] = deque()  # filled on the engine's thread
+        self._has_outputs = asyncio.Event()
+        self._unread: dict[int, Answer] = {}
+        self._has_news = asyncio.Event()
+        self._past_admission = asyncio.Event()
+        self._admission = self._loop.create_task(self._admit(prepare))
+        self.task = self._loop.create_task(self._run())
+
+    @property
+    def prompt_tokens(self) -> int:
+        return sum(request.input_length for request in self.requests)
+
+    @property
+    def completion_tokens(self) -> int:
+        return sum(len(answer.tokens) for answer in self.answers)
+
+    @property
+    def cached_tokens(self) -> int:
+        return sum({answer.prompt_index: answer.cached_tokens for answer in reversed(self.answers)}.values())
+
+    @property
+    def seconds(self) -> float:
+        return (self._ended or time.monotonic()) - self.arrived
+
+    @property
+    def aborted(self) -> bool:
+        return any(answer.finish and answer.finish.reason == "abort" for answer in self.answers)
+
+    @property
+    def closed_early(self) -> bool:
+        return any(answer.closed_early for answer in self.answers)
+
+    @property
+    def narrowed(self) -> list[Json]:
+        return self.contracts[0].narrowed if self.contracts else []
+
+    def usage(self) -> Json:
+        """In OpenAI's words."""
+        return {
+            "prompt_tokens": self.prompt_tokens,
+            "completion_tokens": self.completion_tokens,
+            "total_tokens": self.prompt_tokens + self.completion_tokens,
+            "prompt_tokens_details": {"cached_tokens": self.cached_tokens},
+        }
+
+    def finish_reason(self, answer: Answer) -> str | None:
+        """In OpenAI's words, for a whole answer or an update."""
+        called = self.answers[answer.index].parts.calls and not self.contracts[answer.prompt_index].named_tool
+        reason = answer.finish.reason if answer.finish else None
+        return "tool_calls" if called and reason == "stop" else reason
+
+    async def admitted(self) -> None:
+        """Returns once the engine has the job, or raises why it never will."""
+        await self._past_admission.wait()
+        if self.error:
+            raise self.error
+
+    async def result(self) -> list[Answer]:
+        await asyncio.shield(self.task)
+        if self.error:
+            raise self.error
+        return self.answers
+
+    async def updates(self) -> AsyncIterator[Answer]:
+        """What each choice has added since it was last read. A slow reader gets fewer, larger updates."""
+        while self._unread or not self.task.done():
+            if self._unread:
+                yield self._unread.pop(next(iter(self._unread)))
+            else:
+                self._has_news.clear()
+                await self._has_news.wait()
+        if self.error:
+            raise self.error
+
+    def abort(self, cause: Cause, only: int | None = None) -> None:
+        """Aborts every prompt, or one."""
+        if self.task.done():
+            return
+        self.abort_cause = self.abort_cause or cause
+        self._doomed.update(range(len(self.drafts)) if only is None else [only])
+        if len(self._doomed) == len(self.drafts):
+            self._admission.cancel()
+        self._abort_doomed()
+
+    def _abort_doomed(self) -> None:
+        for index in self._doomed if self.requests else ():
+            self._engine.abort(self.requests[index])
+
+    async def _admit(self, prepare: Preparation | None) -> list[Admitted]:
+        if self.error:
+            raise self.error
+        self.drafts = [part for draft in self.drafts for part in await self._gate.divide(draft)]
+        is_small = len(self.drafts) == 1 and 0 < self.caller.size <= _SMALL_BODY_BYTES
+        admitted = [await self._gate.admit(draft, self.id, is_small) for draft in self.drafts]
+        return [await prepare(each) for each in admitted] if prepare else admitted
+
+    async def _run(self) -> None:
+        self._tell("arrived")
+        try:
+            try:
+                await asyncio.wait([self._admission])
+                if self._admission.cancelled():
+                    self._end_unstarted()
+                else:
+                    self._submit(self._admission.result())
+            finally:
+                self._tell("admitted")
+            self._past_admission.set()
+            await self._follow()
+        except FerruleError as error:
+            self.error = error
+        except Exception as error:
+            logger.exception("Request %r has failed.", self.id)
+            self.error = FerruleError(f"The request failed: {first_line(error)}")
+        finally:
+            for request in self.requests if self.error else ():
+                self._engine.abort(request)
+            self._ended = time.monotonic()
+            self._past_admission.set()
+            self._has_news.set()
+            self._tell("finished")
+
+    def _tell(self, event: str, *details: object) -> None:
+        for observer in self._observers:
+            try:
+                getattr(observer, event)(self, *details)
+            except Exception:
+                logger.exception("An observer has failed.")
+
+    def _end_unstarted(self) -> None:
+        for prompt_index, draft in enumerate(self.drafts):
+            for _ in range(draft.choices):
+                self.answers.append(answer := Answer(index=len(self.answers), prompt_index=prompt_index))
+                self._add(replace(answer, finish=Finish("abort")), draft.looks_constrained)
+
+    def _submit(self, admitted: list[Admitted]) -> None:
+        self.contracts = [each.contract for each in admitted]
+        firsts = []
+        for prompt_index, each in enumerate(admitted):
+            firsts.append(first := len(self.answers))
+            self.requests.append(replace(each.request, siblings_before=first))
+            for choice in range(each.request.sampling.n):
+                self.answers.append(Answer(index=first + choice, prompt_index=prompt_index))
+                self._parsers.append(Parser(each.contract.layout))
+        for first, request in zip(firsts, self.requests, strict=True):
+            self._engine.submit(request, partial(self._hear, first))
+        self._abort_doomed()
+
+    def _hear(self, first_index: int, output: Output) -> None:
+        self._outputs.append((first_index + output.choice, output))
+        if self.caller.stream or output.finish or len(self._outputs) >= _OUTPUTS_PER_WAKING:
+            self._loop.call_soon_threadsafe(self._has_outputs.set)
+
+    async def _follow(self) -> None:
+        """After a failure it reads on, so that the job ends only when the engine is done with it."""
+        unfinished, failure = len(self._parsers), None
+        while unfinished:
+            if not self._outputs:
+                self._has_outputs.clear()
+                await self._has_outputs.wait()
+                continue
+            index, output = self._outputs.popleft()
+            unfinished -= output.finish is not None
+            answer = self.answers[index]
+            self._tell("advanced", answer, output)
+            update = Answer.of(answer, output, self._parsers[index].feed(output.text, final=output.finish is not None))
+            try:
+                with self.drafts[answer.prompt_index].in_callers_words():
+                    if failure is None:
+                        await self._verify(answer, update)
+                        self._add(update, self.contracts[answer.prompt_index].compiled is not None)
+                        continue
+            except FerruleError as error:
+                failure = error
+                for request in self.requests:
+                    self._engine.abort(request)
+            answer.extend(replace(update, finish=Finish("abort" if self.abort_cause else "error")))
+        if failure:
+            raise failure
+
+    async def _verify(self, answer: Answer, update: Answer) -> None:
+        if update.finish and update.finish.error:
+            raise update.finish.error
+        if update.finish:
+            whole, in_call = Parts(), self._parsers[answer.index].in_call
+            whole.extend(answer.parts)
+            whole.extend(update.parts)
+            await self.contracts[answer.prompt_index].verify(self._gate.compiler, whole, update.finish, in_call)
+
+    def _add(self, update: Answer, is_constrained: bool) -> None:
+        # Clients would repair cut JSON, or take it for the model's fault. Of a vector there is no part to give.
+        draft = self.drafts[update.prompt_index]
+        is_pooling = draft.task != "generate" or draft.continuation is not None
+        needs_whole = is_pooling or (is_constrained and not self.caller.reads_cut_answers)
+        if update.finish and update.finish.reason == "abort" and needs_whole:
+            self.answers[update.index].finish = update.finish
+            what = "answer" if is_pooling else "constrained answer"
+            reason = f"The request was aborted before its {what} was complete: {self.abort_cause}."
+            raise Unavailable(reason) if self.abort_cause is Cause.SHUTDOWN else Refusal(None, reason)
+        self.answers[update.index].extend(update)
+        if self.caller.stream:
+            unread = Answer(index=update.index, prompt_index=update.prompt_index)
+            self._unread.setdefault(update.index, unread).extend(update)
+            self._has_news.set()

@@ -1,0 +1,1 @@
+"""Extraction, classification and scoring, built from plain requests."""
