@@ -18,8 +18,8 @@ from ferrule.constraints.compiled import Compiled
 from ferrule.constraints.spec import ConstraintError, Spec
 from ferrule.core.settings import DEFAULT_MODEL, Settings
 from ferrule.model.checkpoint import Checkpoint
+from ferrule.model.language import load_language
 from ferrule.model.vocabulary import Vocabulary
-from ferrule.runners.loading import load_language
 
 
 def groups(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:

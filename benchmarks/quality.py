@@ -10,8 +10,8 @@ from statistics import mean
 
 from ferrule import LLM
 from ferrule.bench.workloads import BOOKING, GIVEN_NAMES, SURNAMES, TOWNS, booking, closed_object
-from ferrule.core.request import Json
 from ferrule.core.settings import DEFAULT_MODEL, SCHEMA_VIEWS
+from ferrule.core.types import Json
 
 PRODUCTS = ["kettle", "desk lamp", "bicycle", "printer", "toaster", "radio"]
 PROBLEMS = {

@@ -12,8 +12,8 @@ from benchmarks.servers import ferrule_command, llama_command, running
 from ferrule.bench.client import Client
 from ferrule.bench.workloads import WORKLOADS, Round, Workload, extract, summary
 from ferrule.core.machine import usable_cores
-from ferrule.core.request import Json
 from ferrule.core.settings import DEFAULT_MODEL
+from ferrule.core.types import Json
 
 
 def take_turns(clients: dict[str, Client], label: str, workload: Workload, rounds: int) -> dict[str, list[Round]]:

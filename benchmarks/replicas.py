@@ -9,8 +9,8 @@ from statistics import median
 from benchmarks.servers import ferrule_command, running
 from ferrule.bench.client import Client
 from ferrule.bench.workloads import extract
-from ferrule.core.request import Json
 from ferrule.core.settings import DEFAULT_MODEL
+from ferrule.core.types import Json
 
 
 class PinnedClient(Client):

@@ -15,8 +15,8 @@ from typing import Any
 
 from ferrule import LLM, SamplingParams
 from ferrule.bench.workloads import WORKLOADS, extract
-from ferrule.core.request import Json
 from ferrule.core.settings import DEFAULT_MODEL
+from ferrule.core.types import Json
 from ferrule.runners.protocol import Chunk
 
 

@@ -14,7 +14,7 @@ from benchmarks.servers import ferrule_command, running
 from ferrule.bench.client import timed
 from ferrule.bench.workloads import BOOKING, booking, story, structured
 from ferrule.core.machine import usable_cores
-from ferrule.core.request import Json
+from ferrule.core.types import Json
 
 CLIENTS, TOKENS = 16, 48
 

@@ -9,17 +9,18 @@ import importlib
 from typing import TYPE_CHECKING
 
 from ferrule.core.errors import FerruleError, Refusal, StartupError
+from ferrule.core.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from ferrule.core.params import LoRARequest, SamplingParams, StructuredOutputsParams
     from ferrule.core.quote import Quote
     from ferrule.library.asynchronous import AsyncLLM
     from ferrule.library.blocking import LLM
-    from ferrule.serving.reports import CompletionOutput, Logprob, PoolingOutput, PoolingRequestOutput, RequestOutput
+    from ferrule.library.outputs import CompletionOutput, PoolingOutput, PoolingRequestOutput, RequestOutput
+    from ferrule.serving.reports import Logprob
     from ferrule.tasks.classification import Classification
     from ferrule.tasks.extraction import Failure
 
-__version__ = "0.1.0"
 __all__ = [
     "LLM",
     "AsyncLLM",
@@ -46,12 +47,12 @@ _HOMES = {
     "Classification": "tasks.classification",
     "Failure": "tasks.extraction",
     "Quote": "core.quote",
-    "CompletionOutput": "serving.reports",
+    "CompletionOutput": "library.outputs",
     "LoRARequest": "core.params",
     "Logprob": "serving.reports",
-    "PoolingOutput": "serving.reports",
-    "PoolingRequestOutput": "serving.reports",
-    "RequestOutput": "serving.reports",
+    "PoolingOutput": "library.outputs",
+    "PoolingRequestOutput": "library.outputs",
+    "RequestOutput": "library.outputs",
     "SamplingParams": "core.params",
     "StructuredOutputsParams": "core.params",
 }

@@ -39,7 +39,7 @@ def test_a_config_that_cannot_be_honoured_is_refused_by_name(editable_model, cha
 
 def test_a_family_that_the_cpu_runner_lacks_gets_the_install_command(editable_model, monkeypatch):
     edit_json(editable_model / "config.json", architectures=["GPT2LMHeadModel"])
-    monkeypatch.setattr("ferrule.runners.loading._has_torch", lambda: False)
+    monkeypatch.setattr("ferrule.core.machine.has_torch", lambda: False)
     assert 'pip install ".[torch]"' in failure(editable_model)
 
 

@@ -12,8 +12,8 @@ from pydantic import BaseModel
 from ferrule.constraints.spec import FLEXIBLE_WHITESPACE, Kind, Spec
 from ferrule.core.errors import Refusal, brief, first_line
 from ferrule.core.params import StructuredOutputsParams
-from ferrule.core.request import Json
 from ferrule.core.settings import Settings
+from ferrule.core.types import Json
 
 MAX_SOURCE_CHARACTERS = 1_000_000
 

@@ -11,7 +11,8 @@ from ferrule.constraints.pool import Overdue
 from ferrule.constraints.spec import ConstraintError, Spec
 from ferrule.constraints.steering import out_of_room
 from ferrule.core.errors import InvalidAnswer, Refusal
-from ferrule.core.request import Finish, Json
+from ferrule.core.output import Finish
+from ferrule.core.types import Json
 from ferrule.model.parser import Layout, Parts
 
 

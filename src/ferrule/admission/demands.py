@@ -23,8 +23,8 @@ from ferrule.core.request import Request
 from ferrule.core.settings import Settings
 from ferrule.model.abilities import Abilities
 from ferrule.model.formats import ToolFormat, thought_format_for
+from ferrule.model.language import Language
 from ferrule.model.parser import Layout
-from ferrule.runners.loading import Language
 
 _NEEDS_REASONING = "needs a chat with a reasoning model; see --reasoning-parser"
 

@@ -5,20 +5,19 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
+from ferrule.admission.media.items import Window
 from ferrule.admission.unsupported import UNSUPPORTED
 from ferrule.core.errors import Refusal
-from ferrule.core.params import Checked, Int64, Listed, SamplingParams
-from ferrule.core.request import Json
-
-if TYPE_CHECKING:
-    from ferrule.admission.media.audio import Window
+from ferrule.core.params import Int64, Listed, SamplingParams
+from ferrule.core.types import Json
+from ferrule.model.template import ChatOptions
 
 
-class Options(Checked):
+class Options(ChatOptions):
     """What a request may say beside its prompt and its `SamplingParams`."""
 
     echo: bool = False
@@ -30,23 +29,15 @@ class Options(Checked):
     first_scored_position: Annotated[int, Field(ge=0)] = 0
     data_parallel_rank: int | None = None
     add_special_tokens: bool | None = None
-    add_generation_prompt: bool | None = None
-    continue_final_message: bool = False
-    chat_template_kwargs: dict[str, Any] = Field(default_factory=dict)
     truncate_prompt_tokens: Annotated[int, Field(ge=-1)] | None = None
     truncation_side: Literal["left", "right"] = "left"
     tools: Any = None
     tool_choice: Any = None
     parallel_tool_calls: bool = True
-    reasoning_effort: Literal["none", "minimal", "low", "medium", "high", "xhigh"] | None = None
     lora_path: Any = None
     decoder_prompt: Any = None
     priority: Int64 = 0
     cache_salt: Annotated[str, Field(min_length=1, max_length=128)] | None = None
-
-    def template_variables(self) -> Json:
-        effort = {"reasoning_effort": self.reasoning_effort, "enable_thinking": self.reasoning_effort != "none"}
-        return (effort if self.reasoning_effort else {}) | self.chat_template_kwargs
 
 
 FIELDS = frozenset({*SamplingParams.model_fields, *Options.model_fields, *UNSUPPORTED}) - {"structured_outputs"}

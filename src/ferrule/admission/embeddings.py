@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ferrule.core.errors import Refusal, first_line, install_hint
-from ferrule.core.request import Floats
+from ferrule.core.types import Floats
 
 _LARGEST = 65504
 

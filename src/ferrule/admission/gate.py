@@ -24,7 +24,7 @@ from ferrule.core.params import LoRARequest, SamplingParams
 from ferrule.core.request import Adapter, Request, Sampling
 from ferrule.core.settings import Settings
 from ferrule.model.abilities import Abilities
-from ferrule.runners.loading import Language
+from ferrule.model.language import Language
 
 T = TypeVar("T")
 

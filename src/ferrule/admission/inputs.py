@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ferrule.admission.chat import ChatTemplate, read_messages
+from ferrule.admission.chat import read_messages
 from ferrule.admission.draft import Draft, Options
 from ferrule.admission.embeddings import read_embeddings
 from ferrule.admission.encoder import EncoderRules
@@ -16,10 +16,12 @@ from ferrule.admission.prompt import tokenize, truncated
 from ferrule.admission.tools import Toolbox
 from ferrule.core.errors import Refusal
 from ferrule.core.params import SamplingParams
-from ferrule.core.request import Embeddings, Floats, Source
+from ferrule.core.request import Embeddings, Source
 from ferrule.core.settings import Settings
+from ferrule.core.types import Floats
 from ferrule.model.abilities import Abilities
-from ferrule.runners.loading import Language
+from ferrule.model.language import Language
+from ferrule.model.template import ChatTemplate
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,8 @@ from ferrule.constraints.regex.terms import Term
 from ferrule.constraints.regex.translate import has_assertions, matching
 from ferrule.core.errors import Refusal, StartupError, brief
 from ferrule.core.params import SamplingParams
-from ferrule.core.request import Json, Sampling
+from ferrule.core.request import Sampling
+from ferrule.core.types import Json
 from ferrule.model.vocabulary import Vocabulary
 
 _DEFAULTS = {"temperature": 1.0, "top_p": 1.0, "top_k": 0, "min_p": 0.0, "repetition_penalty": 1.0}

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from ferrule.constraints.spec import Spec
 from ferrule.constraints.tags import Node, read_tags
 from ferrule.core.errors import Refusal, brief
-from ferrule.core.request import Json
+from ferrule.core.types import Json
 from ferrule.model.formats import ToolFormat
 
 _NAME = re.compile(r"[\w.:/-]{1,128}")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ferrule.core.errors import Refusal, brief
-from ferrule.core.request import Json
+from ferrule.core.types import Json
 
 # Each with the values that ask for nothing.
 UNSUPPORTED: dict[str, tuple[object, ...]] = {

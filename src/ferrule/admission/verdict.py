@@ -5,7 +5,7 @@ from __future__ import annotations
 from ferrule.admission.draft import Draft
 from ferrule.admission.gate import Gate
 from ferrule.core.errors import Refusal
-from ferrule.core.request import Json
+from ferrule.core.types import Json
 from ferrule.model.vocabulary import Vocabulary
 
 

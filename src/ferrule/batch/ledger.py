@@ -19,7 +19,7 @@ from typing import BinaryIO
 
 from ferrule.batch.results import JsonLines, Written
 from ferrule.core.errors import StartupError
-from ferrule.core.request import Json
+from ferrule.core.types import Json
 
 STATE_FORMAT = 1
 _SYNC_SECONDS = 2

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from ferrule.core.errors import StartupError
-from ferrule.core.request import Json
+from ferrule.core.types import Json
 
 OK = "ok"
 _FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r\n]")

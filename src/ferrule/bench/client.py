@@ -12,7 +12,7 @@ from urllib.request import Request, urlopen
 
 from ferrule.client.remote import api_root, auth_headers, choose_model, error_for
 from ferrule.core.errors import Unavailable, first_line
-from ferrule.core.request import Json
+from ferrule.core.types import Json
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

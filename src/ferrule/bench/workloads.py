@@ -12,7 +12,7 @@ from statistics import mean, median
 import jsonschema
 
 from ferrule.bench.client import Client, timed
-from ferrule.core.request import Json
+from ferrule.core.types import Json
 
 GIVEN_NAMES = ["Amira", "Boris", "Carmen", "Declan", "Esther", "Felix", "Gita", "Henrik", "Ivy", "Jamal", "Lena"]
 SURNAMES = ["Archer", "Bianchi", "Cho", "Duarte", "Ellis", "Fischer", "Grant", "Haddad", "Novak", "Okafor", "Reyes"]

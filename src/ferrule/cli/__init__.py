@@ -8,9 +8,9 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from ferrule import __version__
 from ferrule.cli import bench, chat, check, extract, replay, serve, worker
 from ferrule.core.errors import FerruleError
+from ferrule.core.version import __version__
 
 
 class _Parser(argparse.ArgumentParser):

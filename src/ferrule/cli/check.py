@@ -23,7 +23,7 @@ def run(options: argparse.Namespace) -> int:
     from ferrule.admission.gate import Gate
     from ferrule.admission.verdict import verdict_on
     from ferrule.model.checkpoint import Checkpoint
-    from ferrule.runners.loading import load_language
+    from ferrule.model.language import load_language
 
     schema = read_schema(options.schema)
     settings = Settings(model=options.model)

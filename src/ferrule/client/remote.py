@@ -10,7 +10,7 @@ from collections.abc import AsyncGenerator
 import httpx
 
 from ferrule.core.errors import FerruleError, Refusal, StartupError, Unavailable, first_line
-from ferrule.core.request import Json
+from ferrule.core.types import Json
 
 _PAUSES = (0.5, 1, 2, 4, 8, 15, 30)  # before each further try: a minute, for a server that restarts
 

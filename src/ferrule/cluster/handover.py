@@ -17,7 +17,8 @@ from typing import TypeVar
 from ferrule.admission.contract import Contract
 from ferrule.admission.gate import Admitted
 from ferrule.core.errors import Unavailable, first_line
-from ferrule.core.request import Json, Request, Sampling
+from ferrule.core.request import Request, Sampling
+from ferrule.core.types import Json
 from ferrule.engine.pages import Prefix, prompt_hashes, root_hash
 from ferrule.model.checkpoint import Checkpoint
 from ferrule.model.tensors import index_tensors

@@ -14,7 +14,8 @@ from ferrule.constraints.closing.tracker import Tracker
 from ferrule.constraints.compiled import Compiled
 from ferrule.constraints.outline import Text
 from ferrule.core.errors import Refusal
-from ferrule.core.request import Finish, Mask
+from ferrule.core.output import Finish
+from ferrule.core.types import Mask
 from ferrule.model.vocabulary import Vocabulary
 
 

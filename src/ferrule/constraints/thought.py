@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from ferrule.constraints.steering import Steering, out_of_room
 from ferrule.core.cursor import PreludeCursor
 from ferrule.core.errors import Refusal
-from ferrule.core.request import Finish
+from ferrule.core.output import Finish
 from ferrule.model.formats import AFTER_THOUGHT, ThoughtFormat
 from ferrule.model.vocabulary import Vocabulary
 

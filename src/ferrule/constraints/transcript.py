@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from ferrule.constraints.steering import Steering
 from ferrule.core.cursor import PreludeCursor
-from ferrule.core.request import Finish
+from ferrule.core.output import Finish
 from ferrule.model.abilities import Hearing
 from ferrule.model.vocabulary import Vocabulary
 

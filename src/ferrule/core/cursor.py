@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Protocol
 
-from ferrule.core.request import Finish, Mask
+from ferrule.core.output import Finish
+from ferrule.core.types import Mask
 
 
 class Lookahead(Protocol):

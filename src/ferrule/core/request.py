@@ -1,24 +1,26 @@
-"""What goes into the engine and what comes out of it: frozen, and free of logic."""
+"""What goes into the engine: frozen, and free of logic."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ferrule.core.errors import FerruleError
+from ferrule.core.cursor import Constraint
+from ferrule.core.types import Floats
 
-if TYPE_CHECKING:
-    from ferrule.constraints.regex.terms import Term
-    from ferrule.core.cursor import Constraint
 
-Json = dict[str, Any]
-Floats = NDArray[np.float32]
-Origin = Literal["sampled", "drafted", "forced", "closing"]
-Mask = NDArray[np.uint32]  # one bit per token id
+class Pattern(Protocol):
+    """What remains to be matched of a regular expression."""
+
+    @property
+    def nullable(self) -> bool:
+        """Whether the match may end here."""
+
+    def step(self, character: int, /) -> Pattern: ...
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,7 +40,7 @@ class Sampling:
     allowed_token_ids: tuple[int, ...] | None = None
     bad_words: tuple[tuple[int, ...], ...] = ()
     stop: tuple[str, ...] = ()
-    stop_regex: Mapping[str, Term] = field(default_factory=dict)
+    stop_regex: Mapping[str, Pattern] = field(default_factory=dict)
     stop_token_ids: frozenset[int] = frozenset()
     ignore_eos: bool = False
     include_stop_str_in_output: bool = False
@@ -104,43 +106,3 @@ class Request:
     @property
     def input_length(self) -> int:
         return len(self.prompt) + (self.source.length if self.source else 0)
-
-
-@dataclass(frozen=True, slots=True)
-class Score:
-    """A token's log-probability under the model itself, before bias, penalties and masks."""
-
-    token: int
-    logprob: float
-    rank: int
-    top_tokens: NDArray[np.int32]
-    top_logprobs: Floats
-    listed: tuple[float, ...]  # for `logprob_token_ids`
-
-
-@dataclass(frozen=True)
-class Finish:
-    reason: Literal["stop", "length", "abort", "error"]
-    matched: int | str | None = None
-    eos: int | None = None  # the end-of-sequence token, if that is what stopped it
-    error: FerruleError | None = None
-    filled: tuple[str, ...] | None = None  # if it was closed early: the JSON pointers that were cut or made up
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Output:
-    """What one choice has added since its last output. Each choice has exactly one with `finish`."""
-
-    choice: int
-    tokens: tuple[int, ...] = ()
-    text: str = ""
-    scores: tuple[Score, ...] = ()
-    prompt_scores: tuple[Score, ...] = ()  # in the first output
-    pooled: Floats | None = None
-    cached_tokens: int = 0
-    origins: tuple[Origin, ...] = ()  # of each token
-    drafted: int = 0
-    accepted: int = 0
-    started: float | None = None  # its first step, on the monotonic clock
-    time: float = 0
-    finish: Finish | None = None

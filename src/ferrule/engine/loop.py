@@ -14,7 +14,8 @@ from functools import partial
 from typing import TypeVar
 
 from ferrule.core.errors import FerruleError, Unavailable, first_line
-from ferrule.core.request import Finish, Request
+from ferrule.core.output import Finish
+from ferrule.core.request import Request
 from ferrule.core.settings import Settings
 from ferrule.engine.pacing import Pacer
 from ferrule.engine.pages import Pages

@@ -6,7 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from ferrule.core.request import Finish, Floats, Mask, Output
+from ferrule.core.output import Finish, Output
+from ferrule.core.types import Floats, Mask
 from ferrule.engine.sequence import Sequence
 from ferrule.runners.protocol import Chunk
 

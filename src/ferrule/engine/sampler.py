@@ -9,7 +9,9 @@ from collections import Counter
 import numpy as np
 
 from ferrule import _native
-from ferrule.core.request import Floats, Mask, Request, Score
+from ferrule.core.output import Score
+from ferrule.core.request import Request
+from ferrule.core.types import Floats, Mask
 from ferrule.model.vocabulary import Vocabulary
 
 _LOWEST_LOGPROB = -9999.0

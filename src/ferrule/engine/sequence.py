@@ -13,7 +13,9 @@ from collections.abc import Callable
 from functools import partial
 
 from ferrule.core.errors import Refusal
-from ferrule.core.request import Finish, Floats, Mask, Origin, Output, Request, Score
+from ferrule.core.output import Finish, Origin, Output, Score
+from ferrule.core.request import Request
+from ferrule.core.types import Floats, Mask
 from ferrule.engine.detokenizer import Detokenizer
 from ferrule.engine.pages import root_hash
 from ferrule.engine.sampler import score

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from ferrule.core.cursor import Lookahead
-from ferrule.core.request import Mask
+from ferrule.core.types import Mask
 
 _MOST_GUESSES = 12
 _SEARCHED_BYTES = 1 << 16

@@ -5,16 +5,17 @@ from __future__ import annotations
 import time
 from collections.abc import Iterator, Mapping
 
-from ferrule.constraints.regex.terms import NOTHING, Term
+from ferrule.constraints.regex.terms import NOTHING
 from ferrule.core.errors import Refusal
+from ferrule.core.request import Pattern
 
 _SECONDS_PER_TOKEN = 0.05
 
 
 class StopPatterns:
-    def __init__(self, patterns: Mapping[str, Term]) -> None:
+    def __init__(self, patterns: Mapping[str, Pattern]) -> None:
         self._patterns = patterns
-        self._begun: dict[tuple[str, Term], int] = {}  # what remains of a pattern, and where it earliest began
+        self._begun: dict[tuple[str, Pattern], int] = {}  # what remains of a pattern, and where it earliest began
 
     @property
     def earliest_start(self) -> int | None:

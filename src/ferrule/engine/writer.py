@@ -11,7 +11,9 @@ from typing import NamedTuple
 from ferrule.constraints.spec import ConstraintError
 from ferrule.core.cursor import Cursor
 from ferrule.core.errors import Refusal
-from ferrule.core.request import Finish, Floats, Mask, Request
+from ferrule.core.output import Finish
+from ferrule.core.request import Request
+from ferrule.core.types import Floats, Mask
 from ferrule.engine.sampler import Sampler
 from ferrule.engine.speculation import Drafter, Guess
 from ferrule.model.vocabulary import Vocabulary

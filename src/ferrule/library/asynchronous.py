@@ -16,6 +16,14 @@ from ferrule.core.errors import Refusal
 from ferrule.core.params import LoRARequest, SamplingParams
 from ferrule.core.settings import DEFAULT_MODEL, DEFAULT_SCHEMA_VIEW
 from ferrule.library.extracting import Extractor
+from ferrule.library.outputs import (
+    CompletionOutput,
+    PoolingOutput,
+    PoolingRequestOutput,
+    RequestOutput,
+    pooling_output,
+    request_output,
+)
 from ferrule.library.prompts import (
     Adapters,
     Conversation,
@@ -30,14 +38,6 @@ from ferrule.library.prompts import (
 )
 from ferrule.library.runtime import Runtime
 from ferrule.serving.job import Job
-from ferrule.serving.reports import (
-    CompletionOutput,
-    PoolingOutput,
-    PoolingRequestOutput,
-    RequestOutput,
-    pooling_output,
-    request_output,
-)
 from ferrule.tasks.classification import CONTENT_FREE, Classification, Labelling, classification
 from ferrule.tasks.extraction import Failure, Task
 from ferrule.tasks.scoring import Pairs

@@ -11,8 +11,8 @@ from pydantic import BaseModel
 from ferrule.core.params import LoRARequest, SamplingParams
 from ferrule.core.settings import DEFAULT_MODEL, DEFAULT_SCHEMA_VIEW
 from ferrule.library.asynchronous import AsyncLLM
+from ferrule.library.outputs import CompletionOutput
 from ferrule.library.prompts import Conversation, Prompt, as_batch, stream_draft
-from ferrule.serving.reports import CompletionOutput
 from ferrule.tasks.extraction import Failure
 
 M = TypeVar("M", bound=BaseModel)

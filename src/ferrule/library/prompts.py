@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from ferrule.admission.draft import Draft
 from ferrule.core.errors import Refusal, brief
 from ferrule.core.params import LoRARequest, SamplingParams
-from ferrule.core.request import Json
+from ferrule.core.types import Json
 
 T = TypeVar("T")
 

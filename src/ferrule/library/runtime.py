@@ -13,9 +13,9 @@ from typing import Any, TypeVar
 from ferrule.admission.draft import Draft
 from ferrule.core.errors import Refusal, StartupError, Unavailable
 from ferrule.core.settings import Settings
+from ferrule.library.outputs import CompletionOutput, completion_output
 from ferrule.serving.answer import Answer
 from ferrule.serving.job import Caller, Cause, Job
-from ferrule.serving.reports import CompletionOutput, completion_output
 from ferrule.serving.service import Service, new_id
 
 T = TypeVar("T")

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import numpy as np
 
-from ferrule.core.request import Floats, Source
+from ferrule.core.request import Source
+from ferrule.core.types import Floats
 
 if TYPE_CHECKING:
     from PIL.Image import Image

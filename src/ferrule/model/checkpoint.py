@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from ferrule.core.errors import StartupError, first_line
-from ferrule.core.request import Json
+from ferrule.core.types import Json
 
 T = TypeVar("T")
 

@@ -11,7 +11,8 @@ import numpy as np
 import regex
 
 from ferrule.core.errors import StartupError, brief
-from ferrule.core.request import Adapter, Floats, Json
+from ferrule.core.request import Adapter
+from ferrule.core.types import Floats, Json
 from ferrule.model.abilities import AdapterHost, LowRank
 from ferrule.model.checkpoint import Checkpoint, parse_json
 from ferrule.model.tensors import ITEM_BYTES, Tensor, index_tensors

@@ -13,7 +13,7 @@ import safetensors
 from numpy.typing import NDArray
 
 from ferrule.core.errors import StartupError, first_line
-from ferrule.core.request import Floats
+from ferrule.core.types import Floats
 from ferrule.model.checkpoint import damaged
 
 ITEM_BYTES = {"BF16": 2, "F16": 2, "F32": 4}

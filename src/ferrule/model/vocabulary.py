@@ -11,7 +11,7 @@ import numpy as np
 from tokenizers import Encoding, Tokenizer, normalizers
 
 from ferrule.core.errors import StartupError, first_line
-from ferrule.core.request import Mask
+from ferrule.core.types import Mask
 from ferrule.model.checkpoint import damaged
 from ferrule.model.pieces import Pieces, splitter
 

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from ferrule.core.request import Adapter, Embeddings, Floats, Mask, Pooling, Source
+from ferrule.core.request import Adapter, Embeddings, Pooling, Source
+from ferrule.core.types import Floats, Mask
 from ferrule.model.abilities import Abilities
 
 PAGE_SIZE = 16

@@ -8,7 +8,7 @@ from urllib.parse import quote
 from ferrule.admission.constraint import CONSTRAINT_FIELDS
 from ferrule.admission.draft import FIELDS
 from ferrule.core.errors import Refusal, brief
-from ferrule.core.request import Json
+from ferrule.core.types import Json
 
 # Other spellings of a field. The first that is given wins.
 _SPELLINGS = {

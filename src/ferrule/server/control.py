@@ -9,10 +9,12 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 
-from ferrule import __version__
 from ferrule.core.errors import Refusal, brief
-from ferrule.core.request import Json, Output, Pooling, Sampling
+from ferrule.core.output import Output
+from ferrule.core.request import Pooling, Sampling
 from ferrule.core.request import Request as EngineRequest
+from ferrule.core.types import Json
+from ferrule.core.version import __version__
 from ferrule.server.body import Body
 from ferrule.server.wire import json_response, read_json
 from ferrule.serving.job import Cause

@@ -16,7 +16,7 @@ from starlette.types import Receive, Scope, Send
 
 from ferrule.admission.draft import Draft
 from ferrule.core.errors import FerruleError, NotFound, Refusal, brief
-from ferrule.core.request import Json
+from ferrule.core.types import Json
 from ferrule.server.body import Body
 from ferrule.server.quote import SCOPE_KEY, quote_for
 from ferrule.server.wire import error_body, error_response, json_response, read_json, unless_disconnected

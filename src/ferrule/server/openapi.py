@@ -6,11 +6,11 @@ from collections.abc import Iterable
 
 from starlette.routing import Route
 
-from ferrule import __version__
 from ferrule.admission.draft import Options
 from ferrule.admission.pooling import POOLING_FIELDS, PoolingOptions
 from ferrule.core.params import SamplingParams
-from ferrule.core.request import Json
+from ferrule.core.types import Json
+from ferrule.core.version import __version__
 from ferrule.server.dialects.vllm.tokens import TOKENIZE_FIELDS
 from ferrule.serving.observe.request_log import LogSettings
 

@@ -10,7 +10,7 @@ from ferrule.admission.draft import Draft
 from ferrule.engine.pages import prompt_hashes, root_hash
 from ferrule.serving.service import Service
 
-SCOPE_KEY = "ferrule.core.quote"  # only the front can set it, since no header does
+SCOPE_KEY = "ferrule.quote"  # only the front can set it, since no header does
 _BYTES_PER_TOKEN = 4
 _USUAL_ANSWER = 64  # tokens; max_tokens is mostly far above what is written
 _MOST_GUESSED = 8192

@@ -12,7 +12,7 @@ from starlette.responses import Response
 from starlette.types import Receive
 
 from ferrule.core.errors import FerruleError, InvalidAnswer, Refusal, brief
-from ferrule.core.request import Json
+from ferrule.core.types import Json
 
 T = TypeVar("T")
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from ferrule.core.request import Finish, Floats, Json, Origin, Output, Score
+from ferrule.core.output import Finish, Origin, Output, Score
+from ferrule.core.types import Floats, Json
 from ferrule.model.parser import Parts
 
 

@@ -15,7 +15,9 @@ from ferrule.admission.contract import Contract
 from ferrule.admission.draft import Draft
 from ferrule.admission.gate import Admitted, Gate
 from ferrule.core.errors import FerruleError, Refusal, Unavailable, first_line
-from ferrule.core.request import Finish, Json, Output, Request
+from ferrule.core.output import Finish, Output
+from ferrule.core.request import Request
+from ferrule.core.types import Json
 from ferrule.engine.loop import Engine
 from ferrule.model.parser import Parser, Parts
 from ferrule.serving.answer import Answer

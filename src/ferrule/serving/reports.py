@@ -1,11 +1,12 @@
-"""What the Python API returns, in the shapes that vLLM's users know."""
+"""Accounts of an answer that several doors share."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from ferrule.core.request import Floats, Json, Score
+from ferrule.core.output import Score
+from ferrule.core.types import Json
 from ferrule.model.parser import Call
 from ferrule.model.vocabulary import Vocabulary
 from ferrule.serving.answer import Answer
@@ -17,64 +18,6 @@ class Logprob:
     logprob: float
     rank: int
     decoded_token: str
-
-
-@dataclass(frozen=True, kw_only=True)
-class CompletionOutput:
-    """One choice. Each entry of `logprobs` holds the token that was written, then the likeliest ones."""
-
-    index: int
-    text: str
-    reasoning: str | None
-    tool_calls: list[Json]
-    token_ids: list[int]
-    finish_reason: str | None  # None only within a stream
-    stop_reason: int | str | None
-    closed_early: bool
-    filled: list[str]
-    logprobs: list[dict[int, Logprob]] | None
-    cumulative_logprob: float | None
-
-
-@dataclass(frozen=True, kw_only=True)
-class RequestOutput:
-    request_id: str
-    prompt: str
-    prompt_token_ids: list[int]
-    prompt_logprobs: list[dict[int, Logprob] | None] | None
-    outputs: list[CompletionOutput]
-    num_cached_tokens: int
-    narrowed: list[Json]
-
-
-@dataclass(frozen=True, kw_only=True, eq=False)
-class PoolingOutput:
-    """One array, and the names that vLLM's `embed`, `classify` and `score` give it."""
-
-    data: Floats
-
-    @property
-    def embedding(self) -> list[float]:
-        return list(map(float, self.data))
-
-    probs = embedding
-
-    @property
-    def score(self) -> float:
-        return float(self.data.item())
-
-
-@dataclass(frozen=True, kw_only=True, eq=False)
-class PoolingRequestOutput:
-    request_id: str
-    prompt_token_ids: list[int]
-    outputs: PoolingOutput
-
-
-def pooling_output(job: Job) -> PoolingRequestOutput:
-    assert job.answers[0].pooled is not None
-    outputs = PoolingOutput(data=job.answers[0].pooled)
-    return PoolingRequestOutput(request_id=job.id, prompt_token_ids=prompt_ids(job, 0), outputs=outputs)
 
 
 def prompt_ids(job: Job, index: int) -> list[int]:
@@ -132,46 +75,3 @@ def _finish_reason(job: Job, answer: Answer, discreet: bool) -> Json | None:
         return None
     message = f"{job.error.param}: {job.error.summary}" if discreet else str(job.error)
     return {"type": "abort", "message": message, "status_code": job.error.status, "err_type": job.error.kind}
-
-
-def request_output(job: Job, vocabulary: Vocabulary) -> RequestOutput:
-    """For a finished job with one prompt, or with the windows of one recording."""
-    draft, request = job.drafts[0], job.requests[0]
-    outputs = [completion_output(job, answer, vocabulary) for answer in job.answers]
-    scored_prompt = [None, *(logprob_table(score, vocabulary) for score in job.answers[0].prompt_scores)]
-    return RequestOutput(
-        request_id=job.id,
-        prompt=draft.prompt if isinstance(draft.prompt, str) else vocabulary.decode(prompt_ids(job, 0)),
-        prompt_token_ids=prompt_ids(job, 0),
-        prompt_logprobs=None if request.sampling.prompt_logprobs is None else scored_prompt,
-        outputs=outputs if len(job.requests) == 1 else [_joined(outputs, joined_transcript(job.answers))],
-        num_cached_tokens=job.cached_tokens,
-        narrowed=job.narrowed,
-    )
-
-
-def _joined(windows: list[CompletionOutput], text: str) -> CompletionOutput:
-    last = next((each for each in windows if each.finish_reason != "stop"), windows[-1])
-    whole = replace(last, index=0, text=text, token_ids=[token for each in windows for token in each.token_ids])
-    if last.logprobs is None:
-        return whole
-    logprobs = [table for each in windows for table in each.logprobs or ()]
-    return replace(whole, logprobs=logprobs, cumulative_logprob=sum(each.cumulative_logprob or 0 for each in windows))
-
-
-def completion_output(job: Job, answer: Answer, vocabulary: Vocabulary) -> CompletionOutput:
-    """For a whole answer, or an update."""
-    finish, scored = answer.finish, bool(job.requests) and job.requests[0].sampling.logprobs is not None
-    return CompletionOutput(
-        index=answer.index,
-        text=answer.parts.content,
-        reasoning=answer.parts.reasoning or None,
-        tool_calls=[tool_call(call) for call in answer.parts.calls],
-        closed_early=answer.closed_early,
-        filled=list(finish.filled or ()) if finish else [],
-        token_ids=answer.tokens,
-        finish_reason=job.finish_reason(answer),
-        stop_reason=finish.matched if finish else None,
-        logprobs=[logprob_table(score, vocabulary) for score in answer.scores] if scored else None,
-        cumulative_logprob=sum(score.logprob for score in answer.scores) if scored else None,
-    )

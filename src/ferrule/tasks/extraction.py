@@ -11,8 +11,8 @@ from pydantic import BaseModel, PydanticUserError, ValidationError
 
 from ferrule.core.errors import Refusal, brief, first_line
 from ferrule.core.quote import KEYWORD
-from ferrule.core.request import Json
 from ferrule.core.settings import DEFAULT_SCHEMA_VIEW, SCHEMA_VIEWS
+from ferrule.core.types import Json
 
 _INSTRUCTIONS = "Extract the data from the user's text, as JSON."
 _MOST_TOKENS = 1024

@@ -9,7 +9,7 @@ import numpy as np
 
 from ferrule.admission.draft import Draft
 from ferrule.core.errors import Refusal, brief
-from ferrule.core.request import Floats
+from ferrule.core.types import Floats
 from ferrule.model.abilities import Pooler
 
 

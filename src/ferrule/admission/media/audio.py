@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 import io
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,19 +12,15 @@ import soundfile
 import soxr
 
 from ferrule.admission.media.fetch import BadMedium
-from ferrule.core.request import Floats, Source
+from ferrule.admission.media.items import Window
+from ferrule.core.request import Source
+from ferrule.core.types import Floats
 from ferrule.model.abilities import Hearing
 
 MOST_SECONDS = 3600
 _RATES = range(4000, 384_001)
 _BLOCK_FRAMES = 1 << 16
 _SEARCHED_SECONDS, _PAUSE_SECONDS = 5, 0.2
-
-
-@dataclass(frozen=True)
-class Window:
-    source: Source
-    seconds: float
 
 
 def windows_of(data: Any, hearing: Hearing, positions: int) -> list[Window]:

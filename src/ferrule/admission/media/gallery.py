@@ -19,8 +19,9 @@ import numpy as np
 from ferrule.admission.media.fetch import BadMedium, Fetcher
 from ferrule.admission.media.items import Item, check_items
 from ferrule.core.errors import Refusal, first_line
-from ferrule.core.request import Embeddings, Floats
+from ferrule.core.request import Embeddings
 from ferrule.core.settings import Settings
+from ferrule.core.types import Floats
 from ferrule.model.abilities import Tiles, Vision
 
 Key = tuple[str, bool, str]  # the salt, whether the caller chose the id, and the id

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from ferrule.core.errors import Refusal, brief
+from ferrule.core.request import Source
 
 MOST_ITEMS = 64
 _UUID_CHARACTERS = 256
@@ -14,6 +15,13 @@ _UUID_CHARACTERS = 256
 class Item(NamedTuple):
     data: object  # None if the caller expects it to be cached
     uuid: object = None
+
+
+class Window(NamedTuple):
+    """As much of a recording as an encoder reads at once."""
+
+    source: Source
+    seconds: float
 
 
 def read_items(data: object, uuids: object, modality: str | None) -> list[Item]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ferrule.admission.draft import FIELDS, Draft
 from ferrule.core.errors import Refusal, brief
-from ferrule.core.request import Json
+from ferrule.core.types import Json
 from ferrule.model.vocabulary import Vocabulary
 from ferrule.server.body import Body
 from ferrule.serving.answer import Answer

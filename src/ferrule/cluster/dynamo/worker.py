@@ -19,8 +19,8 @@ from ferrule.cluster.dynamo.events import KvEvents
 from ferrule.cluster.dynamo.tokens import chunk_for, read_request
 from ferrule.cluster.handover import Handover
 from ferrule.core.errors import FerruleError, Refusal, StartupError, Unavailable, first_line
-from ferrule.core.request import Json
 from ferrule.core.settings import WorkerSettings
+from ferrule.core.types import Json
 from ferrule.engine.pages import Watcher
 from ferrule.model.checkpoint import Checkpoint
 from ferrule.server.dialects.openai.chat import Chat

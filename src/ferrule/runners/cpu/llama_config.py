@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ferrule.core.errors import StartupError, brief
-from ferrule.core.request import Floats, Json
+from ferrule.core.types import Floats, Json
 
 FAMILIES = {
     "LlamaForCausalLM": "llama",

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from ferrule import _native
-from ferrule.core.request import Floats
+from ferrule.core.types import Floats
 from ferrule.model.abilities import LowRank
 
 _FLOAT32 = _native.Dtype.float32

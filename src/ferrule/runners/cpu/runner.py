@@ -12,8 +12,9 @@ import numpy as np
 from ferrule import _native
 from ferrule.core import machine
 from ferrule.core.errors import StartupError
-from ferrule.core.request import Floats, Mask, Source
+from ferrule.core.request import Source
 from ferrule.core.settings import Settings
+from ferrule.core.types import Floats, Mask
 from ferrule.model.abilities import Abilities
 from ferrule.model.checkpoint import Checkpoint
 from ferrule.model.tensors import index_tensors

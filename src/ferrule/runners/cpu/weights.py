@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from ferrule import _native
 from ferrule.core import machine
 from ferrule.core.errors import StartupError
-from ferrule.core.request import Floats
+from ferrule.core.types import Floats
 from ferrule.model.checkpoint import damaged
 from ferrule.model.tensors import ITEM_BYTES, Tensor
 from ferrule.runners.cpu.weight_cache import WeightCache

@@ -12,8 +12,9 @@ from torch import Tensor
 from transformers.modeling_outputs import BaseModelOutput
 
 from ferrule.core import machine
-from ferrule.core.request import Floats, Mask, Source
+from ferrule.core.request import Source
 from ferrule.core.settings import Settings
+from ferrule.core.types import Floats, Mask
 from ferrule.model.abilities import Abilities
 from ferrule.runners.protocol import Chunk
 from ferrule.runners.sizing import chosen_context, fit_pages

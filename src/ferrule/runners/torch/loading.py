@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import torch
-import transformers
-from tokenizers import Tokenizer
 
 from ferrule.core import machine
-from ferrule.core.errors import FerruleError, StartupError, first_line
+from ferrule.core.errors import StartupError, first_line
 from ferrule.core.settings import Settings
 from ferrule.model.abilities import Abilities, Encoder
 from ferrule.model.checkpoint import Checkpoint
 from ferrule.model.tensors import index_tensors
+from ferrule.model.transformers_files import in_one_line, pretrained
 from ferrule.runners.protocol import Runner
 from ferrule.runners.torch.base import longest_context
 from ferrule.runners.torch.decoder import DecoderRunner
@@ -36,8 +33,8 @@ def load_runner(checkpoint: Checkpoint, settings: Settings) -> Runner:
 
 
 def _runner(checkpoint: Checkpoint, settings: Settings) -> Runner:
-    with _in_one_line(checkpoint, settings):
-        config = _pretrained("AutoConfig", checkpoint, settings)
+    with in_one_line(checkpoint, settings):
+        config = pretrained("AutoConfig", checkpoint, settings)
         name = (config.architectures or [""])[0]
         classifies = name.endswith("ForSequenceClassification")
         writes = name.endswith(_WRITING_HEADS) and not checkpoint.find("modules.json")
@@ -52,13 +49,6 @@ def _runner(checkpoint: Checkpoint, settings: Settings) -> Runner:
         return PoolingRunner(encoder, checkpoint, settings, classifies)
 
 
-def convert_tokenizer(checkpoint: Checkpoint, settings: Settings) -> Tokenizer:
-    """For a checkpoint from before tokenizer.json."""
-    with _in_one_line(checkpoint, settings):
-        tokenizer: Tokenizer = _pretrained("AutoTokenizer", checkpoint, settings).backend_tokenizer
-    return tokenizer
-
-
 def _decoder(config: Any, checkpoint: Checkpoint, settings: Settings) -> DecoderRunner:
     if config.model_type == "whisper":
         kind = "AutoModelForSpeechSeq2Seq"
@@ -70,7 +60,7 @@ def _decoder(config: Any, checkpoint: Checkpoint, settings: Settings) -> Decoder
     model = _model(kind, checkpoint, settings, attn_implementation="eager")
     abilities = Abilities()
     if config.model_type in TILING_FAMILIES:
-        processor = _pretrained("AutoProcessor", checkpoint, settings)
+        processor = pretrained("AutoProcessor", checkpoint, settings)
         for name, value in settings.mm_processor_kwargs.items():
             if not hasattr(processor.image_processor, name):
                 raise StartupError(f"--mm-processor-kwargs sets {name}, which this model's image processor lacks.")
@@ -81,7 +71,7 @@ def _decoder(config: Any, checkpoint: Checkpoint, settings: Settings) -> Decoder
         encoder = Encoder(
             context_length=longest_context(config, "max_source_positions"),
             decoder_start=config.decoder_start_token_id,
-            hearing=hearing_of(model, _pretrained("AutoFeatureExtractor", checkpoint, settings)) if hears else None,
+            hearing=hearing_of(model, pretrained("AutoFeatureExtractor", checkpoint, settings)) if hears else None,
         )
         abilities = Abilities(encoder=encoder)
     return DecoderRunner(model, settings, abilities)
@@ -91,7 +81,7 @@ def _model(kind: str, checkpoint: Checkpoint, settings: Settings, **options: Any
     device = _device(settings.device)
     dtype = "float32" if settings.dtype == "auto" and device.type == "cpu" else settings.dtype
     index_tensors(checkpoint.weight_files())  # names a damaged file
-    model, report = _pretrained(
+    model, report = pretrained(
         kind, checkpoint, settings, dtype=dtype, use_safetensors=True, output_loading_info=True, **options
     )
     # Transformers would fill these with random numbers.
@@ -107,31 +97,3 @@ def _device(name: str) -> torch.device:
         return torch.zeros(1, device=name).device
     except Exception as error:  # each backend has errors of its own
         raise StartupError(f"--device {name} cannot be used ({first_line(error)}); choose another.") from None
-
-
-def _pretrained(kind: str, checkpoint: Checkpoint, settings: Settings, **options: Any) -> Any:
-    loader = getattr(transformers, kind)
-    return loader.from_pretrained(checkpoint.folder, trust_remote_code=settings.trust_remote_code, **options)
-
-
-@contextmanager
-def _in_one_line(checkpoint: Checkpoint, settings: Settings) -> Iterator[None]:
-    """Transformers' own reports and bars would bury the one line that says what to do."""
-    noise: Any = transformers.utils.logging
-    verbosity, had_bars = noise.get_verbosity(), noise.is_progress_bar_enabled()
-    noise.set_verbosity_error()
-    noise.disable_progress_bar()
-    try:
-        yield
-    except FerruleError:
-        raise
-    except Exception as error:  # a model's code can fail in any way
-        if not settings.trust_remote_code and "trust_remote_code" in str(error):
-            raise StartupError(
-                f"{checkpoint.name} brings its own Python code; read it, and allow it with --trust-remote-code."
-            ) from None
-        raise StartupError(f"{checkpoint.name} cannot be served: {first_line(error).rstrip('.')}.") from error
-    finally:
-        noise.set_verbosity(verbosity)
-        if had_bars:
-            noise.enable_progress_bar()

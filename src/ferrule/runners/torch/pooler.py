@@ -10,8 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ferrule.core.request import Floats, Mask, Pooling
+from ferrule.core.request import Pooling
 from ferrule.core.settings import Settings
+from ferrule.core.types import Floats, Mask
 from ferrule.model.abilities import Abilities, Pooler
 from ferrule.model.checkpoint import Checkpoint
 from ferrule.runners.protocol import Chunk

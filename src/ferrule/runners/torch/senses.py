@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from ferrule.core.request import Floats
+from ferrule.core.types import Floats
 from ferrule.model.abilities import Hearing, Tiles
 
 if TYPE_CHECKING:

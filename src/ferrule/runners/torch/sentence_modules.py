@@ -10,7 +10,8 @@ from safetensors.torch import load_file
 from torch import Tensor
 from torch.nn.functional import linear, normalize
 
-from ferrule.core.request import Json, Pooling
+from ferrule.core.request import Pooling
+from ferrule.core.types import Json
 from ferrule.model.checkpoint import Checkpoint, parse_json
 
 Layer = Callable[[Tensor], Tensor]

@@ -9,7 +9,8 @@ from typing import Any
 
 from ferrule.admission.draft import Draft
 from ferrule.admission.unsupported import UNSUPPORTED
-from ferrule.core.request import Json, Request
+from ferrule.core.request import Request
+from ferrule.core.types import Json
 from ferrule.model.vocabulary import Vocabulary
 from ferrule.serving.answer import Answer
 from ferrule.serving.job import Job

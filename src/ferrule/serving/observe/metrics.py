@@ -12,7 +12,7 @@ from prometheus_client.registry import Collector
 
 from ferrule.admission.gate import Gate
 from ferrule.core.errors import InvalidAnswer
-from ferrule.core.request import Output
+from ferrule.core.output import Output
 from ferrule.core.settings import Settings
 from ferrule.engine.loop import Engine
 from ferrule.serving.answer import Answer

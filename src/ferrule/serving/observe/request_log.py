@@ -13,8 +13,8 @@ from pydantic import Field
 
 from ferrule.core.errors import Refusal, StartupError, brief
 from ferrule.core.params import Checked, Listed
-from ferrule.core.request import Json
 from ferrule.core.settings import Settings
+from ferrule.core.types import Json
 from ferrule.model.vocabulary import Vocabulary
 from ferrule.serving.job import Job, Observer
 from ferrule.serving.observe import log_records

@@ -5,7 +5,8 @@ from __future__ import annotations
 from ferrule.admission.chat import read_messages
 from ferrule.admission.draft import Draft
 from ferrule.core.errors import Refusal
-from ferrule.core.request import Json, Score
+from ferrule.core.output import Score
+from ferrule.core.types import Json
 from ferrule.model.parser import Call, Parts
 from ferrule.server.body import Body
 from ferrule.server.dialects.openai.common import ChoicesExchange

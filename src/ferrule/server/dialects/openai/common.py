@@ -8,7 +8,7 @@ from dataclasses import asdict
 
 from ferrule.core.errors import Refusal
 from ferrule.core.params import Checked
-from ferrule.core.request import Json
+from ferrule.core.types import Json
 from ferrule.server.body import Body
 from ferrule.server.exchange import Exchange
 from ferrule.serving.answer import Answer

@@ -6,7 +6,8 @@ from collections import Counter
 from dataclasses import replace
 
 from ferrule.admission.draft import Draft
-from ferrule.core.request import Json, Score
+from ferrule.core.output import Score
+from ferrule.core.types import Json
 from ferrule.server.body import Body
 from ferrule.server.dialects.openai.common import ChoicesExchange
 from ferrule.server.exchange import checked_batch

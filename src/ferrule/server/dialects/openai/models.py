@@ -6,7 +6,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from ferrule.core.errors import NotFound, brief
-from ferrule.core.request import Json
+from ferrule.core.types import Json
 from ferrule.server.exchange import require_model
 from ferrule.server.wire import json_response
 from ferrule.serving.service import Service

@@ -9,7 +9,7 @@ from typing import Any
 
 from ferrule.admission.draft import FIELDS, Draft
 from ferrule.core.errors import FerruleError, Refusal, brief
-from ferrule.core.request import Json
+from ferrule.core.types import Json
 from ferrule.server.body import Body
 from ferrule.server.dialects.openai.common import LABELS
 from ferrule.server.exchange import Exchange

@@ -14,7 +14,7 @@ from starlette.responses import PlainTextResponse
 
 from ferrule.admission.draft import Draft
 from ferrule.core.errors import Refusal, brief
-from ferrule.core.request import Json
+from ferrule.core.types import Json
 from ferrule.server.body import Body
 from ferrule.server.exchange import Exchange
 from ferrule.server.wire import read_bytes

@@ -8,7 +8,8 @@ from typing import Any
 from ferrule.admission.draft import FIELDS, Draft
 from ferrule.admission.unsupported import UNSUPPORTED
 from ferrule.core.errors import FerruleError, Refusal, brief
-from ferrule.core.request import Json, Score
+from ferrule.core.output import Score
+from ferrule.core.types import Json
 from ferrule.server.body import Body
 from ferrule.server.exchange import Exchange, checked_batch, checked_id
 from ferrule.serving.answer import Answer

@@ -10,7 +10,7 @@ from typing import ClassVar
 from ferrule.admission.draft import Draft
 from ferrule.admission.pooling import POOLING_FIELDS
 from ferrule.core.errors import Refusal, brief
-from ferrule.core.request import Floats, Json
+from ferrule.core.types import Floats, Json
 from ferrule.server.body import Body
 from ferrule.server.dialects.openai.common import LABELS
 from ferrule.server.exchange import MAX_BATCH, Exchange, checked_batch, checked_id

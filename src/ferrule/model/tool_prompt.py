@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 
-from ferrule.core.request import Json
+from ferrule.core.types import Json
 from ferrule.model.formats import ToolFormat
 
 

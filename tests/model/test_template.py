@@ -2,8 +2,8 @@ import pytest
 import transformers
 
 from ferrule import Refusal
-from ferrule.admission.chat import ChatTemplate, read_messages
-from ferrule.admission.draft import Options
+from ferrule.admission.chat import read_messages
+from ferrule.model.template import ChatOptions, ChatTemplate
 from tests.support import SMALL
 
 MESSAGES = [{"role": "user", "content": "Hi <b>"}, {"role": "assistant", "content": "Well,"}]
@@ -14,13 +14,13 @@ MESSAGES = [{"role": "user", "content": "Hi <b>"}, {"role": "assistant", "conten
 )
 def test_rendering_matches_transformers(options):
     tokenizer = transformers.AutoTokenizer.from_pretrained(SMALL)
-    ours = ChatTemplate(tokenizer.chat_template, {}).render(read_messages(MESSAGES), Options(**options))
+    ours = ChatTemplate(tokenizer.chat_template, {}).render(read_messages(MESSAGES), ChatOptions(**options))
     assert ours == tokenizer.apply_chat_template(MESSAGES, tokenize=False, **options)
 
 
 def test_templates_get_the_helpers_that_they_expect():
     source = "{{ bos_token }}{% generation %}{{ messages[0].content | tojson }}{% endgeneration %}{{ mood }}"
-    options = Options(chat_template_kwargs={"mood": "é"})
+    options = ChatOptions(chat_template_kwargs={"mood": "é"})
     assert ChatTemplate(source, {"bos_token": "<s>"}).render(MESSAGES, options) == '<s>"Hi <b>"é'
 
 
@@ -35,4 +35,4 @@ def test_templates_get_the_helpers_that_they_expect():
 )
 def test_a_template_that_fails_is_a_refusal(source, why):
     with pytest.raises(Refusal, match=why):
-        ChatTemplate(source, {}).render(MESSAGES, Options())
+        ChatTemplate(source, {}).render(MESSAGES, ChatOptions())

@@ -1,0 +1,79 @@
+"""All of a model but its weights: its vocabulary, its template and the defaults that came with it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from ferrule.core import machine
+from ferrule.core.errors import StartupError, first_line
+from ferrule.core.settings import Settings
+from ferrule.core.types import Json
+from ferrule.model.checkpoint import Checkpoint
+from ferrule.model.vocabulary import BareVocabulary, Vocabulary
+
+
+@dataclass(frozen=True)
+class Language:
+    """All of a model but its weights."""
+
+    config: Json
+    vocabulary: Vocabulary
+    generation_config: Json
+    chat_template: str | None
+    named_tokens: dict[str, str]  # bos_token and the like, for the template
+
+
+def load_language(checkpoint: Checkpoint, settings: Settings, size: int | None = None, writes: bool = True) -> Language:
+    text_config = checkpoint.config.get("text_config")
+    config = (text_config if isinstance(text_config, dict) else {}) | checkpoint.config
+    size = size or config.get("vocab_size")
+    if not isinstance(size, int) or size < 1:
+        raise StartupError(f"The config.json of {settings.model} has no vocab_size; use a language model.")
+    generation = checkpoint.optional_json("generation_config.json")
+    words = Checkpoint(settings.tokenizer) if settings.tokenizer else checkpoint
+    tokenizer = words.optional_json("special_tokens_map.json") | words.optional_json("tokenizer_config.json")
+    named = {name: entry.get("content") if isinstance(entry, dict) else entry for name, entry in tokenizer.items()}
+    named_tokens = {name: text for name, text in named.items() if name.endswith("_token") and isinstance(text, str)}
+
+    ends: list[object] = []
+    for source in (generation, checkpoint.config):
+        value = source.get("eos_token_id")
+        ends += value if isinstance(value, list) else [value]
+    vocabulary = _vocabulary(words, settings, size, [*ends, named_tokens.get("eos_token")] if writes else [])
+    if writes and not vocabulary.eos_ids:
+        raise StartupError(f"{settings.model} names no end-of-sequence token; set eos_token_id in config.json.")
+    template = _given_template(settings.chat_template) if settings.chat_template else _template(words, tokenizer)
+    defaults = generation if settings.generation_config == "auto" else {}
+    return Language(checkpoint.config, vocabulary, defaults, template, named_tokens)
+
+
+def _vocabulary(words: Checkpoint, settings: Settings, size: int, ends: list[object]) -> Vocabulary:
+    if not words.find("tokenizer.json"):
+        if settings.skip_tokenizer_init:
+            return BareVocabulary(size, ends)
+        if machine.has_torch() and any(words.folder.glob("vocab.*")) | any(words.folder.glob("*.model")):
+            from ferrule.model.transformers_files import convert_tokenizer
+
+            return Vocabulary(convert_tokenizer(words, settings), size, ends)
+    return Vocabulary(words.require("tokenizer.json"), size, ends)
+
+
+def _given_template(given: str) -> str:
+    if "{{" in given or "{%" in given:
+        return given
+    try:
+        return Path(given).read_text(encoding="utf-8-sig")
+    except (OSError, ValueError) as error:
+        raise StartupError(
+            f"--chat-template cannot be read ({first_line(error)}); give a Jinja file in UTF-8."
+        ) from None
+
+
+def _template(checkpoint: Checkpoint, tokenizer_config: Json) -> str | None:
+    if path := checkpoint.find("chat_template.jinja"):
+        return path.read_text(encoding="utf-8-sig", errors="replace")
+    template = (tokenizer_config | checkpoint.optional_json("chat_template.json")).get("chat_template")
+    if isinstance(template, list):
+        template = next((entry.get("template") for entry in template if entry.get("name") == "default"), None)
+    return template if isinstance(template, str) else None
