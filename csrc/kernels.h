@@ -21,7 +21,7 @@ constexpr int kBlockRows = 96;   // rows that pass over a panel together; their 
 enum class Dtype { int8, bfloat16, float16, float32 };
 
 struct Half { uint16_t bits; };
-struct Brain { uint16_t bits; };
+struct BFloat16 { uint16_t bits; };
 
 // Inputs 2i and 2i+1 sit side by side, which is what pairwise multiply-add instructions read.
 struct Int8Group {

@@ -21,7 +21,7 @@ FERRULE_INLINE Floats load(const float* from) { return {_mm256_loadu_ps(from), _
 FERRULE_INLINE Floats load(const Half* from) {
   return {_mm256_cvtph_ps(load_128(from)), _mm256_cvtph_ps(load_128(from + 8))};
 }
-FERRULE_INLINE Floats load(const Brain* from) {
+FERRULE_INLINE Floats load(const BFloat16* from) {
   const auto widen = [](__m128i bits) { return _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_cvtepu16_epi32(bits), 16)); };
   return {widen(load_128(from)), widen(load_128(from + 8))};
 }

@@ -24,7 +24,7 @@ FERRULE_INLINE void store_256(void* to, __m256i value) { _mm256_storeu_si256(sta
 FERRULE_INLINE Floats splat(float value) { return {_mm512_set1_ps(value)}; }
 FERRULE_INLINE Floats load(const float* from) { return {_mm512_loadu_ps(from)}; }
 FERRULE_INLINE Floats load(const Half* from) { return {_mm512_cvtph_ps(load_256(from))}; }
-FERRULE_INLINE Floats load(const Brain* from) {
+FERRULE_INLINE Floats load(const BFloat16* from) {
   return {_mm512_castsi512_ps(_mm512_slli_epi32(_mm512_cvtepu16_epi32(load_256(from)), 16))};
 }
 FERRULE_INLINE void store(float* to, Floats x) { _mm512_storeu_ps(to, x.all); }

@@ -23,7 +23,7 @@ FERRULE_INLINE Floats load(const float* from) { return by_offset([&](int i) { re
 FERRULE_INLINE Floats load(const Half* from) {
   return by_offset([&](int i) { return vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(&from[i].bits))); });
 }
-FERRULE_INLINE Floats load(const Brain* from) {
+FERRULE_INLINE Floats load(const BFloat16* from) {
   return by_offset([&](int i) { return vreinterpretq_f32_u32(vshll_n_u16(vld1_u16(&from[i].bits), 16)); });
 }
 FERRULE_INLINE void store(float* to, Floats x) { with_offsets(x, [&](int i, auto v) { vst1q_f32(to + i, v); }); }

@@ -41,7 +41,7 @@ Half to_half(float value) {
 Floats splat(float value) { return each([&](int) { return value; }); }
 Floats load(const float* from) { return each([&](int i) { return from[i]; }); }
 Floats load(const Half* from) { return each([&](int i) { return to_float(from[i]); }); }
-Floats load(const Brain* from) { return each([&](int i) { return same_bits<float>(uint32_t(from[i].bits) << 16); }); }
+Floats load(const BFloat16* from) { return each([&](int i) { return same_bits<float>(uint32_t(from[i].bits) << 16); }); }
 void store(float* to, Floats x) { for (float lane : x.lanes) *to++ = lane; }
 void store(Half* to, Floats x) { for (float lane : x.lanes) *to++ = to_half(lane); }
 void store(int16_t* to, Floats x) { for (float lane : x.lanes) *to++ = int16_t(same_bits<uint32_t>(lane + 0x1.8p23f)); }

@@ -83,7 +83,7 @@ FERRULE_INLINE void dense_tile(const float* in, size_t in_stride, const Item* pa
 
 // Calls body with a value of the type that `dtype` names.
 template <class Body> inline auto with_float_type(Dtype dtype, Body body) {
-  if (dtype == Dtype::bfloat16) return body(Brain{});
+  if (dtype == Dtype::bfloat16) return body(BFloat16{});
   if (dtype == Dtype::float16) return body(Half{});
   return body(float{});
 }

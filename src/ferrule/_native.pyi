@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from ferrule.core.request import Floats, Mask
+from ferrule.core.types import Floats, Mask
 
 LANES: int
 

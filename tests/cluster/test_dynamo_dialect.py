@@ -13,8 +13,8 @@ TAG = {"type": "structural_tag", "format": {"type": "const_string", "value": "he
 
 def admit(llm, **sections):
     service = llm._service
-    draft = read_request({"token_ids": [5, 6]} | sections, service.model.vocabulary)
-    return llm._runtime.wait(service.gate.admit(draft))
+    request_input = read_request({"token_ids": [5, 6]} | sections, service.model.vocabulary)
+    return llm._runtime.wait(service.gate.admit(request_input))
 
 
 @pytest.mark.parametrize(

@@ -5,14 +5,14 @@ from functools import partial
 
 import pytest
 
-from ferrule.admission.draft import Draft
+from ferrule.admission.request_input import RequestInput
 from ferrule.cluster.handover import Handover
 from ferrule.core.settings import Settings
 from ferrule.serving.job import Caller
 from ferrule.serving.service import Service
 from tests.support import random_checkpoint
 
-DRAFT = Draft(prompt=list(range(100, 190)), fields={"temperature": 0, "max_tokens": 8, "logprobs": 0})
+INPUT = RequestInput(prompt=list(range(100, 190)), fields={"temperature": 0, "max_tokens": 8, "logprobs": 0})
 
 
 def hand_over(sending, receiving, spoil=None, seconds=60):
@@ -20,7 +20,7 @@ def hand_over(sending, receiving, spoil=None, seconds=60):
 
     async def run():
         giver, taker = Handover(first, seconds), Handover(second, 60)
-        await first.start(Caller(id="p"), [DRAFT], prepare=partial(Handover.prefill_only, "sent")).result()
+        await first.start(Caller(id="p"), [INPUT], prepare=partial(Handover.prefill_only, "sent")).result()
         giver.start_deadline("sent")
         assert first.engine.scheduler.pages.held == 5
         while seconds < 60 and giver.is_holding:
@@ -30,14 +30,14 @@ def hand_over(sending, receiving, spoil=None, seconds=60):
             async for piece in giver.give(wish | {"ticket": "sent"}):
                 yield spoil(piece) if spoil else piece
 
-        (answer,) = await second.start(Caller(id="d"), [DRAFT], prepare=partial(taker.take, "got", pull)).result()
+        (answer,) = await second.start(Caller(id="d"), [INPUT], prepare=partial(taker.take, "got", pull)).result()
         taker.release("got")
         giver.release("sent")
         for service in (first, second):
             scheduler = service.engine.scheduler
             assert service.engine.call(lambda: scheduler.audit() or scheduler.pages.held).result() == 0  # noqa: B023
         second.engine.call(second.engine.scheduler.pages.forget_prefixes)
-        return answer, (await second.start(Caller(id="own"), [DRAFT]).result())[0]
+        return answer, (await second.start(Caller(id="own"), [INPUT]).result())[0]
 
     first, second = Service(Settings(**sending)), Service(Settings(**receiving))
     try:

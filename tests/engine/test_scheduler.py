@@ -5,7 +5,7 @@ import random
 import pytest
 
 from ferrule.engine import scheduler as policy
-from ferrule.engine.pages import Pages, Prefix, root_hash
+from ferrule.engine.pages import Pages, PrefixLink, root_hash
 from ferrule.engine.scheduler import Schedulable, Scheduler, Urgency
 
 SIZE = 4
@@ -119,6 +119,6 @@ def test_touched_pages_are_reused_and_the_cache_is_bounded():
         page = pages.take()
         touched.add(page)
         if number % 2:
-            pages.publish(page, Prefix(bytes([number]), None, []))
+            pages.publish(page, PrefixLink(bytes([number]), None, []))
         pages.release([page])
     assert len(touched) == 5

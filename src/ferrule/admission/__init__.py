@@ -1,1 +1,1 @@
-"""The one gate: every rule that turns a caller's draft into a `Request` or a `Refusal`."""
+"""The one gate: every rule that turns a caller's input into a `Request` or a `Refusal`."""

@@ -6,9 +6,9 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from ferrule.admission.draft import Draft, Options
-from ferrule.admission.prompt import check_text, kept_length, tokenize
+from ferrule.admission.request_input import Options, RequestInput
 from ferrule.admission.sampling import require_ids
+from ferrule.admission.tokens import check_text, kept_length, tokenize
 from ferrule.core.errors import Refusal, brief
 from ferrule.core.params import Checked
 from ferrule.core.request import Pooling
@@ -27,23 +27,25 @@ POOLING_FIELDS = (*PoolingOptions.model_fields, *SHARED_OPTIONS)
 
 
 def read_pooling(
-    draft: Draft, prompt: object, options: Options, pooler: Pooler, vocabulary: Vocabulary, context: int
+    request_input: RequestInput, prompt: object, options: Options, pooler: Pooler, vocabulary: Vocabulary, context: int
 ) -> tuple[list[int], Pooling]:
-    task: Any = pooler.tasks[0] if draft.task == "pool" else draft.task
+    task: Any = pooler.tasks[0] if request_input.task == "pool" else request_input.task
     if task not in pooler.tasks:
         raise Refusal(
             "task", f"cannot be served: the task is {brief(task)}, and this model does {' and '.join(pooler.tasks)}"
         )
-    own = PoolingOptions(**{name: draft.fields[name] for name in PoolingOptions.model_fields if name in draft.fields})
+    own = PoolingOptions(
+        **{name: request_input.fields[name] for name in PoolingOptions.model_fields if name in request_input.fields}
+    )
     if own.dimensions and not (task == "embed" and pooler.dimensions(own.dimensions)):
         raise Refusal(
             "dimensions", f"is {own.dimensions}, but this model was not trained to be cut from {pooler.width}"
         )
-    texts: list[Any] = [prompt] if draft.pair is None else [prompt, draft.pair]
-    if isinstance(prompt, str) or draft.pair is not None:
+    texts: list[Any] = [prompt] if request_input.pair is None else [prompt, request_input.pair]
+    if isinstance(prompt, str) or request_input.pair is not None:
         for text in texts:
             check_text(text, context)
-        special = draft.messages is None if options.add_special_tokens is None else options.add_special_tokens
+        special = request_input.messages is None if options.add_special_tokens is None else options.add_special_tokens
         encoding = vocabulary.encode_marked([pooler.prepare(text) for text in texts], special)
         tokens, types, owners = encoding.ids, encoding.type_ids, encoding.sequence_ids
     else:
@@ -51,7 +53,7 @@ def read_pooling(
         types, owners = [0] * len(tokens), [0] * len(tokens)
     if prompt in ("", []) or not tokens:
         raise Refusal("prompt", "is empty")
-    keeps_head = draft.fields.get("truncation_side") != "left"
+    keeps_head = request_input.fields.get("truncation_side") != "left"
     kept = _kept_positions(owners, kept_length(options, context, context) or len(tokens), keeps_head)
     if len(kept) > context:
         raise Refusal(

@@ -1,81 +1,124 @@
-"""From text, ids or messages to the token ids that the model reads."""
+"""From an input's text, messages, vectors and media to what the model reads."""
 
 from __future__ import annotations
 
-from numbers import Integral
+from dataclasses import dataclass, field
 
-from ferrule.admission.draft import Options
-from ferrule.admission.sampling import require_ids
-from ferrule.core.errors import Refusal, brief
-from ferrule.model.vocabulary import Vocabulary
+import numpy as np
 
-# Far above any real text, and low enough that no prompt keeps the tokenizer busy for long.
-_CHARACTERS_PER_TOKEN = 32
-_LEAST_CHARACTER_LIMIT = 1_000_000
-
-
-def require_text(param: str, is_available: bool) -> None:
-    if not is_available:
-        raise Refusal(param, "needs a tokenizer, and this server runs with --skip-tokenizer-init")
-
-
-def check_text(text: str, context: int) -> None:
-    _check_length(len(text), context)
-    try:
-        text.encode()
-    except UnicodeEncodeError as error:
-        raise Refusal("prompt", f"has a lone surrogate at character {error.start}") from None
+from ferrule.admission.chat import read_messages
+from ferrule.admission.embeddings import read_embeddings
+from ferrule.admission.encoder import EncoderRules
+from ferrule.admission.media.image_cache import EncodedImage, ImageCache
+from ferrule.admission.media.items import Item, read_items
+from ferrule.admission.request_input import Options, RequestInput
+from ferrule.admission.tokens import tokenize, truncated
+from ferrule.admission.tools import Toolbox
+from ferrule.core.errors import Refusal
+from ferrule.core.params import SamplingParams
+from ferrule.core.request import Embeddings, EncoderInput
+from ferrule.core.settings import Settings
+from ferrule.core.types import Floats
+from ferrule.model.abilities import Abilities
+from ferrule.model.language import Language
+from ferrule.model.template import ChatTemplate
 
 
-def _check_length(length: int, context: int) -> None:
-    limit = max(_LEAST_CHARACTER_LIMIT, context * _CHARACTERS_PER_TOKEN)
-    if length > limit:
-        raise Refusal("prompt", f"has a length of {length}; the limit is {limit}, and {context} tokens fit")
+@dataclass(frozen=True)
+class Prompt:
+    """Before it is fitted to the context. An image is still one placeholder."""
+
+    tokens: list[int]
+    chat: str | None = None  # as the template wrote it
+    images: list[Item] = field(default_factory=list)
+    vectors: Floats | None = None
 
 
-def tokenize(prompt: object, add_special_tokens: bool, vocabulary: Vocabulary, context: int) -> list[int]:
-    if isinstance(prompt, list | tuple):
-        _check_length(len(prompt), context)
-    if isinstance(prompt, str):
-        check_text(prompt, context)
-        tokens = vocabulary.encode(prompt, add_special_tokens)
-    elif isinstance(prompt, list | tuple) and all(map(_is_id, prompt)):
-        tokens = [int(token) for token in prompt]
-    else:
-        raise Refusal("prompt", f"should be text or a list of token ids, but is {brief(prompt)}")
-    require_ids("prompt", tokens, vocabulary.model_size)
-    return tokens
-
-
-def _is_id(value: object) -> bool:
-    return type(value) is int or (isinstance(value, Integral) and not isinstance(value, bool))
-
-
-def kept_length(options: Options, context: int, fitting: int) -> int | None:
-    keep = options.truncate_prompt_tokens
-    if keep is not None and (keep == 0 or keep > context):
-        raise Refusal("truncate_prompt_tokens", f"is {brief(keep)}; use -1, or 1 to {context}")
-    return max(1, fitting) if keep == -1 else keep
-
-
-def truncated(tokens: list[int], options: Options, context: int, fitting: int) -> list[int]:
-    keep = kept_length(options, context, fitting) or len(tokens)
-    return tokens[-keep:] if options.truncation_side == "left" else tokens[:keep]
-
-
-def answer_room(tokens: list[int], max_tokens: int | None, context: int, clamp: bool) -> int:
-    """How many tokens may follow a prompt."""
-    if not tokens:
-        raise Refusal("prompt", "is empty")
-    room = context - len(tokens)
-    if room < 1:
-        raise Refusal(
-            "prompt", f"has {len(tokens)} tokens, but the maximum context length is {context}, the answer included"
+class PromptRules:
+    def __init__(self, language: Language, context: int, settings: Settings, abilities: Abilities) -> None:
+        self._vocabulary, self._context, self._settings, self._abilities = (
+            language.vocabulary,
+            context,
+            settings,
+            abilities,
         )
-    if max_tokens is not None and max_tokens > room and not clamp:
-        raise Refusal(
-            "max_tokens",
-            f"is {max_tokens}, but the maximum context length is {context} and the prompt has {len(tokens)} tokens, "
-            f"which leaves {room}",
+        self.image_cache = ImageCache(abilities.vision, context, settings) if abilities.vision else None
+        self.encoder = EncoderRules(abilities.encoder, language.vocabulary, context) if abilities.encoder else None
+        self.template = ChatTemplate(
+            language.chat_template,
+            language.named_tokens,
+            settings.tool_call_parser,
+            reads_images=self.image_cache is not None,
         )
-    return room if max_tokens is None else min(room, max_tokens)
+
+    def images(self, request_input: RequestInput) -> list[Item]:
+        ids = None if self.image_cache and self.image_cache.is_anonymous else request_input.media_ids
+        return read_items(request_input.media, ids, "image" if self.image_cache else None)
+
+    def render(
+        self,
+        request_input: RequestInput,
+        options: Options,
+        toolbox: Toolbox | None = None,
+        images: list[Item] | None = None,
+    ) -> str:
+        return self.template.render(
+            read_messages(request_input.messages, images), options, toolbox.tools if toolbox else []
+        )
+
+    def read(self, request_input: RequestInput, options: Options, toolbox: Toolbox | None) -> Prompt:
+        images = self.images(request_input)
+        if options.decoder_prompt is not None and not self.encoder:
+            raise Refusal("decoder_prompt", "needs a model with an encoder")
+        if toolbox and (request_input.messages is None or self.encoder):
+            raise Refusal("tools", "needs messages and a decoder that reads them, not a plain prompt")
+        if request_input.embeddings is not None:
+            if images:
+                raise Refusal("prompt", "cannot be combined with images")
+            width, may_unpack = self._abilities.embedding_width, self._settings.enable_prompt_embeds
+            vectors = read_embeddings(request_input.embeddings, width, self._context, may_unpack)
+            return Prompt([0] * len(vectors), vectors=vectors)
+        if request_input.window:
+            return Prompt([])
+        chat = (
+            None
+            if request_input.messages is None
+            else self.render(request_input, options, toolbox, images if self.image_cache else None)
+        )
+        special = chat is None if options.add_special_tokens is None else options.add_special_tokens
+        return Prompt(
+            tokenize(request_input.prompt if chat is None else chat, special, self._vocabulary, self._context),
+            chat,
+            images,
+        )
+
+    def fit(
+        self,
+        prompt: Prompt,
+        encoded_images: list[EncodedImage],
+        request_input: RequestInput,
+        params: SamplingParams,
+        options: Options,
+    ) -> tuple[list[int], Embeddings | None, EncoderInput | None]:
+        """The decoder's tokens, truncated if the caller asked for that, and what goes with them."""
+        if self.encoder:
+            source = (
+                request_input.window.source
+                if request_input.window
+                else self.encoder.text_source(prompt.tokens, options)
+            )
+            return self.encoder.decoder_prompt(request_input, options), None, source
+        whole = (
+            self.image_cache.expand(prompt.tokens, encoded_images)
+            if self.image_cache and encoded_images
+            else prompt.tokens
+        )
+        tokens = truncated(whole, options, self._context, self._context - (params.max_tokens or 1))
+        if encoded_images and len(tokens) < len(whole):
+            raise Refusal("truncate_prompt_tokens", f"cannot cut a prompt with images, which has {len(whole)} tokens")
+        if prompt.vectors is None:
+            return tokens, None, None
+        if options.echo or params.prompt_logprobs is not None:
+            raise Refusal("echo" if options.echo else "prompt_logprobs", "needs a prompt of tokens, not of embeddings")
+        first = len(whole) - len(tokens) if options.truncation_side == "left" else 0
+        return tokens, Embeddings(np.arange(len(tokens)), prompt.vectors[first : first + len(tokens)]), None

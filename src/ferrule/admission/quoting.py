@@ -3,26 +3,26 @@
 from __future__ import annotations
 
 from ferrule.admission.chat import user_texts
-from ferrule.admission.draft import Draft
-from ferrule.admission.prompt import check_text, tokenize
+from ferrule.admission.request_input import RequestInput
+from ferrule.admission.tokens import check_text, tokenize
 from ferrule.core.errors import Refusal
 from ferrule.model.vocabulary import Vocabulary
 
 MOST_CHARACTERS = 50_000  # twice as many pass the limits that bound a grammar
 
 
-def quotable_texts(draft: Draft, param: str, vocabulary: Vocabulary, context: int) -> tuple[str, ...]:
+def quotable_texts(request_input: RequestInput, param: str, vocabulary: Vocabulary, context: int) -> tuple[str, ...]:
     """The user's messages, or the prompt."""
-    if draft.quotable is not None:
-        texts = [draft.quotable]
-    elif draft.messages is not None:
-        texts = user_texts(draft.messages)
-    elif draft.embeddings is not None or draft.window:
+    if request_input.quotable is not None:
+        texts = [request_input.quotable]
+    elif request_input.messages is not None:
+        texts = user_texts(request_input.messages)
+    elif request_input.embeddings is not None or request_input.window:
         raise Refusal(param, "has x-quote, which needs a prompt of text")
-    elif isinstance(draft.prompt, str):
-        texts = [draft.prompt]
+    elif isinstance(request_input.prompt, str):
+        texts = [request_input.prompt]
     else:
-        texts = [vocabulary.decode(tokenize(draft.prompt, False, vocabulary, context))]
+        texts = [vocabulary.decode(tokenize(request_input.prompt, False, vocabulary, context))]
     if (length := sum(map(len, texts))) > MOST_CHARACTERS:
         raise Refusal(param, f"has x-quote, which takes {MOST_CHARACTERS} characters of text, but there are {length}")
     for text in texts:

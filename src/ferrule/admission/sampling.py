@@ -5,7 +5,7 @@ from __future__ import annotations
 import secrets
 from collections.abc import Iterable
 
-from ferrule.admission.draft import Options
+from ferrule.admission.request_input import Options
 from ferrule.constraints.regex.syntax import PatternError
 from ferrule.constraints.regex.terms import Term
 from ferrule.constraints.regex.translate import has_assertions, matching

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from ferrule.admission.draft import Draft
 from ferrule.admission.gate import Gate
+from ferrule.admission.request_input import RequestInput
 from ferrule.core.errors import Refusal
 from ferrule.core.types import Json
 from ferrule.model.vocabulary import Vocabulary
 
 
-async def verdict_on(draft: Draft, gate: Gate, vocabulary: Vocabulary) -> Json:
+async def verdict_on(request_input: RequestInput, gate: Gate, vocabulary: Vocabulary) -> Json:
     try:
-        contract = await gate.vet(draft)
+        contract = await gate.vet(request_input)
     except Refusal as refusal:
         if refusal.param is None:
             raise

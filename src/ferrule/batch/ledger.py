@@ -104,9 +104,9 @@ def _check_state(path: Path, origin: Json, method: Json) -> None:
 
 
 def _write_state(path: Path, state: Json) -> None:
-    draft = path.with_name(f".{path.name}.new")
-    with draft.open("w") as file:
+    temporary = path.with_name(f".{path.name}.new")
+    with temporary.open("w") as file:
         json.dump(state, file, indent=2)
         file.flush()
         os.fsync(file.fileno())
-    draft.replace(path)
+    temporary.replace(path)

@@ -11,7 +11,7 @@ from itertools import islice
 from pathlib import Path
 
 from ferrule.batch.source import Source
-from ferrule.batch.tables import Layout, find_layout, records
+from ferrule.batch.tables import TableLayout, find_layout, records
 from ferrule.core.errors import StartupError, brief, first_line
 
 FORMATS = ("csv", "tsv", "jsonl", "text")
@@ -60,10 +60,10 @@ class Rows:
         first = next((line.text.strip() for line in self._source.lines() if line.text.strip()), "")
         return "jsonl" if re.match(r'\{\s*"', first) else "csv" if self._columns or self._kept else "text"
 
-    def _find_layout(self) -> Layout:
+    def _find_layout(self) -> TableLayout:
         wanted, delimiters = [*self._columns, *self._kept], "\t,;|" if self.format == "tsv" else ",;\t|"
 
-        def holding(names: list[str]) -> Layout | None:
+        def holding(names: list[str]) -> TableLayout | None:
             return find_layout(self._source, delimiters, lambda cells: {*map(plain, names)} <= {*map(plain, cells)})
 
         layout = holding(wanted if self._columns else [*wanted, _USUAL_COLUMN])

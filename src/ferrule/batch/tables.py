@@ -23,7 +23,7 @@ class Record:
 
 
 @dataclass(frozen=True)
-class Layout:
+class TableLayout:
     delimiter: str
     header: list[str]
     line: int  # where the header ends
@@ -64,10 +64,10 @@ def records(source: Source, delimiter: str, first_line: int = 1) -> Iterator[Rec
             )
 
 
-def find_layout(source: Source, delimiters: str, may_be_header: Callable[[list[str]], bool]) -> Layout | None:
+def find_layout(source: Source, delimiters: str, may_be_header: Callable[[list[str]], bool]) -> TableLayout | None:
     """The delimiter and header that the most rows below agree with. Titles may stand above it."""
     stated = re.fullmatch(r'"?sep=(.)"?\s*', next(source.lines(), Line(0, "")).text)  # as Excel reads it
-    ranked: list[tuple[tuple[bool, bool, int], Layout]] = []
+    ranked: list[tuple[tuple[bool, bool, int], TableLayout]] = []
     for delimiter in stated[1] if stated else delimiters:
         sample = list(islice(records(source, delimiter, 2 if stated else 1), _RECORDS_SAMPLED))
         for index, record in enumerate(sample):
@@ -76,7 +76,10 @@ def find_layout(source: Source, delimiters: str, may_be_header: Callable[[list[s
                 agreeing = sum(_width(each.cells) <= width <= len(each.cells) for each in below)
                 is_full = 2 * sum(bool(cell.strip()) for cell in record.cells) > _width(record.cells) > 1
                 ranked.append(
-                    ((is_full, 2 * agreeing > len(below), agreeing), Layout(delimiter, record.cells, record.last_line))
+                    (
+                        (is_full, 2 * agreeing > len(below), agreeing),
+                        TableLayout(delimiter, record.cells, record.last_line),
+                    )
                 )
     return max(ranked, key=lambda each: each[0])[1] if ranked else None
 

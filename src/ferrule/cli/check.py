@@ -19,8 +19,8 @@ def run(options: argparse.Namespace) -> int:
     import asyncio
     import json
 
-    from ferrule.admission.draft import Draft
     from ferrule.admission.gate import Gate
+    from ferrule.admission.request_input import RequestInput
     from ferrule.admission.verdict import verdict_on
     from ferrule.model.checkpoint import Checkpoint
     from ferrule.model.language import load_language
@@ -30,8 +30,8 @@ def run(options: argparse.Namespace) -> int:
     language = load_language(Checkpoint(settings.model), settings)
     gate = Gate(language, 0, settings)
     try:
-        draft = Draft(constraints={"guided_json": schema}, spelling={"guided_json": "the schema"})
-        verdict = asyncio.run(verdict_on(draft, gate, language.vocabulary))
+        request_input = RequestInput(constraints={"guided_json": schema}, spelling={"guided_json": "the schema"})
+        verdict = asyncio.run(verdict_on(request_input, gate, language.vocabulary))
     finally:
         gate.compiler.close()
     if options.json:

@@ -37,7 +37,7 @@ def run(options: argparse.Namespace) -> int:
         raise StartupError(f"{flag(idle[0])} needs --use-worker-tokenizer; otherwise Dynamo's frontend does that work.")
     if not importlib.util.find_spec("dynamo"):
         raise StartupError(f"A worker needs Dynamo's runtime; {install_hint('dynamo')}")
-    from ferrule.cluster.dynamo.worker import Worker
+    from ferrule.cluster.dynamo.worker import DynamoWorker
     from ferrule.server.launch import serve as launch
 
-    return launch(settings, server_settings, Worker(own))
+    return launch(settings, server_settings, DynamoWorker(own))

@@ -13,16 +13,16 @@ from starlette.datastructures import Headers
 from starlette.types import Receive, Scope, Send
 
 from ferrule.cluster import link, merging
-from ferrule.cluster.link import Call, Lost, Reply
+from ferrule.cluster.link import Lost, RelayedRequest, Reply
 from ferrule.cluster.supervisor import Replica
 from ferrule.core.errors import FerruleError, Unavailable
 from ferrule.server.app import CHANGING_PATHS, WORKING_PATHS
-from ferrule.server.quote import SCOPE_KEY, Quote
+from ferrule.server.estimate import SCOPE_KEY, Estimate
 from ferrule.server.wire import MAX_BODY_BYTES, error_body, error_response, parse_body, unless_disconnected
 from ferrule.serving.service import new_id
 
-_QUOTED_BYTES = 256 << 10
-_QUOTE_SECONDS = 2
+_ESTIMATED_BYTES = 256 << 10
+_ESTIMATE_SECONDS = 2
 _RANK_IN_FORM = re.compile(rb'name="(?:data_parallel_rank|routed_dp_rank)"\r\n\r\n(\d{1,4})\r\n')
 _LOADS, _UNLOADS, _CONFIGURES = "/v1/load_lora_adapter", "/v1/unload_lora_adapter", "/configure_logging"
 
@@ -30,14 +30,14 @@ _LOADS, _UNLOADS, _CONFIGURES = "/v1/load_lora_adapter", "/v1/unload_lora_adapte
 class Front:
     def __init__(self, replicas: Sequence[Replica]) -> None:
         self._replicas = replicas
-        self._changes: dict[object, Call] = {}  # what a restarted replica has missed
+        self._changes: dict[object, RelayedRequest] = {}  # what a restarted replica has missed
         self._changing = asyncio.Lock()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         body = await _read_body(scope, receive)
         if body is None:
             return
-        call = Call.of(scope, body)
+        call = RelayedRequest.of(scope, body)
         try:
             if scope["path"] in CHANGING_PATHS or scope["path"] in merging.MERGERS:
                 await _send_whole(await self._ask_all(call), send)
@@ -59,15 +59,15 @@ class Front:
             return live
         raise Unavailable("No replica is running.")
 
-    async def _ask_one(self, call: Call, send: Send) -> None:
-        replica, quote = await self._choose(call)
-        replica.queued_tokens += (owed := quote.uncached + quote.answer)
+    async def _ask_one(self, call: RelayedRequest, send: Send) -> None:
+        replica, estimate = await self._choose(call)
+        replica.queued_tokens += (owed := estimate.uncached + estimate.answer)
         has_begun = False
         try:
             async with aclosing(link.messages(replica.address, call)) as stream:
                 async for message in stream:
-                    if message.get("more_body") and owed > quote.answer:  # the prompt has been computed
-                        replica.queued_tokens, owed = replica.queued_tokens - quote.uncached, quote.answer
+                    if message.get("more_body") and owed > estimate.answer:  # the prompt has been computed
+                        replica.queued_tokens, owed = replica.queued_tokens - estimate.uncached, estimate.answer
                     has_begun = True
                     await send(message)
         except Lost:
@@ -79,19 +79,19 @@ class Front:
         finally:
             replica.queued_tokens -= owed
 
-    async def _choose(self, call: Call) -> tuple[Replica, Quote]:
+    async def _choose(self, call: RelayedRequest) -> tuple[Replica, Estimate]:
         candidates = self._live()
         if call.scope["path"] not in WORKING_PATHS or call.scope["method"] not in ("POST", "PUT"):
-            return candidates[0], Quote(0, 0)
+            return candidates[0], Estimate(0, 0)
         if (rank := _pinned_rank(call)) in range(len(self._replicas)):  # any replica refuses another rank
             candidates = [replica for replica in candidates if replica.rank == rank]
-        quotes = await asyncio.gather(*(_quote(replica, call) for replica in candidates))
-        offers = [(replica, quote) for replica, quote in zip(candidates, quotes, strict=True) if quote]
+        estimates = await asyncio.gather(*(_estimate(replica, call) for replica in candidates))
+        offers = [(replica, estimate) for replica, estimate in zip(candidates, estimates, strict=True) if estimate]
         if not offers:
             raise Unavailable("No replica that could take this request is running.")
         return min(offers, key=lambda offer: offer[0].queued_tokens + offer[1].uncached)
 
-    async def _ask_all(self, call: Call) -> Reply:
+    async def _ask_all(self, call: RelayedRequest) -> Reply:
         path = call.scope["path"]
         if path not in (_LOADS, _UNLOADS, _CONFIGURES):
             return await self._gather(call)
@@ -110,7 +110,7 @@ class Front:
                 self._changes[key] = replace(call, body=json.dumps(again).encode())
             return reply
 
-    async def _gather(self, call: Call) -> Reply:
+    async def _gather(self, call: RelayedRequest) -> Reply:
         asked = (link.whole_reply(replica.address, call) for replica in self._live())
         replies = [each for each in await asyncio.gather(*asked, return_exceptions=True) if isinstance(each, Reply)]
         if not replies:
@@ -121,22 +121,22 @@ class Front:
         return replace(worst, body=merge([reply.body for reply in replies], self._replicas))
 
 
-async def _quote(replica: Replica, call: Call) -> Quote | None:
+async def _estimate(replica: Replica, call: RelayedRequest) -> Estimate | None:
     """None if the replica is gone. A body that is large or wrong gets a guess."""
-    guess = Quote.by_size(len(call.body))
-    if len(call.body) > _QUOTED_BYTES:
+    guess = Estimate.by_size(len(call.body))
+    if len(call.body) > _ESTIMATED_BYTES:
         return guess
     try:
-        async with asyncio.timeout(_QUOTE_SECONDS):
-            reply = await link.whole_reply(replica.address, Call(call.scope | {SCOPE_KEY: True}, call.body))
+        async with asyncio.timeout(_ESTIMATE_SECONDS):
+            reply = await link.whole_reply(replica.address, RelayedRequest(call.scope | {SCOPE_KEY: True}, call.body))
     except TimeoutError:
-        return Quote(MAX_BODY_BYTES, 0)  # a last resort
+        return Estimate(MAX_BODY_BYTES, 0)  # a last resort
     except Lost:
         return None
-    return Quote(*json.loads(reply.body)) if reply.status == 200 else guess
+    return Estimate(*json.loads(reply.body)) if reply.status == 200 else guess
 
 
-def _pinned_rank(call: Call) -> object:
+def _pinned_rank(call: RelayedRequest) -> object:
     with suppress(ValueError):
         if (header := Headers(raw=call.scope["headers"]).get("x-data-parallel-rank")) is not None:
             return int(header)

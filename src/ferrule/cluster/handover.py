@@ -19,7 +19,7 @@ from ferrule.admission.gate import Admitted
 from ferrule.core.errors import Unavailable, first_line
 from ferrule.core.request import Request, Sampling
 from ferrule.core.types import Json
-from ferrule.engine.pages import Prefix, prompt_hashes, root_hash
+from ferrule.engine.pages import PrefixLink, prompt_hashes, root_hash
 from ferrule.model.checkpoint import Checkpoint
 from ferrule.model.tensors import index_tensors
 from ferrule.serving.service import Service
@@ -135,7 +135,7 @@ class Handover:
             own = request.prompt[index * tokens : (index + 1) * tokens]
             fill = partial(self._runner.write_page, content=content)
             self._holds.add(
-                ticket, Prefix(hashes[index + 1], hashes[index] if index else None, own, request.cache_salt), fill
+                ticket, PrefixLink(hashes[index + 1], hashes[index] if index else None, own, request.cache_salt), fill
             )
 
     async def _on_engine(self, work: Callable[[], T]) -> T:

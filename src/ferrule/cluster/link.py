@@ -20,12 +20,12 @@ class Lost(Exception):
 
 
 @dataclass(frozen=True)
-class Call:
+class RelayedRequest:
     scope: dict[str, Any]
     body: bytes
 
     @classmethod
-    def of(cls, scope: Scope, body: bytes) -> Call:
+    def of(cls, scope: Scope, body: bytes) -> RelayedRequest:
         return cls({key: scope[key] for key in _SCOPE_KEYS if key in scope}, body)
 
 
@@ -36,7 +36,7 @@ class Reply:
     body: bytes = b""
 
 
-async def messages(address: str, call: Call) -> AsyncGenerator[Message]:
+async def messages(address: str, call: RelayedRequest) -> AsyncGenerator[Message]:
     """Closing it is the client's disconnect."""
     try:
         reader, writer = await asyncio.open_unix_connection(address)
@@ -52,7 +52,7 @@ async def messages(address: str, call: Call) -> AsyncGenerator[Message]:
         raise Lost from None
 
 
-async def whole_reply(address: str, call: Call) -> Reply:
+async def whole_reply(address: str, call: RelayedRequest) -> Reply:
     reply = Reply()
     async with aclosing(messages(address, call)) as stream:
         async for message in stream:
@@ -75,7 +75,7 @@ async def answer(app: ASGIApp, reader: asyncio.StreamReader, writer: asyncio.Str
 
     try:
         with suppress(OSError, asyncio.IncompleteReadError):
-            call: Call = await _read(reader)
+            call: RelayedRequest = await _read(reader)
             unread = [call.body]
             await app(call.scope, receive, send)
     finally:

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from ferrule.constraints import backends
 from ferrule.constraints.backends import Translation
 from ferrule.constraints.compiled import Compiled
-from ferrule.constraints.pool import Overdue, Pool
+from ferrule.constraints.pool import Overdue, ProcessPool
 from ferrule.constraints.spec import ConstraintError, Spec
 from ferrule.model.pieces import Pieces
 
@@ -44,8 +44,8 @@ class Compiler:
         if backend == "auto" and backends.is_installed("xgrammar"):
             self._names.append("xgrammar")
         plain = Pieces(pieces.pieces, pieces.special_ids, pieces.eos_ids, pieces.model_size)
-        self._compilers = {name: Pool(_COMPILERS, seconds, (name, plain)) for name in self._names}
-        self._checkers = Pool(_CHECKERS, seconds, (None, Pieces([], frozenset(), (), 0)))
+        self._compilers = {name: ProcessPool(_COMPILERS, seconds, (name, plain)) for name in self._names}
+        self._checkers = ProcessPool(_CHECKERS, seconds, (None, Pieces([], frozenset(), (), 0)))
         self._backends: dict[str, backends.Backend] = {}
         self._opening = threading.Lock()
         self._cache: OrderedDict[Spec, _Entry] = OrderedDict()

@@ -66,7 +66,7 @@ class _Child:
         self._link.close()
 
 
-class Pool:
+class ProcessPool:
     """`greeting` holds the arguments of each child's `Worker`."""
 
     def __init__(self, size: int, seconds: float, greeting: tuple[Any, ...]) -> None:

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from ferrule.constraints.steering import Steering
 from ferrule.core.cursor import PreludeCursor
 from ferrule.core.output import Finish
-from ferrule.model.abilities import Hearing
+from ferrule.model.abilities import SpeechInput
 from ferrule.model.vocabulary import Vocabulary
 
 
 @dataclass(frozen=True)
 class Transcript:
-    hearing: Hearing
+    speech: SpeechInput
     names_language: bool
     answer: Steering | None
     vocabulary: Vocabulary
@@ -29,7 +29,7 @@ class Transcript:
 
     @property
     def least_tokens(self) -> int:
-        opening = (1 + len(self.hearing.after_language)) * self.names_language
+        opening = (1 + len(self.speech.after_language)) * self.names_language
         return opening + max(1, self.answer.least_tokens if self.answer else 0)
 
     def cursor(self, room: int) -> TranscriptCursor:
@@ -41,9 +41,9 @@ class Transcript:
 
 class TranscriptCursor(PreludeCursor):
     def __init__(self, transcript: Transcript, room: int) -> None:
-        super().__init__(transcript.vocabulary.mask_of(transcript.hearing.languages.values()))
+        super().__init__(transcript.vocabulary.mask_of(transcript.speech.languages.values()))
         self._transcript, self._room = transcript, room
-        self._speech = ~transcript.vocabulary.mask_of(transcript.hearing.suppressed)
+        self._speech = ~transcript.vocabulary.mask_of(transcript.speech.suppressed)
         self._is_open = False
 
     def begin(self) -> list[int]:
@@ -51,7 +51,7 @@ class TranscriptCursor(PreludeCursor):
 
     def advance(self, token: int) -> list[int] | None:
         if not self._is_open:
-            return self._open([token, *self._transcript.hearing.after_language])
+            return self._open([token, *self._transcript.speech.after_language])
         if self._answer:
             return self._follow(self._answer.advance(token))
         self._room -= 1
@@ -67,5 +67,5 @@ class TranscriptCursor(PreludeCursor):
         self._is_open, self._room = True, self._room - len(tokens)
         if transcript.answer:
             return tokens + self._hand_over(transcript.answer.cursor(self._room))
-        self.mask = self._speech & ~transcript.vocabulary.mask_of(transcript.hearing.suppressed_at_first)
+        self.mask = self._speech & ~transcript.vocabulary.mask_of(transcript.speech.suppressed_at_first)
         return tokens

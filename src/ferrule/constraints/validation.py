@@ -14,7 +14,7 @@ import referencing
 import regex
 
 from ferrule.constraints.pointers import pointer_step
-from ferrule.constraints.schema.places import draft_of
+from ferrule.constraints.schema.places import version_of
 from ferrule.constraints.spec import ConstraintError, Spec
 from ferrule.constraints.tags import Node, ends_of, read_tags
 
@@ -89,8 +89,10 @@ def _validator(source: str, quotable: tuple[str, ...] | None) -> jsonschema.prot
 
     schema = json.loads(source)
     extend: Any = jsonschema.validators.extend
-    draft = draft_of(schema) if quotable is None else extend(draft_of(schema), {"x-quote": quote})
-    validator: jsonschema.protocols.Validator = draft(schema, registry=referencing.Registry(), format_checker=_FORMATS)
+    version = version_of(schema) if quotable is None else extend(version_of(schema), {"x-quote": quote})
+    validator: jsonschema.protocols.Validator = version(
+        schema, registry=referencing.Registry(), format_checker=_FORMATS
+    )
     return validator
 
 

@@ -72,7 +72,7 @@ class Embeddings:
 
 
 @dataclass(frozen=True, eq=False)
-class Source:
+class EncoderInput:
     """What an encoder reads: tokens, or the spectrogram of a recording."""
 
     values: NDArray[Any]
@@ -98,7 +98,7 @@ class Request:
     adapter: Adapter | None = None
     embeddings: Embeddings | None = None
     media_ids: tuple[str, ...] = ()
-    source: Source | None = None
+    source: EncoderInput | None = None
     pooling: Pooling | None = None
     hold_as: str | None = None  # a ticket under which its prompt's pages outlast it
     siblings_before: int = 0  # sequences of the same caller's request that come before this one's

@@ -5,7 +5,7 @@ from __future__ import annotations
 import codecs
 from collections.abc import Callable, Mapping, Sequence
 
-from ferrule.constraints.regex.terms import Term
+from ferrule.core.request import Pattern
 from ferrule.engine.stop_patterns import StopPatterns
 
 
@@ -17,7 +17,7 @@ class Detokenizer:
         stops: Sequence[str],
         keep_stop: bool,
         may_stop: Callable[[str], bool],
-        patterns: Mapping[str, Term] | None = None,
+        patterns: Mapping[str, Pattern] | None = None,
         drops_first_space: bool = False,
     ) -> None:
         self._patterns = StopPatterns(patterns) if patterns else None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from ferrule.engine.pages import Pages, Prefix
+from ferrule.engine.pages import Pages, PrefixLink
 
 
 class Holds:
@@ -23,7 +23,7 @@ class Holds:
         self.hold(ticket, dict(zip(hashes, cached, strict=False)))
         return len(cached)
 
-    def add(self, ticket: str, prefix: Prefix, fill: Callable[[int], None]) -> None:
+    def add(self, ticket: str, prefix: PrefixLink, fill: Callable[[int], None]) -> None:
         if ticket not in self.tables:
             raise LookupError("the hold has ended")
         if cached := self._pages.cached_prefix([prefix.digest]):

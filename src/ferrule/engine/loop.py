@@ -42,7 +42,7 @@ class Engine:
         self._pacer = Pacer(settings.max_num_batched_tokens, runner.efficient_rows)
         self._speculates = settings.speculation
         self._live: dict[Request, list[Sequence]] = {}
-        self._errands = ThreadPoolExecutor(2, "ferrule-slow-grammar")
+        self._deferred_work = ThreadPoolExecutor(2, "ferrule-slow-grammar")
         self._arrivals = itertools.count()
         self._inbox: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._inbox_lock = threading.Lock()
@@ -104,7 +104,7 @@ class Engine:
             for request in list(self._live):
                 self._end_request(request, Finish("error", error=self._closed))
         finally:
-            self._errands.shutdown(wait=False)
+            self._deferred_work.shutdown(wait=False)
             self.stopped.set_result(fault)
 
     def _enter(self, request: Request, listener: Listener) -> None:
@@ -158,7 +158,7 @@ class Engine:
         pays = self._pacer.draft_pays(chance, planned + before, own, sequences)
         return pays and self.scheduler.stretch(sequence, before + own)
 
-    def _run_errand(self, sequence: Sequence, errand: Callable[[], Move]) -> None:
+    def _run_deferred(self, sequence: Sequence, deferred: Callable[[], Move]) -> None:
         def resume(result: Future[Move]) -> None:
             if not sequence.finish:
                 with self._isolated(sequence):
@@ -167,9 +167,11 @@ class Engine:
                 self._report(sequence)
 
         def unless_finished() -> Move:
-            return Move([]) if sequence.finish else errand()
+            return Move([]) if sequence.finish else deferred()
 
-        self._errands.submit(unless_finished).add_done_callback(lambda done: self._inbox.put(partial(resume, done)))
+        self._deferred_work.submit(unless_finished).add_done_callback(
+            lambda done: self._inbox.put(partial(resume, done))
+        )
 
     @contextmanager
     def _isolated(self, sequence: Sequence) -> Iterator[None]:
@@ -198,9 +200,9 @@ class Engine:
                 del self._live[sequence.request]
                 if sequence.request.source:
                     self._runner.release(sequence.request.source)
-        elif sequence.errand:
-            self._run_errand(sequence, sequence.errand)
-            sequence.errand = None
+        elif sequence.deferred:
+            self._run_deferred(sequence, sequence.deferred)
+            sequence.deferred = None
         output = sequence.take_output()
         if output:
             try:

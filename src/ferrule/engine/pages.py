@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 
-class Prefix(NamedTuple):
+class PrefixLink(NamedTuple):
     """What a full page holds."""
 
     digest: bytes
@@ -21,7 +21,7 @@ class Prefix(NamedTuple):
 class Watcher:
     """Hears what enters and leaves the prefix cache."""
 
-    def stored(self, prefix: Prefix) -> None: ...
+    def stored(self, prefix: PrefixLink) -> None: ...
 
     def removed(self, digests: Sequence[bytes]) -> None: ...
 
@@ -117,7 +117,7 @@ class Pages:
             self._idle.pop(page, None)
             self._holders[page] = self._holders.get(page, 0) + 1
 
-    def publish(self, page: int, prefix: Prefix) -> None:
+    def publish(self, page: int, prefix: PrefixLink) -> None:
         if prefix.digest not in self._page_of:
             self._page_of[prefix.digest] = page
             self._hash_of[page] = prefix.digest

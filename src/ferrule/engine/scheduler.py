@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Generic, NamedTuple, TypeVar
 
 from ferrule.engine.holds import Holds
-from ferrule.engine.pages import Pages, Prefix, chain_hash
+from ferrule.engine.pages import Pages, PrefixLink, chain_hash
 
 # A sampled token and the forced ones behind it; a longer backlog is computed like a prompt.
 DECODE_ROWS = 32
@@ -182,7 +182,8 @@ class Scheduler(Generic[S]):
             index, size = sequence.published, self.pages.size
             tokens = sequence.tokens[index * size : (index + 1) * size]
             self.pages.publish(
-                sequence.pages[index], Prefix(digest, sequence.hashes[index] if index else None, tokens, sequence.salt)
+                sequence.pages[index],
+                PrefixLink(digest, sequence.hashes[index] if index else None, tokens, sequence.salt),
             )
             sequence.published += 1
         return count

@@ -52,7 +52,7 @@ class Sequence(Schedulable):
         self.finish: Finish | None = None
         self.started: float | None = None
         # A move too slow for the engine's thread. The sequence sits out until `resume` brings its result.
-        self.errand: Callable[[], Move] | None = None
+        self.deferred: Callable[[], Move] | None = None
         self._sitting_out = False
         self._rules = rules = request.sampling
         self._choice = choice
@@ -133,9 +133,9 @@ class Sequence(Schedulable):
             self._move(partial(self._writer.choose, logits))
 
     def rest(self) -> None:
-        """Call this after a step or an errand."""
+        """Call this after a step or deferred work."""
         self._guesses = []
-        if not self._sitting_out:  # the row that is needed next may have passed during an errand
+        if not self._sitting_out:  # the row that is needed next may have passed during deferred work
             self.computed = min(self.computed, self.first_row_needed)
 
     def resume(self, move: Move) -> None:
@@ -189,7 +189,7 @@ class Sequence(Schedulable):
 
     def _move(self, work: Callable[[], Move]) -> None:
         if self._writer.is_slow:
-            self.errand, self._sitting_out = work, True
+            self.deferred, self._sitting_out = work, True
         else:
             self.resume(work())
 

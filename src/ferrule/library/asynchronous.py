@@ -11,7 +11,7 @@ from typing import Any, Literal, Self, TypeVar, overload
 import numpy as np
 from pydantic import BaseModel
 
-from ferrule.admission.draft import Draft
+from ferrule.admission.request_input import RequestInput
 from ferrule.core.errors import Refusal
 from ferrule.core.params import LoRARequest, SamplingParams
 from ferrule.core.settings import DEFAULT_MODEL, DEFAULT_SCHEMA_VIEW
@@ -30,11 +30,11 @@ from ferrule.library.prompts import (
     Params,
     Prompt,
     as_batch,
-    chat_drafts,
+    chat_inputs,
     configured,
-    prompt_draft,
-    prompt_drafts,
-    stream_draft,
+    prompt_input,
+    prompt_inputs,
+    stream_input,
 )
 from ferrule.library.runtime import Runtime
 from ferrule.serving.job import Job
@@ -65,7 +65,7 @@ class AsyncLLM:
         use_tqdm: bool = False,
     ) -> list[RequestOutput]:
         """Continues each prompt: text, or one of vLLM's prompt dicts."""
-        return await self._generate(prompt_drafts(prompts, sampling_params, lora_request), use_tqdm)
+        return await self._generate(prompt_inputs(prompts, sampling_params, lora_request), use_tqdm)
 
     async def chat(
         self,
@@ -90,7 +90,7 @@ class AsyncLLM:
             "continue_final_message": continue_final_message,
             "chat_template_kwargs": dict(chat_template_kwargs or {}),
         }
-        return await self._generate(chat_drafts(messages, sampling_params, lora_request, options), use_tqdm)
+        return await self._generate(chat_inputs(messages, sampling_params, lora_request, options), use_tqdm)
 
     async def stream(
         self,
@@ -100,7 +100,7 @@ class AsyncLLM:
         lora_request: LoRARequest | None = None,
     ) -> AsyncGenerator[CompletionOutput]:
         """What each step adds to the answer to one prompt or conversation. Leaving the stream aborts the work."""
-        job = await self._runtime.run(self._runtime.start([stream_draft(prompt, sampling_params, lora_request)], True))
+        job = await self._runtime.run(self._runtime.start([stream_input(prompt, sampling_params, lora_request)], True))
         updates = job.updates()
         try:
             while part := await self._runtime.run(self._runtime.next_part(job, updates)):
@@ -183,12 +183,12 @@ class AsyncLLM:
             results = await self._pool(as_batch(texts), "classify", {}, "model", use_tqdm)
             return [classification(pooler.labels, each.outputs.probs) for each in results]
         labelling = Labelling(labels, instructions, show_labels, self._model)
-        template = configured(Draft(spelling={"prompt": "texts"}), None, lora_request)
+        template = configured(RequestInput(spelling={"prompt": "texts"}), None, lora_request)
         finish = self._runtime.finish
-        prior = (await self._runtime.run(finish(labelling.drafts(CONTENT_FREE, template)))).answers if calibrate else []
+        prior = (await self._runtime.run(finish(labelling.inputs(CONTENT_FREE, template)))).answers if calibrate else []
 
         async def one(text: object) -> Classification:
-            return labelling.classify((await finish(labelling.drafts(text, template))).answers, prior)
+            return labelling.classify((await finish(labelling.inputs(text, template))).answers, prior)
 
         return await self._runtime.run(self._runtime.each(as_batch(texts), one, use_tqdm, len(labelling.labels)))
 
@@ -231,9 +231,11 @@ class AsyncLLM:
         use_tqdm: bool = False,
     ) -> list[PoolingRequestOutput]:
         """Each document's result has `outputs.score`, against the one query or against its own."""
-        template = Draft(fields={"truncate_prompt_tokens": truncate_prompt_tokens, "use_activation": use_activation})
+        template = RequestInput(
+            fields={"truncate_prompt_tokens": truncate_prompt_tokens, "use_activation": use_activation}
+        )
         pairs = Pairs({"queries": queries, "documents": documents}, template, self._model.runner.abilities.pooler)
-        results = await self._answer(pairs.drafts, pooling_output, use_tqdm)
+        results = await self._answer(pairs.inputs, pooling_output, use_tqdm)
         scores = pairs.scores([each.outputs.data for each in results])
         return [
             replace(result, outputs=PoolingOutput(data=np.array([score], np.float32)))
@@ -250,8 +252,8 @@ class AsyncLLM:
     async def __aexit__(self, *_: object) -> None:
         await asyncio.to_thread(self.close)
 
-    async def _generate(self, drafts: list[Draft], use_tqdm: bool) -> list[RequestOutput]:
-        return await self._answer(drafts, partial(request_output, vocabulary=self._model.vocabulary), use_tqdm)
+    async def _generate(self, inputs: list[RequestInput], use_tqdm: bool) -> list[RequestOutput]:
+        return await self._answer(inputs, partial(request_output, vocabulary=self._model.vocabulary), use_tqdm)
 
     async def _pool(
         self,
@@ -261,16 +263,19 @@ class AsyncLLM:
         task_name: str,
         use_tqdm: bool,
     ) -> list[PoolingRequestOutput]:
-        drafts = [
+        inputs = [
             replace(
-                draft, task=task, fields={**draft.fields, **options}, spelling={**draft.spelling, "task": task_name}
+                request_input,
+                task=task,
+                fields={**request_input.fields, **options},
+                spelling={**request_input.spelling, "task": task_name},
             )
-            for draft in map(prompt_draft, as_batch(prompts))
+            for request_input in map(prompt_input, as_batch(prompts))
         ]
-        return await self._answer(drafts, pooling_output, use_tqdm)
+        return await self._answer(inputs, pooling_output, use_tqdm)
 
-    async def _answer(self, drafts: list[Draft], read: Callable[[Job], T], use_tqdm: bool) -> list[T]:
-        async def one(draft: Draft) -> T:
-            return read(await self._runtime.finish([draft]))
+    async def _answer(self, inputs: list[RequestInput], read: Callable[[Job], T], use_tqdm: bool) -> list[T]:
+        async def one(request_input: RequestInput) -> T:
+            return read(await self._runtime.finish([request_input]))
 
-        return await self._runtime.run(self._runtime.each(drafts, one, use_tqdm))
+        return await self._runtime.run(self._runtime.each(inputs, one, use_tqdm))

@@ -12,7 +12,7 @@ from ferrule.core.params import LoRARequest, SamplingParams
 from ferrule.core.settings import DEFAULT_MODEL, DEFAULT_SCHEMA_VIEW
 from ferrule.library.asynchronous import AsyncLLM
 from ferrule.library.outputs import CompletionOutput
-from ferrule.library.prompts import Conversation, Prompt, as_batch, stream_draft
+from ferrule.library.prompts import Conversation, Prompt, as_batch, stream_input
 from ferrule.tasks.extraction import Failure
 
 M = TypeVar("M", bound=BaseModel)
@@ -54,7 +54,7 @@ class LLM:
         lora_request: LoRARequest | None = None,
     ) -> Generator[CompletionOutput]:
         """What each step adds to the answer to one prompt or conversation. Leaving the stream aborts the work."""
-        job = self._runtime.wait(self._runtime.start([stream_draft(prompt, sampling_params, lora_request)], True))
+        job = self._runtime.wait(self._runtime.start([stream_input(prompt, sampling_params, lora_request)], True))
         updates = job.updates()
         try:
             while part := self._runtime.wait(self._runtime.next_part(job, updates)):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-from ferrule.admission.draft import Draft
+from ferrule.admission.request_input import RequestInput
 from ferrule.core.errors import FerruleError, Refusal, Unavailable, brief
 from ferrule.core.params import LoRARequest, SamplingParams
 from ferrule.library.prompts import configured
@@ -22,7 +22,7 @@ class Extractor:
         if params and (params.structured_outputs or params.n > 1 or params.on_length == "close"):
             raise Refusal("sampling_params", 'cannot have structured_outputs, n above 1 or on_length "close" here')
         self._runtime, self._task = runtime, task
-        given = configured(Draft(spelling={"guided_json": "schema", "prompt": "text"}), params, adapter)
+        given = configured(RequestInput(spelling={"guided_json": "schema", "prompt": "text"}), params, adapter)
         defaults = {"temperature": 0, "max_tokens": default_max_tokens(runtime.service.model.runner.context_length)}
         # So that an answer which does not fit is a failure, and never an instance with made-up values.
         fields = (
@@ -40,7 +40,7 @@ class Extractor:
         if not isinstance(text, str) or not text.strip():
             return Failure(reason="the text is empty" if isinstance(text, str) else f"it is not text: {brief(text)}")
         try:
-            (answer,) = (await self._runtime.finish([self._draft(text)])).answers
+            (answer,) = (await self._runtime.finish([self._input(text)])).answers
         except Unavailable:
             raise
         except FerruleError as error:
@@ -48,10 +48,10 @@ class Extractor:
         return self._task.parse(answer.parts.content)
 
     def prompt(self, text: str) -> str:
-        draft = self._draft(text)
-        return self._runtime.service.gate.read_prompt(draft).chat or str(draft.prompt)
+        request_input = self._input(text)
+        return self._runtime.service.gate.read_prompt(request_input).chat or str(request_input.prompt)
 
-    def _draft(self, text: str) -> Draft:
+    def _input(self, text: str) -> RequestInput:
         if self._runtime.service.model.chat_template:
             return replace(self._template, messages=self._task.messages(text))
         return replace(self._template, prompt=f"{self._task.system}\n\nText: {text}\nJSON: ", quotable=text)

@@ -71,12 +71,12 @@ def pooling_output(job: Job) -> PoolingRequestOutput:
 
 def request_output(job: Job, vocabulary: Vocabulary) -> RequestOutput:
     """For a finished job with one prompt, or with the windows of one recording."""
-    draft, request = job.drafts[0], job.requests[0]
+    request_input, request = job.inputs[0], job.requests[0]
     outputs = [completion_output(job, answer, vocabulary) for answer in job.answers]
     scored_prompt = [None, *(logprob_table(score, vocabulary) for score in job.answers[0].prompt_scores)]
     return RequestOutput(
         request_id=job.id,
-        prompt=draft.prompt if isinstance(draft.prompt, str) else vocabulary.decode(prompt_ids(job, 0)),
+        prompt=request_input.prompt if isinstance(request_input.prompt, str) else vocabulary.decode(prompt_ids(job, 0)),
         prompt_token_ids=prompt_ids(job, 0),
         prompt_logprobs=None if request.sampling.prompt_logprobs is None else scored_prompt,
         outputs=outputs if len(job.requests) == 1 else [_joined(outputs, joined_transcript(job.answers))],

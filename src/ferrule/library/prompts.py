@@ -1,4 +1,4 @@
-"""The Python API's prompts and conversations as drafts."""
+"""The Python API's prompts and conversations as inputs."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from ferrule.admission.draft import Draft
+from ferrule.admission.request_input import RequestInput
 from ferrule.core.errors import Refusal, brief
 from ferrule.core.params import LoRARequest, SamplingParams
 from ferrule.core.types import Json
@@ -22,28 +22,28 @@ _CONTENTS = ("prompt_embeds", "prompt_token_ids", "prompt")  # the first that is
 _KEYS = (*_CONTENTS, "multi_modal_data", "multi_modal_uuids", "cache_salt")
 
 
-def prompt_drafts(prompts: Prompt | Sequence[Prompt], params: Params, adapters: Adapters) -> list[Draft]:
-    return _with_params([prompt_draft(prompt) for prompt in as_batch(prompts)], params, adapters)
+def prompt_inputs(prompts: Prompt | Sequence[Prompt], params: Params, adapters: Adapters) -> list[RequestInput]:
+    return _with_params([prompt_input(prompt) for prompt in as_batch(prompts)], params, adapters)
 
 
-def chat_drafts(messages: object, params: Params, adapters: Adapters, options: Json) -> list[Draft]:
+def chat_inputs(messages: object, params: Params, adapters: Adapters, options: Json) -> list[RequestInput]:
     is_batch = isinstance(messages, list | tuple) and all(isinstance(item, list | tuple) for item in messages)
     batch: Any = messages if is_batch else [messages]
-    drafts = [Draft(messages=item, fields=options, spelling={"prompt": "messages"}) for item in batch]
-    return _with_params(drafts, params, adapters)
+    inputs = [RequestInput(messages=item, fields=options, spelling={"prompt": "messages"}) for item in batch]
+    return _with_params(inputs, params, adapters)
 
 
-def stream_draft(prompt: Any, params: SamplingParams | None, adapter: LoRARequest | None) -> Draft:
+def stream_input(prompt: Any, params: SamplingParams | None, adapter: LoRARequest | None) -> RequestInput:
     if isinstance(prompt, str | Mapping):
-        return prompt_drafts(prompt, params, adapter)[0]
-    return _with_params([Draft(messages=prompt, spelling={"prompt": "messages"})], params, adapter)[0]
+        return prompt_inputs(prompt, params, adapter)[0]
+    return _with_params([RequestInput(messages=prompt, spelling={"prompt": "messages"})], params, adapter)[0]
 
 
 def as_batch(prompts: Prompt | Iterable[Prompt]) -> list[Any]:
     return [prompts] if isinstance(prompts, str | Mapping) else list(prompts)
 
 
-def prompt_draft(prompt: object) -> Draft:
+def prompt_input(prompt: object) -> RequestInput:
     parts, fields = _parts(prompt, (*_KEYS, "encoder_prompt", "decoder_prompt")), {}
     if "decoder_prompt" in parts:
         decoder = _parts(parts["decoder_prompt"], ("prompt_token_ids", "prompt"))
@@ -53,7 +53,7 @@ def prompt_draft(prompt: object) -> Draft:
             raise Refusal("encoder_prompt", "cannot be combined with another prompt")
         parts |= _parts(parts["encoder_prompt"], _KEYS)
     name = next((name for name in _CONTENTS if name in parts), "prompt")
-    return Draft(
+    return RequestInput(
         prompt=None if name == "prompt_embeds" else parts.get(name),
         embeddings=parts.get("prompt_embeds"),
         media=parts.get("multi_modal_data"),
@@ -73,20 +73,20 @@ def _parts(prompt: object, keys: Sequence[str]) -> Json:
     return given
 
 
-def _with_params(drafts: list[Draft], params: Params, adapters: Adapters) -> list[Draft]:
-    each_params = _one_each("sampling_params", params, SamplingParams, len(drafts))
-    each_adapter = _one_each("lora_request", adapters, LoRARequest, len(drafts))
-    return list(map(configured, drafts, each_params, each_adapter))
+def _with_params(inputs: list[RequestInput], params: Params, adapters: Adapters) -> list[RequestInput]:
+    each_params = _one_each("sampling_params", params, SamplingParams, len(inputs))
+    each_adapter = _one_each("lora_request", adapters, LoRARequest, len(inputs))
+    return list(map(configured, inputs, each_params, each_adapter))
 
 
-def configured(draft: Draft, params: SamplingParams | None, adapter: LoRARequest | None) -> Draft:
+def configured(request_input: RequestInput, params: SamplingParams | None, adapter: LoRARequest | None) -> RequestInput:
     fields = {name: getattr(params, name) for name in (params.model_fields_set if params else ())}
     constraint = fields.pop("structured_outputs", None)
     return replace(
-        draft,
-        fields=fields | draft.fields | ({"lora_path": adapter} if adapter else {}),
+        request_input,
+        fields=fields | request_input.fields | ({"lora_path": adapter} if adapter else {}),
         constraints={} if constraint is None else {"structured_outputs": constraint},
-        spelling={**draft.spelling, **({"model": "lora_request"} if adapter else {})},
+        spelling={**request_input.spelling, **({"model": "lora_request"} if adapter else {})},
     )
 
 

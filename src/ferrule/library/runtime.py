@@ -10,7 +10,7 @@ from concurrent.futures import Future
 from contextlib import asynccontextmanager, suppress
 from typing import Any, TypeVar
 
-from ferrule.admission.draft import Draft
+from ferrule.admission.request_input import RequestInput
 from ferrule.core.errors import Refusal, StartupError, Unavailable
 from ferrule.core.settings import Settings
 from ferrule.library.outputs import CompletionOutput, completion_output
@@ -47,17 +47,17 @@ class Runtime:
         with suppress(RuntimeError):  # the loop has closed, and the job with it
             self._loop.call_soon_threadsafe(job.abort, Cause.ASKED)
 
-    async def start(self, drafts: Sequence[Draft], stream: bool = False) -> Job:
-        return self.service.start(Caller(id=new_id(), stream=stream), drafts)
+    async def start(self, inputs: Sequence[RequestInput], stream: bool = False) -> Job:
+        return self.service.start(Caller(id=new_id(), stream=stream), inputs)
 
     async def next_part(self, job: Job, updates: AsyncIterator[Answer]) -> CompletionOutput | None:
         update = await anext(updates, None)
-        if len(job.drafts) > 1:
+        if len(job.inputs) > 1:
             raise Refusal("multi_modal_data", "is longer than one window, so it cannot be streamed; use generate")
         return completion_output(job, update, self.service.model.vocabulary) if update else None
 
-    async def finish(self, drafts: Sequence[Draft]) -> Job:
-        job = await self.start(drafts)
+    async def finish(self, inputs: Sequence[RequestInput]) -> Job:
+        job = await self.start(inputs)
         try:
             await job.result()
         finally:

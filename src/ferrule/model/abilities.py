@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import numpy as np
 
-from ferrule.core.request import Source
+from ferrule.core.request import EncoderInput
 from ferrule.core.types import Floats
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ class Vision(Protocol):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Hearing:
+class SpeechInput:
     rate: int
     window: int  # the samples that the encoder reads at once
     spectrogram: Callable[[Floats], Floats]
@@ -59,13 +59,13 @@ class Hearing:
 class Encoder:
     context_length: int
     decoder_start: int
-    hearing: Hearing | None = None
+    speech: SpeechInput | None = None
 
-    def blank_source(self) -> Source:
+    def blank_source(self) -> EncoderInput:
         """For probes."""
-        if self.hearing:
-            return Source(self.hearing.spectrogram(np.zeros(1, np.float32)), self.context_length, b"blank")
-        return Source(np.arange(5, 12), 7, b"blank")
+        if self.speech:
+            return EncoderInput(self.speech.spectrogram(np.zeros(1, np.float32)), self.context_length, b"blank")
+        return EncoderInput(np.arange(5, 12), 7, b"blank")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,5 +86,5 @@ class Abilities:
     pooler: Pooler | None = None
 
     @property
-    def hearing(self) -> Hearing | None:
-        return self.encoder.hearing if self.encoder else None
+    def speech(self) -> SpeechInput | None:
+        return self.encoder.speech if self.encoder else None

@@ -58,9 +58,13 @@ def _to_json(value: object, ensure_ascii: bool = False, **options: Any) -> str:
 
 class ChatTemplate:
     def __init__(
-        self, source: str | None, named_tokens: dict[str, str], tool_call_parser: str | None = None, sees: bool = False
+        self,
+        source: str | None,
+        named_tokens: dict[str, str],
+        tool_call_parser: str | None = None,
+        reads_images: bool = False,
     ) -> None:
-        self._sees = sees
+        self._reads_images = reads_images
         own_format = tool_format_for(source or "", tool_call_parser)
         self.tool_format = own_format or HERMES
         self._knows_tools = own_format is not None and "tool_calls" in (source or "")
@@ -89,7 +93,7 @@ class ChatTemplate:
             messages = [_with_short_ids(message) for message in messages]
         if options.continue_final_message:
             messages = [*messages[:-1], messages[-1] | {"content": messages[-1]["content"] + _CUT}]
-        if self._sees:
+        if self._reads_images:
             messages = [message | {"content": _as_parts(message["content"])} for message in messages]
         opens_answer = options.add_generation_prompt is not False and not options.continue_final_message
         try:

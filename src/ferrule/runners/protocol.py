@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from ferrule.core.request import Adapter, Embeddings, Pooling, Source
+from ferrule.core.request import Adapter, Embeddings, EncoderInput, Pooling
 from ferrule.core.types import Floats, Mask
 from ferrule.model.abilities import Abilities
 
@@ -23,7 +23,7 @@ class Chunk:
     wanted: Sequence[int]  # ascending positions whose hidden state is needed
     adapter: Adapter | None = None
     embeddings: Embeddings | None = None  # within these tokens
-    source: Source | None = None
+    source: EncoderInput | None = None
     pooling: Pooling | None = None
 
 
@@ -54,7 +54,7 @@ class Runner(Protocol):
 
     def write_page(self, page: int, content: memoryview) -> None: ...
 
-    def release(self, source: Source) -> None:
+    def release(self, source: EncoderInput) -> None:
         """No sequence reads this any more."""
 
 

@@ -12,7 +12,7 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from ferrule.core.errors import Refusal
-from ferrule.server.quote import SCOPE_KEY
+from ferrule.server.estimate import SCOPE_KEY
 from ferrule.server.wire import error_response
 from ferrule.serving.job import Caller
 from ferrule.serving.service import Service, new_id

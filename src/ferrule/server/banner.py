@@ -37,7 +37,7 @@ class Banner:
 
 def _example(service: Service) -> str:
     abilities, body = service.model.runner.abilities, dict[str, object]()
-    if abilities.hearing:
+    if abilities.speech:
         return "/v1/audio/transcriptions -F file=@recording.wav"
     if service.settings.skip_tokenizer_init:
         route, body = "/encode" if abilities.pooler else "/generate", {"input_ids": [11, 12, 13]}

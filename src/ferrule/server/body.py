@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from urllib.parse import quote
 
-from ferrule.admission.constraint import CONSTRAINT_FIELDS
-from ferrule.admission.draft import FIELDS
+from ferrule.admission.constraint_fields import CONSTRAINT_FIELDS
+from ferrule.admission.request_input import FIELDS
 from ferrule.core.errors import Refusal, brief
 from ferrule.core.types import Json
 

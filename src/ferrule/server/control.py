@@ -83,7 +83,7 @@ def _model_info(service: Service) -> Json:
         "model_type": config.get("model_type"),
         "architectures": config.get("architectures"),
         "has_image_understanding": abilities.vision is not None,
-        "has_audio_understanding": abilities.hearing is not None,
+        "has_audio_understanding": abilities.speech is not None,
     }
 
 
@@ -149,8 +149,8 @@ async def reset_prefix_cache(request: Request) -> Response:
 
 
 async def reset_mm_cache(request: Request) -> Response:
-    if gallery := _service(request).gate.inputs.gallery:
-        gallery.reset()
+    if image_cache := _service(request).gate.prompts.image_cache:
+        image_cache.reset()
     return Response()
 
 

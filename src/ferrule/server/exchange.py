@@ -14,11 +14,11 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from ferrule.admission.draft import Draft
+from ferrule.admission.request_input import RequestInput
 from ferrule.core.errors import FerruleError, NotFound, Refusal, brief
 from ferrule.core.types import Json
 from ferrule.server.body import Body
-from ferrule.server.quote import SCOPE_KEY, quote_for
+from ferrule.server.estimate import SCOPE_KEY, estimate_cost
 from ferrule.server.wire import error_body, error_response, json_response, read_json, unless_disconnected
 from ferrule.serving.job import Caller, Cause, Job
 from ferrule.serving.service import Service, new_id
@@ -72,7 +72,7 @@ class Exchange(Response, ABC):
         self._reply_headers: dict[str, str] = {}
 
     @abstractmethod
-    def drafts(self, body: Body) -> list[Draft]: ...
+    def inputs(self, body: Body) -> list[RequestInput]: ...
 
     @abstractmethod
     def whole(self) -> object: ...
@@ -98,7 +98,7 @@ class Exchange(Response, ABC):
             exchange._name_by("X-Request-Id", request.headers.get("x-request-id") or None, cls.id_prefix)
             content = await exchange.read_body(request)
             if request.scope.get(SCOPE_KEY):
-                return json_response(await quote_for(exchange.service, exchange._read({}, Body(content))))
+                return json_response(await estimate_cost(exchange.service, exchange._read({}, Body(content))))
         except FerruleError as refusal:
             if request.scope.get(SCOPE_KEY):
                 return Response(status_code=refusal.status)
@@ -115,9 +115,9 @@ class Exchange(Response, ABC):
         error: FerruleError | None = None,
     ) -> None:
         """Starts the job, which only reports the error if there is one."""
-        drafts = []
+        inputs = []
         try:
-            drafts = [] if error else self._read(headers, Body(content))
+            inputs = [] if error else self._read(headers, Body(content))
         except FerruleError as refusal:
             error = refusal
         caller = Caller(
@@ -131,14 +131,14 @@ class Exchange(Response, ABC):
             size=size,
         )
         self._reply_headers["x-request-id"] = quote(self._given_id or self._id, safe="/:=@+,;")
-        self.job = self.service.start(caller, drafts, error)
+        self.job = self.service.start(caller, inputs, error)
 
     def _name_by(self, param: str, value: object, prefix: str) -> None:
         if value is not None and not self._given_id:
             self._given_id = checked_id(param, value)
             self._id = prefix + self._given_id
 
-    def _read(self, headers: Mapping[str, str], body: Body) -> list[Draft]:
+    def _read(self, headers: Mapping[str, str], body: Body) -> list[RequestInput]:
         self._name_by("request_id", body.take("request_id"), self.id_prefix)
         if not isinstance(body.rest.get("rid"), list):
             self._name_by("rid", body.take("rid"), "")
@@ -150,9 +150,9 @@ class Exchange(Response, ABC):
                     body.rest[name] = int(headers[header])
         if adapter := require_model(self.service, body.take("model")):
             body.rest["lora_path"] = adapter
-        drafts = self.drafts(body)
+        inputs = self.inputs(body)
         self._reply_headers |= body.ignored_header()
-        return drafts
+        return inputs
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 
 from starlette.routing import Route
 
-from ferrule.admission.draft import Options
 from ferrule.admission.pooling import POOLING_FIELDS, PoolingOptions
+from ferrule.admission.request_input import Options
 from ferrule.core.params import SamplingParams
 from ferrule.core.types import Json
 from ferrule.core.version import __version__

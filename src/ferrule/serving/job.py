@@ -12,8 +12,8 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from ferrule.admission.contract import Contract
-from ferrule.admission.draft import Draft
 from ferrule.admission.gate import Admitted, Gate
+from ferrule.admission.request_input import RequestInput
 from ferrule.core.errors import FerruleError, Refusal, Unavailable, first_line
 from ferrule.core.output import Finish, Output
 from ferrule.core.request import Request
@@ -74,11 +74,11 @@ class Job:
         engine: Engine,
         observers: Sequence[Observer],
         caller: Caller,
-        drafts: Sequence[Draft],
+        inputs: Sequence[RequestInput],
         error: FerruleError | None = None,
         prepare: Preparation | None = None,
     ) -> None:
-        self.id, self.caller, self.drafts, self.error = caller.id, caller, drafts, error
+        self.id, self.caller, self.inputs, self.error = caller.id, caller, inputs, error
         self.created, self.arrived = time.time(), time.monotonic()
         self.requests: list[Request] = []
         self.contracts: list[Contract] = []
@@ -168,8 +168,8 @@ class Job:
         if self.task.done():
             return
         self.abort_cause = self.abort_cause or cause
-        self._doomed.update(range(len(self.drafts)) if only is None else [only])
-        if len(self._doomed) == len(self.drafts):
+        self._doomed.update(range(len(self.inputs)) if only is None else [only])
+        if len(self._doomed) == len(self.inputs):
             self._admission.cancel()
         self._abort_doomed()
 
@@ -180,9 +180,9 @@ class Job:
     async def _admit(self, prepare: Preparation | None) -> list[Admitted]:
         if self.error:
             raise self.error
-        self.drafts = [part for draft in self.drafts for part in await self._gate.divide(draft)]
-        is_small = len(self.drafts) == 1 and 0 < self.caller.size <= _SMALL_BODY_BYTES
-        admitted = [await self._gate.admit(draft, self.id, is_small) for draft in self.drafts]
+        self.inputs = [part for request_input in self.inputs for part in await self._gate.divide(request_input)]
+        is_small = len(self.inputs) == 1 and 0 < self.caller.size <= _SMALL_BODY_BYTES
+        admitted = [await self._gate.admit(request_input, self.id, is_small) for request_input in self.inputs]
         return [await prepare(each) for each in admitted] if prepare else admitted
 
     async def _run(self) -> None:
@@ -219,10 +219,10 @@ class Job:
                 logger.exception("An observer has failed.")
 
     def _end_unstarted(self) -> None:
-        for prompt_index, draft in enumerate(self.drafts):
-            for _ in range(draft.choices):
+        for prompt_index, request_input in enumerate(self.inputs):
+            for _ in range(request_input.choices):
                 self.answers.append(answer := Answer(index=len(self.answers), prompt_index=prompt_index))
-                self._add(replace(answer, finish=Finish("abort")), draft.looks_constrained)
+                self._add(replace(answer, finish=Finish("abort")), request_input.looks_constrained)
 
     def _submit(self, admitted: list[Admitted]) -> None:
         self.contracts = [each.contract for each in admitted]
@@ -256,7 +256,7 @@ class Job:
             self._tell("advanced", answer, output)
             update = Answer.of(answer, output, self._parsers[index].feed(output.text, final=output.finish is not None))
             try:
-                with self.drafts[answer.prompt_index].in_callers_words():
+                with self.inputs[answer.prompt_index].in_callers_words():
                     if failure is None:
                         await self._verify(answer, update)
                         self._add(update, self.contracts[answer.prompt_index].compiled is not None)
@@ -280,8 +280,8 @@ class Job:
 
     def _add(self, update: Answer, is_constrained: bool) -> None:
         # Clients would repair cut JSON, or take it for the model's fault. Of a vector there is no part to give.
-        draft = self.drafts[update.prompt_index]
-        is_pooling = draft.task != "generate" or draft.continuation is not None
+        request_input = self.inputs[update.prompt_index]
+        is_pooling = request_input.task != "generate" or request_input.continuation is not None
         needs_whole = is_pooling or (is_constrained and not self.caller.reads_cut_answers)
         if update.finish and update.finish.reason == "abort" and needs_whole:
             self.answers[update.index].finish = update.finish

@@ -22,7 +22,7 @@ class Logprob:
 
 def prompt_ids(job: Job, index: int) -> list[int]:
     """A prompt of embeddings has none."""
-    return list(job.requests[index].prompt) if job.drafts[index].embeddings is None else []
+    return list(job.requests[index].prompt) if job.inputs[index].embeddings is None else []
 
 
 def joined_transcript(windows: Iterable[Answer]) -> str:
@@ -47,7 +47,7 @@ def meta_info(job: Job, answer: Answer, discreet: bool = False) -> Json:
     """SGLang's account of one choice. A discreet one holds none of the caller's content."""
     finish = _finish_reason(job, answer, discreet)
     meta: Json = {
-        "id": (job.drafts[answer.prompt_index].id if job.drafts else None) or job.id,
+        "id": (job.inputs[answer.prompt_index].id if job.inputs else None) or job.id,
         "finish_reason": finish,
         "prompt_tokens": job.requests[answer.prompt_index].input_length if job.requests else 0,
         "completion_tokens": len(answer.tokens),

@@ -7,8 +7,8 @@ import time
 import uuid
 from collections.abc import Sequence
 
-from ferrule.admission.draft import Draft
 from ferrule.admission.gate import Gate
+from ferrule.admission.request_input import RequestInput
 from ferrule.core.errors import FerruleError, Refusal, StartupError, Unavailable, install_hint
 from ferrule.core.settings import Settings
 from ferrule.engine.loop import Engine
@@ -43,14 +43,14 @@ class Service:
     def start(
         self,
         caller: Caller,
-        drafts: Sequence[Draft],
+        inputs: Sequence[RequestInput],
         error: FerruleError | None = None,
         prepare: Preparation | None = None,
     ) -> Job:
-        """The drafts are admitted together or refused together. With an `error`, the job only reports that."""
-        sequences = sum(draft.choices for draft in drafts)
+        """The inputs are admitted together or refused together. With an `error`, the job only reports that."""
+        sequences = sum(request_input.choices for request_input in inputs)
         error = error or self._objection(sequences)
-        job = Job(self.gate, self.engine, self._observers, caller, drafts, error, prepare)
+        job = Job(self.gate, self.engine, self._observers, caller, inputs, error, prepare)
         self.jobs[job] = 0 if error else sequences
         job.task.add_done_callback(lambda _: self.jobs.pop(job))
         if self.settings.request_timeout:
@@ -63,8 +63,8 @@ class Service:
         for job in self.jobs:
             if request_id in (job.id, job.caller.given_id):
                 job.abort(Cause.ASKED)
-            for index, draft in enumerate(job.drafts):
-                if draft.id == request_id:
+            for index, request_input in enumerate(job.inputs):
+                if request_input.id == request_id:
                     job.abort(Cause.ASKED, index)
 
     def abort_all(self, cause: Cause) -> None:

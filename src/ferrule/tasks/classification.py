@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ferrule.admission.draft import Draft
+from ferrule.admission.request_input import RequestInput
 from ferrule.core.errors import Refusal, brief
 from ferrule.runners.loading import Model
 from ferrule.serving.answer import Answer
@@ -42,7 +42,7 @@ class Labelling:
         self._model = model
         self._task = (instructions or "Classify the text.") + f" The labels are: {', '.join(labels)}." * shows_labels
 
-    def drafts(self, text: object, template: Draft) -> list[Draft]:
+    def inputs(self, text: object, template: RequestInput) -> list[RequestInput]:
         """One for each label. The engine computes the pages of their common prompt once."""
         if not isinstance(text, str) or not text.strip():
             raise Refusal(

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ferrule.admission.draft import Draft
+from ferrule.admission.request_input import RequestInput
 from ferrule.core.errors import Refusal, brief
 from ferrule.core.types import Floats
 from ferrule.model.abilities import Pooler
@@ -16,7 +16,7 @@ from ferrule.model.abilities import Pooler
 class Pairs:
     """One query goes with every document, and several go with one each."""
 
-    def __init__(self, sides: dict[str, object], template: Draft, pooler: Pooler | None) -> None:
+    def __init__(self, sides: dict[str, object], template: RequestInput, pooler: Pooler | None) -> None:
         """`sides` holds the queries and then the documents, by the caller's names for them."""
         (first, queries), (second, documents) = ((name, _texts(name, value)) for name, value in sides.items())
         if len(queries) not in (1, len(documents)):
@@ -25,15 +25,17 @@ class Pairs:
         self._queries = len(queries)
         self._by_cosine = pooler is not None and "embed" in pooler.tasks
 
-        def draft(name: str, task: str, prompt: str, pair: str | None = None) -> Draft:
+        def request_input(name: str, task: str, prompt: str, pair: str | None = None) -> RequestInput:
             spelling = {**template.spelling, "prompt": name, "task": "model"}
             return replace(template, task=task, prompt=prompt, pair=pair, spelling=spelling)
 
         if self._by_cosine:
-            self.drafts = [draft(first, "embed", text) for text in queries]
-            self.drafts += [draft(second, "embed", text) for text in documents]
+            self.inputs = [request_input(first, "embed", text) for text in queries]
+            self.inputs += [request_input(second, "embed", text) for text in documents]
         else:
-            self.drafts = [draft(second, "score", queries[i % len(queries)], text) for i, text in enumerate(documents)]
+            self.inputs = [
+                request_input(second, "score", queries[i % len(queries)], text) for i, text in enumerate(documents)
+            ]
 
     def scores(self, pooled: Sequence[Floats]) -> list[float]:
         if not self._by_cosine:

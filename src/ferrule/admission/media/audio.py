@@ -13,9 +13,9 @@ import soxr
 
 from ferrule.admission.media.fetch import BadMedium
 from ferrule.admission.media.items import Window
-from ferrule.core.request import Source
+from ferrule.core.request import EncoderInput
 from ferrule.core.types import Floats
-from ferrule.model.abilities import Hearing
+from ferrule.model.abilities import SpeechInput
 
 MOST_SECONDS = 3600
 _RATES = range(4000, 384_001)
@@ -23,18 +23,18 @@ _BLOCK_FRAMES = 1 << 16
 _SEARCHED_SECONDS, _PAUSE_SECONDS = 5, 0.2
 
 
-def windows_of(data: Any, hearing: Hearing, positions: int) -> list[Window]:
+def windows_of(data: Any, speech: SpeechInput, positions: int) -> list[Window]:
     """From a file's bytes, or samples and their rate."""
     windows, samples = [], np.empty(0, np.float32)
 
     def add(part: Floats) -> None:
-        source = Source(hearing.spectrogram(part), positions, hashlib.sha256(b"audio:" + part.tobytes()).digest())
-        windows.append(Window(source, len(part) / hearing.rate))
+        source = EncoderInput(speech.spectrogram(part), positions, hashlib.sha256(b"audio:" + part.tobytes()).digest())
+        windows.append(Window(source, len(part) / speech.rate))
 
-    for block in _resampled(data, hearing.rate):
+    for block in _resampled(data, speech.rate):
         samples = np.concatenate([samples, block])
-        while len(samples) > hearing.window:
-            cut = _quietest(samples[: hearing.window], hearing.rate)
+        while len(samples) > speech.window:
+            cut = _quietest(samples[: speech.window], speech.rate)
             add(samples[:cut])
             samples = samples[cut:]
     if not len(samples):

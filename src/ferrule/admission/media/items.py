@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from ferrule.core.errors import Refusal, brief
-from ferrule.core.request import Source
+from ferrule.core.request import EncoderInput
 
 MOST_ITEMS = 64
 _UUID_CHARACTERS = 256
@@ -20,7 +20,7 @@ class Item(NamedTuple):
 class Window(NamedTuple):
     """As much of a recording as an encoder reads at once."""
 
-    source: Source
+    source: EncoderInput
     seconds: float
 
 

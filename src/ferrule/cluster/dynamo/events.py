@@ -6,7 +6,7 @@ import logging
 from collections.abc import Sequence
 from typing import Any
 
-from ferrule.engine.pages import Prefix, Watcher
+from ferrule.engine.pages import PrefixLink, Watcher
 
 logger = logging.getLogger("ferrule")
 
@@ -17,7 +17,7 @@ class KvEvents(Watcher):
     def __init__(self, publisher: Any) -> None:
         self._publisher = publisher
 
-    def stored(self, prefix: Prefix) -> None:
+    def stored(self, prefix: PrefixLink) -> None:
         parent = _short(prefix.parent) if prefix.parent else None
         self._publish(
             "publish_stored",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ferrule.admission.draft import FIELDS, Draft
+from ferrule.admission.request_input import FIELDS, RequestInput
 from ferrule.core.errors import Refusal, brief
 from ferrule.core.types import Json
 from ferrule.model.vocabulary import Vocabulary
@@ -15,7 +15,7 @@ _FOR_THE_FRONTEND = ("skip_special_tokens", "formatted_prompt", "return_tokens_a
 _NOT_READ = ("multi_modal_data", "prompt_embeds", "mm_processor_kwargs")
 
 
-def read_request(request: Json, vocabulary: Vocabulary) -> Draft:
+def read_request(request: Json, vocabulary: Vocabulary) -> RequestInput:
     for name in _NOT_READ:
         if request.get(name):
             raise Refusal(name, "is not supported under Dynamo")
@@ -41,7 +41,7 @@ def read_request(request: Json, vocabulary: Vocabulary) -> Draft:
         fields["lora_path"] = routing["lora_name"]
     if isinstance(priority := routing.get("priority"), int):
         fields["priority"] = -priority  # in Dynamo, a higher one runs first
-    return Draft(
+    return RequestInput(
         prompt=request.get("token_ids"),
         fields=fields,
         constraints=constraints,

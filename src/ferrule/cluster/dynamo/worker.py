@@ -33,12 +33,12 @@ _COMPONENTS = {"both": "backend", "prefill": "prefill", "decode": "backend"}
 _ROUTER_SECONDS = 1  # for the frontend to hear that a worker is leaving
 
 
-class Worker(Attachment):
+class DynamoWorker(Attachment):
     takes_http_work = False
 
     def __init__(self, settings: WorkerSettings) -> None:
         self._settings = settings
-        self._errands: set[asyncio.Future[Any]] = set()
+        self._background: set[asyncio.Future[Any]] = set()
         self._serving: list[asyncio.Future[Any]] = []
 
     @property
@@ -217,8 +217,8 @@ class Worker(Attachment):
                 await anext(self._pull(given, {"pages": []}), None)
 
     def _in_background(self, work: Any) -> None:
-        self._errands.add(task := asyncio.ensure_future(work))
-        task.add_done_callback(self._errands.discard)
+        self._background.add(task := asyncio.ensure_future(work))
+        task.add_done_callback(self._background.discard)
 
 
 def _require_unaborted(job: Job) -> None:

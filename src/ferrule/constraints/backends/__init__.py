@@ -15,12 +15,12 @@ if TYPE_CHECKING:
     from ferrule.constraints.outline import Outline
     from ferrule.constraints.spec import Narrowing, Spec
 
-# Each backend's adapter here, and the library that it needs.
+# Each backend's module and class here, and the library that it needs.
 _MODULES = {
-    "guidance": ("guidance", "llguidance"),
-    "xgrammar": ("xgrammar", "xgrammar"),
-    "outlines": ("outlines", "outlines_core"),
-    "lm-format-enforcer": ("format_enforcer", "lmformatenforcer"),
+    "guidance": ("guidance", "GuidanceBackend", "llguidance"),
+    "xgrammar": ("xgrammar", "XGrammarBackend", "xgrammar"),
+    "outlines": ("outlines", "OutlinesBackend", "outlines_core"),
+    "lm-format-enforcer": ("format_enforcer", "FormatEnforcerBackend", "lmformatenforcer"),
 }
 
 
@@ -46,7 +46,7 @@ class Backend(Protocol):
 
 
 def is_installed(name: str) -> bool:
-    return importlib.util.find_spec(_MODULES[name][1]) is not None
+    return importlib.util.find_spec(_MODULES[name][-1]) is not None
 
 
 def require_installed(name: str) -> None:
@@ -55,7 +55,8 @@ def require_installed(name: str) -> None:
 
 
 def open_backend(name: str, pieces: Pieces) -> Backend:
-    backend: Backend = importlib.import_module(f"{__name__}.{_MODULES[name][0]}").Adapter(pieces)
+    module, class_name, _ = _MODULES[name]
+    backend: Backend = getattr(importlib.import_module(f"{__name__}.{module}"), class_name)(pieces)
     return backend
 
 

@@ -12,7 +12,7 @@ from ferrule.constraints.spec import FLEXIBLE_WHITESPACE, ConstraintError, Spec
 from ferrule.model.pieces import Pieces
 
 
-class Adapter:
+class FormatEnforcerBackend:
     def __init__(self, pieces: Pieces) -> None:
         self._size = pieces.model_size
         texts = ((token, pieces.token_text(token)) for token in pieces.ordinary_ids.values())

@@ -34,7 +34,7 @@ class _TokenSource:
         return self._spell(text)
 
 
-class Adapter:
+class GuidanceBackend:
     def __init__(self, pieces: Pieces) -> None:
         self._pieces = pieces
         self._tokenizer = LLTokenizer(TokenizerWrapper(_TokenSource(pieces)))

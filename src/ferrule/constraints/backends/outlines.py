@@ -13,7 +13,7 @@ from ferrule.constraints.spec import ConstraintError, Spec
 from ferrule.model.pieces import Pieces
 
 
-class Adapter:
+class OutlinesBackend:
     def __init__(self, pieces: Pieces) -> None:
         self._pieces = pieces
 

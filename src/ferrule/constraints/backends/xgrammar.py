@@ -16,7 +16,7 @@ from ferrule.constraints.tags import read_tags
 from ferrule.model.pieces import Pieces
 
 
-class Adapter:
+class XGrammarBackend:
     def __init__(self, pieces: Pieces) -> None:
         self._size = pieces.model_size
         hidden = pieces.special_ids - {pieces.eos_ids[0]}

@@ -42,13 +42,13 @@ class Repeat:
 
 
 @dataclass(frozen=True, eq=False)
-class Lookahead:
+class LookaheadAssertion:
     group: Group
     positive: bool
 
 
 Anchor = Literal["^", "$", "b", "B"]
-Node = Chars | Group | Repeat | Lookahead | Anchor
+Node = Chars | Group | Repeat | LookaheadAssertion | Anchor
 
 _COUNT = re.compile(r"\{(\d+)\}|\{(\d*),(\d*)\}")
 _GROUP_OPENING = re.compile(r"\?(?:([is]*):|P?<[^\W\d]\w*>|([=!]))")
@@ -153,7 +153,7 @@ class _Parser:
         group = self.options(flags + (opening[1] or "" if opening else ""))
         if not self._skip(")"):
             raise self.error("has a '(' that is never closed")
-        return Lookahead(group, opening[2] == "=") if opening and opening[2] else group
+        return LookaheadAssertion(group, opening[2] == "=") if opening and opening[2] else group
 
     def _bracket(self, flags: str) -> Chars:
         inverted = self._skip("^")

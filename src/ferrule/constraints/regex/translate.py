@@ -11,7 +11,7 @@ from collections.abc import Callable
 from functools import cache, lru_cache
 
 from ferrule.constraints.regex import ranges, syntax
-from ferrule.constraints.regex.syntax import Chars, Group, Lookahead, Node, Repeat
+from ferrule.constraints.regex.syntax import Chars, Group, LookaheadAssertion, Node, Repeat
 from ferrule.constraints.regex.terms import (
     ANY,
     EMPTY,
@@ -64,11 +64,11 @@ def has_assertions(pattern: str) -> bool:
 def _children(node: Node) -> list[Node]:
     if isinstance(node, Group):
         return [item for option in node.options for item in option]
-    return [node.item] if isinstance(node, Repeat) else [node.group] if isinstance(node, Lookahead) else []
+    return [node.item] if isinstance(node, Repeat) else [node.group] if isinstance(node, LookaheadAssertion) else []
 
 
 def _asserts(node: Node) -> bool:
-    return isinstance(node, str | Lookahead) or any(map(_asserts, _children(node)))
+    return isinstance(node, str | LookaheadAssertion) or any(map(_asserts, _children(node)))
 
 
 def _loops_over_assertion(node: Node) -> bool:
@@ -123,7 +123,7 @@ class _Translator:
             return lambda behind: either(*(option(behind) for option in options))
         if isinstance(node, Repeat):
             return self._asserting(self._unrolled(node), rest)
-        if isinstance(node, Lookahead):
+        if isinstance(node, LookaheadAssertion):
             ahead = _Translator(self._wide == node.positive).sequence((node.group,), lambda _: ANY)
             return lambda behind: both(ahead(behind) if node.positive else negate(ahead(behind)), rest(behind))
         if node == "^":

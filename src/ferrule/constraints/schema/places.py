@@ -1,4 +1,4 @@
-"""Subschemas in their context: where they are, which draft they speak, and what their references mean."""
+"""Subschemas in their context: where they are, which JSON Schema version they use, and what their references mean."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ import referencing.jsonschema
 from ferrule.constraints.pointers import pointer_step
 from ferrule.core.errors import brief
 
-Draft = type[jsonschema.protocols.Validator]
+Version = type[jsonschema.protocols.Validator]
 _BEFORE_2019 = (jsonschema.Draft4Validator, jsonschema.Draft6Validator, jsonschema.Draft7Validator)
 
 
@@ -33,8 +33,8 @@ def walk(value: object, pointer: str = "") -> Iterator[tuple[str, dict[str, Any]
         yield from walk(member, pointer + pointer_step(key))
 
 
-def draft_of(schema: object) -> Draft:
-    """The draft that `$schema` names; without it, the newest in which the schema makes sense."""
+def version_of(schema: object) -> Version:
+    """The version that `$schema` names; without it, the newest in which the schema makes sense."""
     objects = [each for _, each in walk(schema)]
     guess: Any = jsonschema.Draft202012Validator
     if any(isinstance(each.get(name), bool) for each in objects for name in ("exclusiveMinimum", "exclusiveMaximum")):
@@ -44,42 +44,42 @@ def draft_of(schema: object) -> Draft:
     return _declared(schema, guess)
 
 
-def _declared(schema: object, default: Draft) -> Draft:
+def _declared(schema: object, default: Version) -> Version:
     if not isinstance(schema, dict) or not isinstance(schema.get("$schema"), str):
         return default
-    draft: Draft = jsonschema.validators.validator_for(schema, default)
-    if draft is jsonschema.Draft3Validator:
+    version: Version = jsonschema.validators.validator_for(schema, default)
+    if version is jsonschema.Draft3Validator:
         raise SchemaError("$schema names draft 3; use draft 4 or later")
-    return draft
+    return version
 
 
 @dataclass(frozen=True, eq=False)
 class Place:
     schema: Any
     pointer: str
-    draft: Draft
+    version: Version
     resolver: Any
     pointers: dict[int, str]  # of every object in the document, by identity
 
     @classmethod
     def root(cls, schema: object) -> Place:
-        draft, pointers = draft_of(schema), {id(each): pointer for pointer, each in walk(schema)}
+        version, pointers = version_of(schema), {id(each): pointer for pointer, each in walk(schema)}
         try:
             # An empty registry: nothing is ever fetched.
-            resolver = referencing.Registry[Any]().resolver_with_root(_resource(schema, draft))
+            resolver = referencing.Registry[Any]().resolver_with_root(_resource(schema, version))
         except (AttributeError, TypeError, ValueError):
             raise SchemaError("$id should be a URI") from None
-        return cls(schema, "", draft, resolver, pointers)._checked()
+        return cls(schema, "", version, resolver, pointers)._checked()
 
     @property
     def ignores_ref_siblings(self) -> bool:
-        return self.draft in _BEFORE_2019
+        return self.version in _BEFORE_2019
 
     def enforces(self, keyword: str) -> bool:
-        """Whether a validator of this draft looks at the keyword."""
+        """Whether a validator of this version looks at the keyword."""
         if keyword in ("minContains", "maxContains"):
             return not self.ignores_ref_siblings
-        return keyword in self.draft.VALIDATORS
+        return keyword in self.version.VALIDATORS
 
     def error(self, keyword: str, what: str) -> SchemaError:
         return SchemaError(f"{keyword} at #{self.pointer[-200:]} {what}")
@@ -106,12 +106,12 @@ class Place:
         for key in path:
             schema = schema[key]
         pointer = self.pointer + "".join(map(pointer_step, path))
-        place = Place(schema, pointer, _declared(schema, self.draft), self.resolver, self.pointers)._checked()
+        place = Place(schema, pointer, _declared(schema, self.version), self.resolver, self.pointers)._checked()
         try:
-            resolver = self.resolver.in_subresource(_resource(schema, self.draft))
+            resolver = self.resolver.in_subresource(_resource(schema, self.version))
         except (AttributeError, TypeError, ValueError):
             raise place.error("$id", "should be a URI") from None
-        return Place(schema, pointer, place.draft, resolver, self.pointers)
+        return Place(schema, pointer, place.version, resolver, self.pointers)
 
     def children(self, keyword: str) -> list[Place]:
         return [self.child(keyword, index) for index in range(len(self.get(keyword, list)))]
@@ -128,8 +128,8 @@ class Place:
             why = "points at nothing" if reference.startswith("#") else "is remote, and nothing is fetched"
             raise self.error(keyword, f"is {brief(reference, 200)}, which {why}") from None
         pointer = self.pointers.get(id(target.contents), self.pointer)
-        draft = _declared(target.contents, self.draft)
-        return Place(target.contents, pointer, draft, target.resolver, self.pointers)._checked()
+        version = _declared(target.contents, self.version)
+        return Place(target.contents, pointer, version, target.resolver, self.pointers)._checked()
 
     def _checked(self) -> Place:
         if not isinstance(self.schema, dict | bool):
@@ -137,7 +137,7 @@ class Place:
         return self
 
 
-def _resource(schema: object, draft: Draft) -> referencing.Resource[Any]:
-    meta: Any = draft.META_SCHEMA
+def _resource(schema: object, version: Version) -> referencing.Resource[Any]:
+    meta: Any = version.META_SCHEMA
     specification = referencing.jsonschema.specification_with(meta["$schema"])
     return specification.create_resource({} if isinstance(schema, bool) else schema)

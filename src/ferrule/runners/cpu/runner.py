@@ -12,7 +12,7 @@ import numpy as np
 from ferrule import _native
 from ferrule.core import machine
 from ferrule.core.errors import StartupError
-from ferrule.core.request import Source
+from ferrule.core.request import EncoderInput
 from ferrule.core.settings import Settings
 from ferrule.core.types import Floats, Mask
 from ferrule.model.abilities import Abilities
@@ -125,5 +125,5 @@ class CpuRunner:
     def write_page(self, page: int, content: memoryview) -> None:
         self._pages[page] = np.frombuffer(content, np.uint8)
 
-    def release(self, source: Source) -> None:
+    def release(self, source: EncoderInput) -> None:
         """These models have no encoder."""

@@ -19,7 +19,7 @@ from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
-from ferrule.core.request import Source
+from ferrule.core.request import EncoderInput
 from ferrule.runners.protocol import PAGE_SIZE, Chunk
 
 NAME = "ferrule_pages"
@@ -47,12 +47,12 @@ class Step:
         self,
         chunks: Sequence[Chunk],
         cache: list[KeysAndValues],
-        memories: dict[Source, list[KeysAndValues]],
+        memories: dict[EncoderInput, list[KeysAndValues]],
         device: torch.device,
     ) -> None:
         self.chunks = chunks
         self.starts = [0, *accumulate(len(chunk.tokens) for chunk in chunks)]
-        self.new_sources: list[Source] = []  # in the order of their states, which the model is given end to end
+        self.new_sources: list[EncoderInput] = []  # in the order of their states, which the model is given end to end
         self.layers = 0
         self._cache, self._memories, self._device = cache, memories, device
         self._cross_layers = 0

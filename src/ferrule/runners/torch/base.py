@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from ferrule.core import machine
-from ferrule.core.request import Source
+from ferrule.core.request import EncoderInput
 from ferrule.core.settings import Settings
 from ferrule.runners.protocol import PAGE_SIZE
 
@@ -30,7 +30,7 @@ class TorchRunner:
         self.weight_bytes: int = sum(weight.nbytes for weight in model.parameters())
         self.vocabulary_size: int = model.config.get_text_config(decoder=True).vocab_size
 
-    def release(self, source: Source) -> None:
+    def release(self, source: EncoderInput) -> None:
         """Only a model with an encoder and a decoder keeps anything."""
 
     def padded(self, rows: Sequence[Sequence[int]], filler: int = 0) -> tuple[Tensor, Tensor]:

@@ -12,7 +12,7 @@ from torch import Tensor
 from transformers.modeling_outputs import BaseModelOutput
 
 from ferrule.core import machine
-from ferrule.core.request import Source
+from ferrule.core.request import EncoderInput
 from ferrule.core.settings import Settings
 from ferrule.core.types import Floats, Mask
 from ferrule.model.abilities import Abilities
@@ -37,7 +37,7 @@ class DecoderRunner(TorchRunner):
         if kinds := set(getattr(config, "layer_types", None) or ()) - {"full_attention", "sliding_attention"}:
             raise NotImplementedError(f"it has layers of type {min(kinds)}")
         self._cache: list[KeysAndValues] = []
-        self._memories: dict[Source, list[KeysAndValues]] = {}
+        self._memories: dict[EncoderInput, list[KeysAndValues]] = {}
         self._wanted: Tensor | None = None
         self._hooks = AdapterHooks(model) if settings.enable_lora and not abilities.encoder else None
         width = None if abilities.encoder else model.get_input_embeddings().weight.shape[1]
@@ -101,7 +101,7 @@ class DecoderRunner(TorchRunner):
         for target, part in zip(targets, parts, strict=True):
             target.copy_(part)
 
-    def release(self, source: Source) -> None:
+    def release(self, source: EncoderInput) -> None:
         self._memories.pop(source, None)
 
     def _keep_wanted_rows(self, head: Any, inputs: tuple[Tensor, ...]) -> Tensor | None:
@@ -124,11 +124,11 @@ class DecoderRunner(TorchRunner):
             states = torch.cat([own[: source.length] for own, source in zip(states, step.new_sources, strict=True)])
         else:  # the layers insist on something to project
             states = torch.zeros(1, self.model.config.d_model, dtype=self.model.dtype, device=self.device)
-        positions = {"decoder_position_ids": step.positions[None]} if self.abilities.hearing else {}
+        positions = {"decoder_position_ids": step.positions[None]} if self.abilities.speech else {}
         return {"decoder_input_ids": ids, "encoder_outputs": BaseModelOutput(states[None]), **positions}
 
-    def _encoder_inputs(self, sources: list[Source]) -> dict[str, Tensor]:
-        if self.abilities.hearing:
+    def _encoder_inputs(self, sources: list[EncoderInput]) -> dict[str, Tensor]:
+        if self.abilities.speech:
             features = torch.from_numpy(np.stack([source.values for source in sources]))
             return {"input_features": features.to(self.device, self.model.dtype)}
         ids, mask = self.padded([source.values.tolist() for source in sources])

@@ -16,8 +16,8 @@ from ferrule.model.transformers_files import in_one_line, pretrained
 from ferrule.runners.protocol import Runner
 from ferrule.runners.torch.base import longest_context
 from ferrule.runners.torch.decoder import DecoderRunner
+from ferrule.runners.torch.multimodal import TILING_FAMILIES, TilingVision, speech_input_of
 from ferrule.runners.torch.pooler import PoolingRunner
-from ferrule.runners.torch.senses import TILING_FAMILIES, TilingVision, hearing_of
 
 _WRITING_HEADS = ("ForCausalLM", "LMHeadModel", "ForConditionalGeneration")
 _EMBEDDING_HEADS = ("Model", "ForMaskedLM", "ForPreTraining")
@@ -67,11 +67,13 @@ def _decoder(config: Any, checkpoint: Checkpoint, settings: Settings) -> Decoder
             setattr(processor.image_processor, name, value)
         abilities = Abilities(vision=TilingVision(model, processor))
     elif config.is_encoder_decoder:
-        hears = config.model_type == "whisper"
+        reads_speech = config.model_type == "whisper"
         encoder = Encoder(
             context_length=longest_context(config, "max_source_positions"),
             decoder_start=config.decoder_start_token_id,
-            hearing=hearing_of(model, pretrained("AutoFeatureExtractor", checkpoint, settings)) if hears else None,
+            speech=speech_input_of(model, pretrained("AutoFeatureExtractor", checkpoint, settings))
+            if reads_speech
+            else None,
         )
         abilities = Abilities(encoder=encoder)
     return DecoderRunner(model, settings, abilities)

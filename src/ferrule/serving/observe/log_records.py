@@ -7,7 +7,7 @@ from collections.abc import Callable
 from datetime import datetime
 from typing import Any
 
-from ferrule.admission.draft import Draft
+from ferrule.admission.request_input import RequestInput
 from ferrule.admission.unsupported import UNSUPPORTED
 from ferrule.core.request import Request
 from ferrule.core.types import Json
@@ -35,7 +35,7 @@ def openai_record(job: Job, level: int, vocabulary: Vocabulary) -> Json:
 
 
 def received_record(job: Job, level: int, vocabulary: Vocabulary) -> Json:
-    items = [_request_item(job, index, level, vocabulary) for index in range(len(job.drafts))]
+    items = [_request_item(job, index, level, vocabulary) for index in range(len(job.inputs))]
     names = dict.fromkeys(name for item in items for name in item)
     request = items[0] if len(items) == 1 else {name: [item.get(name) for item in items] for name in names}
     return {"rid": job.id, "obj": {"rid": job.id, **request, "stream": job.caller.stream}}
@@ -57,37 +57,42 @@ def finished_record(job: Job, level: int, vocabulary: Vocabulary) -> Json:
 
 
 def _request_item(job: Job, index: int, level: int, vocabulary: Vocabulary) -> Json:
-    draft, request = job.drafts[index], job.requests[index] if job.requests else None
+    request_input, request = job.inputs[index], job.requests[index] if job.requests else None
     item: Json = {}
     if level >= 2:
-        item |= _content(draft, request, vocabulary)
+        item |= _content(request_input, request, vocabulary)
     if level >= 1:
-        item["sampling_params"] = _sampling_params(draft) | (
+        item["sampling_params"] = _sampling_params(request_input) | (
             {"sampling_seed": request.sampling.seed} if request else {}
         )
     return item | ({"priority": request.priority} if request else {})
 
 
-def _content(draft: Draft, request: Request | None, vocabulary: Vocabulary) -> Json:
-    ids: Any = draft.prompt
-    if request and not isinstance(draft.prompt, str) and draft.embeddings is None and not (request.source and ids):
+def _content(request_input: RequestInput, request: Request | None, vocabulary: Vocabulary) -> Json:
+    ids: Any = request_input.prompt
+    if (
+        request
+        and not isinstance(request_input.prompt, str)
+        and request_input.embeddings is None
+        and not (request.source and ids)
+    ):
         ids = request.prompt
     is_ids = isinstance(ids, list | tuple) and all(type(each) is int and 0 <= each < 2**32 for each in ids)
     others = {
-        "text_pair": draft.pair,
-        "input_embeds": draft.embeddings,
-        "image_data": draft.media.get("image") if isinstance(draft.media, dict) else None,
+        "text_pair": request_input.pair,
+        "input_embeds": request_input.embeddings,
+        "image_data": request_input.media.get("image") if isinstance(request_input.media, dict) else None,
         "mm_hashes": (request and request.media_ids) or None,
-        "lora_path": request.adapter.name if request and request.adapter else draft.fields.get("lora_path"),
-        "decoder_prompt": draft.fields.get("decoder_prompt"),
+        "lora_path": request.adapter.name if request and request.adapter else request_input.fields.get("lora_path"),
+        "decoder_prompt": request_input.fields.get("decoder_prompt"),
     }
-    prompt = {"text": vocabulary.decode(ids) if is_ids else draft.prompt, "input_ids": ids if is_ids else None}
+    prompt = {"text": vocabulary.decode(ids) if is_ids else request_input.prompt, "input_ids": ids if is_ids else None}
     return prompt | {name: value for name, value in others.items() if value is not None}
 
 
-def _sampling_params(draft: Draft) -> Json:
-    fields = {name: value for name, value in draft.fields.items() if name not in _NOT_SAMPLING}
-    return {_SGLANG_NAMES.get(name, name): value for name, value in fields.items()} | draft.constraints
+def _sampling_params(request_input: RequestInput) -> Json:
+    fields = {name: value for name, value in request_input.fields.items() if name not in _NOT_SAMPLING}
+    return {_SGLANG_NAMES.get(name, name): value for name, value in fields.items()} | request_input.constraints
 
 
 def _out_item(job: Job, answer: Answer, level: int) -> Json:

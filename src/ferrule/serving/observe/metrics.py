@@ -92,13 +92,13 @@ class Metrics(Observer, Collector):
     def _declare_inputs(self, engine: Engine, gate: Gate) -> None:
         most = engine.scheduler.max_running if gate.adapters.is_enabled else 0
         self._exported.append((_AdaptersInUse(engine, most), ["vllm:lora_requests_info"]))
-        if gallery := gate.inputs.gallery:
+        if image_cache := gate.prompts.image_cache:
             self._declare(Gauge, "ferrule_mm_cache_bytes", "Held for images.").set_function(
-                lambda: gallery.cached_bytes
+                lambda: image_cache.cached_bytes
             )
             self._exported += [
-                (_Read("Images looked up.", lambda: gallery.queries), ["vllm:mm_cache_queries"]),
-                (_Read("Images found cached.", lambda: gallery.hits), ["vllm:mm_cache_hits"]),
+                (_Read("Images looked up.", lambda: image_cache.queries), ["vllm:mm_cache_queries"]),
+                (_Read("Images found cached.", lambda: image_cache.hits), ["vllm:mm_cache_hits"]),
             ]
 
     def counter(self, names: str, meaning: str, *labels: str) -> Counter:

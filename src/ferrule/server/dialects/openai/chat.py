@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ferrule.admission.chat import read_messages
-from ferrule.admission.draft import Draft
+from ferrule.admission.request_input import RequestInput
 from ferrule.core.errors import Refusal
 from ferrule.core.output import Score
 from ferrule.core.types import Json
@@ -19,7 +19,7 @@ class Chat(ChoicesExchange):
     whole_kind = "chat.completion"
     chunk_kind = "chat.completion.chunk"
 
-    def drafts(self, body: Body) -> list[Draft]:
+    def inputs(self, body: Body) -> list[RequestInput]:
         self.read_presentation(body)
         messages, self._scored, alternatives = (
             body.take("messages"),
@@ -35,7 +35,7 @@ class Chat(ChoicesExchange):
         )
         self._shows_reasoning = body.take_flag("include_reasoning", default=True)
         spelling = body.spelling | {"prompt": "messages", "logprobs": "top_logprobs"}
-        return [Draft(messages=messages, fields=fields, constraints=body.take_constraints(), spelling=spelling)]
+        return [RequestInput(messages=messages, fields=fields, constraints=body.take_constraints(), spelling=spelling)]
 
     def whole(self) -> Json:
         choices = [self._choice(answer) | {"message": self._message(answer.parts)} for answer in self.job.answers]
@@ -63,10 +63,10 @@ class Chat(ChoicesExchange):
         return {"reasoning": parts.reasoning, "reasoning_content": parts.reasoning} if shown else {}
 
     def _echoed(self) -> str:
-        draft = self.job.drafts[0]
-        if not draft.fields.get("echo") or not self.job.requests:
+        request_input = self.job.inputs[0]
+        if not request_input.fields.get("echo") or not self.job.requests:
             return ""
-        last = read_messages(draft.messages, [])[-1]
+        last = read_messages(request_input.messages, [])[-1]
         return str(last["content"]) if last["role"] == "assistant" else ""
 
     def _choice(self, answer: Answer) -> Json:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import replace
 
-from ferrule.admission.draft import Draft
+from ferrule.admission.request_input import RequestInput
 from ferrule.core.output import Score
 from ferrule.core.types import Json
 from ferrule.server.body import Body
@@ -20,7 +20,7 @@ class Completions(ChoicesExchange):
     id_prefix = "cmpl-"
     whole_kind = chunk_kind = "text_completion"
 
-    def drafts(self, body: Body) -> list[Draft]:
+    def inputs(self, body: Body) -> list[RequestInput]:
         self.read_presentation(body)
         prompt, embeddings = body.take("prompt"), body.take("prompt_embeds")
         fields, constraints = body.take_fields(), body.take_constraints()
@@ -30,15 +30,15 @@ class Completions(ChoicesExchange):
         self._offsets: Counter[int] = Counter()
         if self._echo and self._scored:
             fields.setdefault("prompt_logprobs", fields["logprobs"])
-        template = Draft(fields=fields, constraints=constraints, spelling=body.spelling)
-        drafts = []
+        template = RequestInput(fields=fields, constraints=constraints, spelling=body.spelling)
+        inputs = []
         if embeddings is not None:
             spelling = body.spelling | {"prompt": "prompt_embeds"}
             batch = checked_batch("prompt_embeds", embeddings) or [embeddings]
-            drafts += [replace(template, embeddings=each, spelling=spelling) for each in batch]
-        if prompt or not drafts:
-            drafts += [replace(template, prompt=each) for each in checked_batch("prompt", prompt) or [prompt]]
-        return drafts
+            inputs += [replace(template, embeddings=each, spelling=spelling) for each in batch]
+        if prompt or not inputs:
+            inputs += [replace(template, prompt=each) for each in checked_batch("prompt", prompt) or [prompt]]
+        return inputs
 
     def whole(self) -> Json:
         choices = [self._choice(answer, first=True) for answer in self.job.answers]
@@ -51,12 +51,14 @@ class Completions(ChoicesExchange):
         choice = self.choice(answer) | {"text": answer.text} | (self.prompt_details(answer) if first else {})
         scored: list[tuple[int, Score | None]] = [(score.token, score) for score in answer.scores]
         if first and self._echo and self.job.requests:
-            draft, request = self.job.drafts[answer.prompt_index], self.job.requests[answer.prompt_index]
+            request_input, request = self.job.inputs[answer.prompt_index], self.job.requests[answer.prompt_index]
             tokens = request.prompt
             intact = (
-                isinstance(draft.prompt, str) and "truncate_prompt_tokens" not in draft.fields and not request.source
+                isinstance(request_input.prompt, str)
+                and "truncate_prompt_tokens" not in request_input.fields
+                and not request.source
             )
-            choice["text"] = f"{draft.prompt if intact else self.vocabulary.decode(tokens)}{answer.text}"
+            choice["text"] = f"{request_input.prompt if intact else self.vocabulary.decode(tokens)}{answer.text}"
             scored[:0] = zip(tokens, [None, *answer.prompt_scores], strict=False)
         if self.service.settings.skip_tokenizer_init:
             choice["text"] = ""

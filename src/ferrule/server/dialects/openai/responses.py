@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Iterator
 from copy import deepcopy
 from typing import Any
 
-from ferrule.admission.draft import FIELDS, Draft
+from ferrule.admission.request_input import FIELDS, RequestInput
 from ferrule.core.errors import FerruleError, Refusal, brief
 from ferrule.core.types import Json
 from ferrule.server.body import Body
@@ -27,7 +27,7 @@ class Responses(Exchange):
     id_prefix = "resp_"
     names_its_events = True
 
-    def drafts(self, body: Body) -> list[Draft]:
+    def inputs(self, body: Body) -> list[RequestInput]:
         self._echoed = {name: body.rest.get(name, default) for name, default in _ECHOED.items()}
         self._with_token_ids = body.take_flag("return_token_ids")
         self._items: list[Json] = []
@@ -53,14 +53,14 @@ class Responses(Exchange):
             "reasoning_effort": "reasoning.effort",
             "verbosity": "text.verbosity",
         }
-        draft = Draft(
+        request_input = RequestInput(
             messages=_messages(body.take("instructions"), body.take("input")),
             fields=fields | {name: value for name, value in given.items() if value is not None},
             constraints=body.take_constraints() | ({"text.format": text["format"]} if "format" in text else {}),
             spelling=spelling | body.spelling | {"prompt": "input", "messages": "input", "multi_modal_uuids": "input"},
             on_length="error",
         )
-        return [draft]
+        return [request_input]
 
     def whole(self) -> Json:
         *_, last = self._events_for(self.job.answers[0])

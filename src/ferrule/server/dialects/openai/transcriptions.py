@@ -12,7 +12,7 @@ from starlette.formparsers import MultiPartException, MultiPartParser
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse
 
-from ferrule.admission.draft import Draft
+from ferrule.admission.request_input import RequestInput
 from ferrule.core.errors import Refusal, brief
 from ferrule.core.types import Json
 from ferrule.server.body import Body
@@ -33,7 +33,7 @@ class Transcriptions(Exchange):
     async def read_body(self, request: Request) -> Json:
         """The form's fields. The recording stays out of them, and so out of the log."""
         raw, content, self._recording = await read_bytes(request), Json(), None
-        if not self.service.model.runner.abilities.hearing:
+        if not self.service.model.runner.abilities.speech:
             raise Refusal("model", "does not transcribe; serve a model such as openai/whisper-small")
         if not request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
             raise Refusal(None, "The body should be multipart/form-data, with the recording as file.")
@@ -57,7 +57,7 @@ class Transcriptions(Exchange):
         await form.close()
         return content
 
-    def drafts(self, body: Body) -> list[Draft]:
+    def inputs(self, body: Body) -> list[RequestInput]:
         if self._recording is None:
             raise Refusal("file", "is required, as an uploaded file")
         self._format = body.take("response_format") or "json"
@@ -70,7 +70,7 @@ class Transcriptions(Exchange):
             "chunking_strategy[" in name for name in body.rest
         ):
             raise Refusal("chunking_strategy", "can only be auto")
-        draft = Draft(
+        request_input = RequestInput(
             media={"audio": self._recording},
             language=str(body.take("language") or "") or None,
             speech_context=str(body.take("prompt") or ""),
@@ -78,13 +78,13 @@ class Transcriptions(Exchange):
             spelling=body.spelling | {"multi_modal_data": "file"},
         )
         self._recording = None
-        return [draft]
+        return [request_input]
 
     def whole(self) -> object:
         text = joined_transcript(self.job.answers)
         if self._format == "text":
             return PlainTextResponse(text + "\n")
-        seconds = sum(draft.window.seconds for draft in self.job.drafts if draft.window)
+        seconds = sum(request_input.window.seconds for request_input in self.job.inputs if request_input.window)
         reply: Json = {"text": text, "usage": {"type": "duration", "seconds": math.ceil(seconds)}} | self._cut_marks()
         if self._format == "verbose_json":
             reply |= {"task": "transcribe", "language": self._language(), "duration": seconds}
@@ -106,6 +106,6 @@ class Transcriptions(Exchange):
         return {"finish_reason": min(reasons)} if reasons else {}
 
     def _language(self) -> str:
-        hearing = self.service.model.runner.abilities.hearing
+        speech = self.service.model.runner.abilities.speech
         opening = [*self.job.requests[0].prompt, *self.job.answers[0].tokens[:1]] if self.job.requests else []
-        return next((code for code, token in hearing.languages.items() if token in opening), "en") if hearing else ""
+        return next((code for code, token in speech.languages.items() if token in opening), "en") if speech else ""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import AsyncIterator
 from typing import Any
 
-from ferrule.admission.draft import FIELDS, Draft
+from ferrule.admission.request_input import FIELDS, RequestInput
 from ferrule.admission.unsupported import UNSUPPORTED
 from ferrule.core.errors import FerruleError, Refusal, brief
 from ferrule.core.output import Score
@@ -33,7 +33,7 @@ _SPELLING = {
 class Generate(Exchange):
     reads_cut_answers = True
 
-    def drafts(self, body: Body) -> list[Draft]:
+    def inputs(self, body: Body) -> list[RequestInput]:
         self._incremental = self.service.settings.incremental_streaming_output
         self._with_text = body.take_flag("return_text_in_logprobs")
         given = [name for name in ("text", "input_ids", "input_embeds") if name in body.rest]
@@ -45,16 +45,16 @@ class Generate(Exchange):
             batch = None  # these are one prompt's rows
         self._is_batch = batch is not None
         if batch is None:
-            return [self._draft(name, prompt, body, None)]
+            return [self._input(name, prompt, body, None)]
         varying = {key: body.take(key) for key in _PER_PROMPT if key in body.rest}
-        shared, drafts = dict(body.rest), []
+        shared, inputs = dict(body.rest), []
         for index, each in enumerate(batch):
             item = Body(shared | {key: _item(key, value, index, len(batch)) for key, value in varying.items()})
-            drafts.append(self._draft(name, each, item, f"{self._id}_{index}"))
+            inputs.append(self._input(name, each, item, f"{self._id}_{index}"))
             body.rest = item.rest
-        return drafts
+        return inputs
 
-    def _draft(self, name: str, prompt: object, body: Body, default_id: str | None) -> Draft:
+    def _input(self, name: str, prompt: object, body: Body, default_id: str | None) -> RequestInput:
         if name != "input_embeds" and isinstance(prompt, str) != (name == "text"):
             raise Refusal(
                 name, f"should be {'text' if name == 'text' else 'a list of token ids'}, but is {brief(prompt)}"
@@ -71,7 +71,7 @@ class Generate(Exchange):
         if params.rest:
             raise Refusal("sampling_params", f"has the unknown key {brief(next(iter(params.rest)))}")
         rid = body.take("rid")
-        return Draft(
+        return RequestInput(
             id=default_id if rid is None else checked_id("rid", rid),
             prompt=None if name == "input_embeds" else prompt,
             embeddings=prompt if name == "input_embeds" else None,

@@ -7,8 +7,8 @@ from collections.abc import AsyncIterator, Sequence
 from dataclasses import replace
 from typing import ClassVar
 
-from ferrule.admission.draft import Draft
 from ferrule.admission.pooling import POOLING_FIELDS
+from ferrule.admission.request_input import RequestInput
 from ferrule.core.errors import Refusal, brief
 from ferrule.core.types import Floats, Json
 from ferrule.server.body import Body
@@ -26,8 +26,8 @@ _PAIR_NAMES = (("text_1", "text_2"), ("data_1", "data_2"), ("queries", "document
 class _Pooled(Exchange):
     renders_slowly = True
 
-    def template(self, body: Body) -> Draft:
-        """What all of a body's drafts share."""
+    def template(self, body: Body) -> RequestInput:
+        """What all of a body's inputs share."""
         body.take(*LABELS)
         if self.stream:
             raise Refusal("stream", "is not supported on this route")
@@ -37,9 +37,9 @@ class _Pooled(Exchange):
         for name in ("image_data", "audio_data", "video_data", "input_embeds", "max_tokens_per_doc"):
             if body.take(name):
                 raise Refusal(name, "is not supported on this route")
-        return Draft(fields=body.take_fields(POOLING_FIELDS), spelling=body.spelling | {"task": "model"})
+        return RequestInput(fields=body.take_fields(POOLING_FIELDS), spelling=body.spelling | {"task": "model"})
 
-    def inputs(self, body: Body, task: object, name: str = "input") -> list[Draft]:
+    def _texts(self, body: Body, task: object, name: str = "input") -> list[RequestInput]:
         template = self.template(body)
         template = replace(template, task=task, spelling={**template.spelling, "prompt": name})
         if name not in body.rest and "messages" in body.rest:
@@ -66,13 +66,13 @@ class Pool(_Pooled):
     kind: ClassVar[str] = "pooling"
     key: ClassVar[str] = "data"
 
-    def drafts(self, body: Body) -> list[Draft]:
+    def inputs(self, body: Body) -> list[RequestInput]:
         self.read_format(body)
         task = body.take("task")
-        drafts = self.inputs(body, "pool" if task is None else task)
+        inputs = self._texts(body, "pool" if task is None else task)
         if task == "generate":
             raise Refusal("task", "cannot be generate on this route")
-        return [replace(draft, spelling={**draft.spelling, "task": "task"}) for draft in drafts]
+        return [replace(request_input, spelling={**request_input.spelling, "task": "task"}) for request_input in inputs]
 
     def read_format(self, body: Body) -> None:
         self._format = body.take("encoding_format")
@@ -94,10 +94,10 @@ class Embed(Pool):
     id_prefix = "embd-"
     kind = key = "embedding"
 
-    def drafts(self, body: Body) -> list[Draft]:
+    def inputs(self, body: Body) -> list[RequestInput]:
         self.read_format(body)
-        drafts = self.inputs(body, "embed")
-        has_ids = any(isinstance(draft.prompt, list) and draft.prompt for draft in drafts)
+        inputs = self._texts(body, "embed")
+        has_ids = any(isinstance(request_input.prompt, list) and request_input.prompt for request_input in inputs)
         if has_ids and not (
             self.service.settings.allow_embedding_token_ids or self.service.settings.skip_tokenizer_init
         ):
@@ -106,20 +106,22 @@ class Embed(Pool):
                 "holds token ids, which may be another tokenizer's; in LangChain, set "
                 "check_embedding_ctx_length=False, or else start the server with --allow-embedding-token-ids",
             )
-        return drafts
+        return inputs
 
 
 class Encode(_Pooled):
     """SGLang's shape."""
 
-    def drafts(self, body: Body) -> list[Draft]:
-        drafts = self.inputs(body, "pool", "input_ids" if "input_ids" in body.rest else "text")
+    def inputs(self, body: Body) -> list[RequestInput]:
+        inputs = self._texts(body, "pool", "input_ids" if "input_ids" in body.rest else "text")
         ids = body.take("rid")
         if not isinstance(ids, list):
-            return drafts
-        if len(ids) != len(drafts):
-            raise Refusal("rid", f"has {len(ids)} entries for {len(drafts)} prompts")
-        return [replace(draft, id=checked_id("rid", rid)) for draft, rid in zip(drafts, ids, strict=True)]
+            return inputs
+        if len(ids) != len(inputs):
+            raise Refusal("rid", f"has {len(ids)} entries for {len(inputs)} prompts")
+        return [
+            replace(request_input, id=checked_id("rid", rid)) for request_input, rid in zip(inputs, ids, strict=True)
+        ]
 
     def whole(self) -> object:
         pairs = zip(self.pooled, self.job.answers, strict=True)
@@ -131,7 +133,7 @@ class Classify(Encode):
     id_prefix = "classify-"
     _labelling: Labelling | None = None
 
-    def drafts(self, body: Body) -> list[Draft]:
+    def inputs(self, body: Body) -> list[RequestInput]:
         self._is_native = "text" in body.rest or "input_ids" in body.rest
         if "labels" in body.rest or not (self.service.model.runner.abilities.pooler or self._is_native):
             return self._labelled(body)
@@ -139,24 +141,28 @@ class Classify(Encode):
             if body.take(name):
                 raise Refusal(name, "needs labels")
         if self._is_native:
-            return [replace(draft, task="classify") for draft in super().drafts(body)]
-        return self.inputs(body, "classify")
+            return [replace(request_input, task="classify") for request_input in super().inputs(body)]
+        return self._texts(body, "classify")
 
-    def _labelled(self, body: Body) -> list[Draft]:
+    def _labelled(self, body: Body) -> list[RequestInput]:
         self._labelling = labelling = Labelling(
             body.take("labels"),
             body.take("instructions"),
             body.take_flag("show_labels", default=True),
             self.service.model,
         )
-        self._calibrates, texts = body.take_flag("calibrate"), self.inputs(body, "classify")
+        self._calibrates, texts = body.take_flag("calibrate"), self._texts(body, "classify")
         for name in ("truncate_prompt_tokens", "dimensions", "use_activation", "add_generation_prompt"):
             if name in texts[0].fields:
                 raise Refusal(name, "cannot be combined with labels")
         texts += [replace(texts[0], prompt=CONTENT_FREE)] * self._calibrates
         if (count := len(texts) * len(labelling.labels)) > MAX_SEQUENCES_PER_REQUEST:
             raise Refusal("labels", f"times the number of texts is {count}; the limit is {MAX_SEQUENCES_PER_REQUEST}")
-        return [draft for text in texts for draft in labelling.drafts(text.prompt, replace(text, prompt=None))]
+        return [
+            request_input
+            for text in texts
+            for request_input in labelling.inputs(text.prompt, replace(text, prompt=None))
+        ]
 
     def whole(self) -> object:
         pooler = self.service.model.runner.abilities.pooler
@@ -179,16 +185,16 @@ class Classify(Encode):
 class Score(_Pooled):
     id_prefix = "score-"
 
-    def drafts(self, body: Body) -> list[Draft]:
+    def inputs(self, body: Body) -> list[RequestInput]:
         names = next((names for names in _PAIR_NAMES if all(name in body.rest for name in names)), _PAIR_NAMES[0])
         return self.pair(body, {name: body.take(name) for name in names})
 
-    def pair(self, body: Body, sides: dict[str, object]) -> list[Draft]:
+    def pair(self, body: Body, sides: dict[str, object]) -> list[RequestInput]:
         for name, texts in sides.items():
             if isinstance(texts, list) and len(texts) > MAX_BATCH:
                 raise Refusal(name, f"holds {len(texts)} texts; the limit is {MAX_BATCH}")
         self.pairs = Pairs(sides, self.template(body), self.service.model.runner.abilities.pooler)
-        return self.pairs.drafts
+        return self.pairs.inputs
 
     def whole(self) -> Json:
         return self.listing([{"object": "score", "score": score} for score in self.pairs.scores(self.pooled)])
@@ -197,7 +203,7 @@ class Score(_Pooled):
 class Rerank(Score):
     id_prefix = "rerank-"
 
-    def drafts(self, body: Body) -> list[Draft]:
+    def inputs(self, body: Body) -> list[RequestInput]:
         query, documents, top = body.take("query"), body.take("documents"), body.take("top_n")
         self._shows_documents = body.take_flag("return_documents", default=True)
         if not isinstance(query, str):

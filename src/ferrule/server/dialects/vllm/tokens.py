@@ -7,7 +7,7 @@ import asyncio
 from starlette.requests import Request
 from starlette.responses import Response
 
-from ferrule.admission.draft import Draft
+from ferrule.admission.request_input import RequestInput
 from ferrule.server.body import Body
 from ferrule.server.exchange import require_model
 from ferrule.server.wire import json_response, read_json
@@ -30,9 +30,11 @@ async def _read(request: Request) -> tuple[Service, Body]:
 
 async def tokenize(request: Request) -> Response:
     service, body = await _read(request)
-    draft = Draft(prompt=body.take("prompt"), messages=body.take("messages"), fields=body.take_fields(TOKENIZE_FIELDS))
+    request_input = RequestInput(
+        prompt=body.take("prompt"), messages=body.take("messages"), fields=body.take_fields(TOKENIZE_FIELDS)
+    )
     with_texts = body.take_flag("return_token_strs")
-    tokens = await service.gate.tokenize(draft)
+    tokens = await service.gate.tokenize(request_input)
     texts = list(map(service.model.vocabulary.token_name, tokens)) if with_texts else None
     reply = {"tokens": tokens, "count": len(tokens), "max_model_len": service.model.runner.context_length}
     return json_response(reply | {"token_strs": texts}, headers=body.ignored_header())

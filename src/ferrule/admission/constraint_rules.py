@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from ferrule.admission.constraint import as_source, read_constraint
+from ferrule.admission.constraint_fields import as_source, read_constraint
 from ferrule.admission.contract import Contract
-from ferrule.admission.draft import Draft, Options
-from ferrule.admission.prompt import require_text
 from ferrule.admission.quoting import quotable_texts
+from ferrule.admission.request_input import Options, RequestInput
+from ferrule.admission.tokens import require_text
 from ferrule.admission.tools import Toolbox, after_a_space, read_toolbox
 from ferrule.constraints.compiler import Compiler
 from ferrule.constraints.pool import Overdue
@@ -30,7 +30,7 @@ _NEEDS_REASONING = "needs a chat with a reasoning model; see --reasoning-parser"
 
 
 @dataclass(frozen=True)
-class Demand:
+class Uncompiled:
     """A request's constraint and tools, before compilation."""
 
     spec: Spec | None
@@ -38,7 +38,7 @@ class Demand:
     toolbox: Toolbox | None
 
 
-class Demands:
+class ConstraintRules:
     def __init__(
         self, language: Language, settings: Settings, abilities: Abilities, tool_format: ToolFormat, context: int
     ) -> None:
@@ -47,20 +47,20 @@ class Demands:
         self._marks = thought_format_for(language.chat_template or "", settings.reasoning_parser)
         self.compiler = Compiler(language.vocabulary, settings.grammar_backend, settings.grammar_timeout)
 
-    def check_reasoning(self, draft: Draft, params: SamplingParams, options: Options) -> None:
+    def check_reasoning(self, request_input: RequestInput, params: SamplingParams, options: Options) -> None:
         if self._marks is None and options.reasoning_effort not in (None, "none"):
             raise Refusal("reasoning_effort", _NEEDS_REASONING)
-        if params.thinking_token_budget is not None and (self._marks is None or draft.messages is None):
+        if params.thinking_token_budget is not None and (self._marks is None or request_input.messages is None):
             raise Refusal("thinking_token_budget", _NEEDS_REASONING)
 
-    def read(self, draft: Draft, options: Options) -> Demand:
-        wanted = read_constraint(draft.constraints, self._settings)
+    def read(self, request_input: RequestInput, options: Options) -> Uncompiled:
+        wanted = read_constraint(request_input.constraints, self._settings)
         content = wanted.spec if wanted.param else None
         as_source("tools", options.tools)
         toolbox = read_toolbox(options.tools, options.tool_choice, options.parallel_tool_calls)
         if not toolbox or not toolbox.schemas:
             spec = after_a_space(content) if content and self._spaces_answer(options, True) else content
-            return Demand(spec, Contract(param=wanted.param, content=content), toolbox)
+            return Uncompiled(spec, Contract(param=wanted.param, content=content), toolbox)
         if toolbox.named and content:
             if content.kind != "json" or [content.value] != list(toolbox.schemas.values()):
                 raise Refusal("tool_choice", f"names a tool, which conflicts with {wanted.param}")
@@ -75,18 +75,19 @@ class Demands:
             named_tool=toolbox.named,
         )
         try:
-            return Demand(toolbox.constraint(form, content, wanted.spec), contract, toolbox)
+            return Uncompiled(toolbox.constraint(form, content, wanted.spec), contract, toolbox)
         except ConstraintError as error:
             raise Refusal(wanted.param, f"cannot be enforced: {error}") from None
 
-    def with_quotable(self, draft: Draft, demand: Demand) -> Demand:
-        spec, param = demand.spec, str(demand.contract.param)
+    def with_quotable(self, request_input: RequestInput, uncompiled: Uncompiled) -> Uncompiled:
+        spec, param = uncompiled.spec, str(uncompiled.contract.param)
         if not (spec and spec.kind in ("json", "tags") and f'"{QUOTE}"' in spec.source):
-            return demand
+            return uncompiled
         if self._settings.grammar_backend not in ("auto", "guidance"):
             raise Refusal(param, f"has {QUOTE}, which needs the guidance backend")
         return replace(
-            demand, spec=replace(spec, quotable=quotable_texts(draft, param, self._vocabulary, self._context))
+            uncompiled,
+            spec=replace(spec, quotable=quotable_texts(request_input, param, self._vocabulary, self._context)),
         )
 
     def _spaces_answer(self, options: Options, is_constrained: bool) -> bool:
@@ -94,7 +95,7 @@ class Demands:
         if is_constrained and self._settings.grammar_backend not in ("auto", "guidance"):
             return False
         begins_text = self._abilities.encoder is not None and not options.decoder_prompt
-        return self._abilities.hearing is not None or (begins_text and self._vocabulary.spaces_first_word)
+        return self._abilities.speech is not None or (begins_text and self._vocabulary.spaces_first_word)
 
     def with_thought(self, layout: Layout, prompt: str, options: Options) -> Layout:
         marks, end = self._marks, prompt.rstrip()
@@ -106,21 +107,26 @@ class Demands:
         declined = options.continue_final_message or options.template_variables().get("enable_thinking") is False
         return replace(layout, thought=marks, starts_in_thought=is_open) if is_open or not declined else layout
 
-    async def compile(self, demand: Demand) -> Contract:
-        if demand.spec is None:
-            return demand.contract
-        require_text(str(demand.contract.param), self._vocabulary.has_text)
+    async def compile(self, uncompiled: Uncompiled) -> Contract:
+        if uncompiled.spec is None:
+            return uncompiled.contract
+        require_text(str(uncompiled.contract.param), self._vocabulary.has_text)
         try:
-            return replace(demand.contract, compiled=await self.compiler.compile(demand.spec))
+            return replace(uncompiled.contract, compiled=await self.compiler.compile(uncompiled.spec))
         except ConstraintError as error:
             cause = "could not be compiled within its limits" if isinstance(error, Overdue) else "cannot be enforced"
-            raise Refusal(demand.contract.param, f"{cause}: {error}") from None
+            raise Refusal(uncompiled.contract.param, f"{cause}: {error}") from None
 
     def constrain(
-        self, request: Request, contract: Contract, draft: Draft, params: SamplingParams, options: Options
+        self,
+        request: Request,
+        contract: Contract,
+        request_input: RequestInput,
+        params: SamplingParams,
+        options: Options,
     ) -> Request:
         vocabulary, layout, budget = self._vocabulary, contract.layout, params.thinking_token_budget
-        on_length = params.on_length or self._settings.on_length or draft.on_length
+        on_length = params.on_length or self._settings.on_length or request_input.on_length
         may_close = on_length == "close" if on_length else not contract.arguments  # tool calls get executed
         marks = vocabulary.spell_with_specials(layout.thought.start + layout.thought.end) if layout.thought else ()
         steering = None
@@ -130,10 +136,10 @@ class Demands:
         if layout.thought and (steering or budget is not None):
             constraint = Thought(layout.thought, layout.starts_in_thought, budget, steering, vocabulary)
         shown = vocabulary.special_ids if steering else frozenset(marks)
-        if hearing := self._abilities.hearing:
+        if speech := self._abilities.speech:
             assert self._abilities.encoder
-            names_language = request.prompt[-1] == self._abilities.encoder.decoder_start and bool(hearing.languages)
-            constraint, shown = Transcript(hearing, names_language, steering, vocabulary), frozenset()
+            names_language = request.prompt[-1] == self._abilities.encoder.decoder_start and bool(speech.languages)
+            constraint, shown = Transcript(speech, names_language, steering, vocabulary), frozenset()
         if constraint and constraint.least_tokens > request.sampling.max_tokens:
             raise Refusal(
                 "max_tokens",

@@ -44,7 +44,7 @@ FIELDS = frozenset({*SamplingParams.model_fields, *Options.model_fields, *UNSUPP
 
 
 @dataclass(frozen=True, kw_only=True)
-class Draft:
+class RequestInput:
     """Has `messages`, `embeddings`, or else a `prompt` of text or ids."""
 
     id: str | None = None  # of one prompt in a batch, which can then be aborted alone

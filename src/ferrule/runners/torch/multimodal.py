@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ferrule.core.types import Floats
-from ferrule.model.abilities import Hearing, Tiles
+from ferrule.model.abilities import SpeechInput, Tiles
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -38,7 +38,7 @@ class TilingVision:
         return result
 
 
-def hearing_of(model: Any, extractor: Any) -> Hearing:
+def speech_input_of(model: Any, extractor: Any) -> SpeechInput:
     """Whisper's. Everything after its end-of-text token is a control token or a timestamp."""
     rules = model.generation_config
 
@@ -47,7 +47,7 @@ def hearing_of(model: Any, extractor: Any) -> Hearing:
         return features[0]  # type: ignore[no-any-return]
 
     languages = getattr(rules, "lang_to_id", {}) if getattr(rules, "is_multilingual", False) else {}
-    return Hearing(
+    return SpeechInput(
         rate=extractor.sampling_rate,
         window=extractor.n_samples,
         spectrogram=spectrogram,

@@ -26,11 +26,11 @@ from ferrule.model.abilities import Tiles, Vision
 
 Key = tuple[str, bool, str]  # the salt, whether the caller chose the id, and the id
 
-_VISITORS = 4  # requests that hold pixels at once
+_DECODES = 4  # requests that hold pixels at once
 _FETCHES = 32
 
 
-class Picture:
+class EncodedImage:
     """Requests for the same image share it, and with it the work that is left."""
 
     def __init__(self, key: Key, tiles: Tiles) -> None:
@@ -49,24 +49,24 @@ class Picture:
             self.pending.popleft()
 
 
-class Gallery:
+class ImageCache:
     """Use it from one event loop."""
 
     def __init__(self, vision: Vision, context: int, settings: Settings) -> None:
         self.queries = self.hits = 0
-        self.places = asyncio.Semaphore(_VISITORS)
+        self.decodes = asyncio.Semaphore(_DECODES)
         self._fetches = asyncio.Semaphore(_FETCHES)
         self._vision, self._context, self._fetcher = vision, context, Fetcher(settings)
         self._room = int(settings.mm_processor_cache_gb * 2**30)
         self.is_anonymous = not self._room and not settings.enable_prefix_caching  # nothing needs an image's identity
-        self._cache: OrderedDict[Key, Picture] = OrderedDict()
-        self._under_way: WeakValueDictionary[Key, Picture] = WeakValueDictionary()
+        self._cache: OrderedDict[Key, EncodedImage] = OrderedDict()
+        self._under_way: WeakValueDictionary[Key, EncodedImage] = WeakValueDictionary()
         self._opening = asyncio.Lock()
         self._thread = ThreadPoolExecutor(1, "ferrule-vision")
 
     @property
     def cached_bytes(self) -> int:
-        return sum(picture.size for picture in self._cache.values())
+        return sum(image.size for image in self._cache.values())
 
     def reset(self) -> None:
         self._cache.clear()
@@ -80,8 +80,8 @@ class Gallery:
         fetched = []
         for index, (data, uuid) in enumerate(items):
             with _naming(index):
-                if isinstance(uuid, str) and (picture := self._cache.get((salt, True, uuid))):
-                    data = picture
+                if isinstance(uuid, str) and (image := self._cache.get((salt, True, uuid))):
+                    data = image
                 elif data is None:
                     raise BadMedium("has no data, and no uuid that is cached; send it with its data")
                 elif isinstance(data, str) and data.startswith("http"):
@@ -92,51 +92,51 @@ class Gallery:
             fetched.append(Item(data, uuid))
         return fetched
 
-    async def open(self, items: list[Item], salt: str, request_id: str) -> list[tuple[str, Picture]]:
+    async def open(self, items: list[Item], salt: str, request_id: str) -> list[tuple[str, EncodedImage]]:
         """Each image's id and tokens. This much is quick, so a prompt that is too long costs little."""
         from ferrule.admission.media.images import content_hash
 
-        opened: list[tuple[str, Picture]] = []
+        opened: list[tuple[str, EncodedImage]] = []
         for index, (data, uuid) in enumerate(items):
             with _naming(index):
                 if self.is_anonymous:
                     name, scope = f"{request_id}-image-{index}", secrets.token_hex()  # request ids need not be unique
                 else:
                     name, scope = str(uuid or await asyncio.to_thread(content_hash, data)), salt
-                opened.append((name, await self._picture((scope, uuid is not None, name), data)))
-            if (length := sum(len(picture.tokens) for _, picture in opened)) > self._context:
+                opened.append((name, await self._encoded_image((scope, uuid is not None, name), data)))
+            if (length := sum(len(image.tokens) for _, image in opened)) > self._context:
                 raise Refusal(
                     "prompt", f"has {length} tokens of images, but the maximum context length is {self._context}"
                 )
         return opened
 
-    def expand(self, tokens: list[int], pictures: list[Picture]) -> list[int]:
-        placeholder, upcoming = self._vision.placeholder, iter(pictures)
-        if (count := tokens.count(placeholder)) != len(pictures):
-            raise Refusal("prompt", f"has {count} image placeholders for {len(pictures)} images")
+    def expand(self, tokens: list[int], images: list[EncodedImage]) -> list[int]:
+        placeholder, upcoming = self._vision.placeholder, iter(images)
+        if (count := tokens.count(placeholder)) != len(images):
+            raise Refusal("prompt", f"has {count} image placeholders for {len(images)} images")
         return [each for token in tokens for each in (next(upcoming).tokens if token == placeholder else [token])]
 
-    async def encode(self, prompt: tuple[int, ...], pictures: list[Picture]) -> Embeddings:
-        for picture in pictures:
-            while picture.pending:
-                await asyncio.get_running_loop().run_in_executor(self._thread, picture.encode_a_tile)
-            self._keep(picture)
+    async def encode(self, prompt: tuple[int, ...], images: list[EncodedImage]) -> Embeddings:
+        for image in images:
+            while image.pending:
+                await asyncio.get_running_loop().run_in_executor(self._thread, image.encode_a_tile)
+            self._keep(image)
         positions = np.flatnonzero(np.array(prompt) == self._vision.placeholder)
-        vectors = np.concatenate([each for picture in pictures for each in picture.vectors])
+        vectors = np.concatenate([each for image in images for each in image.vectors])
         assert len(positions) == len(vectors), "the processor and the vision tower disagree"
         return Embeddings(positions, vectors)
 
-    async def _picture(self, key: Key, data: object) -> Picture:
+    async def _encoded_image(self, key: Key, data: object) -> EncodedImage:
         self.queries += 1
-        picture = data if isinstance(data, Picture) else self._cache.get(key)
-        if picture is None:
+        image = data if isinstance(data, EncodedImage) else self._cache.get(key)
+        if image is None:
             async with self._opening:  # another request may be opening the same image
-                picture = self._cache.get(key) or self._under_way.get(key)
-                if picture is None:
-                    self._under_way[key] = picture = Picture(key, await asyncio.to_thread(self._tiles, data))
-                    return picture
+                image = self._cache.get(key) or self._under_way.get(key)
+                if image is None:
+                    self._under_way[key] = image = EncodedImage(key, await asyncio.to_thread(self._tiles, data))
+                    return image
         self.hits += 1
-        return picture
+        return image
 
     def _tiles(self, data: object) -> Tiles:
         from ferrule.admission.media.images import decode_image
@@ -147,10 +147,10 @@ class Gallery:
         except Exception as error:  # a processor can fail in any way on odd sizes
             raise BadMedium(f"cannot be read by this model: {first_line(error)}") from None
 
-    def _keep(self, picture: Picture) -> None:
-        self._under_way.pop(picture.key, None)
-        self._cache[picture.key] = picture
-        self._cache.move_to_end(picture.key)
+    def _keep(self, image: EncodedImage) -> None:
+        self._under_way.pop(image.key, None)
+        self._cache[image.key] = image
+        self._cache.move_to_end(image.key)
         excess = self.cached_bytes - self._room
         while excess > 0:
             excess -= self._cache.popitem(last=False)[1].size

@@ -1,0 +1,81 @@
+"""From text, ids or messages to the token ids that the model reads."""
+
+from __future__ import annotations
+
+from numbers import Integral
+
+from ferrule.admission.request_input import Options
+from ferrule.admission.sampling import require_ids
+from ferrule.core.errors import Refusal, brief
+from ferrule.model.vocabulary import Vocabulary
+
+# Far above any real text, and low enough that no prompt keeps the tokenizer busy for long.
+_CHARACTERS_PER_TOKEN = 32
+_LEAST_CHARACTER_LIMIT = 1_000_000
+
+
+def require_text(param: str, is_available: bool) -> None:
+    if not is_available:
+        raise Refusal(param, "needs a tokenizer, and this server runs with --skip-tokenizer-init")
+
+
+def check_text(text: str, context: int) -> None:
+    _check_length(len(text), context)
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise Refusal("prompt", f"has a lone surrogate at character {error.start}") from None
+
+
+def _check_length(length: int, context: int) -> None:
+    limit = max(_LEAST_CHARACTER_LIMIT, context * _CHARACTERS_PER_TOKEN)
+    if length > limit:
+        raise Refusal("prompt", f"has a length of {length}; the limit is {limit}, and {context} tokens fit")
+
+
+def tokenize(prompt: object, add_special_tokens: bool, vocabulary: Vocabulary, context: int) -> list[int]:
+    if isinstance(prompt, list | tuple):
+        _check_length(len(prompt), context)
+    if isinstance(prompt, str):
+        check_text(prompt, context)
+        tokens = vocabulary.encode(prompt, add_special_tokens)
+    elif isinstance(prompt, list | tuple) and all(map(_is_id, prompt)):
+        tokens = [int(token) for token in prompt]
+    else:
+        raise Refusal("prompt", f"should be text or a list of token ids, but is {brief(prompt)}")
+    require_ids("prompt", tokens, vocabulary.model_size)
+    return tokens
+
+
+def _is_id(value: object) -> bool:
+    return type(value) is int or (isinstance(value, Integral) and not isinstance(value, bool))
+
+
+def kept_length(options: Options, context: int, fitting: int) -> int | None:
+    keep = options.truncate_prompt_tokens
+    if keep is not None and (keep == 0 or keep > context):
+        raise Refusal("truncate_prompt_tokens", f"is {brief(keep)}; use -1, or 1 to {context}")
+    return max(1, fitting) if keep == -1 else keep
+
+
+def truncated(tokens: list[int], options: Options, context: int, fitting: int) -> list[int]:
+    keep = kept_length(options, context, fitting) or len(tokens)
+    return tokens[-keep:] if options.truncation_side == "left" else tokens[:keep]
+
+
+def answer_room(tokens: list[int], max_tokens: int | None, context: int, clamp: bool) -> int:
+    """How many tokens may follow a prompt."""
+    if not tokens:
+        raise Refusal("prompt", "is empty")
+    room = context - len(tokens)
+    if room < 1:
+        raise Refusal(
+            "prompt", f"has {len(tokens)} tokens, but the maximum context length is {context}, the answer included"
+        )
+    if max_tokens is not None and max_tokens > room and not clamp:
+        raise Refusal(
+            "max_tokens",
+            f"is {max_tokens}, but the maximum context length is {context} and the prompt has {len(tokens)} tokens, "
+            f"which leaves {room}",
+        )
+    return room if max_tokens is None else min(room, max_tokens)

@@ -1,0 +1,43 @@
+"""What a request would cost this replica. The front asks each, and picks the cheapest."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ferrule.admission.request_input import RequestInput
+from ferrule.engine.pages import prompt_hashes, root_hash
+from ferrule.serving.service import Service
+
+SCOPE_KEY = "ferrule.estimate"  # only the front can set it, since no header does
+_BYTES_PER_TOKEN = 4
+_USUAL_ANSWER = 64  # tokens; max_tokens is mostly far above what is written
+_MOST_GUESSED = 8192
+
+
+class Estimate(NamedTuple):
+    uncached: int
+    answer: int
+
+    @classmethod
+    def by_size(cls, size: int) -> Estimate:
+        return cls(min(size // _BYTES_PER_TOKEN, _MOST_GUESSED), _USUAL_ANSWER)
+
+
+async def estimate_cost(service: Service, inputs: Sequence[RequestInput]) -> Estimate:
+    each = await asyncio.to_thread(lambda: [_estimate(service, request_input) for request_input in inputs])
+    return Estimate(sum(one.uncached for one in each), sum(one.answer for one in each))
+
+
+def _estimate(service: Service, request_input: RequestInput) -> Estimate:
+    """It reads the cache beside the engine's thread, so it may be a step out of date."""
+    params, options = request_input.checked()
+    tokens, adapter = service.gate.read_prompt(request_input).tokens, service.gate.adapters.find(options.lora_path)
+    pages = service.engine.scheduler.pages
+    root = root_hash(options.cache_salt or "", adapter.digest if adapter else b"")
+    cached = len(pages.cached_prefix(prompt_hashes(root, tokens, pages.size))) * pages.size
+    answer = (
+        params.n * min(params.max_tokens or _USUAL_ANSWER, _USUAL_ANSWER) if request_input.task == "generate" else 0
+    )
+    return Estimate(len(tokens) - cached, answer)
