@@ -18,7 +18,8 @@ find_package(nanobind CONFIG REQUIRED)
 find_package(Threads REQUIRED)
 
 nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS
-  csrc/bindings.cpp csrc/processor.cpp csrc/program.cpp csrc/sampling.cpp csrc/thread_pool.cpp csrc/isa/portable.cpp)
+  csrc/bindings.cpp csrc/isa/portable.cpp
+  csrc/runtime/processor.cpp csrc/runtime/program.cpp csrc/runtime/sampling.cpp csrc/runtime/thread_pool.cpp)
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   target_sources(_native PRIVATE csrc/isa/avx2.cpp csrc/isa/avx512.cpp)

@@ -7,8 +7,8 @@
 
 #include <algorithm>
 
-#include "program.h"
-#include "sampling.h"
+#include "runtime/program.h"
+#include "runtime/sampling.h"
 
 namespace nb = nanobind;
 using namespace nb::literals;

@@ -1,4 +1,4 @@
-"""The kernels in csrc/. `csrc/program.h` and `csrc/sampling.h` describe each operation."""
+"""The kernels in csrc/. `csrc/runtime/program.h` and `csrc/runtime/sampling.h` describe each operation."""
 
 import enum
 from collections.abc import Sequence

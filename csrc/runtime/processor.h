@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "kernels.h"
+#include "../kernels.h"
 #include "thread_pool.h"
 
 namespace ferrule {
