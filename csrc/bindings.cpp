@@ -29,7 +29,7 @@ struct Exclusive {
 
 size_t packed_bytes(int outputs, int inputs, Dtype dtype) {
   require(outputs > 0 && inputs > 0, "an empty matrix");
-  return ceil_div(outputs, kLanes) * panel_bytes(dtype, inputs);
+  return ceil_div(outputs, kLanes) * layout_of(dtype).panel_bytes(inputs);
 }
 
 const uint32_t* mask_words(const Mask& mask, size_t tokens) {
@@ -40,11 +40,11 @@ const uint32_t* mask_words(const Mask& mask, size_t tokens) {
 std::vector<float> copy_of(const Array<const float, 1>& array) { return {array.data(), array.data() + array.size()}; }
 
 bool pack(Processor& processor, Array<const uint8_t, 2> source, Dtype source_dtype, Dtype dtype, Array<uint8_t, 1> out) {
-  require(source_dtype != Dtype::int8 && (dtype == Dtype::int8 || dtype == source_dtype), "no such conversion");
-  const int outputs = int(source.shape(0)), inputs = int(source.shape(1) / item_bytes(source_dtype));
+  const int outputs = int(source.shape(0)), inputs = layout_of(dtype).source_inputs(source_dtype, source.shape(1));
+  require(inputs > 0, "no such conversion");
   require(out.size() == packed_bytes(outputs, inputs, dtype), "the packed size is wrong");
   Exclusive exclusive(processor);
-  return processor.pack(reinterpret_cast<const char*>(source.data()), source_dtype, outputs, inputs, dtype,
+  return processor.pack(reinterpret_cast<const char*>(source.data()), source_dtype, outputs, source.shape(1), dtype,
                         reinterpret_cast<char*>(out.data()));
 }
 
@@ -66,7 +66,7 @@ void bind_program(nb::module_& module) {
            "offset"_a, "width"_a);
 
   module.def("kv_page_bytes", [](int layers, int heads, int dim, Dtype dtype) {
-    return KvCache{nullptr, 0, layers, heads, dim, dtype}.page_bytes();
+    return KvCache(layers, heads, dim, dtype).page_bytes();
   }, "layers"_a, "heads"_a, "dim"_a, "dtype"_a);
 
   nb::class_<Adapter>(module, "Adapter").def(nb::init<>());
@@ -74,7 +74,8 @@ void bind_program(nb::module_& module) {
   nb::class_<Program>(module, "Program")
       .def("__init__", [](Program* self, Processor& processor, Array<uint8_t, 1> memory, int layers, int heads, int dim, Dtype dtype) {
         require(layers > 0 && heads > 0 && dim > 0 && (dtype == Dtype::float16 || dtype == Dtype::float32), "no such cache");
-        KvCache cache{reinterpret_cast<char*>(memory.data()), 0, layers, heads, dim, dtype};
+        KvCache cache(layers, heads, dim, dtype);
+        cache.data = reinterpret_cast<char*>(memory.data());
         cache.pages = int(memory.size() / cache.page_bytes());
         new (self) Program(processor, cache);
       }, "processor"_a, "kv_memory"_a.noconvert(), "layers"_a, "heads"_a, "dim"_a, "dtype"_a, nb::keep_alive<1, 2>(), nb::keep_alive<1, 3>())
@@ -141,7 +142,7 @@ NB_MODULE(_native, module) {
   nb::class_<Matrix>(module, "Matrix")
       .def("__init__", [](Matrix* self, Array<const uint8_t, 1> panels, int outputs, int inputs, Dtype dtype) {
         require(panels.size() == packed_bytes(outputs, inputs, dtype), "the packed size is wrong");
-        new (self) Matrix{reinterpret_cast<const char*>(panels.data()), dtype, outputs, inputs, panel_bytes(dtype, inputs)};
+        new (self) Matrix{reinterpret_cast<const char*>(panels.data()), dtype, outputs, inputs, layout_of(dtype).panel_bytes(inputs)};
       }, "panels"_a.noconvert(), "outputs"_a, "inputs"_a, "dtype"_a, nb::keep_alive<1, 2>())
       .def_ro("outputs", &Matrix::outputs);
 

@@ -14,7 +14,6 @@
 namespace ferrule {
 
 constexpr int kLanes = 16;       // outputs in a weight panel, and tokens in a KV page
-constexpr int kGroup = 64;       // inputs that share one int8 scale
 constexpr int kStreams = 4;      // the most panels that are read side by side
 constexpr int kBlockRows = 96;   // rows that pass over a panel together; their inputs stay in L2
 
@@ -23,14 +22,7 @@ enum class Dtype { int8, bfloat16, float16, float32 };
 struct Half { uint16_t bits; };
 struct BFloat16 { uint16_t bits; };
 
-// Inputs 2i and 2i+1 sit side by side, which is what pairwise multiply-add instructions read.
-struct Int8Group {
-  Half scales[kLanes];
-  int8_t weights[kGroup / 2][kLanes][2];
-};
-
-// Panels of 16 outputs, one after another. An int8 panel is a run of Int8Group; any other is
-// [inputs][16] in its own type.
+// Panels of 16 outputs, one after another. The file in formats/ that `dtype` names lays out each panel.
 struct Matrix {
   const char* data;
   Dtype dtype;
@@ -38,13 +30,12 @@ struct Matrix {
   size_t panel_bytes;
 };
 
-// At most kBlockRows input rows: as floats, and for int8 weights also as int16 [group][row][64].
+// At most kBlockRows input rows: as floats, and as the weights' format has prepared them.
 struct Block {
   int rows;
   const float* floats;
   size_t stride;
-  int16_t* integers;
-  float* scales;
+  void* prepared;
 };
 
 struct Destination {
@@ -75,14 +66,24 @@ struct Queries {
   int window;  // 0 sees everything
 };
 
-struct Kernels {
-  const char* name;
+// What a weight format can do. Its layout is the same on every instruction set.
+struct Format {
+  size_t (*panel_bytes)(int inputs);
+  // The weights in a checkpoint's row of this type and size, or 0 if the format cannot be packed from that type.
+  int (*source_inputs)(Dtype source, size_t row_bytes);
   // Returns false if a weight is not finite or is too large to scale.
-  bool (*pack_panel)(const char* source, Dtype source_dtype, int rows, int inputs, Dtype dtype, char* panel);
-  void (*unpack_row)(const Matrix&, int row, float* out);
-  void (*quantize_row)(const Block&, int row, int inputs);
+  bool (*pack_panel)(const char* source, Dtype source_dtype, int rows, int inputs, char* panel);
+  void (*unpack_row)(const char* panel, int lane, int inputs, float* out);
+  // The room that Block::prepared needs. With 0 the format reads the floats, and no row has to be prepared.
+  size_t (*prepared_bytes)(int rows, int inputs);
+  void (*prepare_row)(const Block&, int row, int inputs);
   // At most streams_for(rows) panels.
   void (*multiply_panels)(const Matrix&, const int* panels, int count, const Block&, const Destination&);
+};
+
+struct Kernels {
+  const char* name;
+  const Format& (*format)(Dtype);
   void (*rms_norm)(const float* in, const float* weight, int width, float epsilon, float* out);
   void (*swiglu)(const float* gate, const float* up, int width, float* out);
   void (*rotate)(float* head, const float* cosines, const float* sines, int half);
@@ -98,11 +99,6 @@ static constexpr int ceil_div(int value, int unit) { return (value + unit - 1) /
 static constexpr int pad_to_lanes(int value) { return ceil_div(value, kLanes) * kLanes; }
 // Few rows wait for memory, and one stream of reads gets only 70% of its bandwidth.
 static constexpr int streams_for(int rows) { return rows == 1 ? kStreams : rows <= 3 ? 2 : 1; }
-static constexpr size_t item_bytes(Dtype dtype) {
-  return dtype == Dtype::int8 ? 1 : dtype == Dtype::float32 ? 4 : 2;
-}
-static constexpr size_t panel_bytes(Dtype dtype, int inputs) {
-  return dtype == Dtype::int8 ? ceil_div(inputs, kGroup) * sizeof(Int8Group) : item_bytes(dtype) * inputs * kLanes;
-}
+static constexpr const char* panel_of(const Matrix& matrix, int panel) { return matrix.data + panel * matrix.panel_bytes; }
 
 }  // namespace ferrule

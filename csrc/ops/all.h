@@ -8,7 +8,8 @@
 
 #include "attention.h"
 
+#include "../formats/all.h"
+
 constexpr Kernels kernels_named(const char* name) {
-  return {name, pack_panel, unpack_row, quantize_row, multiply_panels, rms_norm,
-          swiglu, rotate, store_kv, attend, maximum, exponentiate};
+  return {name, format, rms_norm, swiglu, rotate, store_kv, attend, maximum, exponentiate};
 }

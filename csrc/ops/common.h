@@ -1,4 +1,4 @@
-// Helpers shared by the kernels. Every header in ops/ is included by a file in isa/, inside its
+// Helpers shared by the kernels. Every header in ops/ and formats/ is included by a file in isa/, inside its
 // namespace and after it has defined Floats, Pairs, Sums and kTileRows.
 //
 // A row's result must not depend on its neighbours: every sum here runs in one fixed order,
@@ -79,11 +79,4 @@ FERRULE_INLINE void dense_tile(const float* in, size_t in_stride, const Item* pa
     FERRULE_UNROLL for (int r = 0; r < Rows; r++) sums[r] = fma(splat(in[r * in_stride + i]), column, sums[r]);
   }
   FERRULE_UNROLL for (int r = 0; r < Rows; r++) store(out + r * out_stride, sums[r]);
-}
-
-// Calls body with a value of the type that `dtype` names.
-template <class Body> inline auto with_float_type(Dtype dtype, Body body) {
-  if (dtype == Dtype::bfloat16) return body(BFloat16{});
-  if (dtype == Dtype::float16) return body(Half{});
-  return body(float{});
 }

@@ -21,6 +21,8 @@ std::vector<const Kernels*> runnable_kernels() {
   return found;
 }
 
+const Format& layout_of(Dtype dtype) { return kPortable.format(dtype); }
+
 static const Kernels& find_kernels(const std::string& name) {
   for (const Kernels* kernels : runnable_kernels())
     if (name == kernels->name) return *kernels;
@@ -29,13 +31,14 @@ static const Kernels& find_kernels(const std::string& name) {
 
 Processor::Processor(const std::string& kernel, int threads) : kernels(find_kernels(kernel)), pool(threads) {}
 
-bool Processor::pack(const char* source, Dtype source_dtype, int outputs, int inputs, Dtype dtype, char* panels) {
+bool Processor::pack(const char* source, Dtype source_dtype, int outputs, size_t row_bytes, Dtype dtype, char* panels) {
+  const Format& format = kernels.format(dtype);
+  const int inputs = format.source_inputs(source_dtype, row_bytes);
   std::atomic<bool> finite{true};
   pool.run(ceil_div(outputs, kLanes), [&](int panel, int) {
-    const char* rows = source + size_t(panel) * kLanes * inputs * item_bytes(source_dtype);
+    const char* rows = source + size_t(panel) * kLanes * row_bytes;
     const int count = std::min(kLanes, outputs - panel * kLanes);
-    if (!kernels.pack_panel(rows, source_dtype, count, inputs, dtype, panels + panel * panel_bytes(dtype, inputs)))
-      finite = false;
+    if (!format.pack_panel(rows, source_dtype, count, inputs, panels + panel * format.panel_bytes(inputs))) finite = false;
   });
   return finite;
 }
@@ -45,18 +48,19 @@ void Processor::multiply(const Matrix& matrix, const float* in, size_t stride, i
   if (rows == 0) return;
   const int panel_count = panels ? int(panels->size()) : ceil_div(matrix.outputs, kLanes);
   const int block_rows = ceil_div(rows, ceil_div(rows, kBlockRows));
-  int16_t* integers = aligned_room(integers_, size_t(block_rows) * ceil_div(matrix.inputs, kGroup) * kGroup);
-  float scales[kBlockRows];
+  const Format& format = kernels.format(matrix.dtype);
+  const size_t prepared_bytes = format.prepared_bytes(block_rows, matrix.inputs);
+  char* prepared = aligned_room(prepared_, prepared_bytes);
   for (int first = 0; first < rows; first += block_rows) {
-    const Block block{std::min(block_rows, rows - first), in + first * stride, stride, integers, scales};
+    const Block block{std::min(block_rows, rows - first), in + first * stride, stride, prepared};
     const Destination part{to.data + first * to.stride, to.stride, to.bias, to.accumulate};
-    if (matrix.dtype == Dtype::int8) for_rows(block.rows, [&](int row) { kernels.quantize_row(block, row, matrix.inputs); });
+    if (prepared_bytes) for_rows(block.rows, [&](int row) { format.prepare_row(block, row, matrix.inputs); });
     // A task's panels lie far apart, and the next task's follow each of them.
     const int tasks = ceil_div(panel_count, streams_for(block.rows));
     pool.run(tasks, [&](int task, int) {
       int chosen[kStreams], count = 0;
       for (int index = task; index < panel_count; index += tasks) chosen[count++] = panels ? (*panels)[index] : index;
-      kernels.multiply_panels(matrix, chosen, count, block, part);
+      format.multiply_panels(matrix, chosen, count, block, part);
     });
   }
 }

@@ -11,13 +11,16 @@ namespace ferrule {
 // The instruction sets that this machine can run, the default first.
 std::vector<const Kernels*> runnable_kernels();
 
+// For a format's sizes, which no instruction set changes.
+const Format& layout_of(Dtype dtype);
+
 // One instruction set on a pool of threads: packs weights and multiplies by them.
 class Processor {
  public:
   Processor(const std::string& kernel, int threads);
 
   // Returns false if a weight is not finite.
-  bool pack(const char* source, Dtype source_dtype, int outputs, int inputs, Dtype dtype, char* panels);
+  bool pack(const char* source, Dtype source_dtype, int outputs, size_t row_bytes, Dtype dtype, char* panels);
 
   // With `panels`, computes only those; the other outputs are left as they are.
   void multiply(const Matrix& matrix, const float* in, size_t stride, int rows, const Destination& to,
@@ -36,7 +39,7 @@ class Processor {
   std::mutex in_use;  // held by each call from Python, which has given up the GIL
 
  private:
-  std::vector<int16_t> integers_;
+  std::vector<char> prepared_;
 };
 
 // Grows `storage` to hold `count` items from a cache line's start, and returns that start.

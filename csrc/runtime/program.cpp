@@ -35,10 +35,11 @@ void Program::embed(const Matrix& table, Columns out) {
   expect(out, table.inputs);
   vocabulary_ = table.outputs;
   hidden_ = table.inputs;
+  const auto unpack_row = processor.kernels.format(table.dtype).unpack_row;
   operations_.push_back([=, this] {
     processor.for_rows(batch_.rows(), [&](int row) {
       const int token = batch_.tokens[row];
-      if (token >= 0) processor.kernels.unpack_row(table, token, at(out, row));
+      if (token >= 0) unpack_row(panel_of(table, token / kLanes), token % kLanes, hidden_, at(out, row));
       else std::copy_n(batch_.vectors + size_t(-1 - token) * hidden_, hidden_, at(out, row));
     });
   });
@@ -96,11 +97,12 @@ void Program::run_adapters(int site) {
   }
   if (tasks.empty()) return;
   const Columns in = sites_[site].first, out = sites_[site].second;
+  const Format& dense = processor.kernels.format(Dtype::float32);
   processor.pool.run(int(tasks.size()), [&](int index, int) {
     const Task& task = tasks[index];
     const auto multiply = [&](const Matrix& matrix, const float* from, size_t from_stride, const Destination& to) {
       for (int panel = 0; panel < ceil_div(matrix.outputs, kLanes); panel++)
-        processor.kernels.multiply_panels(matrix, &panel, 1, {task.rows, from, from_stride, nullptr, nullptr}, to);
+        dense.multiply_panels(matrix, &panel, 1, {task.rows, from, from_stride, nullptr}, to);
     };
     alignas(64) float low[kAdaptedRowsPerTask * kMostRank];
     const size_t rank = pad_to_lanes(task.update->up.inputs);

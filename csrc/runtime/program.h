@@ -12,15 +12,18 @@ struct Columns { int buffer, offset, width; };
 
 // Pages of [layer][KV head][keys, values]; a page is contiguous, so an unused one costs no memory.
 struct KvCache {
-  char* data;
-  int pages, layers, heads, dim;
-  Dtype dtype;
+  KvCache(int layers, int heads, int dim, Dtype dtype)
+      : layers(layers), heads(heads), dim(dim), dtype(dtype), head_bytes(layout_of(dtype).panel_bytes(dim + pad_to_lanes(dim))) {}
 
-  size_t head_bytes() const { return size_t(dim + pad_to_lanes(dim)) * kLanes * item_bytes(dtype); }
+  char* data = nullptr;
+  int pages = 0, layers, heads, dim;
+  Dtype dtype;
+  size_t head_bytes;  // its keys and values lie as one dense panel does
+
   // An odd number of heads' room, or the same head of every page would fall into the same cache sets.
-  size_t page_bytes() const { return (size_t(layers) * heads | 1) * head_bytes(); }
+  size_t page_bytes() const { return (size_t(layers) * heads | 1) * head_bytes; }
   HeadCache head(int layer, int index) const {
-    return {data + (size_t(layer) * heads + index) * head_bytes(), page_bytes(), dtype, dim};
+    return {data + (size_t(layer) * heads + index) * head_bytes, page_bytes(), dtype, dim};
   }
 };
 

@@ -19,19 +19,19 @@ static Values noise(size_t count, float scale = 1) {
 }
 
 static Values multiplied(const Kernels& kernels, int rows, int inputs, Dtype stored, Dtype dtype) {
-  Values weights = noise(13 * inputs), in = noise(rows * inputs), bias = noise(13), out = noise(rows * 13 + inputs), scales(rows);
+  Values weights = noise(13 * inputs), in = noise(rows * inputs), bias = noise(13), out = noise(rows * 13 + inputs);
   std::vector<uint16_t> narrow;  // these bits are small numbers both as float16 and as bfloat16
   for (float weight : weights) narrow.push_back((weight < 0) << 15 | (0x3c00 + int(std::abs(weight) * 200)));
-  std::vector<char> panel(panel_bytes(dtype, inputs));
+  const Format& format = kernels.format(dtype);
+  std::vector<char> panel(format.panel_bytes(inputs)), prepared(format.prepared_bytes(rows, inputs));
   const void* source = stored == Dtype::float32 ? static_cast<void*>(weights.data()) : narrow.data();
-  kernels.pack_panel(static_cast<const char*>(source), stored, 13, inputs, dtype, panel.data());
-  std::vector<int16_t> integers(rows * (inputs + kGroup));
+  format.pack_panel(static_cast<const char*>(source), stored, 13, inputs, panel.data());
   const Matrix matrix{panel.data(), dtype, 13, inputs, panel.size()};
-  const Block block{rows, in.data(), size_t(inputs), integers.data(), scales.data()};
-  for (int row = 0; row < rows; row++) kernels.quantize_row(block, row, inputs);
+  const Block block{rows, in.data(), size_t(inputs), prepared.data()};
+  for (int row = 0; row < rows; row++) format.prepare_row(block, row, inputs);
   const int chosen[kStreams] = {};  // the one panel, in every stream
-  kernels.multiply_panels(matrix, chosen, streams_for(rows), block, {out.data(), 13, bias.data(), true});
-  kernels.unpack_row(matrix, 12, &out[rows * 13]);
+  format.multiply_panels(matrix, chosen, streams_for(rows), block, {out.data(), 13, bias.data(), true});
+  format.unpack_row(panel.data(), 12, inputs, &out[rows * 13]);
   return out;
 }
 
