@@ -84,19 +84,20 @@ void bind_program(nb::module_& module) {
       .def("rms_norm", [](Program& self, Columns in, Array<const float, 1> weight, float epsilon, Columns out) {
         self.rms_norm(in, copy_of(weight), epsilon, out);
       }, "source"_a, "weight"_a, "epsilon"_a, "out"_a)
-      .def("matmul", [](Program& self, Columns in, const Matrix& matrix, std::optional<Array<const float, 1>> bias, Columns out, bool accumulate) {
-        self.matmul(in, matrix, bias ? copy_of(*bias) : std::vector<float>(), out, accumulate);
-      }, "source"_a, "matrix"_a, "bias"_a.none(), "out"_a, "accumulate"_a = false, nb::keep_alive<1, 3>())
+      .def("matmul", [](Program& self, Columns in, const Matrix& matrix, std::optional<Array<const float, 1>> bias, Columns out, bool accumulate, float scale) {
+        self.matmul(in, matrix, bias ? copy_of(*bias) : std::vector<float>(), out, accumulate, scale);
+      }, "source"_a, "matrix"_a, "bias"_a.none(), "out"_a, "accumulate"_a = false, "scale"_a = 1.f, nb::keep_alive<1, 3>())
       .def("adapt", &Program::adapt, "source"_a, "out"_a)
       .def("attach", [](const Program& self, Adapter& adapter, int site, const Matrix& down, const Matrix& up, int offset) {
         self.attach(adapter, site, {down, up, offset});
       }, "adapter"_a, "site"_a, "down"_a, "up"_a, "offset"_a, nb::keep_alive<2, 4>(), nb::keep_alive<2, 5>())
+      .def("scale", &Program::scale, "columns"_a, "factor"_a)
       .def("swiglu", &Program::swiglu, "gate"_a, "up"_a, "out"_a)
       .def("angles", [](Program& self, Array<const float, 1> frequencies, Columns out) { self.angles(copy_of(frequencies), out); },
            "frequencies"_a, "out"_a)
       .def("rotate", &Program::rotate, "heads"_a, "angles"_a)
       .def("store_kv", &Program::store_kv, "keys"_a, "values"_a, "layer"_a)
-      .def("attend", &Program::attend, "queries"_a, "layer"_a, "window"_a, "out"_a)
+      .def("attend", &Program::attend, "queries"_a, "layer"_a, "window"_a, "out"_a, "scale"_a.none() = nb::none())
       .def("keep_output_rows", &Program::keep_output_rows, "live"_a)
       .def("run", [](Program& self, Integers tokens, Integers positions, Integers tables, Integers pages, Integers outputs,
                      Columns result, Array<float, 2> out, std::vector<const Adapter*> adapters, std::optional<Array<const float, 2>> vectors) {

@@ -43,6 +43,7 @@ struct Destination {
   size_t stride;
   const float* bias;  // or null
   bool accumulate;
+  float scale = 1;  // of the product and the bias
 };
 
 // One KV head of one layer. In each page, keys are [dim][16 tokens], and are followed by values,
@@ -64,6 +65,7 @@ struct Queries {
   const int32_t* positions;  // ascending
   const int32_t* pages;
   int window;  // 0 sees everything
+  float scale;  // of the scores
 };
 
 // What a weight format can do. Its layout is the same on every instruction set.

@@ -32,11 +32,10 @@ template <class Item> void attend_as(const HeadCache& cache, const Queries& quer
   float* mixed = scaled + count * padded;
   float* scores = mixed + count * padded;
 
-  const float scale = 1 / __builtin_sqrtf(float(dim));
   for (int q = 0; q < count; q++) {
     const float* query = queries.data + q / queries.heads * queries.stride + q % queries.heads * dim;
     for (int d = 0; d < padded; d += kLanes) {
-      store(scaled + q * padded + d, load_some(query + d, dim - d) * splat(scale));
+      store(scaled + q * padded + d, load_some(query + d, dim - d) * splat(queries.scale));
       store(mixed + q * padded + d, splat(0));
     }
   }

@@ -11,6 +11,7 @@ void multiply_panels(const Matrix& matrix, const int* panels, int count, const B
       float* out = to.data + r * to.stride + column;
       Floats result = load(totals + r * kLanes) * splat(Trait::row_scale(block, r));
       if (to.bias) result = result + load_some(to.bias + column, width);
+      result = result * splat(to.scale);
       if (to.accumulate) result = result + load_some(out, width);
       store_some(out, width, result);
     }

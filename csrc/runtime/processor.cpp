@@ -53,7 +53,7 @@ void Processor::multiply(const Matrix& matrix, const float* in, size_t stride, i
   char* prepared = aligned_room(prepared_, prepared_bytes);
   for (int first = 0; first < rows; first += block_rows) {
     const Block block{std::min(block_rows, rows - first), in + first * stride, stride, prepared};
-    const Destination part{to.data + first * to.stride, to.stride, to.bias, to.accumulate};
+    const Destination part{to.data + first * to.stride, to.stride, to.bias, to.accumulate, to.scale};
     if (prepared_bytes) for_rows(block.rows, [&](int row) { format.prepare_row(block, row, matrix.inputs); });
     // A task's panels lie far apart, and the next task's follow each of them.
     const int tasks = ceil_div(panel_count, streams_for(block.rows));

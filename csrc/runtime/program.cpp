@@ -58,12 +58,12 @@ void Program::rms_norm(Columns in, std::vector<float> weight, float epsilon, Col
   });
 }
 
-void Program::matmul(Columns in, const Matrix& matrix, std::vector<float> bias, Columns out, bool accumulate) {
+void Program::matmul(Columns in, const Matrix& matrix, std::vector<float> bias, Columns out, bool accumulate, float scale) {
   expect(in, matrix.inputs);
   expect(out, matrix.outputs);
   require(bias.empty() || int(bias.size()) == matrix.outputs, "the bias does not fit");
   operations_.push_back([=, this] {
-    const Destination to{at(out, 0), stride(out), bias.empty() ? nullptr : bias.data(), accumulate};
+    const Destination to{at(out, 0), stride(out), bias.empty() ? nullptr : bias.data(), accumulate, scale};
     processor.multiply(matrix, at(in, 0), stride(in), batch_.rows(), to);
   });
 }
@@ -108,6 +108,16 @@ void Program::run_adapters(int site) {
     const size_t rank = pad_to_lanes(task.update->up.inputs);
     multiply(task.update->down, at(in, task.row), stride(in), {low, rank, nullptr, false});
     multiply(task.update->up, low, rank, {at(out, task.row) + task.update->offset, stride(out), nullptr, true});
+  });
+}
+
+void Program::scale(Columns columns, float factor) {
+  expect(columns, columns.width);
+  operations_.push_back([=, this] {
+    processor.for_rows(batch_.rows(), [&](int row) {
+      float* values = at(columns, row);
+      for (int i = 0; i < columns.width; i++) values[i] *= factor;
+    });
   });
 }
 
@@ -162,14 +172,15 @@ void Program::store_kv(Columns keys, Columns values, int layer) {
   });
 }
 
-void Program::attend(Columns queries, int layer, int window, Columns out) {
+void Program::attend(Columns queries, int layer, int window, Columns out, std::optional<float> scale) {
   const int kv_width = cache_.heads * cache_.dim;
   for (Columns columns : {queries, out}) expect(columns, queries.width / kv_width * kv_width);
   require(layer >= 0 && layer < cache_.layers && window >= 0, "no such layer or window");
-  operations_.push_back([=, this] { run_attention(queries, layer, window, out); });
+  const float factor = scale.value_or(1 / std::sqrt(float(cache_.dim)));
+  operations_.push_back([=, this] { run_attention(queries, layer, window, factor, out); });
 }
 
-void Program::run_attention(Columns queries, int layer, int window, Columns out) {
+void Program::run_attention(Columns queries, int layer, int window, float scale, Columns out) {
   const int group = queries.width / (cache_.heads * cache_.dim), most_rows = std::max(1, kQueriesPerTask / group);
   std::vector<int> starts;
   int context = 0;
@@ -185,7 +196,7 @@ void Program::run_attention(Columns queries, int layer, int window, Columns out)
   processor.pool.run(runs * cache_.heads, [&](int task, int thread) {
     const int head = task / runs, row = starts[task % runs], column = head * group * cache_.dim;
     const Queries part{at(queries, row) + column, stride(queries), at(out, row) + column, stride(out),
-                       starts[task % runs + 1] - row, group, &batch_.positions[row], &batch_.pages[batch_.tables[row]], window};
+                       starts[task % runs + 1] - row, group, &batch_.positions[row], &batch_.pages[batch_.tables[row]], window, scale};
     processor.kernels.attend(cache_.head(layer, head), part, aligned_room(scratch_[thread], room));
   });
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <vector>
 
 #include "processor.h"
@@ -57,17 +58,20 @@ class Program {
   void embed(const Matrix& table, Columns out);
   // Normalises each run of weight.size() columns by itself.
   void rms_norm(Columns in, std::vector<float> weight, float epsilon, Columns out);
-  void matmul(Columns in, const Matrix& matrix, std::vector<float> bias, Columns out, bool accumulate);
+  // Writes scale * (matrix * in + bias) to `out`, or adds it.
+  void matmul(Columns in, const Matrix& matrix, std::vector<float> bias, Columns out, bool accumulate, float scale);
   // Marks the next site, where each row's adapter adds its updates of `in` to `out`. Returns the site's number.
   int adapt(Columns in, Columns out);
   // Gives `adapter` an update at a site. It borrows the matrices.
   void attach(Adapter& adapter, int site, const LowRank& update) const;
+  void scale(Columns columns, float factor);
   void swiglu(Columns gate, Columns up, Columns out);
   // Writes the cosines and then the sines of each row's position times `frequencies`.
   void angles(std::vector<float> frequencies, Columns out);
   void rotate(Columns heads, Columns angles);
   void store_kv(Columns keys, Columns values, int layer);
-  void attend(Columns queries, int layer, int window, Columns out);
+  // Scores are multiplied by `scale`, or else divided by the root of a head's size.
+  void attend(Columns queries, int layer, int window, Columns out, std::optional<float> scale);
   // From here on, only the batch's output rows are computed. `live` is what later operations read.
   void keep_output_rows(std::vector<Columns> live);
 
@@ -87,7 +91,7 @@ class Program {
   size_t stride(Columns columns) const { return pad_to_lanes(buffers_[columns.buffer].width); }
   void expect(Columns columns, int width) const;
   void check(const Batch& batch) const;
-  void run_attention(Columns queries, int layer, int window, Columns out);
+  void run_attention(Columns queries, int layer, int window, float scale, Columns out);
   void run_adapters(int site);
 
   KvCache cache_;

@@ -3,8 +3,8 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from ferrule._native import Dtype
-from tests.kernels.twins import KERNELS, Bench, attention
+from ferrule._native import Dtype, Processor
+from tests.kernels.twins import KERNELS, Bench, attention, pack
 
 pytestmark = pytest.mark.parametrize("kernel", KERNELS)
 
@@ -47,11 +47,27 @@ def test_rotary(kernel, half):
     np.testing.assert_allclose(bench.run(bench.source), expected, atol=5e-5)
 
 
-def attending(kernel, rows, kv_heads, dim, window, kv, threads=2):
+def test_scale_touches_only_its_columns(kernel):
+    rows = noise(9, 40)
+    bench = Bench(kernel, rows)
+    bench.program.scale(bench.source.part(3, 19), 12)
+    rows[:, 3:22] *= 12
+    assert np.array_equal(bench.run(bench.source), rows)
+
+
+def test_a_matmul_scales_its_product_and_bias_but_not_what_it_adds_to(kernel):
+    rows, weights, bias = noise(9, 50), noise(20, 30), noise(20)
+    bench = Bench(kernel, rows)
+    matrix, out = pack(Processor(kernel, 1), weights, Dtype.float32), bench.source.part(30, 20)
+    bench.program.matmul(bench.source.part(0, 30), matrix, bias, out, accumulate=True, scale=0.3)
+    np.testing.assert_allclose(bench.run(out), rows[:, 30:] + 0.3 * (rows[:, :30] @ weights.T + bias), atol=1e-5)
+
+
+def attending(kernel, rows, kv_heads, dim, window, kv, threads=2, scale=None):
     bench, kv_width = Bench(kernel, rows, kv_heads, dim, kv, threads), kv_heads * dim
     out = bench.program.buffer(rows.shape[1] - 2 * kv_width)
     bench.program.store_kv(bench.source.part(0, kv_width), bench.source.part(kv_width, kv_width), 1)
-    bench.program.attend(bench.source.part(2 * kv_width, out.width), 1, window, out)
+    bench.program.attend(bench.source.part(2 * kv_width, out.width), 1, window, out, scale)
     return bench, out
 
 
@@ -69,6 +85,13 @@ def test_attention_matches_its_twin_in_any_chunks(kernel, kv_heads, group, dim, 
     bench, out = attending(kernel, rows, kv_heads, dim, window, kv, threads=1)
     cuts = [0, 1, 2, 15, 16, 17, 50, 82, 83]
     assert np.array_equal(np.concatenate([bench.run(out, a, b) for a, b in pairwise(cuts)]), whole)
+
+
+def test_attention_with_a_scale_of_its_own(kernel):
+    rows = noise(20, 48)
+    bench, out = attending(kernel, rows, 1, 16, 0, Dtype.float32, scale=0.1)
+    keys, values, queries = np.split(rows.reshape(20, 3, 16), 3, 1)
+    np.testing.assert_allclose(bench.run(out), attention(queries * 0.1 * 16**0.5, keys, values, 0)[:, 0], atol=1e-5)
 
 
 def test_what_a_page_held_before_cannot_leak(kernel):

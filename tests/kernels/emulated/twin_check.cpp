@@ -30,7 +30,7 @@ static Values multiplied(const Kernels& kernels, int rows, int inputs, Dtype sto
   const Block block{rows, in.data(), size_t(inputs), prepared.data()};
   for (int row = 0; row < rows; row++) format.prepare_row(block, row, inputs);
   const int chosen[kStreams] = {};  // the one panel, in every stream
-  format.multiply_panels(matrix, chosen, streams_for(rows), block, {out.data(), 13, bias.data(), true});
+  format.multiply_panels(matrix, chosen, streams_for(rows), block, {out.data(), 13, bias.data(), true, 0.7f});
   format.unpack_row(panel.data(), 12, inputs, &out[rows * 13]);
   return out;
 }
@@ -50,7 +50,7 @@ static Values attended(const Kernels& kernels, int dim, Dtype dtype, int window)
   const HeadCache cache{reinterpret_cast<char*>(memory.data()), 4 * 4096, dtype, dim};
   const int32_t pages[] = {2, 0, 1}, positions[] = {35, 36, 37, 38, 39};
   for (int t = 0; t < 40; t++) kernels.store_kv(cache, pages[t / kLanes], t % kLanes, &kv[t * dim], &kv[(t + 1) * dim]);
-  kernels.attend(cache, {queries.data(), size_t(3 * dim), out.data(), size_t(3 * dim), 5, 3, positions, pages, window}, scratch.data());
+  kernels.attend(cache, {queries.data(), size_t(3 * dim), out.data(), size_t(3 * dim), 5, 3, positions, pages, window, 0.2f}, scratch.data());
   return out;
 }
 
