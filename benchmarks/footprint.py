@@ -13,8 +13,7 @@ from benchmarks.servers import ferrule_command, llama_command, running
 from ferrule.bench.workloads import extract
 from ferrule.core.machine import usable_cores
 from ferrule.core.settings import DEFAULT_MODEL, Settings
-from ferrule.model.checkpoint import Checkpoint
-from ferrule.runners.cpu.runner import CpuRunner
+from ferrule.runners.loading import load_model
 
 _IDLE_SECONDS = 10
 
@@ -32,7 +31,7 @@ def main() -> None:
     parser.add_argument("--llama-server", default="llama-server", metavar="PATH")
     parser.add_argument("--gguf", required=True, metavar="FILE")
     options = parser.parse_args()
-    threads, runner = usable_cores(), CpuRunner(Checkpoint(options.model), Settings())
+    threads, runner = usable_cores(), load_model(Settings(model=options.model, runner="cpu")).runner
     ours = ferrule_command(options.model, threads)
     commands = {
         "Ferrule": ours,

@@ -1,43 +1,13 @@
 """The CPU runner against Transformers in float32."""
 
-from pathlib import Path
-
-import numpy as np
 import pytest
-import torch
 
 from ferrule import _native
-from ferrule.core.settings import Settings
-from ferrule.model.checkpoint import Checkpoint
-from ferrule.model.peft import read_adapter
-from ferrule.runners.cpu.runner import CpuRunner
-from ferrule.runners.protocol import Chunk
+from tests.runners.parity import PROSE, assert_exact, our_logits, their_logits
 from tests.support import SMALL, edit_json, mean_kl, random_adapter, random_checkpoint, reference
 
 LLAMA3_ROPE = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
 LLAMA3_ROPE |= {"original_max_position_embeddings": 64}
-TOKENS = np.random.default_rng(0).integers(0, 1003, 90).tolist()
-
-
-def our_logits(model, tokens, adapter=None, **settings):
-    runner = CpuRunner(Checkpoint(str(model)), Settings(**settings))
-    pages = range(len(tokens) // runner.page_size + 1)
-    hidden = []
-    adapter = adapter and read_adapter("a", str(adapter), runner.abilities.adapters, [str(model)], 64)
-    for start in range(0, len(tokens), 37):
-        chunk = tokens[start : start + 37]
-        hidden.append(runner.forward([Chunk(chunk, start, pages, range(start, start + len(chunk)), adapter)]))
-    return np.stack(runner.logits(np.concatenate(hidden), [None] * len(tokens)))
-
-
-def their_logits(model, tokens):
-    with torch.no_grad():
-        return model(torch.tensor([tokens])).logits[0].numpy()
-
-
-def assert_exact(folder, model, **settings):
-    ours = our_logits(folder, TOKENS, quantization="none", kv_cache_dtype="float32", **settings)
-    assert np.abs(ours - their_logits(model, TOKENS)).max() < 1e-3
 
 
 @pytest.mark.parametrize("kernel", _native.kernels())
@@ -93,7 +63,7 @@ def test_an_adapter_matches_peft_in_float32(tmp_path, kernel, options):
 
 @pytest.mark.parametrize("adapted", [False, True])
 def test_int8_stays_close_to_float32_on_prose(vocabulary, tmp_path, adapted):
-    tokens = vocabulary.encode(Path(__file__).with_name("prose.txt").read_text())
+    tokens = vocabulary.encode(PROSE)
     assert len(tokens) >= 500
     model = random_adapter(tmp_path, SMALL, spread=0.04, r=8) if adapted else reference(SMALL)
     exact = their_logits(model, tokens)

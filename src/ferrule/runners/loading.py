@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from ferrule.core import machine
 from ferrule.core.errors import StartupError, install_hint
 from ferrule.core.settings import Settings
+from ferrule.families.protocol import Architecture, Unimplemented
+from ferrule.families.registry import read_architecture
 from ferrule.model.checkpoint import Checkpoint
 from ferrule.model.language import Language, load_language
-from ferrule.runners.cpu.llama_config import Unimplemented, read_config
 from ferrule.runners.cpu.runner import CpuRunner
 from ferrule.runners.protocol import Runner
 
@@ -24,10 +25,17 @@ class Model(Language):
 
 def load_model(settings: Settings) -> Model:
     checkpoint = Checkpoint(settings.model)
-    reason = _why_torch(checkpoint, settings)
-    if reason is None:
-        return Model(**vars(load_language(checkpoint, settings)), runner=CpuRunner(checkpoint, settings))
-    if settings.runner == "cpu" or settings.kernel or settings.quantization == "int8":
+    try:
+        architecture = _architecture_for_cpu(checkpoint, settings)
+    except Unimplemented as lack:
+        reason = str(lack)
+    else:
+        return Model(**vars(load_language(checkpoint, settings)), runner=CpuRunner(architecture, checkpoint, settings))
+    return _load_with_torch(checkpoint, settings, reason)
+
+
+def _load_with_torch(checkpoint: Checkpoint, settings: Settings, reason: str) -> Model:
+    if _rules_out_torch(settings):
         raise StartupError(f"{reason}, but --runner cpu, --kernel and --quantization int8 rule out the PyTorch runner.")
     if not machine.has_torch():
         raise StartupError(f"{reason}, so it needs the PyTorch runner; {install_hint('torch')}")
@@ -39,20 +47,27 @@ def load_model(settings: Settings) -> Model:
     return Model(**vars(language), runner=runner)
 
 
-def _why_torch(checkpoint: Checkpoint, settings: Settings) -> str | None:
+def _architecture_for_cpu(checkpoint: Checkpoint, settings: Settings) -> Architecture:
+    """Raises Unimplemented, with the reason, where the PyTorch runner should serve instead."""
     if settings.runner in ("torch", "pooling"):
-        return f"--runner is {settings.runner}"
+        raise Unimplemented(f"--runner is {settings.runner}")
     if settings.device not in ("auto", "cpu"):
-        return f"--device is {settings.device}"
+        raise Unimplemented(f"--device is {settings.device}")
     if checkpoint.find("modules.json") and settings.runner != "generate":
-        return "This is a sentence-transformers model"
-    try:
-        read_config(checkpoint.config)
-    except Unimplemented as lack:
-        return str(lack)
-    wants_cpu = "cpu" in (settings.runner, settings.device) or settings.kernel or settings.quantization == "int8"
-    if not wants_cpu and any(map(os.path.exists, _GPU_FILES)) and machine.has_torch():
-        import torch
+        raise Unimplemented("This is a sentence-transformers model")
+    architecture = read_architecture(checkpoint.config)
+    if settings.device == "auto" and not _rules_out_torch(settings) and _has_gpu():
+        raise Unimplemented("There is a GPU")
+    return architecture
 
-        return "There is a GPU" if torch.cuda.is_available() else None
-    return None
+
+def _rules_out_torch(settings: Settings) -> bool:
+    return settings.runner == "cpu" or bool(settings.kernel) or settings.quantization == "int8"
+
+
+def _has_gpu() -> bool:
+    if not any(map(os.path.exists, _GPU_FILES)) or not machine.has_torch():
+        return False
+    import torch
+
+    return torch.cuda.is_available()

@@ -18,20 +18,22 @@ class AdapterSites:
         self.shapes: dict[str, tuple[int, int]] = {}
         self._program = program
         self._packer = _native.Processor(kernel, 1)  # its own, or each matrix would wait for a step
-        self._places: dict[str, tuple[int, int]] = {}
+        self._places: dict[str, tuple[int, int, float]] = {}
 
-    def mark(self, source: _native.Columns, outputs: Mapping[str, int], out: _native.Columns) -> None:
-        """Follows a matmul of the named layers, stacked."""
+    def mark(self, source: _native.Columns, outputs: Mapping[str, int], out: _native.Columns, scale: float) -> None:
+        """Follows a matmul of the named layers, stacked. What scales their output scales an update too."""
         site, offset = self._program.adapt(source, out), 0
         for name, width in outputs.items():
-            self.shapes[name], self._places[name] = (width, source.width), (site, offset)
+            self.shapes[name], self._places[name] = (width, source.width), (site, offset, scale)
             offset += width
 
     def prepare(self, updates: Mapping[str, LowRank]) -> _native.Adapter:
         adapter = _native.Adapter()
         for name, update in updates.items():
-            site, offset = self._places[name]
-            self._program.attach(adapter, site, self._pack(update.down), self._pack(update.up), offset)
+            site, offset, scale = self._places[name]
+            self._program.attach(
+                adapter, site, self._pack(update.down), self._pack(update.up * np.float32(scale)), offset
+            )
         return adapter
 
     def _pack(self, values: Floats) -> _native.Matrix:

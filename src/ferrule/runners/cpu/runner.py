@@ -15,12 +15,12 @@ from ferrule.core.errors import StartupError
 from ferrule.core.request import EncoderInput
 from ferrule.core.settings import Settings
 from ferrule.core.types import Floats, Mask
+from ferrule.families.protocol import Architecture
 from ferrule.model.abilities import Abilities
 from ferrule.model.checkpoint import Checkpoint
 from ferrule.model.tensors import index_tensors
-from ferrule.runners.cpu import llama
-from ferrule.runners.cpu.llama_config import read_config
 from ferrule.runners.cpu.lora import AdapterSites
+from ferrule.runners.cpu.recorder import CpuRecorder
 from ferrule.runners.cpu.weight_cache import LEAST_BYTES, WeightCache
 from ferrule.runners.cpu.weights import Weights
 from ferrule.runners.protocol import Chunk
@@ -33,10 +33,9 @@ class CpuRunner:
     efficient_rows = 16
     device = "cpu"
 
-    def __init__(self, checkpoint: Checkpoint, settings: Settings) -> None:
-        config = read_config(checkpoint.config)
-        self.vocabulary_size = config.vocabulary_size
-        context = chosen_context(settings, config.context_length)
+    def __init__(self, architecture: Architecture, checkpoint: Checkpoint, settings: Settings) -> None:
+        self.vocabulary_size = architecture.vocabulary_size
+        context = chosen_context(settings, architecture.context_length)
         self.kernel = settings.kernel or _native.kernels()[0]
         if self.kernel not in _native.kernels():
             raise StartupError(f"--kernel is {self.kernel!r}; this processor runs {', '.join(_native.kernels())}.")
@@ -50,7 +49,7 @@ class CpuRunner:
         self.kv_cache_dtype = settings.kv_cache_dtype.replace(
             "auto", "float32" if settings.dtype == "float32" else "float16"
         )
-        layout = (len(config.windows), config.kv_heads, config.head_dim, _native.Dtype[self.kv_cache_dtype])
+        layout = (*architecture.kv_shape, _native.Dtype[self.kv_cache_dtype])
         self.page_bytes = _native.kv_page_bytes(*layout)
         self.page_count, self.context_length = fit_pages(
             settings,
@@ -68,16 +67,18 @@ class CpuRunner:
             for _ in range(1 + (caches and shares)):  # what has just been packed is then mapped, like the others' copy
                 self._program = _native.Program(self._processor, self._pages.ravel(), *layout)
                 sites = AdapterSites(self._program, self.kernel)
+                recorder = CpuRecorder(self._program, weights, sites, self.vocabulary_size)
                 with weights.through(cache, self.threads, shares) if caches else nullcontext():
-                    self._hidden, self._head = llama.record(self._program, config, weights, sites)
+                    architecture.record(recorder)
                 if weights.was_cached:
                     break
         except (MemoryError, OSError) as error:
             raise StartupError(
                 f"Not enough memory ({error}); lower --kv-cache-memory-bytes or raise ulimit -v."
             ) from error
+        self._hidden, self._head = recorder.final_state, recorder.head_matrix
         self.weight_bytes = weights.used_bytes
-        self.abilities = Abilities(embedding_width=config.hidden, adapters=sites)
+        self.abilities = Abilities(embedding_width=architecture.hidden_size, adapters=sites)
 
     def forward(self, chunks: Sequence[Chunk]) -> Floats:
         tokens: list[int] = []

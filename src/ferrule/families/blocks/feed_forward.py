@@ -1,0 +1,24 @@
+"""A feed-forward layer with a SiLU gate."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ferrule.families.protocol import C, Recorder
+
+
+@dataclass(frozen=True, kw_only=True)
+class FeedForward:
+    width: int
+    gate_up_modules: tuple[str, str] | tuple[str]  # or one that holds both, the gate first
+    down_module: str
+    bias: bool = False
+
+    def add(self, ops: Recorder[C], prefix: str, source: C, stream: C, scale: float) -> None:
+        """Adds `scale` times its result to `stream`."""
+        both = ops.buffer("gate_up", 2 * self.width)
+        gate, up = both.part(0, self.width), both.part(self.width, self.width)
+        modules = {prefix + module: both.width // len(self.gate_up_modules) for module in self.gate_up_modules}
+        ops.linear(source, modules, both, bias=self.bias)
+        ops.swiglu(gate, up, gate)
+        ops.linear(gate, {prefix + self.down_module: stream.width}, stream, bias=self.bias, add=True, scale=scale)

@@ -1,0 +1,73 @@
+"""Llama, and the sizes and weight names that its relatives take from it."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from ferrule.core.types import Json
+from ferrule.families.blocks.attention import Attention
+from ferrule.families.blocks.config import count, layer_types, number, require_neutral, unimplemented
+from ferrule.families.blocks.decoder import Decoder, DecoderModules
+from ferrule.families.blocks.feed_forward import FeedForward
+from ferrule.families.blocks.rope import rope_frequencies
+from ferrule.families.protocol import Family
+
+_MODULES = DecoderModules(
+    embeddings="model.embed_tokens",
+    layers="model.layers",
+    attention_norm="input_layernorm",
+    feed_forward_norm="post_attention_layernorm",
+    final_norm="model.norm",
+    head="lm_head",
+    unread=("rotary_emb.inv_freq", "lm_head.weight"),
+)
+
+
+def read_plain(config: Json, default_head_dim: int | None = None) -> Decoder:
+    """With no biases and no windows, since each relative states those in its own way."""
+    require_neutral(config)
+    hidden_size, heads = count(config, "hidden_size"), count(config, "num_attention_heads")
+    kv_heads = count(config, "num_key_value_heads", heads)
+    head_dim = count(config, "head_dim", default_head_dim or hidden_size // heads)
+    if heads % kv_heads:
+        raise unimplemented("num_key_value_heads", kv_heads)
+    if head_dim % 2:
+        raise unimplemented("head_dim", head_dim)
+    return Decoder(
+        vocabulary_size=count(config, "vocab_size"),
+        context_length=count(config, "max_position_embeddings", 2048),
+        hidden_size=hidden_size,
+        modules=_MODULES,
+        attention=Attention(
+            heads=heads,
+            kv_heads=kv_heads,
+            head_dim=head_dim,
+            qkv_modules=("self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"),
+            output_module="self_attn.o_proj",
+        ),
+        feed_forward=FeedForward(
+            width=count(config, "intermediate_size"),
+            gate_up_modules=("mlp.gate_proj", "mlp.up_proj"),
+            down_module="mlp.down_proj",
+        ),
+        windows=(0,) * count(config, "num_hidden_layers"),
+        frequencies=rope_frequencies(config, head_dim),
+        epsilon=number(config, "rms_norm_eps", 1e-6),
+        tied=bool(config.get("tie_word_embeddings")),
+    )
+
+
+def with_attention_bias(decoder: Decoder, config: Json) -> Decoder:
+    bias = bool(config.get("attention_bias"))
+    return replace(decoder, attention=replace(decoder.attention, qkv_bias=bias, output_bias=bias))
+
+
+def read(config: Json) -> Decoder:
+    decoder = with_attention_bias(read_plain(config), config)
+    layer_types(config)
+    if config.get("sliding_window"):
+        raise unimplemented("sliding_window", config["sliding_window"])
+    return replace(decoder, feed_forward=replace(decoder.feed_forward, bias=bool(config.get("mlp_bias"))))
+
+
+FAMILY = Family(("LlamaForCausalLM", "llama"), read)

@@ -1,0 +1,65 @@
+"""Turns the operations that a family records into a native program, with their weights packed."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from ferrule._native import Columns, Matrix, Program
+from ferrule.runners.cpu.lora import AdapterSites
+from ferrule.runners.cpu.weights import Weights
+
+
+class CpuRecorder:
+    """A `families.protocol.Recorder`."""
+
+    final_state: Columns
+    head_matrix: Matrix
+
+    def __init__(self, program: Program, weights: Weights, sites: AdapterSites, vocabulary_size: int) -> None:
+        self._program, self._weights, self._sites = program, weights, sites
+        self._vocabulary_size = vocabulary_size
+        self._buffers: dict[tuple[str, int], Columns] = {}
+        self._tables: dict[str, Matrix] = {}
+        # These read no weights, so the program takes them as they are.
+        self.scale, self.swiglu = program.scale, program.swiglu
+        self.angles, self.rotate = program.angles, program.rotate
+        self.store_kv, self.attend = program.store_kv, program.attend
+        self.keep_output_rows = program.keep_output_rows
+
+    def buffer(self, name: str, width: int) -> Columns:
+        if (name, width) not in self._buffers:
+            self._buffers[name, width] = self._program.buffer(width)
+        return self._buffers[name, width]
+
+    def embed(self, module: str, out: Columns) -> None:
+        self._program.embed(self._table(module, out.width), out)
+
+    def linear(
+        self,
+        source: Columns,
+        modules: Mapping[str, int],
+        out: Columns,
+        *,
+        bias: bool,
+        add: bool = False,
+        scale: float = 1,
+    ) -> None:
+        matrix = self._weights.matrix({f"{module}.weight": width for module, width in modules.items()}, source.width)
+        biases = [self._weights.vector(f"{module}.bias", width) for module, width in modules.items() if bias]
+        self._program.matmul(source, matrix, np.concatenate(biases) if bias else None, out, add, scale)
+        self._sites.mark(source, modules, out, scale)
+
+    def rms_norm(self, source: Columns, module: str, width: int, epsilon: float, out: Columns) -> None:
+        self._program.rms_norm(source, self._weights.vector(f"{module}.weight", width), epsilon, out)
+
+    def head(self, source: Columns, module: str, unread: tuple[str, ...]) -> None:
+        self.final_state, self.head_matrix = source, self._table(module, source.width)
+        self._weights.require_all_used(unread)
+
+    def _table(self, module: str, width: int) -> Matrix:
+        """A matrix with a row for each token. A tied head finds the embeddings here."""
+        if module not in self._tables:
+            self._tables[module] = self._weights.matrix({f"{module}.weight": self._vocabulary_size}, width)
+        return self._tables[module]
