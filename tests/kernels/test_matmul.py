@@ -3,7 +3,8 @@ import pytest
 
 from ferrule import _native
 from ferrule._native import Dtype
-from tests.kernels.twins import KERNELS, pack, quantized
+from ferrule.runners.cpu.formats import FORMATS
+from tests.kernels.twins import KERNELS, pack
 
 SHAPES = [
     (1, 1, 1),
@@ -38,7 +39,7 @@ def operands(rows, outputs, inputs):
 def test_matches_numpy_and_the_portable_twin(kernel, shape, dtype):
     weights, rows = operands(*shape)
     result = multiply(kernel, weights, rows, dtype)
-    stored = quantized(weights) if dtype == Dtype.int8 else weights
+    stored = FORMATS[dtype.name].rounded(weights)
     rounding = 1e-5 * (np.abs(rows) @ np.abs(stored).T) + 1e-7
     half_steps = np.abs(rows).max(1, keepdims=True) / 32767 / 2 * np.abs(stored).sum(1) * (dtype == Dtype.int8)
     assert (np.abs(result - rows.astype(float) @ stored.T) <= rounding + half_steps).all()

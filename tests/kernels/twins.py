@@ -18,15 +18,6 @@ def pack(processor, weights, dtype):
     return _native.Matrix(panels, *weights.shape, dtype)
 
 
-def quantized(weights):
-    result = np.empty_like(weights)
-    for start in range(0, weights.shape[1], 64):
-        group = weights[:, start : start + 64]
-        scale = (np.abs(group).max(1, keepdims=True) * np.float32(1 / 127)).astype(np.float16).astype(np.float32)
-        result[:, start : start + 64] = np.rint(group * (1 / np.maximum(scale, 1e-20))).clip(-127, 127) * scale
-    return result
-
-
 def attention(queries, keys, values, window):
     """Causal attention over [position, head, dim]."""
     group = queries.shape[1] // keys.shape[1]

@@ -21,7 +21,7 @@ from ferrule.core.request import Request, Sampling
 from ferrule.core.types import Json
 from ferrule.engine.pages import PrefixLink, prompt_hashes, root_hash
 from ferrule.model.checkpoint import Checkpoint
-from ferrule.model.tensors import index_tensors
+from ferrule.model.tensors import open_tensors
 from ferrule.serving.service import Service
 
 logger = logging.getLogger("ferrule")
@@ -44,7 +44,7 @@ def fingerprint(service: Service) -> str:
     }
     layout = [LAYOUT_VERSION, type(runner).__name__, runner.quantization, runner.kv_cache_dtype, runner.page_bytes]
     digest.update(json.dumps([layout, config], sort_keys=True).encode())
-    for name, tensor in sorted(index_tensors(Checkpoint(service.settings.model).weight_files()).items()):
+    for name, tensor in sorted(open_tensors(Checkpoint(service.settings.model)).tensors.items()):
         with tensor.path.open("rb") as file:
             file.seek(tensor.offset)
             digest.update(name.encode() + file.read(min(_SAMPLED_BYTES, tensor.size)))

@@ -15,7 +15,8 @@ from ferrule.core.request import Adapter
 from ferrule.core.types import Floats, Json
 from ferrule.model.abilities import AdapterHost, LowRank
 from ferrule.model.checkpoint import Checkpoint, parse_json
-from ferrule.model.tensors import ITEM_BYTES, Tensor, index_tensors
+from ferrule.model.tensors.safetensors_files import read_safetensors
+from ferrule.model.tensors.source import FLOAT_DTYPES, Tensor
 
 FILES = ("adapter_config.json", "adapter_model.safetensors")
 
@@ -34,7 +35,7 @@ def read_adapter(name: str, path: str, host: AdapterHost, base_names: Collection
     _check_kind(config)
     _check_base(config.get("base_model_name_or_path"), base_names)
     halves: dict[str, dict[str, Tensor]] = {}
-    for tensor in index_tensors([folder.require(FILES[1])]).values():
+    for tensor in read_safetensors([folder.require(FILES[1])]).tensors.values():
         found = _TENSOR_NAME.fullmatch(tensor.name)
         if not found or found[1] not in host.shapes:
             raise StartupError(f"The adapter's tensor {tensor.name} fits no layer that can be adapted in this model.")
@@ -76,7 +77,7 @@ def _update(layer: str, halves: Mapping[str, Tensor], shape: tuple[int, int], co
     matrices: list[Floats] = []
     for half, expected in (("A", (rank, shape[1])), ("B", (shape[0], rank))):
         tensor = halves.get(half)
-        if tensor is None or tensor.dtype not in ITEM_BYTES:
+        if tensor is None or tensor.dtype not in FLOAT_DTYPES:
             raise StartupError(f"The adapter lacks {layer}.lora_{half}.weight in bfloat16, float16 or float32.")
         if tensor.shape != expected:
             raise StartupError(

@@ -18,7 +18,8 @@ from ferrule.core.types import Floats, Mask
 from ferrule.families.protocol import Architecture
 from ferrule.model.abilities import Abilities
 from ferrule.model.checkpoint import Checkpoint
-from ferrule.model.tensors import index_tensors
+from ferrule.model.tensors import open_tensors
+from ferrule.runners.cpu.formats import choose_format
 from ferrule.runners.cpu.lora import AdapterSites
 from ferrule.runners.cpu.recorder import CpuRecorder
 from ferrule.runners.cpu.weight_cache import LEAST_BYTES, WeightCache
@@ -42,10 +43,10 @@ class CpuRunner:
         self.threads = settings.threads or machine.usable_cores()
         self._processor = _native.Processor(self.kernel, self.threads)
 
-        files = checkpoint.weight_files()
-        quantizes = settings.quantization == "int8" or settings.quantization == settings.dtype == "auto"
-        weights = Weights(index_tensors(files), self._processor, quantizes)
-        self.quantization = "int8" if quantizes else "none"
+        source = open_tensors(checkpoint)
+        weight_format = choose_format(source, settings)
+        weights = Weights(source.tensors, self._processor, weight_format)
+        self.quantization = weight_format.quantization
         self.kv_cache_dtype = settings.kv_cache_dtype.replace(
             "auto", "float32" if settings.dtype == "float32" else "float16"
         )
@@ -62,8 +63,9 @@ class CpuRunner:
         try:
             self._pages = machine.reserve(self.page_count * self.page_bytes).reshape(self.page_count, -1)
             shares = settings.data_parallel_size > 1
-            caches = settings.weight_cache and (shares or (quantizes and weights.most_bytes >= LEAST_BYTES))
-            cache = WeightCache(files, checkpoint.config if quantizes else [checkpoint.config, "unquantized"])
+            saves_time = weight_format.worth_caching and weights.most_bytes >= LEAST_BYTES
+            caches = settings.weight_cache and (shares or saves_time)
+            cache = WeightCache(source.files, [checkpoint.config, weight_format.dtype.name])
             for _ in range(1 + (caches and shares)):  # what has just been packed is then mapped, like the others' copy
                 self._program = _native.Program(self._processor, self._pages.ravel(), *layout)
                 sites = AdapterSites(self._program, self.kernel)

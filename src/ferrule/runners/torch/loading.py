@@ -11,7 +11,7 @@ from ferrule.core.errors import StartupError, first_line
 from ferrule.core.settings import Settings
 from ferrule.model.abilities import Abilities, Encoder
 from ferrule.model.checkpoint import Checkpoint
-from ferrule.model.tensors import index_tensors
+from ferrule.model.tensors import open_tensors
 from ferrule.model.transformers_files import in_one_line, pretrained
 from ferrule.runners.protocol import Runner
 from ferrule.runners.torch.base import longest_context
@@ -82,7 +82,7 @@ def _decoder(config: Any, checkpoint: Checkpoint, settings: Settings) -> Decoder
 def _model(kind: str, checkpoint: Checkpoint, settings: Settings, **options: Any) -> Any:
     device = _device(settings.device)
     dtype = "float32" if settings.dtype == "auto" and device.type == "cpu" else settings.dtype
-    index_tensors(checkpoint.weight_files())  # names a damaged file
+    open_tensors(checkpoint)  # names a damaged file
     model, report = pretrained(
         kind, checkpoint, settings, dtype=dtype, use_safetensors=True, output_loading_info=True, **options
     )
