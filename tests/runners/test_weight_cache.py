@@ -1,7 +1,11 @@
+import resource
+
+import numpy as np
 import pytest
 
 from ferrule import LLM, SamplingParams
 from ferrule.runners.cpu import runner
+from ferrule.runners.cpu.weight_cache import WeightCache
 from ferrule.runners.cpu.weights import Weights
 from tests.support import random_checkpoint
 
@@ -46,3 +50,14 @@ def test_changed_weights_are_packed_again(editable_model, cache):
 def test_a_folder_that_cannot_be_written_is_no_obstacle(tiny_model, cache):
     cache.parent.write_text("a file in the way")
     assert answer(tiny_model) == answer(tiny_model, weight_cache=False)
+
+
+def test_a_write_that_fails_leaves_no_file(cache, caplog):
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, limits[1]))
+    try:
+        WeightCache([], {}).save(np.zeros(2 << 20, np.uint8))
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert "File too large" in caplog.text
+    assert list(cache.iterdir()) == []

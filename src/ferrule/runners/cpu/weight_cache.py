@@ -21,7 +21,7 @@ from numpy.typing import NDArray
 
 logger = logging.getLogger("ferrule")
 
-LAYOUT_VERSION = 1  # of csrc/kernels.h's panels, and of the order in which a family asks for its matrices
+LAYOUT_VERSION = 1  # of the panels in csrc/formats/, and of the order in which a family asks for its matrices
 LEAST_BYTES = 32 << 20  # less than this packs as fast as it reads
 _MOST_BYTES = 20 << 30  # in the folder, beside the newest file
 _CHUNK_BYTES = 4 << 20
@@ -87,9 +87,13 @@ class WeightCache:
             if shutil.disk_usage(folder).free < 2 * len(region):
                 return
             with tempfile.NamedTemporaryFile(dir=folder, suffix=".packed", delete=False) as file:
-                file.write(region.data)
-                file.write(_trailer(sums, len(region)))
-            os.replace(file.name, self._path)
+                try:
+                    file.write(region.data)
+                    file.write(_trailer(sums, len(region)))
+                    file.close()
+                    os.replace(file.name, self._path)
+                finally:
+                    Path(file.name).unlink(missing_ok=True)
         except OSError as error:
             logger.warning("Packed weights are not cached (%s); set FERRULE_CACHE_DIR, or --no-weight-cache.", error)
 
