@@ -58,7 +58,7 @@ class Handover:
         self.fingerprint = fingerprint(service)
         self.seconds = seconds
         self._engine, self._runner = service.engine, service.model.runner
-        self._holds = service.engine.scheduler.holds
+        self._holds = service.engine.holds
         self._deadlines: dict[str, asyncio.TimerHandle] = {}
         self._pages = service.metrics.counter("ferrule_handover_pages", "KV pages handed over.", "direction")
         self._outcomes = service.metrics.counter("ferrule_handovers", "Hand-overs to this worker.", "outcome")

@@ -1,4 +1,4 @@
-"""The engine's thread. Others reach it through `submit`, `abort` and `call`, and hear `Output` events."""
+"""The engine's thread. Others reach it through `Engine`'s methods, and hear `Output` events."""
 
 from __future__ import annotations
 
@@ -15,13 +15,14 @@ from typing import TypeVar
 
 from ferrule.core.errors import FerruleError, Unavailable, first_line
 from ferrule.core.output import Finish
-from ferrule.core.request import Request
+from ferrule.core.request import Adapter, Request
 from ferrule.core.settings import Settings
 from ferrule.engine.pacing import Pacer
-from ferrule.engine.pages import Pages
+from ferrule.engine.pages import Pages, Watcher, prompt_hashes, root_hash
 from ferrule.engine.pooling import PoolingSequence
 from ferrule.engine.scheduler import Scheduler, Urgency
 from ferrule.engine.sequence import Listener, Sequence
+from ferrule.engine.stats import EngineStats
 from ferrule.engine.writer import Move
 from ferrule.model.vocabulary import Vocabulary
 from ferrule.runners.protocol import Runner
@@ -39,6 +40,7 @@ class Engine:
         pages = Pages(runner.page_count, runner.page_size, settings.prefix_cache_bytes // runner.page_bytes)
         caches = settings.enable_prefix_caching and runner.abilities.pooler is None
         self.scheduler = Scheduler[Sequence](pages, min(settings.max_num_seqs, runner.most_sequences), caches)
+        self.holds = self.scheduler.holds  # use them within `call`
         self._pacer = Pacer(settings.max_num_batched_tokens, runner.efficient_rows)
         self._speculates = settings.speculation
         self._live: dict[Request, list[Sequence]] = {}
@@ -71,6 +73,20 @@ class Engine:
 
         self._post(run)
         return future
+
+    def stats(self) -> EngineStats:
+        return EngineStats.of(self.scheduler)
+
+    def cached_tokens(self, prompt: list[int], salt: str, adapter: Adapter | None) -> int:
+        """How much of a prompt the prefix cache holds. Like `stats`, it may be a step out of date."""
+        pages, root = self.scheduler.pages, root_hash(salt, adapter.digest if adapter else b"")
+        return len(pages.cached_prefix(prompt_hashes(root, prompt, pages.size))) * pages.size
+
+    def forget_prefixes(self) -> Future[None]:
+        return self.call(self.scheduler.pages.forget_prefixes)
+
+    def watch_pages(self, watcher: Watcher) -> None:
+        self.scheduler.pages.watcher = watcher
 
     def close(self) -> None:
         self._shut(Unavailable("The engine has been shut down."))

@@ -107,7 +107,7 @@ class Sequence(Schedulable):
             row: None for row in range(self.first_row_needed, end) if self._awaits_score(row + 1)
         }
         if end == len(self.tokens) and self._may_sample:
-            wanted[end - 1] = self._last.mask
+            wanted[end - 1] = self._writer.mask
         for guess in self._guesses:
             tokens += guess.tokens
             wanted[start + len(tokens) - 1] = guess.mask

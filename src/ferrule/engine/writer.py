@@ -25,19 +25,18 @@ _SLOW_SECONDS = 0.02
 class Move(NamedTuple):
     tokens: list[int]
     ending: Finish | None = None
-    mask: Mask | None = None  # for the token after these
     sampled: bool = True  # the first token is the model's pick; any others were not
 
 
 class Writer:
     def __init__(self, request: Request, choice: int, vocabulary: Vocabulary) -> None:
         self.stopped_by_token = False
+        self.mask: Mask | None = None  # for the next token
         self._rules, self._constraint, self._vocabulary = request.sampling, request.constraint, vocabulary
         self._sampler = Sampler(request, choice, vocabulary)
         self._stop_ids = self._rules.stop_token_ids.union(() if self._rules.ignore_eos else vocabulary.eos_ids)
         self._cursor: Cursor | None = None
         self._written: list[int] = []
-        self._mask: Mask | None = None
         self._seconds = request.constraint.seconds_to_start if request.constraint else 0
 
     @property
@@ -79,7 +78,7 @@ class Writer:
             self._seconds = max(time.thread_time() - started, self._seconds * 0.8)
 
     def _choose(self, logits: Floats) -> Move:
-        cursor, mask = self._cursor, self._mask
+        cursor, mask = self._cursor, self.mask
         self._sampler.adjust(logits, self._written)
         for rejections in range(_MOST_REJECTIONS):
             token = self._sampler.pick(logits, mask, len(self._written))
@@ -108,8 +107,8 @@ class Writer:
             self._written.append(token)
         is_full = len(self._written) >= self._rules.max_tokens
         ending = self._cursor.ending if self._cursor else Finish("length") if is_full else None
-        self._mask = None if ending else self._sampler.restrict(self._stopping_mask(), self._written)
-        return Move(tokens, ending, self._mask, sampled)
+        self.mask = None if ending else self._sampler.restrict(self._stopping_mask(), self._written)
+        return Move(tokens, ending, sampled)
 
     def _stopping_mask(self) -> Mask | None:
         """The grammar's mask, with stop tokens allowed just where the answer may end."""

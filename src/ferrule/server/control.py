@@ -111,18 +111,17 @@ async def server_info(request: Request) -> Response:
         "tp_size": 1,
         "dp_size": service.settings.data_parallel_size,
     }
-    state = _load(service) | {"touched_kv_pages": service.engine.scheduler.pages.touched}
+    state = _load(service) | {"touched_kv_pages": service.engine.stats().touched_pages}
     return json_response(info | {"version": __version__, "internal_states": [state]})
 
 
 def _load(service: Service) -> Json:
-    running, waiting = list(service.engine.scheduler.running), list(service.engine.scheduler.waiting)
-    tokens = sum(len(sequence.tokens) for sequence in running + waiting)
+    stats = service.engine.stats()
     return {
         "dp_rank": service.settings.data_parallel_rank,
-        "num_reqs": len(running + waiting),
-        "num_waiting_reqs": len(waiting),
-        "num_tokens": tokens,
+        "num_reqs": stats.running + stats.waiting,
+        "num_waiting_reqs": stats.waiting,
+        "num_tokens": stats.tokens,
     }
 
 
@@ -143,8 +142,7 @@ async def abort_request(request: Request) -> Response:
 
 
 async def reset_prefix_cache(request: Request) -> Response:
-    engine = _service(request).engine
-    await asyncio.wrap_future(engine.call(engine.scheduler.pages.forget_prefixes))
+    await asyncio.wrap_future(_service(request).engine.forget_prefixes())
     return json_response({"success": True})
 
 

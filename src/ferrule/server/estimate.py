@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ferrule.admission.request_input import RequestInput
-from ferrule.engine.pages import prompt_hashes, root_hash
 from ferrule.serving.service import Service
 
 SCOPE_KEY = "ferrule.estimate"  # only the front can set it, since no header does
@@ -31,12 +30,9 @@ async def estimate_cost(service: Service, inputs: Sequence[RequestInput]) -> Est
 
 
 def _estimate(service: Service, request_input: RequestInput) -> Estimate:
-    """It reads the cache beside the engine's thread, so it may be a step out of date."""
     params, options = request_input.checked()
     tokens, adapter = service.gate.read_prompt(request_input).tokens, service.gate.adapters.find(options.lora_path)
-    pages = service.engine.scheduler.pages
-    root = root_hash(options.cache_salt or "", adapter.digest if adapter else b"")
-    cached = len(pages.cached_prefix(prompt_hashes(root, tokens, pages.size))) * pages.size
+    cached = service.engine.cached_tokens(tokens, options.cache_salt or "", adapter)
     answer = (
         params.n * min(params.max_tokens or _USUAL_ANSWER, _USUAL_ANSWER) if request_input.task == "generate" else 0
     )

@@ -68,7 +68,7 @@ class DynamoWorker(Attachment):
         await asyncio.sleep(_ROUTER_SECONDS)
 
     async def stop(self) -> None:
-        self._service.engine.scheduler.pages.watcher = Watcher()
+        self._service.engine.watch_pages(Watcher())
         self._runtime.shutdown()
         await asyncio.wait(self._serving)
 
@@ -89,7 +89,7 @@ class DynamoWorker(Attachment):
             events = KvEvents(
                 KvEventPublisher(self._endpoint, kv_block_size=runner.page_size, enable_local_indexer=True)
             )
-            service.engine.scheduler.pages.watcher = events
+            service.engine.watch_pages(events)
 
         limits = ModelRuntimeConfig()
         limits.context_length, limits.total_kv_blocks = runner.context_length, runner.page_count

@@ -38,16 +38,19 @@ class _Read(Collector):
 
 
 class _AdaptersInUse(Collector):
-    def __init__(self, engine: Engine, most: int) -> None:
-        self._scheduler, self._most = engine.scheduler, most
+    def __init__(self, engine: Engine, is_enabled: bool) -> None:
+        self._engine, self._is_enabled = engine, is_enabled
 
     def collect(self) -> Iterator[Metric]:
-        labels = {"max_lora": str(self._most)}
-        for state in ("running", "waiting"):
-            adapters = (sequence.request.adapter for sequence in list(getattr(self._scheduler, state)))
-            labels[f"{state}_lora_adapters"] = ",".join(sorted({adapter.name for adapter in adapters if adapter}))
+        stats = self._engine.stats()
+        labels = {
+            "max_lora": str(stats.max_running if self._is_enabled else 0),
+            "running_lora_adapters": ",".join(stats.running_adapters),
+            "waiting_lora_adapters": ",".join(stats.waiting_adapters),
+        }
         metric = Metric("m", "Adapters in use.", "gauge")
-        metric.add_sample("m", labels, time.time() if self._most else 1)  # routers take the series with the latest time
+        # Routers take the series with the latest time.
+        metric.add_sample("m", labels, time.time() if self._is_enabled else 1)
         yield metric
 
 
@@ -71,27 +74,26 @@ class Metrics(Observer, Collector):
         def gauge(names: str, meaning: str, read: Callable[[], float]) -> None:
             self._declare(Gauge, names, meaning).set_function(read)
 
-        scheduler, pages = engine.scheduler, engine.scheduler.pages
-        gauge("vllm:num_requests_running sglang:num_running_reqs", "Sequences running.", lambda: len(scheduler.running))
-        gauge("vllm:num_requests_waiting sglang:num_queue_reqs", "Sequences waiting.", lambda: len(scheduler.waiting))
+        stats = engine.stats
+        gauge("vllm:num_requests_running sglang:num_running_reqs", "Sequences running.", lambda: stats().running)
+        gauge("vllm:num_requests_waiting sglang:num_queue_reqs", "Sequences waiting.", lambda: stats().waiting)
         usage_names = "vllm:kv_cache_usage_perc vllm:gpu_cache_usage_perc sglang:token_usage"
-        gauge(usage_names, "Share of KV pages that requests hold.", lambda: pages.held / pages.count)
+        gauge(usage_names, "Share of KV pages that requests hold.", lambda: stats().held_pages / stats().page_count)
         gauge(
             "sglang:cache_hit_rate",
             "Share of prompt tokens found cached.",
             lambda: self._cached_total / (self._prompt_total or 1),
         )
         gauge("sglang:gen_throughput", "Tokens generated a second, lately.", self._throughput)
-        layout = {"block_size": pages.size, "num_gpu_blocks": pages.count}
+        layout = {"block_size": stats().page_size, "num_gpu_blocks": stats().page_count}
         self._declare(Gauge, "vllm:cache_config_info", "The KV cache.", labelnames=list(layout)).labels(**layout).set(1)
         self._exported += [
-            (_Read("Sequences preempted.", lambda: scheduler.preemptions), ["vllm:num_preemptions"]),
+            (_Read("Sequences preempted.", lambda: stats().preemptions), ["vllm:num_preemptions"]),
             (_Read("Log lines lost to a slow or failing target.", dropped_log_lines), ["ferrule_log_lines_dropped"]),
         ]
 
     def _declare_inputs(self, engine: Engine, gate: Gate) -> None:
-        most = engine.scheduler.max_running if gate.adapters.is_enabled else 0
-        self._exported.append((_AdaptersInUse(engine, most), ["vllm:lora_requests_info"]))
+        self._exported.append((_AdaptersInUse(engine, gate.adapters.is_enabled), ["vllm:lora_requests_info"]))
         if image_cache := gate.prompts.image_cache:
             self._declare(Gauge, "ferrule_mm_cache_bytes", "Held for images.").set_function(
                 lambda: image_cache.cached_bytes
