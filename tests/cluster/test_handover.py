@@ -5,6 +5,7 @@ from functools import partial
 
 import pytest
 
+from ferrule import SamplingParams
 from ferrule.admission.request_input import RequestInput
 from ferrule.cluster.handover import Handover
 from ferrule.core.settings import Settings
@@ -12,7 +13,7 @@ from ferrule.serving.job import Caller
 from ferrule.serving.service import Service
 from tests.support import random_checkpoint
 
-INPUT = RequestInput(prompt=list(range(100, 190)), fields={"temperature": 0, "max_tokens": 8, "logprobs": 0})
+INPUT = RequestInput(prompt=list(range(100, 190)), params=SamplingParams(temperature=0, max_tokens=8, logprobs=0))
 
 
 def hand_over(sending, receiving, spoil=None, seconds=60):

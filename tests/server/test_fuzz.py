@@ -52,7 +52,8 @@ def no_hub(*arguments):
 def bodies_in(server):
     paths = server.http.get("/openapi.json").json()["paths"]
     posts = {path: item["post"]["requestBody"] for path, item in paths.items() if "requestBody" in item.get("post", {})}
-    return {path: body["content"]["application/json"]["schema"] for path, body in posts.items()}
+    as_json = {path: body["content"].get("application/json") for path, body in posts.items()}
+    return {path: body["schema"] for path, body in as_json.items() if body}
 
 
 def test_every_documented_body_is_fuzzed(target):

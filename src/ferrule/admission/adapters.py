@@ -39,9 +39,9 @@ class Adapters:
     def is_enabled(self) -> bool:
         return self._host is not None
 
-    def find(self, wanted: object) -> Adapter | None:
+    def find(self, wanted: LoRARequest | str | None) -> Adapter | None:
         """By a loaded adapter's name or path. Only the Python API can make one load."""
-        if wanted in (None, "", {}):
+        if wanted is None:
             return None
         self._require_enabled("model")
         if isinstance(wanted, LoRARequest):

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import json
 from contextlib import suppress
-from typing import Any
+from typing import Any, Literal, Required
+
+from typing_extensions import TypedDict
 
 from ferrule.admission.media.items import Item
 from ferrule.core.errors import Refusal, brief
@@ -12,6 +14,26 @@ from ferrule.core.types import Json
 from ferrule.model.template import IMAGE_MARK
 
 _ROLES = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant", "tool": "tool"}
+
+
+class ImageUrl(TypedDict):
+    url: str
+
+
+class Part(TypedDict, total=False):
+    type: Required[Literal["text", "image_url"]]
+    text: str
+    image_url: ImageUrl
+    uuid: str
+
+
+class Message(TypedDict, total=False):
+    """The usual form. `read_messages` checks it, and takes the other forms that clients send."""
+
+    role: Required[Literal["system", "developer", "user", "assistant", "tool"]]
+    content: str | list[Part]
+    tool_calls: list[Json]
+    tool_call_id: str
 
 
 def read_messages(messages: object, images: list[Item] | None = None) -> list[Json]:

@@ -5,13 +5,14 @@ from __future__ import annotations
 import dataclasses
 import json
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Literal, Required
 
-from pydantic import BaseModel
+from pydantic import BaseModel, SkipValidation
+from typing_extensions import TypedDict
 
 from ferrule.constraints.spec import FLEXIBLE_WHITESPACE, Kind, Spec
 from ferrule.core.errors import Refusal, brief, first_line
-from ferrule.core.params import StructuredOutputsParams
+from ferrule.core.params import Checked, StructuredOutputsParams, given_fields
 from ferrule.core.settings import Settings
 from ferrule.core.types import Json
 
@@ -32,7 +33,43 @@ _NO_SOURCE: tuple[Kind, str] = ("json", "{}")
 _FORMATS = ("response_format", "text.format")
 _SCHEMA_LABELS = {"name", "description", "strict", "schema"}
 
-CONSTRAINT_FIELDS = ("response_format", *_GROUPS, *_FLAT)
+
+class NamedSchema(TypedDict, total=False):
+    name: str
+    description: str
+    schema: Json
+    strict: bool
+
+
+class ResponseFormat(NamedSchema, total=False):
+    """The chat route nests the schema under `json_schema`; the Responses route does not."""
+
+    type: Required[Literal["text", "json_object", "json_schema", "structural_tag"]]
+    json_schema: NamedSchema
+
+
+class ConstraintFields(Checked):
+    """A constraint, in the field that it came in. `read_constraint` checks these, in admission's order of rules."""
+
+    response_format: SkipValidation[ResponseFormat | None] = None
+    structured_outputs: SkipValidation[StructuredOutputsParams | Json | None] = None
+    guided_decoding: SkipValidation[Json | None] = None
+    guided_json: SkipValidation[Json | str | bool | None] = None
+    guided_regex: SkipValidation[str | None] = None
+    guided_choice: SkipValidation[list[str] | None] = None
+    guided_grammar: SkipValidation[str | None] = None
+    guided_whitespace_pattern: SkipValidation[str | None] = None
+    json_schema: SkipValidation[Json | str | bool | None] = None
+    regex: SkipValidation[str | None] = None
+    ebnf: SkipValidation[str | None] = None
+    structural_tag: SkipValidation[Json | str | None] = None
+    guided_decoding_backend: SkipValidation[str | None] = None
+    text_format: SkipValidation[ResponseFormat | None] = None  # the Responses route's `text.format`
+
+    def by_param(self) -> Json:
+        """Those that were given, under the caller's names."""
+        given = {name: value for name, value in given_fields(self).items() if value is not None}
+        return {"text.format" if name == "text_format" else name: value for name, value in given.items()}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,7 +78,18 @@ class Wanted:
     spec: Spec  # without a constraint, it still carries the options for tools' arguments
 
 
-def read_constraint(fields: Json, settings: Settings) -> Wanted:
+def holds_constraint(fields: ConstraintFields) -> bool:
+    """Options alone are none. One that will be refused counts."""
+    try:
+        return any(
+            meaning not in ("backend", "whitespace_pattern", *_SWITCHES) and (meaning != "json_object" or value)
+            for _, meaning, value in _unpacked(fields)
+        )
+    except Refusal:
+        return True
+
+
+def read_constraint(fields: ConstraintFields, settings: Settings) -> Wanted:
     found: dict[tuple[Kind, str], str] = {}
     options: Json = {}
     for param, meaning, value in sorted(_unpacked(fields), key=lambda each: each[1] != "backend"):
@@ -60,8 +108,8 @@ def read_constraint(fields: Json, settings: Settings) -> Wanted:
     )
 
 
-def _unpacked(fields: Json) -> Iterator[tuple[str, str, Any]]:
-    for name, value in fields.items():
+def _unpacked(fields: ConstraintFields) -> Iterator[tuple[str, str, Any]]:
+    for name, value in fields.by_param().items():
         if name in _FORMATS:
             yield from _response_format(name, _typed(name, value, dict))
         elif name in _GROUPS:

@@ -17,7 +17,6 @@ from ferrule.constraints.steering import Steering
 from ferrule.constraints.thought import Thought
 from ferrule.constraints.transcript import Transcript
 from ferrule.core.errors import Refusal
-from ferrule.core.params import SamplingParams
 from ferrule.core.quote import KEYWORD as QUOTE
 from ferrule.core.request import Request
 from ferrule.core.settings import Settings
@@ -47,13 +46,15 @@ class ConstraintRules:
         self._marks = thought_format_for(language.chat_template or "", settings.reasoning_parser)
         self.compiler = Compiler(language.vocabulary, settings.grammar_backend, settings.grammar_timeout)
 
-    def check_reasoning(self, request_input: RequestInput, params: SamplingParams, options: Options) -> None:
+    def check_reasoning(self, request_input: RequestInput) -> None:
+        params, options = request_input.params, request_input.options
         if self._marks is None and options.reasoning_effort not in (None, "none"):
             raise Refusal("reasoning_effort", _NEEDS_REASONING)
         if params.thinking_token_budget is not None and (self._marks is None or request_input.messages is None):
             raise Refusal("thinking_token_budget", _NEEDS_REASONING)
 
-    def read(self, request_input: RequestInput, options: Options) -> Uncompiled:
+    def read(self, request_input: RequestInput) -> Uncompiled:
+        options = request_input.options
         wanted = read_constraint(request_input.constraints, self._settings)
         content = wanted.spec if wanted.param else None
         as_source("tools", options.tools)
@@ -117,14 +118,8 @@ class ConstraintRules:
             cause = "could not be compiled within its limits" if isinstance(error, Overdue) else "cannot be enforced"
             raise Refusal(uncompiled.contract.param, f"{cause}: {error}") from None
 
-    def constrain(
-        self,
-        request: Request,
-        contract: Contract,
-        request_input: RequestInput,
-        params: SamplingParams,
-        options: Options,
-    ) -> Request:
+    def constrain(self, request: Request, contract: Contract, request_input: RequestInput) -> Request:
+        params, options = request_input.params, request_input.options
         vocabulary, layout, budget = self._vocabulary, contract.layout, params.thinking_token_budget
         on_length = params.on_length or self._settings.on_length or request_input.on_length
         may_close = on_length == "close" if on_length else not contract.arguments  # tool calls get executed

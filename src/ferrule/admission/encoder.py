@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -11,7 +12,7 @@ from ferrule.admission.media.fetch import BadMedium
 from ferrule.admission.media.items import read_items
 from ferrule.admission.request_input import Options, RequestInput
 from ferrule.admission.tokens import tokenize, truncated
-from ferrule.core.errors import Refusal, brief
+from ferrule.core.errors import Refusal, brief, in_callers_words
 from ferrule.core.request import EncoderInput
 from ferrule.model.abilities import Encoder, SpeechInput
 from ferrule.model.vocabulary import Vocabulary
@@ -33,7 +34,7 @@ class EncoderRules:
             windows = windows_of(items[0].data, self._encoder.speech, self._encoder.context_length)
         except BadMedium as error:
             raise Refusal("multi_modal_data", str(error)) from None
-        if len(windows) > 1 and (request_input.looks_constrained or request_input.choices > 1):
+        if len(windows) > 1 and (request_input.is_constrained or request_input.params.n > 1):
             raise Refusal("multi_modal_data", "is longer than one window, so it takes no constraint and no n above 1")
         return [replace(request_input, media=None, media_ids=None, window=window) for window in windows]
 
@@ -47,13 +48,14 @@ class EncoderRules:
         values = np.array(tokens, np.int64)
         return EncoderInput(values, len(tokens), hashlib.sha256(b"tokens:" + values.tobytes()).digest())
 
-    def decoder_prompt(self, request_input: RequestInput, options: Options) -> list[int]:
-        start, speech, given = self._encoder.decoder_start, self._encoder.speech, options.decoder_prompt
+    def decoder_prompt(self, request_input: RequestInput) -> list[int]:
+        start, speech = self._encoder.decoder_start, self._encoder.speech
+        given: str | Sequence[int] | None = request_input.options.decoder_prompt
         if speech and request_input.prompt:  # its encoder reads no text
             if given is not None:
                 raise Refusal("prompt", "cannot be read by an encoder that hears; put the text in decoder_prompt")
             given = request_input.prompt
-        with RequestInput(spelling={"prompt": "decoder_prompt"}).in_callers_words():
+        with in_callers_words({"prompt": "decoder_prompt"}):
             tokens = tokenize([] if given is None else given, False, self._vocabulary, self._context)
         tokens = tokens if start in (tokens if speech else tokens[:1]) else [start, *tokens]
         if speech:

@@ -19,8 +19,8 @@ from ferrule.admission.sampling import SamplingRules
 from ferrule.admission.tokens import answer_room, require_text, tokenize
 from ferrule.admission.tools import read_toolbox
 from ferrule.admission.unsupported import refuse_unsupported
-from ferrule.core.errors import Refusal, brief
-from ferrule.core.params import LoRARequest, SamplingParams
+from ferrule.core.errors import Refusal, brief, in_callers_words
+from ferrule.core.params import with_fields
 from ferrule.core.request import Adapter, Request, Sampling
 from ferrule.core.settings import Settings
 from ferrule.model.abilities import Abilities
@@ -41,8 +41,6 @@ class _Reading:
 
     request_input: RequestInput
     adapter: Adapter | None
-    params: SamplingParams
-    options: Options
     uncompiled: Uncompiled
 
 
@@ -74,18 +72,14 @@ class Gate:
         """A long recording becomes several inputs."""
         if not (self.prompts.encoder and self._abilities.speech and request_input.task == "generate"):
             return [request_input]
-        with request_input.in_callers_words():
+        with in_callers_words(request_input.spelling):
             return await asyncio.to_thread(self.prompts.encoder.windows, request_input)
 
     async def admit(self, request_input: RequestInput, request_id: str = "", is_small: bool = False) -> Admitted:
         """The rules come in vLLM's order, which puts the constraint before the prompt."""
-        is_light = (
-            is_small
-            and request_input.embeddings is None
-            and not isinstance(request_input.fields.get("lora_path"), LoRARequest)
-        )
+        is_light = is_small and request_input.embeddings is None and request_input.lora_request is None
         run = _inline if is_light else asyncio.to_thread
-        with request_input.in_callers_words():
+        with in_callers_words(request_input.spelling):
             if request_input.task != "generate":
                 return await run(partial(self._pooling, request_input))
             reading = await run(partial(self._read, request_input))
@@ -99,18 +93,15 @@ class Gate:
 
     async def vet(self, request_input: RequestInput) -> Contract:
         """Compiles an input's constraint and tools, and looks at nothing else."""
-        with request_input.in_callers_words():
+        with in_callers_words(request_input.spelling):
             self._require_generation()
-            uncompiled = await asyncio.to_thread(
-                lambda: self._constraints.read(request_input, request_input.checked()[1])
-            )
+            uncompiled = await asyncio.to_thread(self._constraints.read, request_input)
             if uncompiled.spec is None:
                 raise Refusal(None, "The request has no constraint and no tool to call.")
             return await self._constraints.compile(uncompiled)
 
     def read_prompt(self, request_input: RequestInput) -> Prompt:
-        options = request_input.checked()[1]
-        return self.prompts.read(request_input, options, read_toolbox(options.tools, None, True))
+        return self.prompts.read(request_input, read_toolbox(request_input.options.tools, None, True))
 
     async def tokenize(self, request_input: RequestInput) -> list[int]:
         require_text("prompt", self._vocabulary.has_text)
@@ -121,65 +112,55 @@ class Gate:
         async with image_cache.decodes:
             return image_cache.expand(prompt.tokens, [image for _, image in await image_cache.open(items, "", "")])
 
-    def detokenize(self, tokens: object, skip_special_tokens: bool) -> str:
+    def detokenize(self, tokens: Sequence[int], skip_special_tokens: bool) -> str:
         require_text("tokens", self._vocabulary.has_text)
-        if not isinstance(tokens, list):
-            raise Refusal("tokens", f"should be a list of token ids, but is {brief(tokens)}")
-        with RequestInput(spelling={"prompt": "tokens"}).in_callers_words():
+        with in_callers_words({"prompt": "tokens"}):
             return self._vocabulary.decode(
                 tokenize(tokens, False, self._vocabulary, self._context), skip_special_tokens
             )
 
     def _pooling(self, request_input: RequestInput) -> Admitted:
-        self.adapters.find(request_input.fields.get("lora_path"))
+        self.adapters.find(request_input.adapter)
         if self._abilities.pooler is None:
             raise Refusal("model", "generates, and does not embed, classify or score; serve a pooling model")
-        options = request_input.checked()[1]
+        options = request_input.options
         self._check_placement(options)
         self.prompts.images(request_input)
         prompt = request_input.prompt
         if request_input.messages is not None:
-            prompt = self.prompts.render(
-                request_input, options.model_copy(update={"add_generation_prompt": bool(options.add_generation_prompt)})
-            )
+            chat_options = with_fields(options, add_generation_prompt=bool(options.add_generation_prompt))
+            prompt = self.prompts.render(request_input.messages, chat_options)
         require_text("prompt", not (self._settings.skip_tokenizer_init and isinstance(prompt, str)))
-        tokens, pooling = read_pooling(
-            request_input, prompt, options, self._abilities.pooler, self._vocabulary, self._context
-        )
+        tokens, pooling = read_pooling(request_input, prompt, self._abilities.pooler, self._vocabulary, self._context)
         request = Request(
             prompt=tuple(tokens), sampling=Sampling(max_tokens=0), pooling=pooling, priority=self._priority(options)
         )
         return Admitted(request, Contract())
 
     def _read(self, request_input: RequestInput) -> _Reading:
-        adapter = self.adapters.find(request_input.fields.get("lora_path"))
+        adapter = self.adapters.find(request_input.adapter)
         self._require_generation()
-        params, options = request_input.checked()
+        params, options = request_input.params, request_input.options
         if params.max_tokens == 0 and not (options.echo or request_input.may_only_score):
             raise Refusal("max_tokens", "should be at least 1, but is 0")
         self._sampling.check_logprobs(params)
-        return _Reading(
-            request_input,
-            adapter,
-            params,
-            options,
-            self._constraints.with_quotable(request_input, self._constraints.read(request_input, options)),
-        )
+        uncompiled = self._constraints.with_quotable(request_input, self._constraints.read(request_input))
+        return _Reading(request_input, adapter, uncompiled)
 
     def _require_generation(self) -> None:
         if self._abilities.pooler:
             raise Refusal("model", f"does not generate; it does {' and '.join(self._abilities.pooler.tasks)}")
 
     def _prompt(self, reading: _Reading) -> Prompt:
-        request_input, params, options = reading.request_input, reading.params, reading.options
-        self._sampling.check_ids(params, options)
-        self._check_options(request_input, params, options)
+        request_input = reading.request_input
+        self._sampling.check_ids(request_input.params, request_input.options)
+        self._check_options(request_input)
         if isinstance(request_input.prompt, str) or request_input.messages is not None:
             require_text("prompt", not self._settings.skip_tokenizer_init)
-        return self.prompts.read(request_input, options, reading.uncompiled.toolbox)
+        return self.prompts.read(request_input, reading.uncompiled.toolbox)
 
     async def _with_images(self, reading: _Reading, prompt: Prompt, request_id: str) -> Admitted:
-        image_cache, salt = self.prompts.image_cache, reading.options.cache_salt or ""
+        image_cache, salt = self.prompts.image_cache, reading.request_input.options.cache_salt or ""
         if not (image_cache and prompt.images):
             return await asyncio.to_thread(self._complete, reading, prompt)
         items = await image_cache.fetch(prompt.images, salt)
@@ -192,17 +173,13 @@ class Gate:
         return replace(admitted, request=replace(admitted.request, embeddings=embeddings, media_ids=ids))
 
     def _complete(self, reading: _Reading, prompt: Prompt, encoded_images: Sequence[EncodedImage] = ()) -> Admitted:
-        request_input, params, options, contract = (
-            reading.request_input,
-            reading.params,
-            reading.options,
-            reading.uncompiled.contract,
-        )
+        request_input, contract = reading.request_input, reading.uncompiled.contract
+        params, options = request_input.params, request_input.options
         if prompt.chat is not None:
             contract = replace(contract, layout=self._constraints.with_thought(contract.layout, prompt.chat, options))
-        tokens, embeddings, source = self.prompts.fit(prompt, list(encoded_images), request_input, params, options)
+        tokens, embeddings, source = self.prompts.fit(prompt, list(encoded_images), request_input)
         if request_input.continuation:
-            options = options.model_copy(update={"first_scored_position": len(tokens)})
+            options = with_fields(options, first_scored_position=len(tokens))
             tokens = tokens + self._spelled(*request_input.continuation)
         max_tokens = answer_room(tokens, params.max_tokens, self._context, self._settings.allow_auto_truncate)
         request = Request(
@@ -214,7 +191,7 @@ class Gate:
             embeddings=embeddings,
             source=source,
         )
-        return Admitted(self._constraints.constrain(request, contract, request_input, params, options), contract)
+        return Admitted(self._constraints.constrain(request, contract, request_input), contract)
 
     def _spelled(self, text: str, ends: bool) -> list[int]:
         tokens = self._vocabulary.spell(wanted := text.encode(errors="replace"))
@@ -232,11 +209,13 @@ class Gate:
         if options.priority and self._settings.scheduling_policy == "fcfs":
             raise Refusal("priority", "cannot be honoured under --scheduling-policy fcfs")
 
-    def _check_options(self, request_input: RequestInput, params: SamplingParams, options: Options) -> None:
+    def _check_options(self, request_input: RequestInput) -> None:
+        params, options = request_input.params, request_input.options
         if options.best_of > 1:
             raise Refusal("best_of", f"can be at most 1, but is {options.best_of}")
-        refuse_unsupported(request_input.fields)
+        refuse_unsupported(request_input.unsupported)
         self._check_placement(options)
-        self._constraints.check_reasoning(request_input, params, options)
-        for name in ("stop", "stop_regex", "bad_words"):
-            require_text(name, self._vocabulary.has_text or not request_input.fields.get(name))
+        self._constraints.check_reasoning(request_input)
+        phrases = {"stop": params.stop, "stop_regex": options.stop_regex, "bad_words": params.bad_words}
+        for name, given in phrases.items():
+            require_text(name, self._vocabulary.has_text or not given)

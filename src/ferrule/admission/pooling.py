@@ -2,41 +2,28 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Any
+from collections.abc import Sequence
+from typing import Any
 
-from pydantic import Field
-
-from ferrule.admission.request_input import Options, RequestInput
+from ferrule.admission.request_input import RequestInput
 from ferrule.admission.sampling import require_ids
 from ferrule.admission.tokens import check_text, kept_length, tokenize
 from ferrule.core.errors import Refusal, brief
-from ferrule.core.params import Checked
+from ferrule.core.params import given_fields
 from ferrule.core.request import Pooling
 from ferrule.model.abilities import Pooler
 from ferrule.model.vocabulary import Vocabulary
 
 
-class PoolingOptions(Checked):
-    dimensions: Annotated[int, Field(ge=1, lt=2**31)] | None = None
-    use_activation: bool | None = None
-
-
-SHARED_OPTIONS = ["truncate_prompt_tokens", "truncation_side", "add_special_tokens", "priority", "cache_salt"]
-SHARED_OPTIONS += ["data_parallel_rank", "lora_path", "add_generation_prompt", "chat_template_kwargs"]
-POOLING_FIELDS = (*PoolingOptions.model_fields, *SHARED_OPTIONS)
-
-
 def read_pooling(
-    request_input: RequestInput, prompt: object, options: Options, pooler: Pooler, vocabulary: Vocabulary, context: int
+    request_input: RequestInput, prompt: str | Sequence[int], pooler: Pooler, vocabulary: Vocabulary, context: int
 ) -> tuple[list[int], Pooling]:
+    options, own = request_input.options, request_input.pooling
     task: Any = pooler.tasks[0] if request_input.task == "pool" else request_input.task
     if task not in pooler.tasks:
         raise Refusal(
             "task", f"cannot be served: the task is {brief(task)}, and this model does {' and '.join(pooler.tasks)}"
         )
-    own = PoolingOptions(
-        **{name: request_input.fields[name] for name in PoolingOptions.model_fields if name in request_input.fields}
-    )
     if own.dimensions and not (task == "embed" and pooler.dimensions(own.dimensions)):
         raise Refusal(
             "dimensions", f"is {own.dimensions}, but this model was not trained to be cut from {pooler.width}"
@@ -51,9 +38,9 @@ def read_pooling(
     else:
         tokens = tokenize(prompt, False, vocabulary, context)
         types, owners = [0] * len(tokens), [0] * len(tokens)
-    if prompt in ("", []) or not tokens:
+    if not prompt or not tokens:
         raise Refusal("prompt", "is empty")
-    keeps_head = request_input.fields.get("truncation_side") != "left"
+    keeps_head = given_fields(options).get("truncation_side") != "left"
     kept = _kept_positions(owners, kept_length(options, context, context) or len(tokens), keeps_head)
     if len(kept) > context:
         raise Refusal(

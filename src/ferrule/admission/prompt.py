@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from ferrule.admission.chat import read_messages
+from ferrule.admission.chat import Message, read_messages
 from ferrule.admission.embeddings import read_embeddings
 from ferrule.admission.encoder import EncoderRules
 from ferrule.admission.media.image_cache import EncodedImage, ImageCache
@@ -15,7 +16,6 @@ from ferrule.admission.request_input import Options, RequestInput
 from ferrule.admission.tokens import tokenize, truncated
 from ferrule.admission.tools import Toolbox
 from ferrule.core.errors import Refusal
-from ferrule.core.params import SamplingParams
 from ferrule.core.request import Embeddings, EncoderInput
 from ferrule.core.settings import Settings
 from ferrule.core.types import Floats
@@ -57,16 +57,15 @@ class PromptRules:
 
     def render(
         self,
-        request_input: RequestInput,
+        messages: Sequence[Message],
         options: Options,
         toolbox: Toolbox | None = None,
         images: list[Item] | None = None,
     ) -> str:
-        return self.template.render(
-            read_messages(request_input.messages, images), options, toolbox.tools if toolbox else []
-        )
+        return self.template.render(read_messages(messages, images), options, toolbox.tools if toolbox else [])
 
-    def read(self, request_input: RequestInput, options: Options, toolbox: Toolbox | None) -> Prompt:
+    def read(self, request_input: RequestInput, toolbox: Toolbox | None) -> Prompt:
+        options = request_input.options
         images = self.images(request_input)
         if options.decoder_prompt is not None and not self.encoder:
             raise Refusal("decoder_prompt", "needs a model with an encoder")
@@ -83,7 +82,7 @@ class PromptRules:
         chat = (
             None
             if request_input.messages is None
-            else self.render(request_input, options, toolbox, images if self.image_cache else None)
+            else self.render(request_input.messages, options, toolbox, images if self.image_cache else None)
         )
         special = chat is None if options.add_special_tokens is None else options.add_special_tokens
         return Prompt(
@@ -93,21 +92,17 @@ class PromptRules:
         )
 
     def fit(
-        self,
-        prompt: Prompt,
-        encoded_images: list[EncodedImage],
-        request_input: RequestInput,
-        params: SamplingParams,
-        options: Options,
+        self, prompt: Prompt, encoded_images: list[EncodedImage], request_input: RequestInput
     ) -> tuple[list[int], Embeddings | None, EncoderInput | None]:
         """The decoder's tokens, truncated if the caller asked for that, and what goes with them."""
+        params, options = request_input.params, request_input.options
         if self.encoder:
             source = (
                 request_input.window.source
                 if request_input.window
                 else self.encoder.text_source(prompt.tokens, options)
             )
-            return self.encoder.decoder_prompt(request_input, options), None, source
+            return self.encoder.decoder_prompt(request_input), None, source
         whole = (
             self.image_cache.expand(prompt.tokens, encoded_images)
             if self.image_cache and encoded_images

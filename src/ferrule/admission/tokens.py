@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from numbers import Integral
 
 from ferrule.admission.request_input import Options
@@ -33,18 +34,24 @@ def _check_length(length: int, context: int) -> None:
         raise Refusal("prompt", f"has a length of {length}; the limit is {limit}, and {context} tokens fit")
 
 
-def tokenize(prompt: object, add_special_tokens: bool, vocabulary: Vocabulary, context: int) -> list[int]:
-    if isinstance(prompt, list | tuple):
-        _check_length(len(prompt), context)
+def tokenize(prompt: str | Sequence[int], add_special_tokens: bool, vocabulary: Vocabulary, context: int) -> list[int]:
     if isinstance(prompt, str):
         check_text(prompt, context)
         tokens = vocabulary.encode(prompt, add_special_tokens)
-    elif isinstance(prompt, list | tuple) and all(map(_is_id, prompt)):
-        tokens = [int(token) for token in prompt]
     else:
-        raise Refusal("prompt", f"should be text or a list of token ids, but is {brief(prompt)}")
+        _check_length(len(prompt), context)
+        tokens = list(prompt)
     require_ids("prompt", tokens, vocabulary.model_size)
     return tokens
+
+
+def text_or_ids(param: str, prompt: object) -> str | list[int]:
+    """For a door without a typed body. NumPy's integers count as ids."""
+    if isinstance(prompt, str):
+        return prompt
+    if isinstance(prompt, list | tuple) and all(map(_is_id, prompt)):
+        return [int(token) for token in prompt]
+    raise Refusal(param, f"should be text or a list of token ids, but is {brief(prompt)}")
 
 
 def _is_id(value: object) -> bool:

@@ -5,6 +5,9 @@ from __future__ import annotations
 import json
 import re
 from dataclasses import dataclass, replace
+from typing import Literal, Required
+
+from typing_extensions import TypedDict
 
 from ferrule.constraints.spec import Spec
 from ferrule.constraints.tags import Node, read_tags
@@ -15,6 +18,21 @@ from ferrule.model.formats import ToolFormat
 _NAME = re.compile(r"[\w.:/-]{1,128}")
 _MOST_TOOLS = 512
 _NO_PARAMETERS = {"type": "object", "properties": {}, "additionalProperties": False}
+
+
+class Function(TypedDict, total=False):
+    name: Required[str]
+    description: str
+    parameters: Json
+    strict: bool
+
+
+class Tool(TypedDict):
+    type: Literal["function"]
+    function: Function
+
+
+ToolChoice = Literal["auto", "required", "none"] | Tool
 
 
 @dataclass(frozen=True)

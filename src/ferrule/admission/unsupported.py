@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 from ferrule.core.errors import Refusal, brief
-from ferrule.core.types import Json
 
 # Each with the values that ask for nothing.
 UNSUPPORTED: dict[str, tuple[object, ...]] = {
@@ -24,7 +25,7 @@ UNSUPPORTED: dict[str, tuple[object, ...]] = {
 }
 
 
-def refuse_unsupported(fields: Json) -> None:
+def refuse_unsupported(fields: Mapping[str, object]) -> None:
     for name, harmless in UNSUPPORTED.items():
         if name in fields and fields[name] not in harmless:
             raise Refusal(name, f"is not supported here, but is {brief(fields[name])}")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+from typing import Any
 
 from ferrule.cli.common import SCHEMA_HELP, read_schema
 from ferrule.core.settings import DEFAULT_MODEL, Settings
@@ -19,18 +20,21 @@ def run(options: argparse.Namespace) -> int:
     import asyncio
     import json
 
+    from ferrule.admission.constraint_fields import ConstraintFields
     from ferrule.admission.gate import Gate
     from ferrule.admission.request_input import RequestInput
     from ferrule.admission.verdict import verdict_on
     from ferrule.model.checkpoint import Checkpoint
     from ferrule.model.language import load_language
 
-    schema = read_schema(options.schema)
+    schema: Any = read_schema(options.schema)
     settings = Settings(model=options.model)
     language = load_language(Checkpoint(settings.model), settings)
     gate = Gate(language, 0, settings)
     try:
-        request_input = RequestInput(constraints={"guided_json": schema}, spelling={"guided_json": "the schema"})
+        request_input = RequestInput(
+            constraints=ConstraintFields(guided_json=schema), spelling={"guided_json": "the schema"}
+        )
         verdict = asyncio.run(verdict_on(request_input, gate, language.vocabulary))
     finally:
         gate.compiler.close()

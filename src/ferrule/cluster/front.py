@@ -16,9 +16,9 @@ from ferrule.cluster import link, merging
 from ferrule.cluster.link import Lost, RelayedRequest, Reply
 from ferrule.cluster.supervisor import Replica
 from ferrule.core.errors import FerruleError, Unavailable
-from ferrule.server.app import CHANGING_PATHS, WORKING_PATHS
 from ferrule.server.estimate import SCOPE_KEY, Estimate
-from ferrule.server.wire import MAX_BODY_BYTES, error_body, error_response, parse_body, unless_disconnected
+from ferrule.server.routes import CHANGING_PATHS, WORKING_PATHS, dialect_at
+from ferrule.server.wire import MAX_BODY_BYTES, parse_body, unless_disconnected
 from ferrule.serving.service import new_id
 
 _ESTIMATED_BYTES = 256 << 10
@@ -45,7 +45,9 @@ class Front:
                 await unless_disconnected(self._ask_one(call, send), receive)
         except FerruleError as error:
             request_id = new_id()
-            await error_response(error, {"x-request-id": request_id}, request_id)(scope, receive, send)
+            await dialect_at(scope["path"]).error_response(error, {"x-request-id": request_id}, request_id)(
+                scope, receive, send
+            )
 
     async def restore(self, replica: Replica) -> None:
         async with self._changing:
@@ -74,8 +76,9 @@ class Front:
             error = Unavailable(f"Replica {replica.rank} has died; send the request again.")
             if not has_begun:
                 raise error from None
-            event = json.dumps(error_body(error, "") | {"type": "error"})
-            await send({"type": "http.response.body", "body": f"data: {event}\n\ndata: [DONE]\n\n".encode()})
+            dialect = dialect_at(call.scope["path"])
+            last = dialect.frame(dialect.error_body(error, "") | {"type": "error"})
+            await send({"type": "http.response.body", "body": last + dialect.end_of_stream})
         finally:
             replica.queued_tokens -= owed
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
 # A message states its cause first. What follows a colon, a quote or "but is" may be the caller's own text.
 _DETAILS = re.compile(r""":|, but (is|has) |(?<!\w)['"\[{]""")
@@ -65,6 +67,17 @@ class Unavailable(FerruleError):
     """The engine is full, stopping or dead. The same request may succeed later or elsewhere."""
 
     status = 503
+
+
+@contextmanager
+def in_callers_words(spelling: Mapping[str, str]) -> Iterator[None]:
+    """Makes a refusal name its field as the caller spelled it."""
+    try:
+        yield
+    except Refusal as refusal:
+        if refusal.param is None or refusal.param not in spelling:
+            raise
+        raise type(refusal)(spelling[refusal.param], refusal.reason) from None
 
 
 def brief(value: object, limit: int = 80) -> str:

@@ -2,11 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from os import PathLike
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, SkipValidation, ValidationError
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    FailFast,
+    Field,
+    SkipValidation,
+    ValidationError,
+    WrapValidator,
+)
 
 from ferrule.core.errors import Refusal, brief
 
@@ -15,8 +25,22 @@ def _as_list(value: object) -> object:
     return [value] if isinstance(value, str) else list(value) if isinstance(value, tuple | set | frozenset) else value
 
 
+def expecting(what: str) -> WrapValidator:
+    """Words the refusal for a union, where Pydantic would speak of its first branch alone."""
+
+    def validate(value: object, handler: Callable[[object], object]) -> object:
+        try:
+            return handler(value)
+        except ValidationError:
+            raise Refusal(None, f"should be {what}, but is {brief(value)}") from None
+
+    return WrapValidator(validate)
+
+
 Int64 = Annotated[int, Field(ge=-(2**63), lt=2**63)]
 TokenId = Annotated[int, Field(ge=0)]
+TokenIds = Annotated[list[int], FailFast()]  # admission knows their range
+TextOrIds = Annotated[str | TokenIds, expecting("text or a list of token ids")]
 Phrase = Annotated[str, Field(min_length=1, max_length=1024)]
 Listed = BeforeValidator(_as_list)
 
@@ -33,6 +57,20 @@ class Checked(BaseModel):
             raise _refusal_for(error) from None
 
 
+C = TypeVar("C", bound=Checked)
+
+
+def given_fields(model: Checked) -> dict[str, Any]:
+    """Without those that were left to their defaults."""
+    given = model.model_fields_set
+    return {name: value for name, value in vars(model).items() if name in given}
+
+
+def with_fields(model: C, /, **changes: Any) -> C:
+    """A copy. The changes are checked as any field is."""
+    return model.model_copy(update=given_fields(type(model)(**changes))) if changes else model
+
+
 def _refusal_for(error: ValidationError) -> Refusal:
     fault = error.errors(include_url=False)[0]
     field = str(fault["loc"][0])[:80] if fault["loc"] else None
@@ -40,6 +78,8 @@ def _refusal_for(error: ValidationError) -> Refusal:
         return Refusal(field, "is not a known field")
     if fault["type"] == "missing":
         return Refusal(field, "is required")
+    if isinstance(inner := fault.get("ctx", {}).get("error"), Refusal):
+        return Refusal(field, str(inner))
     return Refusal(field, f"{fault['msg'].removeprefix('Input ')}, but is {brief(fault['input'])}")
 
 
@@ -88,7 +128,7 @@ class SamplingParams(Checked):
     skip_special_tokens: bool = True
     spaces_between_special_tokens: bool = True
     logit_bias: dict[Annotated[int, Field(strict=False)], float] | None = None
-    allowed_token_ids: Annotated[list[int], Listed] | None = None
+    allowed_token_ids: Annotated[TokenIds, Listed] | None = None
     bad_words: Annotated[list[Phrase], Field(max_length=1024), Listed] | None = None
     logprobs: Annotated[int, Field(ge=-1)] | None = None
     prompt_logprobs: Annotated[int, Field(ge=-1)] | None = None

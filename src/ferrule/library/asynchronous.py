@@ -11,10 +11,11 @@ from typing import Any, Literal, Self, TypeVar, overload
 import numpy as np
 from pydantic import BaseModel
 
-from ferrule.admission.request_input import RequestInput
+from ferrule.admission.request_input import Options, PoolingOptions, RequestInput
 from ferrule.core.errors import Refusal
-from ferrule.core.params import LoRARequest, SamplingParams
+from ferrule.core.params import LoRARequest, SamplingParams, with_fields
 from ferrule.core.settings import DEFAULT_MODEL, DEFAULT_SCHEMA_VIEW
+from ferrule.core.types import Json
 from ferrule.library.extracting import Extractor
 from ferrule.library.outputs import (
     CompletionOutput,
@@ -82,7 +83,7 @@ class AsyncLLM:
         use_tqdm: bool = False,
     ) -> list[RequestOutput]:
         """Answers one conversation, or each of several."""
-        options = {
+        fields: Json = {
             "tools": tools,
             "tool_choice": tool_choice,
             "parallel_tool_calls": parallel_tool_calls,
@@ -90,7 +91,7 @@ class AsyncLLM:
             "continue_final_message": continue_final_message,
             "chat_template_kwargs": dict(chat_template_kwargs or {}),
         }
-        return await self._generate(chat_inputs(messages, sampling_params, lora_request, options), use_tqdm)
+        return await self._generate(chat_inputs(messages, sampling_params, lora_request, Options(**fields)), use_tqdm)
 
     async def stream(
         self,
@@ -180,7 +181,7 @@ class AsyncLLM:
         if pooler and labels is None:
             if instructions or calibrate or lora_request:
                 raise Refusal("labels", "is needed for instructions, calibrate and lora_request")
-            results = await self._pool(as_batch(texts), "classify", {}, "model", use_tqdm)
+            results = await self._pool(as_batch(texts), "classify", PoolingOptions(), None, "model", use_tqdm)
             return [classification(pooler.labels, each.outputs.probs) for each in results]
         labelling = Labelling(labels, instructions, show_labels, self._model)
         template = configured(RequestInput(spelling={"prompt": "texts"}), None, lora_request)
@@ -202,8 +203,8 @@ class AsyncLLM:
         use_tqdm: bool = False,
     ) -> list[PoolingRequestOutput]:
         """Each result has `outputs.embedding`."""
-        options = {"truncate_prompt_tokens": truncate_prompt_tokens, "use_activation": use_activation}
-        return await self._pool(prompts, "embed", options | {"dimensions": dimensions}, "model", use_tqdm)
+        pooling = PoolingOptions(dimensions=dimensions, use_activation=use_activation)
+        return await self._pool(prompts, "embed", pooling, truncate_prompt_tokens, "model", use_tqdm)
 
     async def encode(
         self,
@@ -215,10 +216,12 @@ class AsyncLLM:
         use_tqdm: bool = False,
     ) -> list[PoolingRequestOutput]:
         """Each result has `outputs.data`. The task is by default the model's own."""
-        options = {"truncate_prompt_tokens": truncate_prompt_tokens, "use_activation": use_activation}
+        pooling = PoolingOptions(use_activation=use_activation)
         if str(pooling_task) == "generate":
             raise Refusal("pooling_task", "cannot be generate")
-        return await self._pool(prompts, pooling_task or "pool", options, "pooling_task", use_tqdm)
+        return await self._pool(
+            prompts, pooling_task or "pool", pooling, truncate_prompt_tokens, "pooling_task", use_tqdm
+        )
 
     async def score(
         self,
@@ -232,7 +235,8 @@ class AsyncLLM:
     ) -> list[PoolingRequestOutput]:
         """Each document's result has `outputs.score`, against the one query or against its own."""
         template = RequestInput(
-            fields={"truncate_prompt_tokens": truncate_prompt_tokens, "use_activation": use_activation}
+            options=Options(truncate_prompt_tokens=truncate_prompt_tokens),
+            pooling=PoolingOptions(use_activation=use_activation),
         )
         pairs = Pairs({"queries": queries, "documents": documents}, template, self._model.runner.abilities.pooler)
         results = await self._answer(pairs.inputs, pooling_output, use_tqdm)
@@ -259,7 +263,8 @@ class AsyncLLM:
         self,
         prompts: Prompt | Sequence[Prompt],
         task: str,
-        options: Mapping[str, object],
+        pooling: PoolingOptions,
+        truncate_prompt_tokens: int | None,
         task_name: str,
         use_tqdm: bool,
     ) -> list[PoolingRequestOutput]:
@@ -267,7 +272,8 @@ class AsyncLLM:
             replace(
                 request_input,
                 task=task,
-                fields={**request_input.fields, **options},
+                pooling=pooling,
+                options=with_fields(request_input.options, truncate_prompt_tokens=truncate_prompt_tokens),
                 spelling={**request_input.spelling, "task": task_name},
             )
             for request_input in map(prompt_input, as_batch(prompts))

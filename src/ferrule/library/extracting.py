@@ -5,9 +5,10 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
+from ferrule.admission.constraint_fields import ConstraintFields
 from ferrule.admission.request_input import RequestInput
 from ferrule.core.errors import FerruleError, Refusal, Unavailable, brief
-from ferrule.core.params import LoRARequest, SamplingParams
+from ferrule.core.params import LoRARequest, SamplingParams, given_fields
 from ferrule.library.prompts import configured
 from ferrule.library.runtime import Runtime
 from ferrule.tasks.extraction import Failure, Task, default_max_tokens
@@ -23,14 +24,17 @@ class Extractor:
             raise Refusal("sampling_params", 'cannot have structured_outputs, n above 1 or on_length "close" here')
         self._runtime, self._task = runtime, task
         given = configured(RequestInput(spelling={"guided_json": "schema", "prompt": "text"}), params, adapter)
-        defaults = {"temperature": 0, "max_tokens": default_max_tokens(runtime.service.model.runner.context_length)}
+        defaults: dict[str, Any] = {
+            "temperature": 0,
+            "max_tokens": default_max_tokens(runtime.service.model.runner.context_length),
+        }
         # So that an answer which does not fit is a failure, and never an instance with made-up values.
-        fields = (
-            defaults
-            | {name: value for name, value in given.fields.items() if value is not None}
-            | {"on_length": "error"}
+        fields = defaults | {name: value for name, value in given_fields(given.params).items() if value is not None}
+        self._template = replace(
+            given,
+            params=SamplingParams(**fields | {"on_length": "error"}),
+            constraints=ConstraintFields(guided_json=task.schema),
         )
-        self._template = replace(given, fields=fields, constraints={"guided_json": task.schema})
 
     async def vet(self) -> None:
         """What is wrong for every text is raised, once."""

@@ -8,7 +8,7 @@ from ferrule.core.types import Floats, Json
 from ferrule.model.vocabulary import Vocabulary
 from ferrule.serving.answer import Answer
 from ferrule.serving.job import Job
-from ferrule.serving.reports import Logprob, joined_transcript, logprob_table, prompt_ids, tool_call
+from ferrule.serving.reports import Logprob, finish_reason, joined_transcript, logprob_table, prompt_ids, tool_call
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -105,7 +105,7 @@ def completion_output(job: Job, answer: Answer, vocabulary: Vocabulary) -> Compl
         closed_early=answer.closed_early,
         filled=list(finish.filled or ()) if finish else [],
         token_ids=answer.tokens,
-        finish_reason=job.finish_reason(answer),
+        finish_reason=finish_reason(job, answer),
         stop_reason=finish.matched if finish else None,
         logprobs=[logprob_table(score, vocabulary) for score in answer.scores] if scored else None,
         cumulative_logprob=sum(score.logprob for score in answer.scores) if scored else None,

@@ -6,9 +6,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from ferrule.admission.request_input import RequestInput
+from ferrule.admission.constraint_fields import ConstraintFields
+from ferrule.admission.request_input import Options, RequestInput
+from ferrule.admission.tokens import text_or_ids
 from ferrule.core.errors import Refusal, brief
-from ferrule.core.params import LoRARequest, SamplingParams
+from ferrule.core.params import LoRARequest, SamplingParams, given_fields
 from ferrule.core.types import Json
 
 T = TypeVar("T")
@@ -26,10 +28,10 @@ def prompt_inputs(prompts: Prompt | Sequence[Prompt], params: Params, adapters: 
     return _with_params([prompt_input(prompt) for prompt in as_batch(prompts)], params, adapters)
 
 
-def chat_inputs(messages: object, params: Params, adapters: Adapters, options: Json) -> list[RequestInput]:
+def chat_inputs(messages: object, params: Params, adapters: Adapters, options: Options) -> list[RequestInput]:
     is_batch = isinstance(messages, list | tuple) and all(isinstance(item, list | tuple) for item in messages)
     batch: Any = messages if is_batch else [messages]
-    inputs = [RequestInput(messages=item, fields=options, spelling={"prompt": "messages"}) for item in batch]
+    inputs = [RequestInput(messages=item, options=options, spelling={"prompt": "messages"}) for item in batch]
     return _with_params(inputs, params, adapters)
 
 
@@ -44,23 +46,31 @@ def as_batch(prompts: Prompt | Iterable[Prompt]) -> list[Any]:
 
 
 def prompt_input(prompt: object) -> RequestInput:
-    parts, fields = _parts(prompt, (*_KEYS, "encoder_prompt", "decoder_prompt")), {}
+    parts, decoder_prompt = _parts(prompt, (*_KEYS, "encoder_prompt", "decoder_prompt")), None
     if "decoder_prompt" in parts:
         decoder = _parts(parts["decoder_prompt"], ("prompt_token_ids", "prompt"))
-        fields["decoder_prompt"] = decoder.get("prompt_token_ids", decoder.get("prompt"))
+        if decoder:
+            decoder_prompt = text_or_ids("decoder_prompt", decoder.get("prompt_token_ids", decoder.get("prompt")))
     if "encoder_prompt" in parts:
         if any(name in parts for name in _CONTENTS):
             raise Refusal("encoder_prompt", "cannot be combined with another prompt")
         parts |= _parts(parts["encoder_prompt"], _KEYS)
     name = next((name for name in _CONTENTS if name in parts), "prompt")
     return RequestInput(
-        prompt=None if name == "prompt_embeds" else parts.get(name),
+        prompt=() if name == "prompt_embeds" else text_or_ids(name, parts.get(name, ())),
         embeddings=parts.get("prompt_embeds"),
-        media=parts.get("multi_modal_data"),
-        media_ids=parts.get("multi_modal_uuids"),
-        fields=fields | {"cache_salt": parts.get("cache_salt")},
+        media=_by_modality(parts, "multi_modal_data"),
+        media_ids=_by_modality(parts, "multi_modal_uuids"),
+        options=Options(cache_salt=parts.get("cache_salt"), decoder_prompt=decoder_prompt),
         spelling={"prompt": name},
     )
+
+
+def _by_modality(parts: Json, name: str) -> Mapping[str, object] | None:
+    value = parts.get(name)
+    if not isinstance(value, Mapping | None):
+        raise Refusal(name, f"should be a dict such as {{'image': ...}}, but is {brief(value)}")
+    return value
 
 
 def _parts(prompt: object, keys: Sequence[str]) -> Json:
@@ -80,12 +90,13 @@ def _with_params(inputs: list[RequestInput], params: Params, adapters: Adapters)
 
 
 def configured(request_input: RequestInput, params: SamplingParams | None, adapter: LoRARequest | None) -> RequestInput:
-    fields = {name: getattr(params, name) for name in (params.model_fields_set if params else ())}
-    constraint = fields.pop("structured_outputs", None)
+    fields = given_fields(params) if params else {}
+    constraints = ConstraintFields(structured_outputs=fields.pop("structured_outputs", None))
     return replace(
         request_input,
-        fields=fields | request_input.fields | ({"lora_path": adapter} if adapter else {}),
-        constraints={} if constraint is None else {"structured_outputs": constraint},
+        params=SamplingParams(**fields),  # checked again, since the caller may have assigned to a field
+        constraints=constraints,
+        lora_request=adapter,
         spelling={**request_input.spelling, **({"model": "lora_request"} if adapter else {})},
     )
 

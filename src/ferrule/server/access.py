@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import hmac
 import ipaddress
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 from starlette.requests import Request
 from starlette.responses import Response
@@ -13,7 +13,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from ferrule.core.errors import Refusal
 from ferrule.server.estimate import SCOPE_KEY
-from ferrule.server.wire import error_response
+from ferrule.server.routes import CHANGING_PATHS, OPEN_PATHS, dialect_at
 from ferrule.serving.job import Caller
 from ferrule.serving.service import Service, new_id
 
@@ -27,17 +27,9 @@ class Forbidden(Refusal):
 
 
 class Guard:
-    def __init__(
-        self,
-        app: ASGIApp,
-        service: Service,
-        keys: Sequence[str],
-        open_paths: Collection[str],
-        changing_paths: Collection[str],
-    ) -> None:
+    def __init__(self, app: ASGIApp, service: Service, keys: Sequence[str]) -> None:
         self._app, self._service = app, service
         self._digests = [hashlib.sha256(key.encode()).digest() for key in keys]  # of one length, whatever the keys'
-        self._open_paths, self._changing_paths = open_paths, changing_paths
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         refusal = self._objection(Request(scope)) if scope["type"] == "http" else None
@@ -46,19 +38,22 @@ class Guard:
         if scope.get(SCOPE_KEY):  # the request itself follows, and is logged then
             return await Response(status_code=refusal.status)(scope, receive, send)
         job = self._service.start(Caller(id=new_id()), [], refusal)
-        headers = {"x-request-id": job.id} | ({"www-authenticate": "Bearer"} if refusal.status == 401 else {})
-        return await error_response(refusal, headers, job.id)(scope, receive, send)
+        response = dialect_at(scope["path"]).error_response(refusal, {"x-request-id": job.id}, job.id)
+        return await response(scope, receive, send)
 
     def _objection(self, request: Request) -> Refusal | None:
         path = request.scope["path"]
-        if self._digests and path not in self._open_paths:
-            scheme, _, key = request.headers.get("authorization", "").partition(" ")
-            offered = hashlib.sha256(key.strip().encode("latin-1")).digest()
-            if not sum(hmac.compare_digest(offered, digest) for digest in self._digests) or scheme.lower() != "bearer":
-                return Unauthorized(None, "The API key is missing or wrong; send it as a bearer token.")
-        elif path in self._changing_paths and not _is_local(request):
+        if self._digests and path not in OPEN_PATHS:
+            dialect = dialect_at(path)
+            if not self._is_known(dialect.api_key(request.headers)):
+                return Unauthorized(None, f"The API key is missing or wrong; {dialect.key_advice}.")
+        elif path in CHANGING_PATHS and not _is_local(request):
             return Forbidden(None, "Without --api-key, this route answers only to programs on the same machine.")
         return None
+
+    def _is_known(self, key: str | None) -> bool:
+        offered = hashlib.sha256((key or "").encode("latin-1")).digest()
+        return key is not None and sum(hmac.compare_digest(offered, digest) for digest in self._digests) > 0
 
 
 def _is_local(request: Request) -> bool:

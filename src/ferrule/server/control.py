@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import asyncio
 import dataclasses
+from typing import Annotated, ClassVar
 
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 
-from ferrule.core.errors import Refusal, brief
+from ferrule.core.errors import Refusal
 from ferrule.core.output import Output
+from ferrule.core.params import given_fields
 from ferrule.core.request import Pooling, Sampling
 from ferrule.core.request import Request as EngineRequest
 from ferrule.core.types import Json
 from ferrule.core.version import __version__
-from ferrule.server.body import Body
-from ferrule.server.wire import json_response, read_json
+from ferrule.server.body import Body, Flat
+from ferrule.server.wire import json_response
 from ferrule.serving.job import Cause
 from ferrule.serving.observe.request_log import LogSettings
 from ferrule.serving.service import Service
@@ -129,16 +131,19 @@ async def get_load(request: Request) -> Response:
     return json_response([_load(_service(request))])
 
 
-async def abort_request(request: Request) -> Response:
-    body = Body(await read_json(request))
-    request_id = body.take("rid")
-    if body.take_flag("abort_all"):
+class AbortBody(Body):
+    rid: str | None = None
+    abort_all: bool = False
+
+
+async def abort_request(request: Request, body: AbortBody) -> Response:
+    if body.abort_all:
         _service(request).abort_all(Cause.ASKED)
-    elif isinstance(request_id, str):
-        _service(request).abort(request_id)
+    elif body.rid is not None:
+        _service(request).abort(body.rid)
     else:
-        raise Refusal("rid", f"should be a request's id, unless abort_all is true, but is {brief(request_id)}")
-    return Response(headers=body.ignored_header())
+        raise Refusal("rid", "should be a request's id, unless abort_all is true")
+    return Response()
 
 
 async def reset_prefix_cache(request: Request) -> Response:
@@ -159,7 +164,12 @@ async def flush_cache(request: Request) -> Response:
     return PlainTextResponse("Cache flushed.\n")
 
 
-async def configure_logging(request: Request) -> Response:
-    body = Body(await read_json(request, may_be_empty=True))
-    _service(request).log.configure(body.take_fields(LogSettings.model_fields))
-    return Response(headers=body.ignored_header())
+class LoggingBody(Body):
+    may_be_empty: ClassVar[bool] = True
+
+    changes: Annotated[LogSettings, Flat()]
+
+
+async def configure_logging(request: Request, body: LoggingBody) -> Response:
+    _service(request).log.configure(given_fields(body.changes))
+    return Response()

@@ -30,7 +30,7 @@ async def estimate_cost(service: Service, inputs: Sequence[RequestInput]) -> Est
 
 
 def _estimate(service: Service, request_input: RequestInput) -> Estimate:
-    params, options = request_input.checked()
+    params, options = request_input.params, request_input.options
     tokens, adapter = service.gate.read_prompt(request_input).tokens, service.gate.adapters.find(options.lora_path)
     cached = service.engine.cached_tokens(tokens, options.cache_salt or "", adapter)
     answer = (

@@ -6,25 +6,25 @@ import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Mapping
 from contextlib import suppress
-from typing import ClassVar
+from typing import ClassVar, Generic, TypeVar
 from urllib.parse import quote
 
-import pydantic_core
+from pydantic import SkipValidation
 from starlette.requests import Request
 from starlette.responses import Response
-from starlette.types import Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from ferrule.admission.request_input import RequestInput
-from ferrule.core.errors import FerruleError, NotFound, Refusal, brief
+from ferrule.core.errors import FerruleError, NotFound, brief
 from ferrule.core.types import Json
-from ferrule.server.body import Body
+from ferrule.server.body import Body, Sent
+from ferrule.server.dialect import Dialect
 from ferrule.server.estimate import SCOPE_KEY, estimate_cost
-from ferrule.server.wire import error_body, error_response, json_response, read_json, unless_disconnected
+from ferrule.server.fields import checked_id
+from ferrule.server.wire import json_response, read_json, unless_disconnected
 from ferrule.serving.job import Caller, Cause, Job
 from ferrule.serving.service import Service, new_id
 
-MAX_BATCH = 1024
-_ID_CHARACTERS = 128
 _SCORES_RENDERED_INLINE = 200
 # A header wins over the body.
 _HEADER_FIELDS = {"x-vllm-priority": "priority", "x-data-parallel-rank": "data_parallel_rank"}
@@ -42,27 +42,27 @@ def require_model(service: Service, name: object) -> str | None:
     return None
 
 
-def checked_id(param: str, value: object) -> str:
-    if not isinstance(value, str) or not 0 < len(value) <= _ID_CHARACTERS:
-        raise Refusal(param, f"should be text of 1 to {_ID_CHARACTERS} characters, but is {brief(value)}")
-    return value
+class ExchangeBody(Body):
+    """The exchange reads these before the rest, so that even a refusal is logged under the caller's id."""
+
+    model: str | None = None
+    stream: bool = False
+    request_id: SkipValidation[str | None] = None
 
 
-def checked_batch(param: str, prompts: object) -> list[object] | None:
-    """The prompts of a batch, or None for a single prompt."""
-    if not (isinstance(prompts, list) and prompts and isinstance(prompts[0], str | list)):
-        return None
-    if len(prompts) > MAX_BATCH:
-        raise Refusal(param, f"holds {len(prompts)} prompts; the limit is {MAX_BATCH}")
-    return prompts
+B = TypeVar("B", bound=ExchangeBody)
 
 
-class Exchange(Response, ABC):
+class Exchange(ABC, Generic[B]):
+    """A route names its dialect and its body's type, turns a body into inputs, and renders the job."""
+
+    dialect: ClassVar[Dialect]
+    body_type: type[B]
     id_prefix: ClassVar[str] = ""
     reads_cut_answers: ClassVar[bool] = False
-    names_its_events: ClassVar[bool] = False
     renders_slowly: ClassVar[bool] = False
     job: Job
+    body: B
 
     def __init__(self, service: Service) -> None:
         self.service = service
@@ -72,7 +72,7 @@ class Exchange(Response, ABC):
         self._reply_headers: dict[str, str] = {}
 
     @abstractmethod
-    def inputs(self, body: Body) -> list[RequestInput]: ...
+    def inputs(self, body: B) -> list[RequestInput]: ...
 
     @abstractmethod
     def whole(self) -> object: ...
@@ -89,16 +89,18 @@ class Exchange(Response, ABC):
         return adapter.name if adapter else self.service.settings.name
 
     def failure_event(self, error: FerruleError) -> Json:
-        return error_body(error, self.job.id)
+        return self.dialect.error_body(error, self.job.id)
 
     @classmethod
-    async def serve(cls, request: Request) -> Response:
+    async def serve(cls, request: Request) -> ASGIApp:
         exchange, content, error = cls(request.app.state.service), Json(), None
         try:
             exchange._name_by("X-Request-Id", request.headers.get("x-request-id") or None, cls.id_prefix)
             content = await exchange.read_body(request)
             if request.scope.get(SCOPE_KEY):
-                return json_response(await estimate_cost(exchange.service, exchange._read({}, Body(content))))
+                inputs = exchange._read({}, sent := Sent(content))
+                sent.raise_fault()
+                return json_response(await estimate_cost(exchange.service, inputs))
         except FerruleError as refusal:
             if request.scope.get(SCOPE_KEY):
                 return Response(status_code=refusal.status)
@@ -115,11 +117,12 @@ class Exchange(Response, ABC):
         error: FerruleError | None = None,
     ) -> None:
         """Starts the job, which only reports the error if there is one."""
-        inputs = []
+        inputs, sent = [], Sent(content)
         try:
-            inputs = [] if error else self._read(headers, Body(content))
+            inputs = [] if error else self._read(headers, sent)
         except FerruleError as refusal:
             error = refusal
+        error = sent.faults[0] if sent.faults else error  # a later refusal may only follow from it
         caller = Caller(
             id=self._id,
             given_id=self._given_id,
@@ -138,21 +141,25 @@ class Exchange(Response, ABC):
             self._given_id = checked_id(param, value)
             self._id = prefix + self._given_id
 
-    def _read(self, headers: Mapping[str, str], body: Body) -> list[RequestInput]:
-        self._name_by("request_id", body.take("request_id"), self.id_prefix)
-        if not isinstance(body.rest.get("rid"), list):
-            self._name_by("rid", body.take("rid"), "")
-        self.stream = body.take_flag("stream")
+    def _read(self, headers: Mapping[str, str], sent: Sent) -> list[RequestInput]:
+        self._name_by("request_id", sent.rest.get("request_id"), self.id_prefix)
+        if not isinstance(sent.rest.get("rid"), list):
+            self._name_by("rid", sent.rest.pop("rid", None), "")
+        self.stream = sent.rest.get("stream") is True
         for header, name in _HEADER_FIELDS.items():
             if header in headers:
-                body.rest[name] = headers[header]
-                with suppress(ValueError):  # admission refuses what is not a number
-                    body.rest[name] = int(headers[header])
-        if adapter := require_model(self.service, body.take("model")):
-            body.rest["lora_path"] = adapter
-        inputs = self.inputs(body)
-        self._reply_headers |= body.ignored_header()
+                sent.rest[name] = headers[header]
+                with suppress(ValueError):  # the body's type refuses what is not a number
+                    sent.rest[name] = int(headers[header])
+        if adapter := require_model(self.service, sent.rest.get("model")):
+            sent.rest["lora_path"] = adapter
+        inputs = self.parse(sent)
+        self._reply_headers |= sent.ignored_header()
         return inputs
+
+    def parse(self, sent: Sent) -> list[RequestInput]:
+        self.body = self.body_type.read(sent)
+        return self.inputs(self.body)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
@@ -164,7 +171,7 @@ class Exchange(Response, ABC):
         try:
             await (self.job.admitted() if self.stream else self.job.result())
         except FerruleError as error:
-            return await error_response(error, self._reply_headers, self.job.id)(scope, receive, send)
+            return await self.dialect.error_response(error, self._reply_headers, self.job.id)(scope, receive, send)
         if self.stream:
             return await self._send_events(send)
         is_large = self.renders_slowly or (
@@ -177,14 +184,9 @@ class Exchange(Response, ABC):
 
     async def _send_events(self, send: Send) -> None:
         async def emit(event: Json) -> None:
-            name = f"event: {event['type']}\n".encode() if self.names_its_events else b""
-            frame = name + b"data: " + pydantic_core.to_json(event, inf_nan_mode="null") + b"\n\n"
-            await send({"type": "http.response.body", "body": frame, "more_body": True})
+            await send({"type": "http.response.body", "body": self.dialect.frame(event), "more_body": True})
 
-        headers = self._reply_headers | {
-            "content-type": "text/event-stream; charset=utf-8",
-            "cache-control": "no-cache",
-        }
+        headers = self._reply_headers | {"content-type": self.dialect.stream_type, "cache-control": "no-cache"}
         raw_headers = [(name.encode(), value.encode()) for name, value in headers.items()]
         await send({"type": "http.response.start", "status": 200, "headers": raw_headers})
         try:
@@ -192,4 +194,4 @@ class Exchange(Response, ABC):
                 await emit(event)
         except FerruleError as error:
             await emit(self.failure_event(error))
-        await send({"type": "http.response.body", "body": b"data: [DONE]\n\n"})
+        await send({"type": "http.response.body", "body": self.dialect.end_of_stream})

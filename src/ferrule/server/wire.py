@@ -1,4 +1,4 @@
-"""Bodies in, and JSON, errors and event streams out."""
+"""Bytes in and JSON out, whatever the dialect."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Receive
 
-from ferrule.core.errors import FerruleError, InvalidAnswer, Refusal, brief
+from ferrule.core.errors import FerruleError, Refusal, brief
 from ferrule.core.types import Json
 
 T = TypeVar("T")
@@ -56,23 +56,19 @@ def parse_body(raw: bytearray) -> Json:
     return body
 
 
+def to_json(content: object) -> bytes:
+    return pydantic_core.to_json(content, inf_nan_mode="null")
+
+
 def json_response(content: object, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
-    return Response(pydantic_core.to_json(content, inf_nan_mode="null"), status, headers, "application/json")
+    return Response(to_json(content), status, headers, "application/json")
 
 
-def error_body(error: FerruleError, request_id: str) -> Json:
-    """vLLM's nested object, with SGLang's flat keys beside it."""
+def short_message(error: FerruleError) -> str:
     message = str(error).encode(errors="replace").decode()[:_MESSAGE_BYTES]
-    while len(pydantic_core.to_json(message)) > _MESSAGE_BYTES:
+    while len(to_json(message)) > _MESSAGE_BYTES:
         message = message[: len(message) * 3 // 4]
-    flat = {"message": message, "type": error.kind, "param": error.param and error.param[:64], "code": error.status}
-    return {"error": flat, "object": "error", **flat, "request_id": request_id}
-
-
-def error_response(error: FerruleError, headers: Mapping[str, str], request_id: str) -> Response:
-    advice = {"x-should-retry": "false"} if isinstance(error, InvalidAnswer) else {}
-    advice |= {"retry-after": "1"} if error.status == 503 else {}
-    return json_response(error_body(error, request_id), error.status, {**headers, **advice})
+    return message
 
 
 async def unless_disconnected(awaitable: Awaitable[T], receive: Receive) -> T | None:

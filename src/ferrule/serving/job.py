@@ -14,7 +14,7 @@ from functools import partial
 from ferrule.admission.contract import Contract
 from ferrule.admission.gate import Admitted, Gate
 from ferrule.admission.request_input import RequestInput
-from ferrule.core.errors import FerruleError, Refusal, Unavailable, first_line
+from ferrule.core.errors import FerruleError, Refusal, Unavailable, first_line, in_callers_words
 from ferrule.core.output import Finish, Output
 from ferrule.core.request import Request
 from ferrule.core.types import Json
@@ -125,21 +125,6 @@ class Job:
     def narrowed(self) -> list[Json]:
         return self.contracts[0].narrowed if self.contracts else []
 
-    def usage(self) -> Json:
-        """In OpenAI's words."""
-        return {
-            "prompt_tokens": self.prompt_tokens,
-            "completion_tokens": self.completion_tokens,
-            "total_tokens": self.prompt_tokens + self.completion_tokens,
-            "prompt_tokens_details": {"cached_tokens": self.cached_tokens},
-        }
-
-    def finish_reason(self, answer: Answer) -> str | None:
-        """In OpenAI's words, for a whole answer or an update."""
-        called = self.answers[answer.index].parts.calls and not self.contracts[answer.prompt_index].named_tool
-        reason = answer.finish.reason if answer.finish else None
-        return "tool_calls" if called and reason == "stop" else reason
-
     async def admitted(self) -> None:
         """Returns once the engine has the job, or raises why it never will."""
         await self._past_admission.wait()
@@ -220,9 +205,9 @@ class Job:
 
     def _end_unstarted(self) -> None:
         for prompt_index, request_input in enumerate(self.inputs):
-            for _ in range(request_input.choices):
+            for _ in range(request_input.params.n):
                 self.answers.append(answer := Answer(index=len(self.answers), prompt_index=prompt_index))
-                self._add(replace(answer, finish=Finish("abort")), request_input.looks_constrained)
+                self._add(replace(answer, finish=Finish("abort")))
 
     def _submit(self, admitted: list[Admitted]) -> None:
         self.contracts = [each.contract for each in admitted]
@@ -256,10 +241,10 @@ class Job:
             self._tell("advanced", answer, output)
             update = Answer.of(answer, output, self._parsers[index].feed(output.text, final=output.finish is not None))
             try:
-                with self.inputs[answer.prompt_index].in_callers_words():
+                with in_callers_words(self.inputs[answer.prompt_index].spelling):
                     if failure is None:
                         await self._verify(answer, update)
-                        self._add(update, self.contracts[answer.prompt_index].compiled is not None)
+                        self._add(update)
                         continue
             except FerruleError as error:
                 failure = error
@@ -278,18 +263,21 @@ class Job:
             whole.extend(update.parts)
             await self.contracts[answer.prompt_index].verify(self._gate.compiler, whole, update.finish, in_call)
 
-    def _add(self, update: Answer, is_constrained: bool) -> None:
-        # Clients would repair cut JSON, or take it for the model's fault. Of a vector there is no part to give.
-        request_input = self.inputs[update.prompt_index]
-        is_pooling = request_input.task != "generate" or request_input.continuation is not None
-        needs_whole = is_pooling or (is_constrained and not self.caller.reads_cut_answers)
-        if update.finish and update.finish.reason == "abort" and needs_whole:
-            self.answers[update.index].finish = update.finish
-            what = "answer" if is_pooling else "constrained answer"
-            reason = f"The request was aborted before its {what} was complete: {self.abort_cause}."
-            raise Unavailable(reason) if self.abort_cause is Cause.SHUTDOWN else Refusal(None, reason)
+    def _add(self, update: Answer) -> None:
+        if update.finish and update.finish.reason == "abort":
+            self._refuse_part(update)
         self.answers[update.index].extend(update)
         if self.caller.stream:
             unread = Answer(index=update.index, prompt_index=update.prompt_index)
             self._unread.setdefault(update.index, unread).extend(update)
             self._has_news.set()
+
+    def _refuse_part(self, aborted: Answer) -> None:
+        """Clients would repair cut JSON, or take it for the model's fault. Of a vector there is no part to give."""
+        request_input = self.inputs[aborted.prompt_index]
+        is_pooling = request_input.task != "generate" or request_input.continuation is not None
+        if is_pooling or (request_input.is_constrained and not self.caller.reads_cut_answers):
+            self.answers[aborted.index].finish = aborted.finish
+            what = "answer" if is_pooling else "constrained answer"
+            reason = f"The request was aborted before its {what} was complete: {self.abort_cause}."
+            raise Unavailable(reason) if self.abort_cause is Cause.SHUTDOWN else Refusal(None, reason)

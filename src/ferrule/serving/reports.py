@@ -39,13 +39,20 @@ def logprob_table(score: Score, vocabulary: Vocabulary) -> dict[int, Logprob]:
     }
 
 
+def finish_reason(job: Job, answer: Answer) -> str | None:
+    """For a whole answer or an update, in the words that OpenAI, vLLM and traces share."""
+    called = job.answers[answer.index].parts.calls and not job.contracts[answer.prompt_index].named_tool
+    reason = answer.finish.reason if answer.finish else None
+    return "tool_calls" if called and reason == "stop" else reason
+
+
 def tool_call(call: Call) -> Json:
     return {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
 
 
 def meta_info(job: Job, answer: Answer, discreet: bool = False) -> Json:
     """SGLang's account of one choice. A discreet one holds none of the caller's content."""
-    finish = _finish_reason(job, answer, discreet)
+    finish = _finish_info(job, answer, discreet)
     meta: Json = {
         "id": (job.inputs[answer.prompt_index].id if job.inputs else None) or job.id,
         "finish_reason": finish,
@@ -62,7 +69,7 @@ def meta_info(job: Job, answer: Answer, discreet: bool = False) -> Json:
     return meta | answer.closing_marks() | ({"narrowed": narrowed} if narrowed else {})
 
 
-def _finish_reason(job: Job, answer: Answer, discreet: bool) -> Json | None:
+def _finish_info(job: Job, answer: Answer, discreet: bool) -> Json | None:
     finish = answer.finish
     if finish and finish.reason == "stop":
         ended_by = finish.eos if finish.matched is None else finish.matched

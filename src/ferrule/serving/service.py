@@ -48,7 +48,7 @@ class Service:
         prepare: Preparation | None = None,
     ) -> Job:
         """The inputs are admitted together or refused together. With an `error`, the job only reports that."""
-        sequences = sum(request_input.choices for request_input in inputs)
+        sequences = sum(request_input.params.n for request_input in inputs)
         error = error or self._objection(sequences)
         job = Job(self.gate, self.engine, self._observers, caller, inputs, error, prepare)
         self.jobs[job] = 0 if error else sequences

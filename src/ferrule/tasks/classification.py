@@ -7,8 +7,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ferrule.admission.chat import Message
 from ferrule.admission.request_input import RequestInput
 from ferrule.core.errors import Refusal, brief
+from ferrule.core.params import with_fields
 from ferrule.runners.loading import Model
 from ferrule.serving.answer import Answer
 
@@ -48,14 +50,19 @@ class Labelling:
             raise Refusal(
                 template.spelling.get("prompt"), f"should hold texts that are not empty, but has {brief(text)}"
             )
-        fields = template.fields | {"max_tokens": 0, "prompt_logprobs": 0}
-        shared = replace(template, fields=fields, may_only_score=True, task="generate")
+        params = with_fields(template.params, max_tokens=0, prompt_logprobs=0)
+        shared = replace(template, params=params, may_only_score=True, task="generate")
         question = f"Text: {text}\n\n{self._task}"
         if self._model.runner.abilities.encoder:
             return [replace(shared, prompt=question, continuation=(f" {label}", True)) for label in self.labels]
         if self._model.chat_template:
-            messages = [{"role": "user", "content": question}, {"role": "assistant", "content": _OPENING}]
-            shared = replace(shared, messages=messages, fields=fields | {"continue_final_message": True})
+            messages: list[Message] = [
+                {"role": "user", "content": question},
+                {"role": "assistant", "content": _OPENING},
+            ]
+            shared = replace(
+                shared, messages=messages, options=with_fields(shared.options, continue_final_message=True)
+            )
         else:
             shared = replace(shared, prompt=f"{question}\nAnswer: {_OPENING}")
         # With its closing quote, so that a label gains nothing from being the start of a longer one.

@@ -9,6 +9,7 @@ from typing import Any
 
 from pydantic import BaseModel, PydanticUserError, ValidationError
 
+from ferrule.admission.chat import Message
 from ferrule.core.errors import Refusal, brief, first_line
 from ferrule.core.quote import KEYWORD
 from ferrule.core.settings import DEFAULT_SCHEMA_VIEW, SCHEMA_VIEWS
@@ -44,7 +45,7 @@ class Task:
         self.schema: Json = given
         self.system = (instructions or _INSTRUCTIONS) + _view(given, show_schema)
 
-    def messages(self, text: str) -> list[Json]:
+    def messages(self, text: str) -> list[Message]:
         return [{"role": "system", "content": self.system}, {"role": "user", "content": text}]
 
     def parse(self, answer: str) -> Any:

@@ -24,14 +24,16 @@ class Window(NamedTuple):
     seconds: float
 
 
-def read_items(data: object, uuids: object, modality: str | None) -> list[Item]:
+def read_items(
+    data: Mapping[str, object] | None, uuids: Mapping[str, object] | None, modality: str | None
+) -> list[Item]:
     """`modality` is the one that the model reads."""
-    given, named = _by_modality("multi_modal_data", data), _by_modality("multi_modal_uuids", uuids)
+    given, named = _by_modality(data), _by_modality(uuids)
     if other := [name for name, items in (named | given).items() if items and name != modality]:
         reads = f"only text and {modality}" if modality else "only text"
         raise Refusal("multi_modal_data", f"holds {brief(other[0])}, but this model reads {reads}")
     items, ids = given.get(modality, []), named.get(modality)
-    if ids is None and items and isinstance(uuids, Mapping):
+    if ids is None and items and uuids is not None:
         raise Refusal("multi_modal_uuids", f"has none for {modality}; give one for each item, or leave it out")
     if ids is not None and len(ids) != len(items):
         raise Refusal("multi_modal_uuids", f"has {len(ids)} entries for {len(items)} items of {modality}")
@@ -48,7 +50,5 @@ def check_items(items: list[Item]) -> None:
             )
 
 
-def _by_modality(param: str, value: object) -> dict[object, list[Any]]:
-    if not isinstance(value, Mapping | None):
-        raise Refusal(param, f"should be a dict such as {{'image': ...}}, but is {brief(value)}")
+def _by_modality(value: Mapping[str, object] | None) -> dict[str | None, list[Any]]:
     return {name: items if isinstance(items, list) else [items] for name, items in (value or {}).items()}

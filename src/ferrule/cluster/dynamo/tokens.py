@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
-from ferrule.admission.request_input import FIELDS, RequestInput
+from ferrule.admission.request_input import RequestInput
+from ferrule.admission.tokens import text_or_ids
+from ferrule.admission.unsupported import UNSUPPORTED
 from ferrule.core.errors import Refusal, brief
+from ferrule.core.params import with_fields
 from ferrule.core.types import Json
 from ferrule.model.vocabulary import Vocabulary
-from ferrule.server.body import Body
+from ferrule.server.body import Body, Sent, without_nulls
+from ferrule.server.dialects.openai.dialect import usage
+from ferrule.server.fields import AllOptions, AllParams, Constraints
 from ferrule.serving.answer import Answer
 from ferrule.serving.job import Job
 
@@ -15,38 +20,46 @@ _FOR_THE_FRONTEND = ("skip_special_tokens", "formatted_prompt", "return_tokens_a
 _NOT_READ = ("multi_modal_data", "prompt_embeds", "mm_processor_kwargs")
 
 
+class _Sections(Body):
+    """The request's sections, merged."""
+
+    params: AllParams
+    options: AllOptions
+    constraints: Constraints
+
+
 def read_request(request: Json, vocabulary: Vocabulary) -> RequestInput:
     for name in _NOT_READ:
         if request.get(name):
             raise Refusal(name, "is not supported under Dynamo")
-    body = Body({})
-    for section in ("stop_conditions", "sampling_options", "output_options"):
-        body.rest |= Body(request.get(section) or {}).rest
-    body.rest |= Body((request.get("extra_args") or {}).get("sampling_options") or {}).rest
-    body.take(*_FOR_THE_FRONTEND)
-    stop_ids = {token for name in _STOP_IDS for token in body.rest.pop(name, ())}.difference(vocabulary.eos_ids)
-    constraints, fields = body.take_constraints(), body.take_fields(FIELDS)
-    if body.rest:
-        raise Refusal(str(next(iter(body.rest))), f"is not supported, but is {brief(next(iter(body.rest.values())))}")
-    if fields.get("prompt_logprobs") is not None:
+    sections = [request.get(name) for name in ("stop_conditions", "sampling_options", "output_options")]
+    sections.append((request.get("extra_args") or {}).get("sampling_options"))
+    sent = Sent({name: value for section in sections for name, value in without_nulls(section or {}).items()})
+    sent.take(_FOR_THE_FRONTEND)
+    stop_ids = {token for name in _STOP_IDS for token in sent.rest.pop(name, ())}.difference(vocabulary.eos_ids)
+    body, unsupported = _Sections.read(sent), sent.take(UNSUPPORTED)
+    sent.raise_fault()
+    for name, value in sent.rest.items():
+        raise Refusal(str(name), f"is not supported, but is {brief(value)}")
+    if body.params.prompt_logprobs is not None:
         raise Refusal("prompt_logprobs", "is not supported under Dynamo")
-    if constraints and (fields.get("stop") or stop_ids):
-        name = "stop" if fields.get("stop") else "stop_token_ids"
+    if body.constraints.by_param() and (body.params.stop or stop_ids):
+        name = "stop" if body.params.stop else "stop_token_ids"
         raise Refusal(
             name, "cannot be combined with a constraint here, since Dynamo's frontend would cut the answer at it"
         )
-    routing = Body(request.get("routing") or {}).rest
-    fields |= {"stop_token_ids": sorted(stop_ids), "cache_salt": routing.get("cache_salt")}
-    if routing.get("lora_name"):
-        fields["lora_path"] = routing["lora_name"]
+    routing = request.get("routing") or {}
+    placement = {"cache_salt": routing.get("cache_salt"), "lora_path": routing.get("lora_name") or None}
     if isinstance(priority := routing.get("priority"), int):
-        fields["priority"] = -priority  # in Dynamo, a higher one runs first
+        placement["priority"] = -priority  # in Dynamo, a higher one runs first
     return RequestInput(
-        prompt=request.get("token_ids"),
-        fields=fields,
-        constraints=constraints,
-        spelling=body.spelling,
-        on_length="error" if _calls_tools(constraints.get("guided_decoding")) else None,
+        prompt=text_or_ids("prompt", request.get("token_ids")),
+        params=with_fields(body.params, stop_token_ids=sorted(stop_ids)),
+        options=with_fields(body.options, **without_nulls(placement)),
+        constraints=body.constraints,
+        unsupported=unsupported,
+        spelling=sent.spelling,
+        on_length="error" if _calls_tools(body.constraints.guided_decoding) else None,
     )
 
 
@@ -75,5 +88,5 @@ def chunk_for(job: Job, update: Answer, vocabulary: Vocabulary) -> Json:
         ]
     if update.finish:
         chunk["finish_reason"] = update.finish.reason
-        chunk["completion_usage"] = job.usage()
+        chunk["completion_usage"] = usage(job)
     return chunk

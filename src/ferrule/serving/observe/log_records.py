@@ -8,7 +8,7 @@ from datetime import datetime
 from typing import Any
 
 from ferrule.admission.request_input import RequestInput
-from ferrule.admission.unsupported import UNSUPPORTED
+from ferrule.core.params import given_fields
 from ferrule.core.request import Request
 from ferrule.core.types import Json
 from ferrule.model.vocabulary import Vocabulary
@@ -17,13 +17,7 @@ from ferrule.serving.job import Job
 from ferrule.serving.reports import meta_info
 
 REPLAY_FORMAT = 1
-_NOT_SAMPLING = {
-    "chat_template_kwargs",
-    "cache_salt",
-    "lora_path",
-    "decoder_prompt",
-    *UNSUPPORTED,
-}  # these can hold content or secrets
+_NOT_SAMPLING = {"chat_template_kwargs", "cache_salt", "lora_path", "decoder_prompt"}  # these hold content or secrets
 _SHORT_LIMIT = 2048
 _SGLANG_NAMES = {"max_tokens": "max_new_tokens", "min_tokens": "min_new_tokens", "seed": "sampling_seed"}
 _LABELS = {"request.received.openai": "Receive OpenAI", "request.received": "Receive", "request.finished": "Finish"}
@@ -69,30 +63,34 @@ def _request_item(job: Job, index: int, level: int, vocabulary: Vocabulary) -> J
 
 
 def _content(request_input: RequestInput, request: Request | None, vocabulary: Vocabulary) -> Json:
-    ids: Any = request_input.prompt
-    if (
-        request
-        and not isinstance(request_input.prompt, str)
-        and request_input.embeddings is None
-        and not (request.source and ids)
-    ):
-        ids = request.prompt
-    is_ids = isinstance(ids, list | tuple) and all(type(each) is int and 0 <= each < 2**32 for each in ids)
     others = {
         "text_pair": request_input.pair,
         "input_embeds": request_input.embeddings,
-        "image_data": request_input.media.get("image") if isinstance(request_input.media, dict) else None,
+        "image_data": (request_input.media or {}).get("image"),
         "mm_hashes": (request and request.media_ids) or None,
-        "lora_path": request.adapter.name if request and request.adapter else request_input.fields.get("lora_path"),
-        "decoder_prompt": request_input.fields.get("decoder_prompt"),
+        "lora_path": request.adapter.name if request and request.adapter else request_input.adapter,
+        "decoder_prompt": request_input.options.decoder_prompt,
     }
-    prompt = {"text": vocabulary.decode(ids) if is_ids else request_input.prompt, "input_ids": ids if is_ids else None}
-    return prompt | {name: value for name, value in others.items() if value is not None}
+    given = {name: value for name, value in others.items() if value is not None}
+    return _prompt(request_input, request, vocabulary) | given
+
+
+def _prompt(request_input: RequestInput, request: Request | None, vocabulary: Vocabulary) -> Json:
+    given = request_input.prompt
+    if isinstance(given, str):
+        return {"text": given, "input_ids": None}
+    is_read = request and request_input.embeddings is None and not (request.source and given)
+    ids = request.prompt if request and is_read else given
+    if ids and all(0 <= token < 2**32 for token in ids):
+        return {"text": vocabulary.decode(ids), "input_ids": ids}
+    return {"text": ids or None, "input_ids": None}
 
 
 def _sampling_params(request_input: RequestInput) -> Json:
-    fields = {name: value for name, value in request_input.fields.items() if name not in _NOT_SAMPLING}
-    return {_SGLANG_NAMES.get(name, name): value for name, value in fields.items()} | request_input.constraints
+    fields = given_fields(request_input.params) | given_fields(request_input.options)
+    fields |= given_fields(request_input.pooling)
+    shown = {_SGLANG_NAMES.get(name, name): fields[name] for name in sorted(fields.keys() - _NOT_SAMPLING)}
+    return shown | request_input.constraints.by_param()
 
 
 def _out_item(job: Job, answer: Answer, level: int) -> Json:

@@ -29,10 +29,12 @@ _BYTES_PER_SCORE = 600
 
 
 class LogSettings(Checked):
-    log_requests: bool
-    log_requests_level: Annotated[int, Field(ge=0, le=3)]
-    log_requests_format: Literal["text", "json"]
-    log_requests_target: Annotated[list[str], Field(min_length=1), Listed]
+    """What can be changed while the server runs. The launch gives each its first value."""
+
+    log_requests: bool = Settings.log_requests
+    log_requests_level: Annotated[int, Field(ge=0, le=3)] = Settings.log_requests_level
+    log_requests_format: Literal["text", "json"] = "text"
+    log_requests_target: Annotated[list[str], Field(min_length=1), Listed] = Field(["stdout"])
 
 
 def _variable(name: str) -> str:

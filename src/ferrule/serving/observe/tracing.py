@@ -14,6 +14,7 @@ from opentelemetry.trace import SpanKind, StatusCode
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from ferrule.serving.job import Job, Observer
+from ferrule.serving.reports import finish_reason
 
 _PHASES = {"queue": "time_in_queue", "prefill": "time_in_model_prefill", "decode": "time_in_model_decode"}
 
@@ -56,7 +57,7 @@ class Tracing(Observer):
         attributes: dict[str, Any] = {
             "request.id": job.id,
             "response.model": self._model_name,
-            "response.finish_reasons": [job.finish_reason(answer) or "error" for answer in job.answers],
+            "response.finish_reasons": [finish_reason(job, answer) or "error" for answer in job.answers],
             "usage.prompt_tokens": job.prompt_tokens,
             "usage.completion_tokens": job.completion_tokens,
             "usage.cached_tokens": job.cached_tokens,

@@ -2,45 +2,50 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+from typing import Annotated
+
+from pydantic import Field
+
 from ferrule.admission.chat import read_messages
 from ferrule.admission.request_input import RequestInput
 from ferrule.core.errors import Refusal
 from ferrule.core.output import Score
+from ferrule.core.params import with_fields
 from ferrule.core.types import Json
 from ferrule.model.parser import Call, Parts
-from ferrule.server.body import Body
-from ferrule.server.dialects.openai.common import ChoicesExchange
+from ferrule.server.dialects.openai.common import ChoicesBody, ChoicesExchange
+from ferrule.server.dialects.openai.dialect import usage
+from ferrule.server.fields import Messages
 from ferrule.serving.answer import Answer
 from ferrule.serving.reports import tool_call
 
 
-class Chat(ChoicesExchange):
+class ChatBody(ChoicesBody):
+    messages: Messages
+    logprobs: bool = False
+    top_logprobs: Annotated[int, Field(ge=-1)] = 0
+    include_reasoning: bool = True
+
+
+class Chat(ChoicesExchange[ChatBody]):
+    body_type = ChatBody
     id_prefix = "chatcmpl-"
     whole_kind = "chat.completion"
     chunk_kind = "chat.completion.chunk"
 
-    def inputs(self, body: Body) -> list[RequestInput]:
-        self.read_presentation(body)
-        messages, self._scored, alternatives = (
-            body.take("messages"),
-            body.take_flag("logprobs"),
-            body.take("top_logprobs"),
-        )
-        if messages is None:
-            raise Refusal("messages", "is required")
-        if alternatives and not self._scored:
+    def inputs(self, body: ChatBody) -> list[RequestInput]:
+        template = self.template(body)
+        if body.top_logprobs and not body.logprobs:
             raise Refusal("top_logprobs", "needs logprobs to be true")
-        fields = body.take_fields() | (
-            {"logprobs": 0 if alternatives is None else alternatives} if self._scored else {}
-        )
-        self._shows_reasoning = body.take_flag("include_reasoning", default=True)
-        spelling = body.spelling | {"prompt": "messages", "logprobs": "top_logprobs"}
-        return [RequestInput(messages=messages, fields=fields, constraints=body.take_constraints(), spelling=spelling)]
+        params = with_fields(body.params, logprobs=body.top_logprobs) if body.logprobs else body.params
+        spelling = {**template.spelling, "prompt": "messages", "logprobs": "top_logprobs"}
+        return [replace(template, messages=body.messages, params=params, spelling=spelling)]
 
     def whole(self) -> Json:
         choices = [self._choice(answer) | {"message": self._message(answer.parts)} for answer in self.job.answers]
         details = self.prompt_details(self.job.answers[0])
-        return self.envelope(self.whole_kind, choices) | details | {"usage": self.job.usage()}
+        return self.envelope(self.whole_kind, choices) | details | {"usage": usage(self.job)}
 
     def chunks_for(self, update: Answer, first: bool) -> list[Json]:
         chunks = []
@@ -59,18 +64,17 @@ class Chat(ChoicesExchange):
         return message | ({"tool_calls": [tool_call(call) for call in parts.calls]} if parts.calls else {})
 
     def _reasoning(self, parts: Parts) -> Json:
-        shown = parts.reasoning and self._shows_reasoning
+        shown = parts.reasoning and self.body.include_reasoning
         return {"reasoning": parts.reasoning, "reasoning_content": parts.reasoning} if shown else {}
 
     def _echoed(self) -> str:
-        request_input = self.job.inputs[0]
-        if not request_input.fields.get("echo") or not self.job.requests:
+        if not self.body.options.echo or not self.job.requests:
             return ""
-        last = read_messages(request_input.messages, [])[-1]
+        last = read_messages(self.body.messages, [])[-1]
         return str(last["content"]) if last["role"] == "assistant" else ""
 
     def _choice(self, answer: Answer) -> Json:
-        logprobs = {"content": [self._logprobs(score) for score in answer.scores]} if self._scored else None
+        logprobs = {"content": [self._logprobs(score) for score in answer.scores]} if self.body.logprobs else None
         return self.choice(answer) | {"logprobs": logprobs}
 
     def _logprobs(self, score: Score) -> Json:

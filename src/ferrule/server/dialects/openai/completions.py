@@ -5,44 +5,49 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import replace
 
+from pydantic import SkipValidation
+
 from ferrule.admission.request_input import RequestInput
 from ferrule.core.output import Score
+from ferrule.core.params import with_fields
 from ferrule.core.types import Json
-from ferrule.server.body import Body
-from ferrule.server.dialects.openai.common import ChoicesExchange
-from ferrule.server.exchange import checked_batch
+from ferrule.server.dialects.openai.common import ChoicesBody, ChoicesExchange
+from ferrule.server.dialects.openai.dialect import usage
+from ferrule.server.fields import Prompts, each_prompt
 from ferrule.serving.answer import Answer
 
 _DEFAULT_MAX_TOKENS = 16
 
 
-class Completions(ChoicesExchange):
+class CompletionsBody(ChoicesBody):
+    prompt: Prompts = ""
+    prompt_embeds: SkipValidation[str | list[str] | None] = None  # admission unpacks and checks them
+
+
+class Completions(ChoicesExchange[CompletionsBody]):
+    body_type = CompletionsBody
     id_prefix = "cmpl-"
     whole_kind = chunk_kind = "text_completion"
 
-    def inputs(self, body: Body) -> list[RequestInput]:
-        self.read_presentation(body)
-        prompt, embeddings = body.take("prompt"), body.take("prompt_embeds")
-        fields, constraints = body.take_fields(), body.take_constraints()
-        if "max_tokens" not in body.nulls:
-            fields.setdefault("max_tokens", _DEFAULT_MAX_TOKENS)
-        self._echo, self._scored = fields.get("echo"), "logprobs" in fields
+    def inputs(self, body: CompletionsBody) -> list[RequestInput]:
         self._offsets: Counter[int] = Counter()
-        if self._echo and self._scored:
-            fields.setdefault("prompt_logprobs", fields["logprobs"])
-        template = RequestInput(fields=fields, constraints=constraints, spelling=body.spelling)
-        inputs = []
-        if embeddings is not None:
-            spelling = body.spelling | {"prompt": "prompt_embeds"}
-            batch = checked_batch("prompt_embeds", embeddings) or [embeddings]
+        params = body.params
+        if params.max_tokens is None and "max_tokens" not in body.sent.nulls:
+            params = with_fields(params, max_tokens=_DEFAULT_MAX_TOKENS)
+        if body.options.echo and params.logprobs is not None and params.prompt_logprobs is None:
+            params = with_fields(params, prompt_logprobs=params.logprobs)
+        template, inputs = replace(self.template(body), params=params), []
+        if body.prompt_embeds is not None:
+            spelling = {**template.spelling, "prompt": "prompt_embeds"}
+            batch = each_prompt("prompt_embeds", body.prompt_embeds)
             inputs += [replace(template, embeddings=each, spelling=spelling) for each in batch]
-        if prompt or not inputs:
-            inputs += [replace(template, prompt=each) for each in checked_batch("prompt", prompt) or [prompt]]
+        if body.prompt or not inputs:
+            inputs += [replace(template, prompt=each) for each in each_prompt("prompt", body.prompt)]
         return inputs
 
     def whole(self) -> Json:
         choices = [self._choice(answer, first=True) for answer in self.job.answers]
-        return self.envelope(self.whole_kind, choices) | {"usage": self.job.usage()}
+        return self.envelope(self.whole_kind, choices) | {"usage": usage(self.job)}
 
     def chunks_for(self, update: Answer, first: bool) -> list[Json]:
         return [self.envelope(self.chunk_kind, [self._choice(update, first)])]
@@ -50,19 +55,19 @@ class Completions(ChoicesExchange):
     def _choice(self, answer: Answer, first: bool) -> Json:
         choice = self.choice(answer) | {"text": answer.text} | (self.prompt_details(answer) if first else {})
         scored: list[tuple[int, Score | None]] = [(score.token, score) for score in answer.scores]
-        if first and self._echo and self.job.requests:
+        if first and self.body.options.echo and self.job.requests:
             request_input, request = self.job.inputs[answer.prompt_index], self.job.requests[answer.prompt_index]
             tokens = request.prompt
             intact = (
                 isinstance(request_input.prompt, str)
-                and "truncate_prompt_tokens" not in request_input.fields
+                and request_input.options.truncate_prompt_tokens is None
                 and not request.source
             )
             choice["text"] = f"{request_input.prompt if intact else self.vocabulary.decode(tokens)}{answer.text}"
             scored[:0] = zip(tokens, [None, *answer.prompt_scores], strict=False)
         if self.service.settings.skip_tokenizer_init:
             choice["text"] = ""
-        if self._scored:
+        if self.body.params.logprobs is not None:
             choice["logprobs"] = self._logprobs(answer.index, scored)
         return choice
 

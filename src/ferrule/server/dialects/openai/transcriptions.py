@@ -6,28 +6,46 @@ import json
 import math
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import suppress
+from typing import Annotated, ClassVar, Literal
 
+from pydantic import SkipValidation
 from starlette.datastructures import UploadFile
 from starlette.formparsers import MultiPartException, MultiPartParser
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse
 
-from ferrule.admission.request_input import RequestInput
-from ferrule.core.errors import Refusal, brief
+from ferrule.admission.request_input import Options, RequestInput
+from ferrule.core.errors import Refusal
+from ferrule.core.params import SamplingParams, with_fields
 from ferrule.core.types import Json
-from ferrule.server.body import Body
-from ferrule.server.exchange import Exchange
+from ferrule.server.body import Flat
+from ferrule.server.dialects.openai.dialect import OPENAI
+from ferrule.server.exchange import Exchange, ExchangeBody
 from ferrule.server.wire import read_bytes
 from ferrule.serving.reports import joined_transcript
 
 _SAMPLING = ["temperature", "top_p", "top_k", "min_p", "seed", "max_tokens", "repetition_penalty"]
-_SAMPLING += ["presence_penalty", "frequency_penalty", "priority", "cache_salt", "data_parallel_rank", "lora_path"]
+_SAMPLING += ["presence_penalty", "frequency_penalty"]
+_OPTIONS = ["priority", "cache_salt", "data_parallel_rank", "lora_path"]
 _TEXTS = ("model", "language", "prompt", "response_format", "cache_salt", "request_id", "rid")  # the rest are JSON
 _UNSUPPORTED = ("timestamp_granularities", "include", "to_language", "known_speaker_names", "known_speaker_references")
-_FORMATS = ("json", "text", "verbose_json")
 
 
-class Transcriptions(Exchange):
+class TranscriptionsBody(ExchangeBody):
+    media_type: ClassVar[str] = "multipart/form-data"
+
+    file: SkipValidation[bytes | None] = None  # `read_body` keeps it apart
+    response_format: Literal["json", "text", "verbose_json", ""] = "json"
+    language: str = ""
+    prompt: str = ""
+    chunking_strategy: Literal["auto"] = "auto"
+    params: Annotated[SamplingParams, Flat(only=_SAMPLING)]
+    options: Annotated[Options, Flat(only=_OPTIONS)]
+
+
+class Transcriptions(Exchange[TranscriptionsBody]):
+    dialect = OPENAI
+    body_type = TranscriptionsBody
     id_prefix = "transcribe-"
 
     async def read_body(self, request: Request) -> Json:
@@ -57,36 +75,32 @@ class Transcriptions(Exchange):
         await form.close()
         return content
 
-    def inputs(self, body: Body) -> list[RequestInput]:
+    def inputs(self, body: TranscriptionsBody) -> list[RequestInput]:
         if self._recording is None:
             raise Refusal("file", "is required, as an uploaded file")
-        self._format = body.take("response_format") or "json"
-        if self._format not in _FORMATS:
-            raise Refusal("response_format", f"should be one of {', '.join(_FORMATS)}, but is {brief(self._format)}")
-        for name in _UNSUPPORTED:
-            if body.take(name):
+        for name, value in body.sent.take(_UNSUPPORTED).items():
+            if value:
                 raise Refusal(name, "is not supported")
-        if body.take("chunking_strategy") not in (None, "auto") or any(
-            "chunking_strategy[" in name for name in body.rest
-        ):
+        if any("chunking_strategy[" in name for name in body.sent.rest):
             raise Refusal("chunking_strategy", "can only be auto")
         request_input = RequestInput(
             media={"audio": self._recording},
-            language=str(body.take("language") or "") or None,
-            speech_context=str(body.take("prompt") or ""),
-            fields={"temperature": 0} | body.take_fields(_SAMPLING),
-            spelling=body.spelling | {"multi_modal_data": "file"},
+            language=body.language or None,
+            speech_context=body.prompt,
+            params=with_fields(body.params, temperature=body.params.temperature or 0),
+            options=body.options,
+            spelling=body.sent.spelling | {"multi_modal_data": "file"},
         )
         self._recording = None
         return [request_input]
 
     def whole(self) -> object:
         text = joined_transcript(self.job.answers)
-        if self._format == "text":
+        if self.body.response_format == "text":
             return PlainTextResponse(text + "\n")
         seconds = sum(request_input.window.seconds for request_input in self.job.inputs if request_input.window)
         reply: Json = {"text": text, "usage": {"type": "duration", "seconds": math.ceil(seconds)}} | self._cut_marks()
-        if self._format == "verbose_json":
+        if self.body.response_format == "verbose_json":
             reply |= {"task": "transcribe", "language": self._language(), "duration": seconds}
         return reply
 

@@ -3,44 +3,50 @@
 from __future__ import annotations
 
 import asyncio
+from typing import Annotated
 
 from starlette.requests import Request
 from starlette.responses import Response
 
-from ferrule.admission.request_input import RequestInput
-from ferrule.server.body import Body
+from ferrule.admission.request_input import Options, RequestInput
+from ferrule.core.errors import Refusal
+from ferrule.core.params import TextOrIds, TokenIds, expecting
+from ferrule.server.body import Body, Flat
 from ferrule.server.exchange import require_model
-from ferrule.server.wire import json_response, read_json
-from ferrule.serving.service import Service
+from ferrule.server.fields import Messages
+from ferrule.server.wire import json_response
 
-TOKENIZE_FIELDS = [
-    "add_special_tokens",
-    "add_generation_prompt",
-    "continue_final_message",
-    "chat_template_kwargs",
-    "tools",
-]
+_OPTIONS = ["add_special_tokens", "add_generation_prompt", "continue_final_message", "chat_template_kwargs", "tools"]
 
 
-async def _read(request: Request) -> tuple[Service, Body]:
-    service, body = request.app.state.service, Body(await read_json(request))
-    require_model(service, body.take("model"))
-    return service, body
+class TokenizeBody(Body):
+    model: str | None = None
+    prompt: TextOrIds | None = None
+    messages: Messages | None = None
+    return_token_strs: bool = False
+    options: Annotated[Options, Flat(only=_OPTIONS)]
 
 
-async def tokenize(request: Request) -> Response:
-    service, body = await _read(request)
+class DetokenizeBody(Body):
+    model: str | None = None
+    tokens: Annotated[TokenIds, expecting("a list of token ids")]
+    skip_special_tokens: bool = False
+
+
+async def tokenize(request: Request, body: TokenizeBody) -> Response:
+    require_model(service := request.app.state.service, body.model)
+    if body.prompt is None and body.messages is None:
+        raise Refusal("prompt", "or else messages is required")
     request_input = RequestInput(
-        prompt=body.take("prompt"), messages=body.take("messages"), fields=body.take_fields(TOKENIZE_FIELDS)
+        prompt=() if body.prompt is None else body.prompt, messages=body.messages, options=body.options
     )
-    with_texts = body.take_flag("return_token_strs")
     tokens = await service.gate.tokenize(request_input)
-    texts = list(map(service.model.vocabulary.token_name, tokens)) if with_texts else None
+    texts = list(map(service.model.vocabulary.token_name, tokens)) if body.return_token_strs else None
     reply = {"tokens": tokens, "count": len(tokens), "max_model_len": service.model.runner.context_length}
-    return json_response(reply | {"token_strs": texts}, headers=body.ignored_header())
+    return json_response(reply | {"token_strs": texts})
 
 
-async def detokenize(request: Request) -> Response:
-    service, body = await _read(request)
-    text = await asyncio.to_thread(service.gate.detokenize, body.take("tokens"), body.take_flag("skip_special_tokens"))
-    return json_response({"prompt": text, "text": text}, headers=body.ignored_header())
+async def detokenize(request: Request, body: DetokenizeBody) -> Response:
+    require_model(service := request.app.state.service, body.model)
+    text = await asyncio.to_thread(service.gate.detokenize, body.tokens, body.skip_special_tokens)
+    return json_response({"prompt": text, "text": text})

@@ -1,0 +1,125 @@
+"""The body of /v1/responses, and how it becomes a chat."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, Literal, Required
+
+from pydantic import Field, SkipValidation
+
+from ferrule.admission.chat import Message
+from ferrule.admission.constraint_fields import ResponseFormat
+from ferrule.admission.request_input import Options, RequestInput
+from ferrule.admission.tools import Function
+from ferrule.admission.unsupported import UNSUPPORTED
+from ferrule.core.errors import Refusal, brief, in_callers_words
+from ferrule.core.params import SamplingParams, with_fields
+from ferrule.core.types import Json
+from ferrule.server.body import Body, Flat, without_nulls
+from ferrule.server.dialects.openai.dialect import OpenAIBody
+from ferrule.server.fields import Constraints
+
+_HARMLESS_INCLUDES = ("reasoning.encrypted_content",)
+_SPELLING = {"max_tokens": "max_output_tokens", "reasoning_effort": "reasoning.effort", "verbosity": "text.verbosity"}
+
+
+class FlatTool(Function):
+    type: Required[Literal["function"]]
+
+
+class Text(Body):
+    format: SkipValidation[ResponseFormat | None] = None
+    verbosity: SkipValidation[Literal["medium"] | None] = None
+
+
+class Reasoning(Body):
+    effort: SkipValidation[str | None] = None  # checked as `reasoning_effort`
+    summary: SkipValidation[Literal["auto"] | None] = None
+
+
+class ResponsesBody(OpenAIBody):
+    input: SkipValidation[str | list[Message]]
+    instructions: SkipValidation[str | None] = None
+    max_output_tokens: Annotated[int, Field(ge=0, lt=2**63)] | None = None
+    text: Text
+    reasoning: Reasoning
+    tools: SkipValidation[list[FlatTool] | None] = None
+    tool_choice: SkipValidation[Literal["auto", "required", "none"] | FlatTool | None] = None
+    include: SkipValidation[list[str] | None] = None
+    store: SkipValidation[bool] = False  # clients send true by default; nothing is stored
+    stream_options: SkipValidation[Json | None] = None
+    return_token_ids: bool = False
+    params: Annotated[SamplingParams, Flat(without=["n", "logprobs", "prompt_logprobs", "structured_outputs"])]
+    options: Annotated[Options, Flat(without=["echo"])]
+    constraints: Constraints
+
+    def as_input(self) -> RequestInput:
+        self._refuse_unsupported()
+        params, options = self.params, with_fields(self.options, **_chat_tools(self.tools, self.tool_choice))
+        if self.max_output_tokens is not None:
+            params = with_fields(params, max_tokens=self.max_output_tokens)
+        with in_callers_words(_SPELLING):
+            options = with_fields(options, **without_nulls({"reasoning_effort": self.reasoning.effort}))
+        unsupported = self.sent.take(UNSUPPORTED) | without_nulls({"verbosity": self.text.verbosity})
+        return RequestInput(
+            messages=_messages(self.instructions, self.input),
+            params=params,
+            options=options,
+            constraints=with_fields(self.constraints, text_format=self.text.format),
+            unsupported=unsupported,
+            spelling=_SPELLING
+            | self.sent.spelling
+            | dict.fromkeys(["prompt", "messages", "multi_modal_uuids"], "input"),
+            on_length="error",
+        )
+
+    def _refuse_unsupported(self) -> None:
+        for name, harmless in (("prompt", None), ("top_logprobs", 0), ("n", 1)):
+            if self.sent.rest.pop(name, harmless) != harmless:
+                raise Refusal(name, "is not supported on this route")
+        if any(each not in _HARMLESS_INCLUDES for each in _listed("include", self.include or [])):
+            raise Refusal("include", "is not supported")
+        self.text.sent.refuse_rest("text")
+        self.reasoning.sent.refuse_rest("reasoning")
+        if self.reasoning.summary not in (None, "auto"):
+            raise Refusal("reasoning.summary", "is not supported; the thought itself is returned")
+
+
+def _listed(param: str, value: object) -> list[Any]:
+    if not isinstance(value, list):
+        raise Refusal(param, f"should be a list, but is {brief(value)}")
+    return value
+
+
+def _nested(tool: object) -> object:
+    if not isinstance(tool, dict) or tool.get("type") != "function" or "function" in tool:
+        return tool
+    return {"type": "function", "function": {key: value for key, value in tool.items() if key != "type"}}
+
+
+def _chat_tools(tools: object, choice: object) -> Json:
+    if isinstance(choice, dict) and choice.get("type") == "allowed_tools":
+        some = [_nested(each) for each in _listed("tool_choice", choice.get("tools"))]
+        choice = {"type": "allowed_tools", "allowed_tools": {"mode": choice.get("mode"), "tools": some}}
+    return without_nulls(
+        {"tools": tools and [_nested(each) for each in _listed("tools", tools)], "tool_choice": _nested(choice)}
+    )
+
+
+def _messages(instructions: object, items: object) -> list[Any]:
+    messages: list[Json] = []
+    for item in [{"role": "user", "content": items}] if isinstance(items, str) else _listed("input", items):
+        match item:
+            case {"type": "function_call"}:
+                if not messages or messages[-1]["role"] != "assistant":
+                    messages.append({"role": "assistant"})
+                function = {"name": item.get("name"), "arguments": item.get("arguments")}
+                messages[-1].setdefault("tool_calls", []).append({"id": item.get("call_id"), "function": function})
+            case {"type": "function_call_output"}:
+                messages.append({"role": "tool", "tool_call_id": item.get("call_id"), "content": item.get("output")})
+            case {"type": "reasoning"}:
+                pass  # chat templates leave earlier thoughts out
+            case {"role": role} if item.get("type", "message") == "message":
+                messages.append({"role": role, "content": item.get("content")})
+            case _:
+                raise Refusal("input", f"has an item that is not supported: {brief(item)}")
+    return messages if instructions is None else [{"role": "system", "content": instructions}, *messages]
