@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ferrule.constraints.closing.filler import Filler
 from ferrule.constraints.regex import terms
 from ferrule.constraints.regex.terms import Term
+from ferrule.constraints.schema.filler import Filler
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ferrule.constraints.closing.filler import Filler
-from ferrule.constraints.closing.prefix import Prefix
 from ferrule.constraints.outline import Chain, Choice, Document, Loop, Outline, Text, Token
 from ferrule.constraints.regex.search import shortest
 from ferrule.constraints.regex.terms import NOTHING
+from ferrule.constraints.schema.filler import Filler
+from ferrule.constraints.schema.prefix import Prefix
 
 
 @dataclass(frozen=True, eq=False, slots=True)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from ferrule.constraints.closing.filler import Filler
 from ferrule.constraints.regex.search import shortest
 from ferrule.constraints.regex.terms import ANY, Term, any_literal, both, either, negate
+from ferrule.constraints.schema.filler import Filler
 from ferrule.constraints.schema.logic import ASSERTIONS, Circular, Logic, with_made_up_witnesses
 from ferrule.constraints.schema.places import Place, SchemaError
 from ferrule.constraints.schema.rules import ArrayRules, Claim, Claims, ObjectRules, Option, joined

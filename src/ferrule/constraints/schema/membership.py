@@ -5,8 +5,8 @@ from __future__ import annotations
 from bisect import bisect_left
 from collections.abc import Iterable
 
-from ferrule.constraints.closing.prefix import Member
 from ferrule.constraints.schema.numbers import Number
+from ferrule.constraints.schema.prefix import Member
 from ferrule.constraints.schema.shapes import Array, Nodes, Object, Shape, String, Word, identity
 
 

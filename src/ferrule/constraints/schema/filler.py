@@ -6,11 +6,11 @@ import json
 from collections.abc import Iterable, Iterator, Set
 from typing import NamedTuple
 
-from ferrule.constraints.closing.membership import fits, items_fit, next_required, place_after, slot_for
-from ferrule.constraints.closing.prefix import Frame, Next, Prefix, unescape
 from ferrule.constraints.pointers import pointer_step
 from ferrule.constraints.regex.terms import ANY
+from ferrule.constraints.schema.membership import fits, items_fit, next_required, place_after, slot_for
 from ferrule.constraints.schema.numbers import Number, read_number
+from ferrule.constraints.schema.prefix import Frame, Next, Prefix, unescape
 from ferrule.constraints.schema.shapes import Array, Nodes, Object, Shape, String, Word, identity
 
 _LONGEST_TEXT = 1_000_000
