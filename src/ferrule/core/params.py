@@ -11,7 +11,6 @@ from pydantic import (
     BaseModel,
     BeforeValidator,
     ConfigDict,
-    FailFast,
     Field,
     SkipValidation,
     ValidationError,
@@ -39,7 +38,7 @@ def expecting(what: str) -> WrapValidator:
 
 Int64 = Annotated[int, Field(ge=-(2**63), lt=2**63)]
 TokenId = Annotated[int, Field(ge=0)]
-TokenIds = Annotated[list[int], FailFast()]  # admission knows their range
+TokenIds = Annotated[list[int], Field(fail_fast=True)]  # admission knows their range
 TextOrIds = Annotated[str | TokenIds, expecting("text or a list of token ids")]
 Phrase = Annotated[str, Field(min_length=1, max_length=1024)]
 Listed = BeforeValidator(_as_list)

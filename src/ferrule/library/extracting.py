@@ -8,7 +8,7 @@ from typing import Any
 from ferrule.admission.constraint_fields import ConstraintFields
 from ferrule.admission.request_input import RequestInput
 from ferrule.core.errors import FerruleError, Refusal, Unavailable, brief
-from ferrule.core.params import LoRARequest, SamplingParams, given_fields
+from ferrule.core.params import LoRARequest, SamplingParams, given_fields, with_fields
 from ferrule.library.prompts import configured
 from ferrule.library.runtime import Runtime
 from ferrule.tasks.extraction import Failure, Task, default_max_tokens
@@ -32,7 +32,7 @@ class Extractor:
         fields = defaults | {name: value for name, value in given_fields(given.params).items() if value is not None}
         self._template = replace(
             given,
-            params=SamplingParams(**fields | {"on_length": "error"}),
+            params=with_fields(SamplingParams(**fields), on_length="error"),
             constraints=ConstraintFields(guided_json=task.schema),
         )
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Annotated, Any
 
-from pydantic import FailFast, SkipValidation
+from pydantic import Field, SkipValidation
 
 from ferrule.admission.chat import Message
 from ferrule.admission.constraint_fields import ConstraintFields
@@ -22,7 +22,7 @@ Constraints = Annotated[ConstraintFields, Flat(without=["text_format"])]
 
 Messages = SkipValidation[list[Message]]  # admission checks them, and says which one is wrong
 Prompts = Annotated[
-    str | TokenIds | Annotated[list[str | TokenIds], FailFast()],
+    str | TokenIds | Annotated[list[str | TokenIds], Field(fail_fast=True)],
     expecting("text or a list of token ids, or a list of either"),
 ]
 
