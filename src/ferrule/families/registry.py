@@ -8,6 +8,7 @@ from functools import cache
 from pathlib import Path
 
 from ferrule.core.types import Json
+from ferrule.families.blocks.config import architecture_name
 from ferrule.families.protocol import Architecture, Family, Unimplemented
 
 
@@ -19,8 +20,7 @@ def families() -> dict[str, Family]:
 
 
 def read_architecture(config: Json) -> Architecture:
-    names = config.get("architectures")
-    name = str(names[0] if isinstance(names, list) and names else config.get("model_type"))
+    name = architecture_name(config)
     if name not in families():
         raise Unimplemented(f"The CPU runner lacks the architecture {name}")
     return families()[name].read(config)

@@ -25,6 +25,11 @@ NEUTRAL: dict[str, tuple[object, ...]] = {
 }
 
 
+def architecture_name(config: Json) -> str:
+    names = config.get("architectures")
+    return str(names[0] if isinstance(names, list) and names else config.get("model_type"))
+
+
 def require_neutral(config: Json) -> None:
     for name, neutral in NEUTRAL.items():
         if config.get(name) is not None and config[name] not in neutral:
