@@ -6,8 +6,8 @@ import asyncio
 import sys
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import replace
 from itertools import islice
-from typing import Any
 
 from pydantic import BaseModel
 from tqdm import tqdm
@@ -16,12 +16,12 @@ from ferrule.batch.ledger import Ledger
 from ferrule.batch.results import OK, JsonLines, Written
 from ferrule.batch.rows import Row
 from ferrule.core.errors import first_line
-from ferrule.tasks.extraction import Failure
+from ferrule.tasks.pipeline import Record
 
 _WAITING_PER_PLACE = 8  # rows that may be done while an earlier one is still being answered
 _LOGGED_EVERY_SECONDS = 30
 
-Extract = Callable[[str], Awaitable[Any]]
+Extract = Callable[[str], Awaitable[Record]]
 
 
 async def run_rows(
@@ -33,14 +33,12 @@ async def run_rows(
         if earlier and earlier.is_ok:
             return earlier
         async with places:
-            data = _plain(Failure(reason=row.fault) if row.fault else await extract(row.text))
-        status = f"line {row.line}: {data.reason}" if isinstance(data, Failure) else OK
+            record = Record(error=row.fault) if row.fault else _plain(await extract(row.text))
+        status = OK if record.error is None else f"line {row.line}: {record.error}"
         if status != OK:
             bar.write(f"Row {number}, {status}", sys.stderr)
         kept = {"input": row.kept} if keeps else {}
-        return Written(
-            status == OK, form.encode({"row": number, "status": status, **kept, "data": data if status == OK else None})
-        )
+        return Written(status == OK, form.encode({"row": number, "status": status, **kept, "data": record.value}))
 
     async def write_oldest() -> None:
         ledger.append(await window[0])
@@ -64,8 +62,10 @@ async def run_rows(
             await asyncio.gather(*window, return_exceptions=True)
 
 
-def _plain(result: object) -> object:
+def _plain(record: Record) -> Record:
+    if not isinstance(record.value, BaseModel):
+        return record
     try:
-        return result.model_dump(mode="json", by_alias=True) if isinstance(result, BaseModel) else result
+        return replace(record, value=record.value.model_dump(mode="json", by_alias=True))
     except Exception as error:  # a serializer is the user's code
-        return Failure(reason=f"the instance cannot be written as JSON: {first_line(error)}")
+        return replace(record, value=None, error=f"the instance cannot be written as JSON: {first_line(error)}")

@@ -108,24 +108,27 @@ def _output_format(options: argparse.Namespace) -> str:
 
 async def _extractor(options: argparse.Namespace, task: Task, stack: AsyncExitStack) -> tuple[Extract, str]:
     """Vets the schema, so that a wrong one leaves the output alone."""
+    from ferrule.tasks.pipeline import Pipeline
+
     settings = engine_settings(options)
     if options.url:
-        from ferrule.batch.remote import RemoteExtractor
         from ferrule.client.remote import Remote
+        from ferrule.tasks.remote_backend import RemoteBackend
 
         remote = Remote(options.url, options.api_key, options.model)
         stack.push_async_callback(remote.close)
-        await (asking := RemoteExtractor(remote, task, options.max_tokens)).vet()
-        return asking.extract, remote.card["id"]
+        pipeline = Pipeline(task, RemoteBackend(remote, options.max_tokens))
+        await pipeline.vet()
+        return pipeline.extract, remote.card["id"]
     from ferrule.core.params import SamplingParams
-    from ferrule.library.extracting import Extractor
     from ferrule.library.runtime import Runtime
+    from ferrule.tasks.local_backend import LocalBackend
 
     runtime = Runtime(model := options.model or DEFAULT_MODEL, settings | {"prefix_cache_bytes": _PREFIX_BYTES})
     stack.callback(runtime.close)
-    extractor = Extractor(runtime, task, SamplingParams(max_tokens=options.max_tokens))
-    await runtime.run(extractor.vet())
-    return lambda text: runtime.run(extractor.extract(text)), model
+    pipeline = Pipeline(task, LocalBackend(runtime, SamplingParams(max_tokens=options.max_tokens)))
+    await runtime.run(pipeline.vet())
+    return lambda text: runtime.run(pipeline.extract(text)), model
 
 
 @contextmanager

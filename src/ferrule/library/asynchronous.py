@@ -16,7 +16,6 @@ from ferrule.core.errors import Refusal
 from ferrule.core.params import LoRARequest, SamplingParams, with_fields
 from ferrule.core.settings import DEFAULT_MODEL, DEFAULT_SCHEMA_VIEW
 from ferrule.core.types import Json
-from ferrule.library.extracting import Extractor
 from ferrule.library.outputs import (
     CompletionOutput,
     PoolingOutput,
@@ -41,6 +40,8 @@ from ferrule.library.runtime import Runtime
 from ferrule.serving.job import Job
 from ferrule.tasks.classification import CONTENT_FREE, Classification, Labelling, classification
 from ferrule.tasks.extraction import Failure, Task
+from ferrule.tasks.local_backend import LocalBackend
+from ferrule.tasks.pipeline import Pipeline
 from ferrule.tasks.scoring import Pairs
 
 M = TypeVar("M", bound=BaseModel)
@@ -147,9 +148,11 @@ class AsyncLLM:
         use_tqdm: bool = True,
     ) -> list[Any]:
         """An instance of the Pydantic model for each text, in order; a text that gives none gets a `Failure`."""
-        extractor = Extractor(self._runtime, Task(schema, instructions, show_schema), sampling_params, lora_request)
-        await self._runtime.run(extractor.vet())
-        return await self._runtime.run(self._runtime.each(as_batch(texts), extractor.extract, use_tqdm))
+        task = Task(schema, instructions, show_schema)
+        pipeline = Pipeline(task, LocalBackend(self._runtime, sampling_params, lora_request))
+        await self._runtime.run(pipeline.vet())
+        records = await self._runtime.run(self._runtime.each(as_batch(texts), pipeline.extract, use_tqdm))
+        return [record.result() for record in records]
 
     def extraction_prompt(
         self,
@@ -160,7 +163,7 @@ class AsyncLLM:
         show_schema: Literal["fields", "json", "none"] = DEFAULT_SCHEMA_VIEW,
     ) -> str:
         """Exactly what `extract` gives the model for this text."""
-        return Extractor(self._runtime, Task(schema, instructions, show_schema)).prompt(text)
+        return LocalBackend(self._runtime).prompt(Task(schema, instructions, show_schema), text)
 
     async def classify(
         self,

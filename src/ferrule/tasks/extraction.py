@@ -1,4 +1,4 @@
-"""What `extract` asks a model, and what it makes of the answer. The library and the command share it."""
+"""What `extract` asks a model, and what it makes of the answer."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from pydantic import BaseModel, PydanticUserError, ValidationError
+from pydantic import BaseModel, JsonValue, PydanticUserError, ValidationError
 
 from ferrule.admission.chat import Message
 from ferrule.core.errors import Refusal, brief, first_line
@@ -48,8 +48,12 @@ class Task:
     def messages(self, text: str) -> list[Message]:
         return [{"role": "system", "content": self.system}, {"role": "user", "content": text}]
 
-    def parse(self, answer: str) -> Any:
-        """An instance, or plain data for a plain schema, or a `Failure`."""
+    def plain_prompt(self, text: str) -> str:
+        """For a model without a chat template."""
+        return f"{self.system}\n\nText: {text}\nJSON: "
+
+    def parse(self, answer: str) -> BaseModel | JsonValue | Failure:
+        """An instance, or plain data for a plain schema."""
         try:
             return self._model.model_validate_json(answer) if self._model else json.loads(answer)
         except ValidationError as error:

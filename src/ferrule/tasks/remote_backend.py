@@ -1,0 +1,56 @@
+"""Answers an extraction task with a server, which need not be Ferrule, and so checks each answer here."""
+
+from __future__ import annotations
+
+import json
+from contextlib import suppress
+
+from ferrule.client.remote import Remote, response_format
+from ferrule.constraints import validation
+from ferrule.constraints.spec import ConstraintError, Spec
+from ferrule.core.errors import FerruleError, Refusal
+from ferrule.core.types import Json
+from ferrule.tasks.extraction import Task, default_max_tokens
+from ferrule.tasks.pipeline import Reply
+
+
+class RemoteBackend:
+    def __init__(self, remote: Remote, max_tokens: int | None = None) -> None:
+        self._remote = remote
+        self._max_tokens = max_tokens or default_max_tokens(remote.card.get("max_model_len") or 1 << 20)
+        validation.read_ecma_patterns()
+
+    async def vet(self, task: Task) -> None:
+        body, verdict = {"response_format": response_format(task.schema)}, {}
+        with suppress(FerruleError):  # only Ferrule has this route
+            verdict = await self._remote.post("/v1/constraints/check", body, patient=False)
+        if verdict.get("accepted") is False:
+            raise Refusal("schema", verdict["reason"].partition(": ")[2])
+
+    async def answer(self, task: Task, text: str) -> Reply:
+        body = {
+            "messages": task.messages(text),
+            "temperature": 0,
+            "max_tokens": self._max_tokens,
+            "response_format": response_format(task.schema),
+        }
+        completion = await self._remote.post("/v1/chat/completions", body)
+        try:
+            reply = self._read(completion)
+            spec = Spec("json", json.dumps(task.schema), quotable=(text,))
+            validation.check(spec, reply.text, lambda grammar, text: False)
+        except ConstraintError as error:
+            raise FerruleError(f"the server's answer is not valid: {error}") from None
+        except (LookupError, TypeError, AttributeError):
+            raise FerruleError("the server's reply is not a chat completion") from None
+        return reply
+
+    def _read(self, completion: Json) -> Reply:
+        choice, usage = completion["choices"][0], completion.get("usage") or {}
+        if choice["finish_reason"] != "stop":
+            raise Refusal("max_tokens", f"the answer did not fit {self._max_tokens} tokens, or was cut off")
+        return Reply(
+            text=choice["message"]["content"] or "",
+            prompt_tokens=usage.get("prompt_tokens"),
+            completion_tokens=usage.get("completion_tokens"),
+        )
