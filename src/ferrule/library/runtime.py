@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import os
 import threading
 import weakref
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Sequence
@@ -28,9 +29,9 @@ class Runtime:
             raise StartupError("Replicas need `ferrule serve --data-parallel-size`; an LLM is one engine.")
         settings.setdefault("max_queued_requests", None)  # a call feeds the engine at its own pace
         self.service = Service(Settings(model=str(model), **settings))
-        self._loop = asyncio.new_event_loop()
+        self._loop, self._process = asyncio.new_event_loop(), os.getpid()
         threading.Thread(target=_run_and_close, args=[self._loop], name="ferrule-loop", daemon=True).start()
-        self.close = weakref.finalize(self, _shut_down, self.service, self._loop)
+        self.close = weakref.finalize(self, _shut_down, self.service, self._loop, self._process)
 
     def wait(self, work: Coroutine[Any, Any, T]) -> T:
         future = self._submit(work)
@@ -87,6 +88,12 @@ class Runtime:
         return [results[index] for index in range(len(listed))]
 
     def _submit(self, work: Coroutine[Any, Any, T]) -> Future[T]:
+        if os.getpid() != self._process:
+            work.close()
+            raise Unavailable(
+                "This LLM was made before a fork, and its threads stayed in the parent; "
+                "share it among threads, or make one in each process."
+            )
         if not self.close.alive:
             work.close()
             raise Unavailable("This LLM has been closed.")
@@ -114,6 +121,7 @@ async def _settle() -> None:
     await asyncio.gather(*asyncio.all_tasks() - {asyncio.current_task()}, return_exceptions=True)
 
 
-def _shut_down(service: Service, loop: asyncio.AbstractEventLoop) -> None:
-    service.close()
-    loop.call_soon_threadsafe(loop.stop)
+def _shut_down(service: Service, loop: asyncio.AbstractEventLoop, process: int) -> None:
+    if os.getpid() == process:  # a forked child must leave its parent's helper processes alone
+        service.close()
+        loop.call_soon_threadsafe(loop.stop)
