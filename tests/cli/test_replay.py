@@ -1,9 +1,10 @@
 import json
+import socket
 from pathlib import Path
 
 import pytest
 
-from tests.support import ServerThread, record, run_cli
+from tests.support import ServerThread, eventually, record, run_cli
 
 MESSAGES = [{"role": "user", "content": "Say something."}]
 TOOL = {"type": "function", "function": {"name": "ring", "parameters": record(times={"enum": [1, 2, 3]})}}
@@ -63,3 +64,19 @@ def test_a_log_without_requests_says_how_to_make_one(tmp_path):
     (tmp_path / "empty.log").touch()
     assert "--log-requests-level 3" in run_cli("replay", tmp_path / "empty.log").stderr
     assert "cannot be read" in run_cli("replay", tmp_path / "absent.log").stderr
+
+
+def test_replaying_into_the_server_that_writes_the_log_ends(tiny_model, tmp_path):
+    settings = {"log_requests_level": 3, "log_requests_format": "json", "log_requests_target": [str(tmp_path)]}
+    with ServerThread(tiny_model, log_requests=True, **settings) as server:
+        for _ in range(3):
+            server.complete(max_tokens=2)
+        eventually(lambda: sum(file.read_text().count("request.finished") for file in tmp_path.iterdir()) == 3)
+        done = run_cli("replay", tmp_path, "--url", f"{server.url}/v1/")
+    assert done.stdout == "3 same, 0 differ, 0 skipped, 0 unreadable\n"
+
+
+def test_a_server_that_never_answers_is_given_up(log):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        done = run_cli("replay", log, "--url", f"127.0.0.1:{silent.getsockname()[1]}", "--timeout", 1)
+    assert done.returncode == 1 and "does not answer (timed out)" in done.stderr

@@ -42,9 +42,9 @@ def local(tiny_model):
 @pytest.fixture(scope="module")
 def remote(tiny_model):
     async def ask(schema, texts):
-        client = Remote(server.url, None, None)
+        client = Remote(server.url)
         try:
-            return await records(schema, RemoteBackend(client, 24), texts)
+            return await records(schema, RemoteBackend(client, max_tokens=24), texts)
         finally:
             await client.close()
 

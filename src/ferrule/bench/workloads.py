@@ -12,6 +12,7 @@ from statistics import mean, median
 import jsonschema
 
 from ferrule.bench.client import Client, timed
+from ferrule.client.remote import response_format
 from ferrule.core.types import Json
 
 GIVEN_NAMES = ["Amira", "Boris", "Carmen", "Declan", "Esther", "Felix", "Gita", "Henrik", "Ivy", "Jamal", "Lena"]
@@ -75,7 +76,7 @@ def structured(task: str, text: str, schema: Json) -> Json:
     instruction = f"{task} Reply in JSON that follows this schema:\n{json.dumps(schema)}"
     return {
         "messages": [{"role": "system", "content": instruction}, {"role": "user", "content": text}],
-        "response_format": {"type": "json_schema", "json_schema": {"name": "answer", "schema": schema}},
+        "response_format": response_format(schema),
         "max_tokens": 256,
         "temperature": 0,
     }

@@ -30,11 +30,8 @@ def run(options: argparse.Namespace) -> int:
     names = options.only.split(",") if options.only else list(WORKLOADS)
     if unknown := [name for name in names if name not in WORKLOADS]:
         raise StartupError(f"There is no workload {unknown[0]!r}; choose among {', '.join(WORKLOADS)}.")
-    client, rng, status = (
-        Client(options.url, options.api_key, options.model),
-        Random(),
-        0,
-    )  # no run repeats a cached prompt
+    client, status = Client(options.url, options.api_key, options.model), 0
+    rng = Random()  # unseeded, so that no run repeats a cached prompt
     for name in names:
         unit, workload = WORKLOADS[name]
         try:

@@ -84,13 +84,14 @@ def _connect(options: argparse.Namespace, stack: ExitStack) -> Ask:
     schema, settings = Task(read_schema(options.schema)).schema if options.schema else None, engine_settings(options)
     fields = {name: value for name in ("temperature", "max_tokens") if (value := getattr(options, name)) is not None}
     if options.url:
-        from ferrule.client.remote import Remote, response_format
+        from ferrule.client.remote import CHAT, Remote, response_format
 
-        remote = Remote(options.url, options.api_key, options.model)
+        remote = Remote(options.url, options.api_key)
+        fields["model"] = remote.choose_model(options.model)["id"]
         fields |= {} if schema is None else {"response_format": response_format(schema)}
 
         async def ask_remote(messages: list[Json]) -> AsyncGenerator[tuple[str, str | None]]:
-            async with aclosing(remote.stream(fields | {"messages": messages})) as choices:
+            async with aclosing(remote.stream_async(CHAT, fields | {"messages": messages})) as choices:
                 async for choice in choices:
                     yield choice.get("delta", {}).get("content") or "", choice.get("finish_reason")
 

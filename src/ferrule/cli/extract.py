@@ -115,11 +115,11 @@ async def _extractor(options: argparse.Namespace, task: Task, stack: AsyncExitSt
         from ferrule.client.remote import Remote
         from ferrule.tasks.remote_backend import RemoteBackend
 
-        remote = Remote(options.url, options.api_key, options.model)
+        remote = Remote(options.url, options.api_key)
         stack.push_async_callback(remote.close)
-        pipeline = Pipeline(task, RemoteBackend(remote, options.max_tokens))
+        pipeline = Pipeline(task, backend := RemoteBackend(remote, options.model, options.max_tokens))
         await pipeline.vet()
-        return pipeline.extract, remote.card["id"]
+        return pipeline.extract, backend.model
     from ferrule.core.params import SamplingParams
     from ferrule.library.runtime import Runtime
     from ferrule.tasks.local_backend import LocalBackend

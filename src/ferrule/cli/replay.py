@@ -8,11 +8,16 @@ import json
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
+from ferrule.cli.common import positive
 from ferrule.core.errors import StartupError, first_line
+from ferrule.core.prompt_batch import is_batch
 
-Json = dict[str, Any]
+if TYPE_CHECKING:
+    from ferrule.client.remote import Remote
+    from ferrule.core.types import Json
+
 Outcome = list[list[int]] | int  # each choice's tokens, or an error's status
 
 _KNOWN_FORMATS = (1,)
@@ -26,11 +31,16 @@ def declare(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--url", default="http://127.0.0.1:8000", help="the server to ask (default %(default)s)")
     parser.add_argument("--api-key", help="default: FERRULE_API_KEY")
     parser.add_argument("--rid", action="append", help="replay only the request with this id")
+    parser.add_argument(
+        "--timeout", type=positive, default=3600, metavar="SECONDS", help="for each answer (default %(default)s)"
+    )
     parser.set_defaults(run=run)
 
 
 def run(options: argparse.Namespace) -> int:
-    tally = Counter[str]()
+    from ferrule.client.remote import Remote
+
+    remote, tally = Remote(options.url, options.api_key, options.timeout), Counter[str]()
     for where, line in _lines(options.log):
         try:
             record = json.loads(line)
@@ -45,7 +55,7 @@ def run(options: argparse.Namespace) -> int:
             continue
         if logged is None:
             tally["skipped"] += 1
-        elif (now := _ask(options, record["obj"]["replay"]["route"], bodies)) == logged:
+        elif (now := _ask(remote, record["obj"]["replay"]["route"], bodies)) == logged:
             tally["same"] += 1
         else:
             print(f"{where}: {record['rid']!r} differs: {_difference(logged, now)}", flush=True)
@@ -59,14 +69,21 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _lines(log: Path) -> Iterator[tuple[str, str]]:
+    """Those that are there at the start: the server may be writing the replayed requests to this same log."""
     try:
-        for path in sorted(log.glob("*.log*")) if log.is_dir() else [log]:
-            with path.open("rb") as file:
-                is_wide = file.read(2) in _BYTE_ORDER_MARKS  # as PowerShell redirects
-            with path.open(encoding="utf-16" if is_wide else "utf-8-sig") as text:
-                yield from ((f"{path.name}:{number}", line) for number, line in enumerate(text, 1) if line.strip())
+        paths = sorted(log.glob("*.log*")) if log.is_dir() else [log]
+        for path, count in [(path, sum(1 for _ in _read(path))) for path in paths]:
+            numbered = enumerate(itertools.islice(_read(path), count), 1)
+            yield from ((f"{path.name}:{number}", line) for number, line in numbered if line.strip())
     except (OSError, UnicodeError) as error:
         raise StartupError(f"{log} cannot be read ({first_line(error)}); give a request log in UTF-8.") from None
+
+
+def _read(path: Path) -> Iterator[str]:
+    with path.open("rb") as file:
+        is_wide = file.read(2) in _BYTE_ORDER_MARKS  # as PowerShell redirects
+    with path.open(encoding="utf-16" if is_wide else "utf-8-sig") as text:
+        yield from text
 
 
 def _logged_outcome(record: Json) -> Outcome | None:
@@ -96,7 +113,8 @@ def _bodies(replay: Json) -> Iterator[Json]:
     else:
         prompts: list[Json] = [{}]
         if len(seeds) > 1:
-            prompts = [{name: each} for name in ("prompt_embeds", "prompt") for each in _batch(body.pop(name, None))]
+            sent = {name: value for name in ("prompt_embeds", "prompt") if (value := body.pop(name, None))}
+            prompts = [{name: each} for name, value in sent.items() for each in (value if is_batch(value) else [value])]
         for prompt, seed in zip(prompts, seeds, strict=True):
             yield (
                 body
@@ -106,35 +124,20 @@ def _bodies(replay: Json) -> Iterator[Json]:
             )
 
 
-def _batch(prompts: Any) -> list[Any]:
-    is_batch = isinstance(prompts, list) and prompts and isinstance(prompts[0], str | list)
-    return prompts if is_batch else [prompts] * bool(prompts)
+def _ask(remote: Remote, route: str, bodies: list[Json]) -> Outcome:
+    from ferrule.client.replies import check_key
 
-
-def _ask(options: argparse.Namespace, route: str, bodies: list[Json]) -> Outcome:
-    from urllib.error import HTTPError
-    from urllib.request import Request, urlopen
-
-    from ferrule.client.remote import auth_headers
-
-    headers = {"Content-Type": "application/json"} | auth_headers(options.api_key)
     answers = []
     for body in bodies:
+        check_key(reply := remote.send(route, body))
+        if reply.status_code != 200 or "json" not in reply.headers.get("content-type", ""):
+            return reply.status_code
         try:
-            with urlopen(Request(options.url.rstrip("/") + route, json.dumps(body).encode(), headers)) as response:
-                reply = json.loads(response.read()) if "json" in response.headers["content-type"] else None
-        except HTTPError as error:
-            if error.code == 401:
-                raise StartupError(f"{options.url} wants an API key; give --api-key.") from None
-            return error.code
-        except (OSError, ValueError) as error:
-            raise StartupError(
-                f"{options.url} gave no answer ({first_line(error)}); start a server or set --url."
-            ) from None
-        if reply is None:
-            return 200
-        items = reply if isinstance(reply, list) else reply.get("choices", [reply])
-        answers += [item.get("output_ids", item.get("token_ids", [])) for item in items]
+            content = reply.json()
+            items = content if isinstance(content, list) else content.get("choices", [content])
+            answers += [item.get("output_ids", item.get("token_ids", [])) for item in items]
+        except (ValueError, TypeError, AttributeError):
+            raise StartupError(f"{reply.url} does not answer as Ferrule does; correct --url.") from None
     return answers
 
 

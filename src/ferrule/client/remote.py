@@ -1,105 +1,128 @@
-"""A client of any OpenAI-compatible server, for the commands that take a URL."""
+"""The client of any OpenAI-compatible server, for the commands that take a URL."""
 
 from __future__ import annotations
 
 import asyncio
 import json
 import os
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
 
 import httpx
 
-from ferrule.core.errors import FerruleError, Refusal, StartupError, Unavailable, first_line
+from ferrule.client.replies import BadReply, check_key, check_status, read_object, streamed_choices
+from ferrule.core.errors import StartupError, Unavailable, first_line
 from ferrule.core.types import Json
 
+CHAT, COMPLETIONS = "/v1/chat/completions", "/v1/completions"
+_ANSWER_SECONDS = 3600
+_CONTACT_SECONDS = 30
 _PAUSES = (0.5, 1, 2, 4, 8, 15, 30)  # before each further try: a minute, for a server that restarts
-
-
-def api_root(url: str) -> str:
-    """With or without a scheme, and with or without /v1."""
-    return (url if "://" in url else f"http://{url}").rstrip("/").removesuffix("/v1")
-
-
-def auth_headers(api_key: str | None) -> dict[str, str]:
-    key = api_key or os.environ.get("FERRULE_API_KEY")
-    return {"Authorization": f"Bearer {key}"} if key else {}
-
-
-def choose_model(url: str, api_key: str | None, wanted: str | None) -> Json:
-    """The card of that model, or of the server's first."""
-    try:
-        reply = httpx.get(f"{api_root(url)}/v1/models", headers=auth_headers(api_key), timeout=30)
-        if reply.status_code == 401:
-            raise StartupError(f"{url} wants another API key; give --api-key, or set FERRULE_API_KEY.")
-        cards = {card["id"]: card for card in reply.raise_for_status().json()["data"]}
-    except (httpx.HTTPError, httpx.InvalidURL, ValueError, LookupError, TypeError) as error:
-        raise StartupError(
-            f"{url} lists no models ({first_line(error)}); start a server, or correct the URL."
-        ) from None
-    if not cards or (wanted and wanted not in cards):
-        raise StartupError(f"{url} does not serve {wanted or 'a model'}; it has {list(cards)[:20]}.")
-    card: Json = cards[wanted or next(iter(cards))]
-    return card
-
-
-def error_for(status: int, body: bytes) -> FerruleError:
-    try:
-        content = json.loads(body)
-        message = str(content.get("error", content)["message"])
-    except (ValueError, LookupError, TypeError, AttributeError):
-        message = f"the server answered {status}"
-    if status in (400, 413, 422):
-        return Refusal(None, message)
-    return FerruleError(message) if status == 500 else Unavailable(message)
+_PAUSES_AFTER_BAD_REPLY = (0.5, 1, 2)  # fewer, since the request itself may be the cause
 
 
 class Remote:
-    def __init__(self, url: str, api_key: str | None, model: str | None) -> None:
-        self.card = choose_model(url, api_key, model)
-        self._url = url
-        self._http = httpx.AsyncClient(
-            base_url=api_root(url),
-            headers=auth_headers(api_key),
-            timeout=httpx.Timeout(3600, connect=30),
-            limits=httpx.Limits(max_connections=None),
+    """`send`, `call` and `stream` block, from any thread. The `_async` ones belong on one event loop."""
+
+    def __init__(self, url: str, api_key: str | None = None, timeout: float = _ANSWER_SECONDS) -> None:
+        """`url` may be with or without a scheme, and with or without /v1."""
+        self.url = (url if "://" in url else f"http://{url}").rstrip("/").removesuffix("/v1")
+        key = api_key or os.environ.get("FERRULE_API_KEY")
+        self._options: dict[str, Any] = {
+            "headers": {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {key}"} if key else {}),
+            "timeout": httpx.Timeout(timeout, connect=_CONTACT_SECONDS),
+        }
+        # These calls are not tried again, so none may meet a kept connection just as the server closes it.
+        self._http = httpx.Client(
+            **self._options, limits=httpx.Limits(max_connections=None, max_keepalive_connections=0)
         )
 
-    async def post(self, path: str, body: Json, patient: bool = True) -> Json:
-        """Raises `Unavailable` once the server has failed to take it for a minute."""
-        content, pauses = json.dumps(body | {"model": self.card["id"]}), list(_PAUSES * patient)
+    def choose_model(self, wanted: str | None) -> Json:
+        """The card of that model, or of the server's first."""
+        try:
+            check_key(reply := self._http.get(f"{self.url}/v1/models", timeout=_CONTACT_SECONDS))
+            cards: dict[str, Json] = {card["id"]: card for card in reply.raise_for_status().json()["data"]}
+        except (httpx.HTTPError, httpx.InvalidURL, ValueError, LookupError, TypeError) as error:
+            raise StartupError(
+                f"{self.url} lists no models ({first_line(error)}); start a server, or correct the URL."
+            ) from None
+        if not cards or (wanted and wanted not in cards):
+            raise StartupError(f"{self.url} does not serve {wanted or 'a model'}; it has {list(cards)[:20]}.")
+        return cards[wanted or next(iter(cards))]
+
+    def send(self, path: str, body: Json | None = None) -> httpx.Response:
+        """The reply, whatever its status. Without a body it is a GET."""
+        with self._reaching():
+            return self._http.request(**self._request(path, body))
+
+    def call(self, path: str, body: Json | None = None) -> Json:
+        check_status(reply := self.send(path, body))
+        return read_object(reply.content)
+
+    def stream(self, path: str, body: Json) -> Iterator[Json]:
+        """Each chunk's first choice."""
+        with self._reaching(), self._http.stream(**self._request(path, body | {"stream": True})) as reply:
+            if reply.status_code != 200:
+                reply.read()
+                check_status(reply)
+            for line in reply.iter_lines():
+                yield from streamed_choices(line)
+
+    async def call_async(self, path: str, body: Json) -> Json:
+        with self._reaching():
+            async with self._async_http.stream(**self._request(path, body)) as reply:
+                try:
+                    await reply.aread()
+                except (httpx.DecodingError, httpx.RemoteProtocolError) as error:
+                    raise BadReply(f"the server's reply is damaged ({first_line(error)})") from None
+        check_status(reply)
+        return read_object(reply.content)
+
+    async def call_with_retries(self, path: str, body: Json) -> Json:
+        pauses, pauses_after_bad_reply = list(_PAUSES), list(_PAUSES_AFTER_BAD_REPLY)
         while True:
             try:
-                reply = await self._http.post(path, content=content, headers={"content-type": "application/json"})
-                if reply.status_code != 200:
-                    raise error_for(reply.status_code, reply.content)
-                answer: Json = reply.json()
-            except (Unavailable, httpx.HTTPError, json.JSONDecodeError) as error:
+                return await self.call_async(path, body)
+            except BadReply:
+                if not pauses_after_bad_reply:
+                    raise
+                await asyncio.sleep(pauses_after_bad_reply.pop(0))
+            except Unavailable as error:
                 if not pauses:
-                    raise Unavailable(f"{self._url} does not answer ({first_line(error)}).") from None
+                    raise Unavailable(f"The server has failed for a minute: {error}") from None
                 await asyncio.sleep(pauses.pop(0))
-            else:
-                return answer
 
-    async def stream(self, body: Json) -> AsyncGenerator[Json]:
-        """Each chunk's first choice."""
-        content = json.dumps(body | {"model": self.card["id"], "stream": True})
-        try:
-            async with self._http.stream(
-                "POST", "/v1/chat/completions", content=content, headers={"content-type": "application/json"}
-            ) as reply:
+    async def stream_async(self, path: str, body: Json) -> AsyncGenerator[Json]:
+        with self._reaching():
+            async with self._async_http.stream(**self._request(path, body | {"stream": True})) as reply:
                 if reply.status_code != 200:
-                    raise error_for(reply.status_code, await reply.aread())
+                    await reply.aread()
+                    check_status(reply)
                 async for line in reply.aiter_lines():
-                    event = json.loads(line[5:]) if line.startswith("data:") and "{" in line else {}
-                    if "error" in event:
-                        raise error_for(500, line[5:].encode())
-                    if event.get("choices"):
-                        yield event["choices"][0]
-        except (httpx.HTTPError, json.JSONDecodeError) as error:
-            raise Unavailable(f"{self._url} does not answer ({first_line(error)}).") from None
+                    for choice in streamed_choices(line):
+                        yield choice
 
     async def close(self) -> None:
-        await self._http.aclose()
+        """Only the event loop's connections are kept open."""
+        await self._async_http.aclose()
+
+    @cached_property
+    def _async_http(self) -> httpx.AsyncClient:
+        return httpx.AsyncClient(**self._options, limits=httpx.Limits(max_connections=None))
+
+    def _request(self, path: str, body: Json | None) -> dict[str, Any]:
+        if body is None:
+            return {"method": "GET", "url": self.url + path}
+        return {"method": "POST", "url": self.url + path, "content": json.dumps(body)}  # `json=` fails on surrogates
+
+    @contextmanager
+    def _reaching(self) -> Iterator[None]:
+        try:
+            yield
+        except (httpx.HTTPError, httpx.InvalidURL) as error:
+            raise Unavailable(f"{self.url} does not answer ({first_line(error)}).") from None
 
 
 def response_format(schema: Json) -> Json:

@@ -11,6 +11,7 @@ from ferrule.admission.constraint_fields import ConstraintFields
 from ferrule.admission.request_input import Options
 from ferrule.core.errors import Refusal, brief
 from ferrule.core.params import SamplingParams, TokenIds, expecting
+from ferrule.core.prompt_batch import is_batch
 from ferrule.server.body import Flat
 
 MAX_BATCH = 1024
@@ -31,10 +32,6 @@ def checked_id(param: str, value: object) -> str:
     if not isinstance(value, str) or not 0 < len(value) <= _ID_CHARACTERS:
         raise Refusal(param, f"should be text of 1 to {_ID_CHARACTERS} characters, but is {brief(value)}")
     return value
-
-
-def is_batch(prompts: object) -> bool:
-    return isinstance(prompts, list) and bool(prompts) and isinstance(prompts[0], str | list)
 
 
 def each_prompt(param: str, prompts: Any) -> list[Any]:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import json
 from contextlib import suppress
 
-from ferrule.client.remote import Remote, response_format
+from ferrule.client.remote import CHAT, Remote, response_format
+from ferrule.client.replies import BadReply
 from ferrule.constraints import validation
 from ferrule.constraints.spec import ConstraintError, Spec
 from ferrule.core.errors import FerruleError, Refusal
@@ -15,34 +16,37 @@ from ferrule.tasks.pipeline import Reply
 
 
 class RemoteBackend:
-    def __init__(self, remote: Remote, max_tokens: int | None = None) -> None:
+    def __init__(self, remote: Remote, model: str | None = None, max_tokens: int | None = None) -> None:
+        card = remote.choose_model(model)
+        self.model: str = card["id"]
         self._remote = remote
-        self._max_tokens = max_tokens or default_max_tokens(remote.card.get("max_model_len") or 1 << 20)
+        self._max_tokens = max_tokens or default_max_tokens(card.get("max_model_len") or 1 << 20)
         validation.read_ecma_patterns()
 
     async def vet(self, task: Task) -> None:
-        body, verdict = {"response_format": response_format(task.schema)}, {}
+        body, verdict = {"model": self.model, "response_format": response_format(task.schema)}, {}
         with suppress(FerruleError):  # only Ferrule has this route
-            verdict = await self._remote.post("/v1/constraints/check", body, patient=False)
+            verdict = await self._remote.call_async("/v1/constraints/check", body)
         if verdict.get("accepted") is False:
             raise Refusal("schema", verdict["reason"].partition(": ")[2])
 
     async def answer(self, task: Task, text: str) -> Reply:
         body = {
+            "model": self.model,
             "messages": task.messages(text),
             "temperature": 0,
             "max_tokens": self._max_tokens,
             "response_format": response_format(task.schema),
         }
-        completion = await self._remote.post("/v1/chat/completions", body)
+        completion = await self._remote.call_with_retries(CHAT, body)
         try:
             reply = self._read(completion)
             spec = Spec("json", json.dumps(task.schema), quotable=(text,))
             validation.check(spec, reply.text, lambda grammar, text: False)
         except ConstraintError as error:
-            raise FerruleError(f"the server's answer is not valid: {error}") from None
+            raise BadReply(f"the server's answer is not valid: {error}") from None
         except (LookupError, TypeError, AttributeError):
-            raise FerruleError("the server's reply is not a chat completion") from None
+            raise BadReply("the server's reply is not a chat completion") from None
         return reply
 
     def _read(self, completion: Json) -> Reply:

@@ -12,9 +12,10 @@ from ferrule.admission.request_input import Options, RequestInput
 from ferrule.admission.unsupported import UNSUPPORTED
 from ferrule.core.errors import Refusal
 from ferrule.core.params import SamplingParams, TokenIds, expecting, given_fields, with_fields
+from ferrule.core.prompt_batch import is_batch
 from ferrule.server.body import Body, Flat, Sent
 from ferrule.server.exchange import ExchangeBody
-from ferrule.server.fields import Constraints, checked_id, each_prompt, is_batch
+from ferrule.server.fields import Constraints, checked_id, each_prompt
 
 _DEFAULT_MAX_TOKENS = 128
 _PROMPTS = ("text", "input_ids", "input_embeds")

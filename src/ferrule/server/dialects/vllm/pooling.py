@@ -12,11 +12,12 @@ from pydantic import Field, SkipValidation
 from ferrule.admission.request_input import Options, PoolingOptions, RequestInput
 from ferrule.core.errors import Refusal
 from ferrule.core.params import given_fields
+from ferrule.core.prompt_batch import is_batch
 from ferrule.core.types import Floats, Json
 from ferrule.server.body import Flat
 from ferrule.server.dialects.openai.dialect import OPENAI, OpenAIBody, usage
 from ferrule.server.exchange import Exchange
-from ferrule.server.fields import Messages, Prompts, checked_id, each_prompt, is_batch
+from ferrule.server.fields import Messages, Prompts, checked_id, each_prompt
 from ferrule.serving.reports import meta_info
 from ferrule.serving.service import MAX_SEQUENCES_PER_REQUEST
 from ferrule.tasks.classification import CONTENT_FREE, Labelling
