@@ -5,9 +5,8 @@ import openai
 import pytest
 
 from ferrule import LLM
-from ferrule.model.checkpoint import Checkpoint
 from ferrule.model.vocabulary import Vocabulary
-from tests.support import CROSS_ENCODER, EMBEDDER, EOS, SMALL, ServerThread, random_checkpoint
+from tests.support import CROSS_ENCODER, EMBEDDER, EOS, SMALL, ServerThread, random_checkpoint, tokenizer_file
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
@@ -22,7 +21,7 @@ def own_cache_folder(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def vocabulary():
-    return Vocabulary(Checkpoint(SMALL).require("tokenizer.json"), 49152, [EOS])
+    return Vocabulary(tokenizer_file(), 49152, [EOS])
 
 
 @pytest.fixture(scope="session")

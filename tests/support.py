@@ -19,10 +19,12 @@ from ferrule.core.settings import ServerSettings, Settings
 from ferrule.model.checkpoint import Checkpoint
 from ferrule.server.app import create_app
 from ferrule.serving.service import Service
+from tests import quick
 
 SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 CROSS_ENCODER = "cross-encoder/ms-marco-MiniLM-L6-v2"
+HUB_MODELS = (SMALL, EMBEDDER, CROSS_ENCODER)
 CAT = 2644  # " cat"
 EOS = 2
 
@@ -35,8 +37,13 @@ def eventually(condition, seconds=30):
     return value
 
 
+def tokenizer_file(name="tokenizer.json"):
+    """SmolLM2's, or in the quick tier a stand-in."""
+    return quick.tokenizer_folder / name if quick.tokenizer_folder else Checkpoint(SMALL).require(name)
+
+
 def random_checkpoint(folder, family="Llama", dtype="float32", shard_size="1GB", **overrides):
-    """Saves a small model with random weights and SmolLM2's tokenizer, and returns it in float32."""
+    """Saves a small model with random weights and the tests' tokenizer, and returns it in float32."""
     import torch
     import transformers
 
@@ -54,7 +61,7 @@ def random_checkpoint(folder, family="Llama", dtype="float32", shard_size="1GB",
         del weights["lm_head.weight"]
     model.save_pretrained(folder, state_dict=weights, max_shard_size=shard_size)
     for name in ("tokenizer.json", "tokenizer_config.json"):
-        shutil.copyfile(Checkpoint(SMALL).require(name), folder / name)
+        shutil.copyfile(tokenizer_file(name), folder / name)
     return model
 
 
@@ -104,6 +111,7 @@ def edit_json(path, **changes):
 
 
 def run_cli(*arguments, env=None):
+    quick.skip_if_asked_for(HUB_MODELS, arguments)
     command = [sys.executable, "-m", "ferrule", *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, timeout=120, env=os.environ | (env or {}))
 
@@ -128,6 +136,7 @@ class ServerProcess(Client):
     """`ferrule serve` in a process of its own."""
 
     def __init__(self, *arguments, env=None, program=(sys.executable, "-m", "ferrule"), command="serve"):
+        quick.skip_if_asked_for(HUB_MODELS, arguments)
         command = [*program, command, "--port", "0", *map(str, arguments)]
         self.process = subprocess.Popen(
             command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, env=os.environ | (env or {})

@@ -1,8 +1,11 @@
 import argparse
+from dataclasses import dataclass
 
 import pytest
 
-from ferrule.cli import serve
+from ferrule.cli import flags, main, serve
+from ferrule.core.setting_spec import Group, setting
+from ferrule.core.settings import ServerSettings, Settings, WorkerSettings
 from tests.support import ServerThread, edit_json, first_choice, refusal, run_cli
 
 
@@ -31,6 +34,42 @@ def parsed(line):
 )
 def test_both_spellings(vllm, sglang):
     assert parsed(vllm) == parsed(sglang) != parsed("")
+
+
+def test_no_flags_give_the_defaults():
+    assert parsed("") == Settings()
+
+
+def test_a_declaration_is_enough_for_a_flag():
+    @dataclass(frozen=True, kw_only=True)
+    class Lamp(Group):
+        title = "Lamp"
+        watts: int | None = setting(None, "Up to 100% of `limit`", aliases=["--power"])
+        colour: str = setting("grey", "Its colour", choices=("grey", "red"), synonyms={"ruby": "red"})
+        lit: bool = setting(True, "Shine")
+
+    parser = argparse.ArgumentParser()
+    flags.add_group(parser, Lamp)
+    options = parser.parse_args(["--power", "40", "--colour", "ruby", "--no-lit"])
+    assert flags.filled(Lamp, vars(options)) == Lamp(watts=40, colour="red", lit=False)
+    assert "Up to 100% of limit (default: none)" in " ".join(parser.format_help().split())
+
+
+def test_a_variable_stands_in_for_a_missing_flag(monkeypatch):
+    for name, value in {"FERRULE_API_KEY": "", "VLLM_API_KEY": "theirs", "DYN_NAMESPACE": "fleet"}.items():
+        monkeypatch.setenv(name, value)
+    assert flags.filled(WorkerSettings, {"namespace": None}).namespace == "fleet"
+    assert flags.filled(ServerSettings, {}).api_key == ["theirs"]
+    monkeypatch.setenv("FERRULE_API_KEY", "ours")
+    assert flags.filled(ServerSettings, {}).api_key == ["ours"]
+    assert flags.filled(ServerSettings, {"api_key": ["given"]}).api_key == ["given"]
+
+
+@pytest.mark.parametrize("command", ["serve", "worker", "extract", "chat"])
+def test_help_gives_a_setting_its_meaning(command, capsys):
+    with pytest.raises(SystemExit):
+        main([command, "--help"])
+    assert "Tokens of prompt plus answer" in " ".join(capsys.readouterr().out.split())
 
 
 def test_flags_that_ask_for_what_is_so_already():

@@ -10,8 +10,10 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from ferrule.cli.flags import add_flag
 from ferrule.core.errors import StartupError, first_line
-from ferrule.core.settings import DEFAULT_MODEL
+from ferrule.core.setting_spec import flag
+from ferrule.core.settings import DEFAULT_MODEL, Settings
 
 SCHEMA_HELP = "a file with a JSON schema, or a Pydantic model as module:Class or file.py:Class"
 _ENGINE_FLAGS = ("threads", "max_model_len", "device")
@@ -24,19 +26,20 @@ def positive(text: str) -> int:
 
 
 def declare_model_or_url(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("model").add_argument
+    section = parser.add_argument_group("model")
+    add = section.add_argument
     add("--model", help=f"a hub name or a folder (default {DEFAULT_MODEL}); with --url, one that the server has")
     add("--url", help="ask this OpenAI-compatible server, instead of loading the model")
     add("--api-key", help="for --url (default: FERRULE_API_KEY)")
-    add("--threads", type=positive, metavar="N")
-    add("--max-model-len", type=positive, metavar="N")
-    add("--device", help="cpu, cuda and so on")
+    add_flag(section, Settings, "threads", type=positive)
+    add_flag(section, Settings, "max_model_len", type=positive)
+    add_flag(section, Settings, "device")
 
 
 def engine_settings(options: argparse.Namespace) -> dict[str, Any]:
     given = {name: value for name in _ENGINE_FLAGS if (value := getattr(options, name)) is not None}
     if given and options.url:
-        raise StartupError(f"--{next(iter(given)).replace('_', '-')} is the server's to set; leave it out with --url.")
+        raise StartupError(f"{flag(next(iter(given)))} is the server's to set; leave it out with --url.")
     return given
 
 

@@ -4,31 +4,26 @@ from __future__ import annotations
 
 import argparse
 import importlib.util
-import os
 
 from ferrule.cli import serve
+from ferrule.cli.flags import add_group, filled
 from ferrule.core.errors import StartupError, install_hint
-from ferrule.core.settings import ROLES, WorkerSettings, flag
+from ferrule.core.setting_spec import flag
+from ferrule.core.settings import WorkerSettings
 
 # In token mode the frontend renders, parses and names the model, so these would do nothing.
 _NEED_OUR_TOKENIZER = ("chat_template", "tokenizer", "tool_call_parser", "reasoning_parser")
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("Dynamo").add_argument
-    add("--role", choices=ROLES, help="compute prompts, write answers, or both (the default)")
-    add("--use-worker-tokenizer", action="store_true", help="text in and out, with Ferrule's templates and tools")
-    add("--namespace", default=os.environ.get("DYN_NAMESPACE"), help="default: DYN_NAMESPACE, or dynamo")
-    add("--handover-timeout", type=float, metavar="SECONDS", help="how long a prompt's pages are held (default 30)")
-    add("--dyn-tool-call-parser", metavar="NAME", help="the frontend's parser of tool calls")
-    add("--dyn-reasoning-parser", metavar="NAME", help="the frontend's parser of reasoning")
+    add_group(parser, WorkerSettings)
     serve.declare(parser)
     parser.set_defaults(run=run, port=0)
 
 
 def run(options: argparse.Namespace) -> int:
     settings, server_settings = serve.settings_from(options)
-    own = serve.filled(WorkerSettings, vars(options))
+    own = filled(WorkerSettings, vars(options))
     if settings.data_parallel_size > 1 or settings.enable_lora or settings.enable_priority_scheduling:
         raise StartupError("A worker takes no --data-parallel-size, --enable-lora or --enable-priority-scheduling.")
     if own.role != "both" and not settings.enable_prefix_caching:

@@ -1,121 +1,191 @@
-"""Launch settings, checked once."""
+"""Every launch setting. After a change here, `python scripts/settings_page.py > docs/settings.md` updates the docs."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Final
+from dataclasses import dataclass
+from typing import Any, Final, Literal, get_args
 
 from ferrule.core.errors import StartupError
-from ferrule.model.formats import THOUGHT_FORMATS, TOOL_FORMATS
+from ferrule.core.setting_spec import POSITIVE, Group, Limit, at_least, setting, up_to
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 
 SCHEMA_VIEWS = ("fields", "json", "none")  # how `extract` shows a schema to the model
 DEFAULT_SCHEMA_VIEW: Final = "fields"
-ROLES = ("both", "prefill", "decode")
-CHOICES = {
-    "runner": ("auto", "cpu", "torch", "generate", "pooling"),
-    "dtype": ("auto", "bfloat16", "float16", "float32"),
-    "quantization": ("auto", "int8", "none"),
-    "kv_cache_dtype": ("auto", "float16", "float32"),
-    "grammar_backend": ("auto", "guidance", "xgrammar", "outlines", "lm-format-enforcer", "none"),
-    "generation_config": ("auto", "vllm"),
-    "scheduling_policy": ("priority", "fcfs"),
-    "on_length": ("close", "error"),
-    "tool_call_parser": tuple(TOOL_FORMATS),
-    "reasoning_parser": tuple(THOUGHT_FORMATS),
-}
-_POSITIVE = ("threads", "max_model_len", "max_num_seqs", "max_num_batched_tokens", "kv_cache_memory_bytes")
-_UP_TO = {
-    "grammar_timeout": 3600,
-    "request_timeout": 10**9,
-    "gpu_memory_utilization": 1,
-    "max_lora_rank": 512,
-    "data_parallel_size": 256,
-}
+LogFormat = Literal["text", "json"]
+MAX_LOG_LEVEL = 3
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings:
-    """Each field is an argument of `LLM` and, with dashes, a flag of `ferrule serve`."""
+class ModelSettings(Group):
+    title = "Model"
 
-    model: str = DEFAULT_MODEL
-    served_model_name: str | None = None
-    tokenizer: str | None = None
-    skip_tokenizer_init: bool = False
-    chat_template: str | None = None
-    generation_config: str = "auto"
-    runner: str = "auto"
-    device: str = "auto"
-    dtype: str = "auto"
-    trust_remote_code: bool = False
-    quantization: str = "auto"
-    weight_cache: bool = True
-    kv_cache_dtype: str = "auto"
-    kv_cache_memory_bytes: int | None = None
-    gpu_memory_utilization: float | None = None
-    kernel: str | None = None
-    threads: int | None = None
-    data_parallel_size: int = 1
-    data_parallel_rank: int = 0  # which replica this process is; not a flag
-    max_model_len: int | None = None
-    max_num_seqs: int = 64
-    max_num_batched_tokens: int = 384
-    max_queued_requests: int | None = 4096
-    enable_prefix_caching: bool = True
-    prefix_cache_bytes: int = 2 << 30  # of pages that no request holds
-    speculation: bool = True
-    scheduling_policy: str = "priority"
-    enable_priority_scheduling: bool = False
-    request_timeout: float | None = None
-    allow_auto_truncate: bool = False
-    incremental_streaming_output: bool = False
-    max_logprobs: int = 20
-    grammar_backend: str = "auto"
-    grammar_timeout: float = 10.0
-    constrained_json_whitespace_pattern: str | None = None
-    on_length: str | None = None
-    tool_call_parser: str | None = None
-    reasoning_parser: str | None = None
-    enable_lora: bool = False
-    lora_modules: Mapping[str, str] = field(default_factory=dict)  # each name's folder
-    max_lora_rank: int = 64
-    enable_prompt_embeds: bool = False
-    allow_embedding_token_ids: bool = False
-    allowed_media_domains: Sequence[str] = ()
-    allowed_local_media_path: str | None = None
-    mm_processor_cache_gb: float = 1.0
-    mm_processor_kwargs: Mapping[str, Any] = field(default_factory=dict)
-    log_requests: bool = False
-    log_requests_level: int = 2
-    log_requests_format: str = "text"
-    log_requests_target: Sequence[str] = ("stdout",)
-    otlp_traces_endpoint: str | None = None
+    model: str = setting(DEFAULT_MODEL, "A hub name or a folder", aliases=["--model-path"])
+    served_model_name: str | None = setting(None, "The model's name in the API", default_text="MODEL", metavar="NAME")
+    tokenizer: str | None = setting(
+        None,
+        "Take the tokenizer and chat template from here",
+        default_text="the model's",
+        metavar="MODEL",
+        aliases=["--tokenizer-path"],
+    )
+    skip_tokenizer_init: bool = setting(False, "Token ids in, and token ids out")
+    chat_template: str | None = setting(
+        None, "A Jinja file, or the template itself", default_text="the model's", metavar="FILE"
+    )
+    generation_config: str = setting("auto", "`vllm` ignores the model's sampling defaults", choices=("auto", "vllm"))
+    runner: str = setting(
+        "auto",
+        "`auto` is `torch` for a GPU or a family that `cpu` lacks, and otherwise `cpu`",
+        choices=("auto", "cpu", "torch", "generate", "pooling"),
+    )
+    device: str = setting("auto", "`cpu`, `cuda`, `cuda:1` and so on; `auto` takes a GPU if PyTorch sees one")
+    dtype: str = setting(
+        "auto",
+        "The type of the weights; naming one turns int8 off",
+        choices=("auto", "bfloat16", "float16", "float32"),
+        synonyms={"half": "float16", "float": "float32"},
+    )
+    trust_remote_code: bool = setting(False, "Run the Python code that comes with the model")
+    quantization: str = setting(
+        "auto", "The CPU runner packs weights to int8 unless told `none`", choices=("auto", "int8", "none")
+    )
+    weight_cache: bool = setting(True, "Keep packed weights on disk")
+    kernel: str | None = setting(
+        None, "An instruction set, such as `avx2` or `portable`", default_text="the best", metavar="NAME"
+    )
+    threads: int | None = setting(
+        None, "Threads that run the model", default_text="the physical cores that this process may use", limit=POSITIVE
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class RequestSettings(Group):
+    title = "Requests"
+
+    request_timeout: float | None = setting(
+        None, "Abort a request after this long", default_text="never", limit=up_to(10**9), metavar="SECONDS"
+    )
+    max_logprobs: int = setting(20, "The most logprobs for each token; -1 lifts the limit", limit=at_least(-1))
+    allow_auto_truncate: bool = setting(False, "Lower `max_tokens` to what fits, instead of refusing")
+    incremental_streaming_output: bool = setting(False, "`/generate` streams only what is new")
+
+
+@dataclass(frozen=True, kw_only=True)
+class EngineSettings(Group):
+    title = "Scheduling and memory"
+
+    data_parallel_size: int = setting(
+        1, "Replicas behind the one port", limit=up_to(256), aliases=["--dp-size", "--dp", "-dp"]
+    )
+    max_model_len: int | None = setting(
+        None,
+        "Tokens of prompt plus answer",
+        default_text="the model's, or what fits in memory",
+        limit=POSITIVE,
+        aliases=["--context-length"],
+    )
+    max_num_seqs: int = setting(64, "Sequences that run at once", limit=POSITIVE, aliases=["--max-running-requests"])
+    max_queued_requests: int | None = setting(4096, "Sequences that may wait", limit=at_least(0))
+    max_num_batched_tokens: int = setting(
+        384, "The most prompt tokens in a step", limit=POSITIVE, aliases=["--chunked-prefill-size"]
+    )
+    kv_cache_dtype: str = setting("auto", "The type of cached keys and values", choices=("auto", "float16", "float32"))
+    kv_cache_memory_bytes: int | None = setting(
+        None, "The size of the KV cache", default_text="half of the memory that is left", limit=POSITIVE
+    )
+    gpu_memory_utilization: float | None = setting(
+        None,
+        "The share of the available memory for weights and KV cache",
+        limit=up_to(1),
+        metavar="SHARE",
+        aliases=["--mem-fraction-static"],
+    )
+    enable_prefix_caching: bool = setting(True, "Reuse the keys and values of a prefix that was computed before")
+    prefix_cache_bytes: int = setting(
+        2 << 30, "Memory for pages that are kept only for their prefixes", default_text="2 GiB", limit=at_least(0)
+    )
+    speculation: bool = setting(True, "Guess tokens ahead")
+    scheduling_policy: str = setting("priority", "`fcfs` refuses priorities", choices=("priority", "fcfs"))
+    enable_priority_scheduling: bool = setting(False, "A higher priority runs first, not a lower one")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ConstraintSettings(Group):
+    title = "Constraints, tools and reasoning"
+
+    grammar_backend: str = setting(
+        "auto",
+        "The library that computes token masks",
+        choices=("auto", "guidance", "xgrammar", "outlines", "lm-format-enforcer", "none"),
+        aliases=["--structured-outputs-config.backend", "--guided-decoding-backend"],
+        synonyms={"llguidance": "guidance"},
+    )
+    grammar_timeout: float = setting(
+        10.0, "Time to compile a constraint or check an answer", limit=up_to(3600), metavar="SECONDS"
+    )
+    constrained_json_whitespace_pattern: str | None = setting(
+        None, "The whitespace allowed in JSON", default_text="one space after a comma or colon", metavar="REGEX"
+    )
+    on_length: str | None = setting(
+        None,
+        "What becomes of a constrained answer that runs out of tokens",
+        default_text="close, but error for tools and /v1/responses",
+        choices=("close", "error"),
+    )
+    # The model layer has the choices of these two, and checks them.
+    tool_call_parser: str | None = setting(
+        None, "How the model writes tool calls", default_text="from the chat template"
+    )
+    reasoning_parser: str | None = setting(
+        None, "How the model marks its thoughts", default_text="from the chat template"
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class InputSettings(Group):
+    title = "Adapters, embeddings and media"
+
+    enable_lora: bool = setting(False, "Take LoRA adapters")
+    lora_modules: Mapping[str, str] = setting(
+        {}, "Adapters to load at launch", metavar="NAME=PATH", aliases=["--lora-paths"]
+    )
+    max_lora_rank: int = setting(64, "The highest rank of an adapter", limit=up_to(512))
+    enable_prompt_embeds: bool = setting(False, "Take `prompt_embeds`, which PyTorch unpacks")
+    allow_embedding_token_ids: bool = setting(False, "Take token ids on `/v1/embeddings`")
+    allowed_media_domains: Sequence[str] = setting((), "Fetch media from these hosts", metavar="HOST")
+    allowed_local_media_path: str | None = setting(None, "Read `file:` URLs from within this folder", metavar="FOLDER")
+    mm_processor_cache_gb: float = setting(1.0, "Memory for encoded images; 0 is off", limit=at_least(0), metavar="GIB")
+    mm_processor_kwargs: Mapping[str, Any] = setting({}, "Settings of the model's image processor", metavar="JSON")
 
     def __post_init__(self) -> None:
-        for name, choices in CHOICES.items():
-            if getattr(self, name) not in (*choices, getattr(Settings, name)):
-                raise StartupError(f"{flag(name)} is {getattr(self, name)!r}; choose one of {', '.join(choices)}.")
-        for name in _POSITIVE:
-            value = getattr(self, name)
-            if value is not None and (not isinstance(value, int) or value < 1):
-                raise StartupError(f"{flag(name)} is {value!r}; give a whole number of at least 1.")
-        for name, most in _UP_TO.items():
-            if (value := getattr(self, name)) is not None and not 0 < value <= most:
-                raise StartupError(f"{flag(name)} is {value!r}; give a number above 0 and up to {most}.")
-        for name, least in (
-            ("max_queued_requests", 0),
-            ("max_logprobs", -1),
-            ("prefix_cache_bytes", 0),
-            ("mm_processor_cache_gb", 0),
-        ):
-            if (getattr(self, name) or 0) < least:
-                raise StartupError(f"{flag(name)} is {getattr(self, name)}; give at least {least}.")
+        super().__post_init__()
         if self.lora_modules and not self.enable_lora:
             raise StartupError("--lora-modules needs --enable-lora.")
         if isinstance(self.allowed_media_domains, str):
             raise StartupError("--allowed-media-domains is one text; give a list of hosts.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ObserverSettings(Group):
+    title = "Logs and traces"
+
+    log_requests: bool = setting(False, "Write the request log", aliases=["--enable-log-requests"], negatable=True)
+    log_requests_level: int = setting(2, "2 and 3 hold prompts and answers", choices=range(MAX_LOG_LEVEL + 1))
+    log_requests_format: str = setting("text", "`json` writes JSON Lines", choices=get_args(LogFormat))
+    log_requests_target: Sequence[str] = setting(("stdout",), "Any mix of `stdout` and folders", metavar="TARGET")
+    otlp_traces_endpoint: str | None = setting(None, "Send OpenTelemetry spans here", metavar="URL")
+
+
+GROUPS = (ModelSettings, RequestSettings, EngineSettings, ConstraintSettings, InputSettings, ObserverSettings)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings(ObserverSettings, InputSettings, ConstraintSettings, EngineSettings, RequestSettings, ModelSettings):
+    """Each setting is an argument of `LLM` and, with dashes, a flag of `ferrule serve`."""
+
+    data_parallel_rank: int = 0  # which replica this process is; not a flag
 
     @property
     def name(self) -> str:
@@ -123,41 +193,59 @@ class Settings:
 
 
 @dataclass(frozen=True, kw_only=True)
-class ServerSettings:
-    """What only the HTTP door needs. Keys stay here, out of reach of logs and /server_info."""
+class ServerSettings(Group):
+    """What only the HTTP server needs. Keys stay here, out of reach of logs and /server_info."""
 
-    host: str = "127.0.0.1"
-    port: int = 8000
-    api_key: Sequence[str] = field(default=(), repr=False)
-    allowed_origins: Sequence[str] = ()
-    shutdown_timeout: float = 30.0
+    title = "Server"
+
+    host: str = setting("127.0.0.1", "The address to listen on")
+    port: int = setting(8000, "0 takes any free one")
+    api_key: Sequence[str] = setting(
+        (),
+        "Keys that clients must send; `ps` shows a flag, but not a variable",
+        secret=True,
+        metavar="KEY",
+        variables=["FERRULE_API_KEY", "VLLM_API_KEY"],
+    )
+    allowed_origins: Sequence[str] = setting(
+        (), "Origins to allow by CORS, as a JSON list or with commas", metavar="JSON"
+    )
+    shutdown_timeout: float = setting(
+        30.0,
+        "How long SIGTERM waits for requests",
+        limit=Limit(lambda seconds: 0 <= seconds < 10**9, "seconds, from 0 up"),
+        metavar="SECONDS",
+    )
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if not all(key.strip() for key in self.api_key):
             raise StartupError("--api-key is empty; give a key, or leave the flag out.")
-        if not 0 <= self.shutdown_timeout < 10**9:
-            raise StartupError(f"--shutdown-timeout is {self.shutdown_timeout}; give seconds, from 0 up.")
 
 
 @dataclass(frozen=True, kw_only=True)
-class WorkerSettings:
-    role: str = "both"
-    use_worker_tokenizer: bool = False
-    namespace: str = "dynamo"
-    handover_timeout: float = 30.0
-    dyn_tool_call_parser: str | None = None
-    dyn_reasoning_parser: str | None = None
+class WorkerSettings(Group):
+    title = "Dynamo worker"
+
+    role: str = setting("both", "Compute prompts, write answers, or both", choices=("both", "prefill", "decode"))
+    use_worker_tokenizer: bool = setting(False, "Text in and out, with Ferrule's templates and tools")
+    namespace: str = setting(
+        "dynamo", "The namespace in which the frontend finds the worker", variables=["DYN_NAMESPACE"]
+    )
+    handover_timeout: float = setting(
+        30.0,
+        "How long a prompt's pages wait for a decode worker",
+        limit=Limit(lambda seconds: 0 < seconds < 10**9, "seconds, above 0"),
+        metavar="SECONDS",
+    )
+    dyn_tool_call_parser: str | None = setting(None, "The frontend's parser of tool calls", metavar="NAME")
+    dyn_reasoning_parser: str | None = setting(None, "The frontend's parser of reasoning", metavar="NAME")
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if self.use_worker_tokenizer and (
             self.role != "both" or self.dyn_tool_call_parser or self.dyn_reasoning_parser
         ):
             raise StartupError(
                 "--use-worker-tokenizer needs --role both and no --dyn- parser, since those work on tokens."
             )
-        if not 0 < self.handover_timeout < 10**9:
-            raise StartupError(f"--handover-timeout is {self.handover_timeout}; give seconds, above 0.")
-
-
-def flag(name: str) -> str:
-    return "--" + name.replace("_", "-")

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
+
+from ferrule.core.setting_spec import check_choice
+from ferrule.core.settings import Settings
 
 AFTER_THOUGHT = "\n\n"
 
@@ -45,6 +49,13 @@ THOUGHT_FORMATS = {
     **dict.fromkeys(["deepseek_r1", "deepseek-r1", "qwen3", "qwen3-thinking"], ThoughtFormat("<think>", "</think>")),
     "mistral": ThoughtFormat("[THINK]", "[/THINK]"),
 }
+PARSER_CHOICES: dict[str, Collection[str]] = {"tool_call_parser": TOOL_FORMATS, "reasoning_parser": THOUGHT_FORMATS}
+
+
+def check_parser_settings(settings: Settings) -> None:
+    for name, choices in PARSER_CHOICES.items():
+        if (parser := getattr(settings, name)) is not None:
+            check_choice(name, parser, choices)
 
 
 def tool_format_for(template: str, parser: str | None) -> ToolFormat | None:

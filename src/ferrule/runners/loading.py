@@ -11,6 +11,7 @@ from ferrule.core.settings import Settings
 from ferrule.families.protocol import Architecture, Unimplemented
 from ferrule.families.registry import read_architecture
 from ferrule.model.checkpoint import Checkpoint
+from ferrule.model.formats import check_parser_settings
 from ferrule.model.language import Language, load_language
 from ferrule.runners.cpu.runner import CpuRunner
 from ferrule.runners.protocol import Runner
@@ -24,6 +25,7 @@ class Model(Language):
 
 
 def load_model(settings: Settings) -> Model:
+    check_parser_settings(settings)
     checkpoint = Checkpoint(settings.model)
     try:
         architecture = _architecture_for_cpu(checkpoint, settings)

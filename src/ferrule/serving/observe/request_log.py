@@ -7,13 +7,13 @@ import os
 import time
 from collections.abc import Mapping
 from functools import cache
-from typing import Annotated, Literal
+from typing import Annotated
 
 from pydantic import Field
 
 from ferrule.core.errors import Refusal, StartupError, brief
 from ferrule.core.params import Checked, Listed
-from ferrule.core.settings import Settings
+from ferrule.core.settings import MAX_LOG_LEVEL, LogFormat, Settings
 from ferrule.core.types import Json
 from ferrule.model.vocabulary import Vocabulary
 from ferrule.serving.job import Job, Observer
@@ -32,9 +32,9 @@ class LogSettings(Checked):
     """What can be changed while the server runs. The launch gives each its first value."""
 
     log_requests: bool = Settings.log_requests
-    log_requests_level: Annotated[int, Field(ge=0, le=3)] = Settings.log_requests_level
-    log_requests_format: Literal["text", "json"] = "text"
-    log_requests_target: Annotated[list[str], Field(min_length=1), Listed] = Field(["stdout"])
+    log_requests_level: Annotated[int, Field(ge=0, le=MAX_LOG_LEVEL)] = Settings.log_requests_level
+    log_requests_format: LogFormat = Settings.log_requests_format
+    log_requests_target: Annotated[list[str], Field(min_length=1), Listed] = Field(list(Settings.log_requests_target))
 
 
 def _variable(name: str) -> str:
