@@ -46,6 +46,7 @@ def results(name):
         return [(int(each["row"]), each["status"], json.loads(each["data"] or "null")) for each in csv.DictReader(file)]
 
 
+@pytest.mark.full
 def test_a_local_model_a_class_and_standard_input(job, tiny_model):
     Path("models.py").write_text(
         "from pydantic import BaseModel, Field, field_validator\nfrom ferrule import Quote\n"
@@ -62,6 +63,7 @@ def test_a_local_model_a_class_and_standard_input(job, tiny_model):
 
 
 @pytest.mark.parametrize("name", ["out.jsonl", "out.csv"])
+@pytest.mark.full
 def test_no_row_is_lost_or_doubled_by_ctrl_c_or_a_kill(job, name):
     write_input(texts := [f"<{number}\n>" for number in range(150)])
     arguments = [*job, "in.csv", "-o", name, "--concurrency", "2"]
@@ -90,6 +92,7 @@ def test_a_file_cut_at_any_byte_gives_its_whole_records(tmp_path, form):
         assert [each.raw for each in form.read(tmp_path / "out")] == records[:count]
 
 
+@pytest.mark.full
 def test_only_failed_rows_are_tried_again_even_after_a_crash(job, served):
     write_input(["<a>", "<" + "far too long " * 9 + ">", "no code", "<b>", "word " * 600])
     arguments = [*job, "in.csv", "-o", "out.jsonl"]
@@ -109,6 +112,7 @@ def test_only_failed_rows_are_tried_again_even_after_a_crash(job, served):
     assert served.metric("sglang:num_requests_total") == before + 1 and not Path("out.jsonl.retry").exists()
 
 
+@pytest.mark.full
 def test_it_refuses_to_resume_another_job_and_harms_no_file(job):
     write_input(["<a>", "<b>"])
     arguments = [*job, "in.csv", "-o", "out.jsonl"]
@@ -143,6 +147,7 @@ def test_csv_holds_no_formula_and_loses_nothing():
 
 
 @pytest.mark.parametrize("name", ["out.jsonl", "out.csv"])
+@pytest.mark.full
 def test_a_job_that_was_begun_with_format_1_resumes(tiny_model, tmp_path, monkeypatch, name):
     monkeypatch.chdir(shutil.copytree(RELEASED, tmp_path / "job"))
     Path("model").symlink_to(tiny_model)
@@ -165,6 +170,7 @@ def test_a_job_that_was_begun_with_format_1_resumes(tiny_model, tmp_path, monkey
     assert [data for _, _, data in results(name)] == [{"code": "<é>"}, None, {"code": "<c>"}]
 
 
+@pytest.mark.full
 def test_the_prompt_is_shown_and_a_missing_server_is_named(job):
     write_input(["<a>"])
     assert run_cli(*job, "in.csv", "--show-prompt").stdout.endswith("[user]\n<a>\n")

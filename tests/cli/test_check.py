@@ -6,6 +6,7 @@ from tests.support import record, run_cli
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.full
 def test_an_accepted_schema(tmp_path, editable_model, encoding):
     (editable_model / "model.safetensors").unlink()
     schema = record(é={"type": "array", "contains": {"const": 1}})

@@ -54,5 +54,6 @@ def test_a_damaged_weights_file(editable_model):
         ("--quantization", "awq"),
     ],
 )
+@pytest.mark.full
 def test_a_wrong_flag_is_named(tiny_model, flag, value):
     assert flag in one_line(tiny_model, "--port", 0, flag, value)

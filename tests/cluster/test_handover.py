@@ -59,6 +59,7 @@ def test_the_receiver_computes_only_the_last_page(tiny_model, editable_model, ru
 
 
 @pytest.mark.parametrize("fault", ["weights", "layout", "quantization", "cut", "deadline"])
+@pytest.mark.full
 def test_after_any_failure_the_receiver_computes_the_prompt(tiny_model, tmp_path, fault):
     same = {"model": str(tiny_model)}
     if fault == "weights":

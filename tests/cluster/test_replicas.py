@@ -134,6 +134,7 @@ def test_a_dead_replica_fails_only_its_own_and_returns_with_its_adapters(pair, t
 
 
 @pytest.mark.parametrize("sign", [signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.full
 def test_the_replicas_drain_or_go_with_the_front(tiny_model, sign):
     with ServerProcess(tiny_model, "--dp-size", 2) as server, ThreadPoolExecutor() as pool:
         children = replicas(server)

@@ -32,6 +32,7 @@ def make_compiler(vocabulary):
     assert set(psutil.Process().children()) <= others
 
 
+@pytest.mark.full
 def test_a_slow_compilation_times_out_alone_and_is_remembered(make_compiler):
     compiler, children = make_compiler(4)
 

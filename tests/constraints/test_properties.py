@@ -63,6 +63,7 @@ def random_schema(rng, depth):
 
 
 @pytest.mark.parametrize("batch", range(8))
+@pytest.mark.full
 def test_every_answer_is_valid_and_within_its_budget(harness, batch):
     endings = []
     for seed in range(50 * batch, 50 * batch + 50):

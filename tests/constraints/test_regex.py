@@ -30,6 +30,7 @@ def random_pattern(rng, depth):
 
 
 @pytest.mark.parametrize("seed", range(150))
+@pytest.mark.full
 def test_the_narrow_and_wide_terms_enclose_pythons_reading(seed):
     pattern = random_pattern(random.Random(seed), 2)
     narrow, wide, whole = searching(pattern), searching(pattern, True), matching(pattern)

@@ -99,6 +99,7 @@ def test_tags_close_within_their_budget(harness, case):
         assert len(tokens) <= budget
 
 
+@pytest.mark.full
 def test_a_special_token_in_a_tag_is_written_as_that_token(harness):
     compiled = harness.compile(spec_of({"format": tag("<file_sep>", const("a"), "")}, "tags"))
     assert harness.write(compiled, harness.noise(0), 9)[:2] == ("<file_sep>a", [5, 81])

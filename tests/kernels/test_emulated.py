@@ -23,10 +23,12 @@ def check(tmp_path, name, compiler, runner=()):
     not (shutil.which("aarch64-linux-gnu-g++") and shutil.which("qemu-aarch64")),
     reason="needs a cross compiler and QEMU",
 )
+@pytest.mark.full
 def test_neon_under_qemu(tmp_path):
     check(tmp_path, "neon", ["aarch64-linux-gnu-g++", "-static", "-Wall", "-Wextra", "-Werror"], ["qemu-aarch64"])
 
 
 @pytest.mark.skipif(not Path("/usr/include/simde").is_dir(), reason="needs SIMDe")
+@pytest.mark.full
 def test_avx512_through_simde(tmp_path):
     check(tmp_path, "avx512", ["g++", f"-I{HERE}", "-Wno-psabi", "-DFERRULE_INLINE=inline"])

@@ -41,5 +41,6 @@ def test_text_that_looks_like_a_special_token_stays_text(vocabulary):
     assert vocabulary.decode(spelled) == "<|im_end|>"
 
 
+@pytest.mark.full
 def test_spelling_stops_at_a_byte_that_the_model_cannot_write(vocabulary):
     assert vocabulary.decode(vocabulary.spell(b"a\x04b")) == "a"

@@ -112,6 +112,7 @@ def test_every_way_to_name_one(served, adapters):
         assert refusal(served.complete(**fields), 404)["param"] == "model"
 
 
+@pytest.mark.full
 def test_load_replace_and_unload_while_in_use(served, adapters):
     assert load(served, "x", adapters["a"][0]).status_code == 200
     assert tokens(served, model="x") == adapters["a"][1]

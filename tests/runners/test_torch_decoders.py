@@ -74,6 +74,7 @@ def test_it_is_picked_for_another_family_and_follows_constraints():
         ("Llama", {"hidden_act": "gelu"}),
     ],
 )
+@pytest.mark.full
 def test_other_families_with_few_pages(tmp_path, family, options):
     random_checkpoint(tmp_path, family, **options)
     with LLM(tmp_path, kv_cache_memory_bytes=300_000 if family == "GPTNeoX" else 120_000) as llm:

@@ -61,6 +61,7 @@ def test_every_documented_body_is_fuzzed(target):
 
 
 @pytest.mark.parametrize("path", USABLE)
+@pytest.mark.full
 def test_no_5xx(target, path, request, tiny_model, tmp_path, monkeypatch):
     target, usable = request.getfixturevalue(POOLERS.get(path, "target")), USABLE[path]
     if "lora" in path:

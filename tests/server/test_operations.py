@@ -102,6 +102,7 @@ def test_priority(higher_first, urgent):
         assert server.metric("vllm:num_preemptions_total") == 1
 
 
+@pytest.mark.full
 def test_a_reader_that_stalls_gets_merged_updates_and_loses_nothing(tiny_model):
     body = {"prompt": "Hi", "max_tokens": 500, "ignore_eos": True, "n": 24, "logprobs": 20, "stream": True}
     with ServerThread(tiny_model) as server, server.http.stream("POST", "/v1/completions", json=body) as reply:

@@ -105,6 +105,7 @@ def test_stop_by_keyboard_alone(browser, server):
         server.wait_until_idle()
 
 
+@pytest.mark.full
 def test_an_api_key_and_copies_that_run(browser, tiny_model):
     with ServerThread(tiny_model, ServerSettings(api_key=["secret"])) as server, visit(browser, server.url) as page:
         expect(page.locator("#outcome")).to_contain_text("API key")

@@ -131,6 +131,7 @@ def add_token(folder, content, token_id):
         ("[TOOL_CALLS][ARGS]", '[TOOL_CALLS]horn[ARGS]{"blasts": 2}'),
     ],
 )
+@pytest.mark.full
 def test_the_format_comes_from_the_template(editable_model, marks, written):
     add_token(editable_model, "[TOOL_CALLS]", 5)
     add_token(editable_model, "[ARGS]", 6)

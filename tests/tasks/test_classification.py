@@ -9,6 +9,7 @@ LABELS = ["positive", "positively awful", 'say "no"']
 TEXTS = ["I love this kettle. " * 8, "It broke."]
 
 
+@pytest.mark.full
 def test_probabilities_are_those_of_whole_labels(tiny_model, vocabulary):
     model = reference(tiny_model)
 

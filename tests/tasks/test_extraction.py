@@ -105,6 +105,7 @@ def test_the_async_api_across_loops(tiny_model):
     assert asyncio.run(overlap()) == asyncio.run(close()) == ("one", 3)
 
 
+@pytest.mark.full
 def test_a_script_needs_no_main_guard_and_no_close(tmp_path):
     (tmp_path / "script.py").write_text(
         f"import ferrule\nprint('ran')\nprint(ferrule.LLM({SMALL!r}).extract('Hi', {{'const': 7}}, use_tqdm=False))"
@@ -113,6 +114,7 @@ def test_a_script_needs_no_main_guard_and_no_close(tmp_path):
     assert (done.returncode, done.stdout, done.stderr) == (0, "ran\n[7]\n", "")
 
 
+@pytest.mark.full
 def test_type_checkers_see_the_api(tmp_path):
     (tmp_path / "use.py").write_text(
         "from ferrule import LLM, Quote\nfrom pydantic import BaseModel\nclass A(BaseModel):\n    x: Quote\n"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any, TypeVar, get_args, get_type_hints
 
@@ -15,7 +15,7 @@ from ferrule.model.formats import PARSER_CHOICES
 G = TypeVar("G", bound=Group)
 
 _MANY = {"nargs": "+", "action": "extend"}
-_types = cache(get_type_hints)
+_types: Callable[[type], dict[str, Any]] = cache(get_type_hints)
 
 
 def add_group(parser: argparse.ArgumentParser, group: type[Group]) -> argparse._ArgumentGroup:

@@ -47,6 +47,7 @@ def over_http(received):
 
 
 @pytest.mark.parametrize("receiver", [over_grpc, over_http])
+@pytest.mark.full
 def test_a_span_joins_the_callers_trace(tiny_model, receiver):
     received = []
     with receiver(received) as endpoint, ServerProcess(tiny_model, "--otlp-traces-endpoint", endpoint) as server:

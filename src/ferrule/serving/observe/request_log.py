@@ -7,7 +7,7 @@ import os
 import time
 from collections.abc import Mapping
 from functools import cache
-from typing import Annotated
+from typing import Annotated, cast
 
 from pydantic import Field
 
@@ -33,7 +33,7 @@ class LogSettings(Checked):
 
     log_requests: bool = Settings.log_requests
     log_requests_level: Annotated[int, Field(ge=0, le=MAX_LOG_LEVEL)] = Settings.log_requests_level
-    log_requests_format: LogFormat = Settings.log_requests_format
+    log_requests_format: LogFormat = cast(LogFormat, Settings.log_requests_format)
     log_requests_target: Annotated[list[str], Field(min_length=1), Listed] = Field(list(Settings.log_requests_target))
 
 
