@@ -52,7 +52,7 @@ def test_the_closer_finds_a_shortest_span_just_where_one_exists(text, begun, pat
 @pytest.mark.parametrize("max_tokens", [120, 34])
 def test_a_random_model_writes_only_spans_closed_or_not(random_server, max_tokens):
     schema = record(
-        a=QUOTE,
+        a=QUOTE | {"x-quote": "any"},
         b=QUOTE | {"minLength": 5, "maxLength": 9},
         c={"type": "array", "items": QUOTE, "minItems": 2, "maxItems": 3, "uniqueItems": True},
     )

@@ -19,6 +19,7 @@ from ferrule.constraints.regex.ranges import Ranges
 from ferrule.constraints.regex.terms import ANY, CHARACTER, EMPTY, Kind, Term, both, negate, repeat
 from ferrule.constraints.schema.numbers import Number
 from ferrule.constraints.schema.shapes import Array, Object, Shape, String, Word
+from ferrule.constraints.words import words
 
 _MUST_ESCAPE = ranges.union([(0, 0x1F)], ranges.of('"\\'))
 _HEX = "[0-9a-fA-F]"
@@ -104,9 +105,9 @@ class _Writer:
                 return self.rule(map(self.outline, outline.parts))
         return f"({self.outline(outline.part)})*"
 
-    def spans(self, texts: tuple[str, ...]) -> str:
-        """As JSON strings. Each character is one chunk, so that no span begins inside an escape."""
-        chunks = ([_quoted(character)[1:-1] for character in text] for text in texts)
+    def spans(self, texts: tuple[str, ...], whole_words: bool) -> str:
+        """As JSON strings. A span is a run of whole chunks, so none begins inside an escape."""
+        chunks = ([_quoted(each)[1:-1] for each in (words(text) if whole_words else text)] for text in texts)
         names = [self.define(f"%regex {json.dumps({'substring_chunks': each})}", "T") for each in chunks]
         return self.define(f'"\\"" ({" | ".join(names)}) "\\""', "T")
 
@@ -175,7 +176,7 @@ class _DocumentWriter:
             return writer.define("/" + "|".join(_escaped(_quoted(value)) for value in shape.values) + "/", "T")
         if shape.within is not None:
             rest = self._string(replace(shape, within=None), is_key=True)
-            return writer.define(f"{writer.spans(shape.within)} & {rest}", "T")
+            return writer.define(f"{writer.spans(shape.within, shape.whole_words)} & {rest}", "T")
         if shape.term is ANY and not is_key:
             return writer.define(f'/"{_ANY_SPELLING}{_count(shape.least, shape.most)}"/', "T")
         parts = both(shape.term, repeat(CHARACTER, shape.least, shape.most))

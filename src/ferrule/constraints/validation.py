@@ -17,6 +17,8 @@ from ferrule.constraints.pointers import pointer_step
 from ferrule.constraints.schema.places import version_of
 from ferrule.constraints.spec import ConstraintError, Spec
 from ferrule.constraints.tags import Node, ends_of, read_tags
+from ferrule.constraints.words import boundaries, find_span
+from ferrule.core.quote import ANY_SPAN
 
 GrammarCheck = Callable[[str, str], bool]
 _Rest = Callable[[int], bool]
@@ -79,12 +81,16 @@ def _finite(text: str) -> float:
 _DECODER = json.JSONDecoder(object_pairs_hook=_unique_keys, parse_float=_finite, parse_constant=_finite)
 
 
+def _is_quote(value: str, text: str, kind: object) -> bool:
+    if kind == ANY_SPAN:
+        return bool(value) and value in text
+    return bool(value) and find_span(value, text, boundaries(text)) is not None
+
+
 @lru_cache(32)
 def _validator(source: str, quotable: tuple[str, ...] | None) -> jsonschema.protocols.Validator:
-    def quote(
-        validator: object, is_quote: object, value: object, schema: object
-    ) -> Iterator[jsonschema.ValidationError]:
-        if is_quote and isinstance(value, str) and not (value and any(value in text for text in quotable or ())):
+    def quote(validator: object, kind: object, value: object, schema: object) -> Iterator[jsonschema.ValidationError]:
+        if kind and isinstance(value, str) and not any(_is_quote(value, text, kind) for text in quotable or ()):
             yield jsonschema.ValidationError("is no span of the text")
 
     schema = json.loads(source)

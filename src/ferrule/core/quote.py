@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Annotated, Any
 
 KEYWORD = "x-quote"
+ANY_SPAN = "any"  # as the keyword's value, lets a quote begin and end inside a word
 
 
 class _Quoted:

@@ -8,8 +8,11 @@ from ferrule.constraints.regex.terms import NOTHING, Term
 
 
 @lru_cache(256)
-def shortest_span(text: str, begun: str, rest: Term, least: int, most: int | None) -> str | None:
-    """What may follow `begun` somewhere in the text, and matches `rest` with `least` to `most` characters."""
+def shortest_span(text: str, edges: bytes, begun: str, rest: Term, least: int, most: int | None) -> str | None:
+    """What may follow `begun` somewhere in the text, and matches `rest` with `least` to `most` characters.
+
+    `edges` says for each position whether a span may begin or end there.
+    """
     best: str | None = None
     lower_bound = max(least, rest.least)
     # Of the spans that are in one state and equally far from `least`, only the one that began last can be shortest.
@@ -18,13 +21,14 @@ def shortest_span(text: str, begun: str, rest: Term, least: int, most: int | Non
     position = upcoming + len(begun)
     while position <= len(text) and (starts or upcoming >= 0):
         if upcoming >= 0 and upcoming + len(begun) == position:
-            starts[rest, 0] = position
+            if edges[upcoming]:
+                starts[rest, 0] = position
             upcoming = text.find(begun, upcoming + 1)
         before, starts = starts, {}
         for (state, counted), start in before.items():
             if most is not None and position - start > most:
                 continue
-            if state.nullable and counted == least:
+            if state.nullable and counted == least and edges[position]:
                 best, most = text[start:position], position - start - 1
                 if len(best) <= lower_bound:
                     return best

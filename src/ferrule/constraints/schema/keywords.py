@@ -12,7 +12,7 @@ from typing import Protocol
 
 from ferrule.constraints.regex.syntax import PatternError
 from ferrule.constraints.regex.terms import ANY, Term, any_literal, either, negate
-from ferrule.constraints.regex.translate import is_approximate, searching
+from ferrule.constraints.regex.translate import is_approximate, matching, searching
 from ferrule.constraints.schema.formats import WEB_URL, format_term
 from ferrule.constraints.schema.numbers import Number
 from ferrule.constraints.schema.places import Place
@@ -28,6 +28,7 @@ from ferrule.constraints.schema.rules import (
 )
 from ferrule.constraints.schema.shapes import FALSE, NULL, TRUE, WORDS, String
 from ferrule.core.errors import brief
+from ferrule.core.quote import ANY_SPAN
 from ferrule.core.quote import KEYWORD as QUOTE
 
 _TYPES: dict[str, tuple[Option, ...]] = {
@@ -40,6 +41,7 @@ _TYPES: dict[str, tuple[Option, ...]] = {
     "object": (ObjectRules(),),
 }
 _HTTP_URL_LENGTH = 2083  # how Pydantic's HttpUrl shows in a schema
+_TRIMMED = matching(r"\S([\s\S]*\S)?")
 _PLACES_TRIED = 4  # for an item that must be somewhere in an array
 
 
@@ -154,8 +156,13 @@ def _format(context: Context, place: Place, keyword: str, holds: bool) -> list[O
 def _quote(context: Context, place: Place, keyword: str, holds: bool) -> list[Option]:
     if not holds:
         return []
-    is_quote = place.get(keyword, bool) and context.quotable is not None
-    return if_of_its_type(String(least=1, within=context.quotable) if is_quote else String())
+    kind = place.get(keyword, bool, str)
+    if kind not in (True, False, ANY_SPAN):
+        raise place.error(keyword, f'should be true, false or "{ANY_SPAN}", but is {brief(kind)}')
+    if not kind or context.quotable is None:
+        return if_of_its_type(String())
+    term = ANY if kind == ANY_SPAN else _TRIMMED
+    return if_of_its_type(String(term, least=1, within=context.quotable, whole_words=kind != ANY_SPAN))
 
 
 def _items(context: Context, place: Place, keyword: str, holds: bool) -> list[Option]:

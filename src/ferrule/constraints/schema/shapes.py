@@ -10,6 +10,7 @@ from ferrule.constraints.regex.search import shortest
 from ferrule.constraints.regex.spans import shortest_span
 from ferrule.constraints.regex.terms import ANY, NOTHING, Term, any_literal, both, negate
 from ferrule.constraints.schema.numbers import Number
+from ferrule.constraints.words import boundaries, find_span
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,15 @@ class String:
     most: int | None = None
     values: tuple[str, ...] | None = None  # if given, the rest has been applied already
     within: tuple[str, ...] | None = None  # if given, it is a span of one of these
+    whole_words: bool = False  # whether that span begins and ends between words
+
+    @cached_property
+    def _edges(self) -> dict[str, bytes]:
+        """Kept here, so that the work is done at compilation and not between the engine's steps."""
+        return {text: boundaries(text) if self.whole_words else b"\1" * (len(text) + 1) for text in self.within or ()}
+
+    def _is_span(self, quote: str, text: str) -> bool:
+        return find_span(quote, text, self._edges[text]) is not None
 
     @cached_property
     def _members(self) -> frozenset[str]:
@@ -36,7 +46,7 @@ class String:
     def holds(self, text: str) -> bool:
         if self.values is not None:
             return text in self._members
-        if self.within is not None and not any(text in each for each in self.within):
+        if self.within is not None and not any(self._is_span(text, each) for each in self.within):
             return False
         return self.least <= len(text) and (self.most is None or len(text) <= self.most) and self.term.matches(text)
 
@@ -46,7 +56,8 @@ class String:
                 kept = tuple(filter(rest.holds, finite.values))
                 return replace(finite, values=kept) if kept else None
         met = String(both(self.term, other.term), max(self.least, other.least), lower(self.most, other.most))
-        met = replace(met, within=other.within if self.within is None else self.within)
+        within = other.within if self.within is None else self.within
+        met = replace(met, within=within, whole_words=self.whole_words or other.whole_words)
         return None if met.term is NOTHING or (met.most is not None and met.least > met.most) else met
 
     def finish(self, begun: str, avoid: Collection[object] = ()) -> str | None:
@@ -67,7 +78,7 @@ class String:
     def _shortest(self, begun: str, rest: Term, least: int, most: int | None) -> str | None:
         if self.within is None:
             return shortest(rest, least, most)
-        spans = (shortest_span(text, begun, rest, least, most) for text in self.within)
+        spans = (shortest_span(text, edges, begun, rest, least, most) for text, edges in self._edges.items())
         return min((span for span in spans if span is not None), key=len, default=None)
 
 
