@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
+import asyncio
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from ferrule.admission.constraint_fields import as_source, read_constraint
 from ferrule.admission.contract import Contract
+from ferrule.admission.prefill import PARAM as PREFILL
+from ferrule.admission.prefill import read_prefill
 from ferrule.admission.quoting import quotable_texts
 from ferrule.admission.request_input import Options, RequestInput
 from ferrule.admission.tokens import require_text
 from ferrule.admission.tools import Toolbox, after_a_space, read_toolbox
+from ferrule.constraints.compiled import Compiled
 from ferrule.constraints.compiler import Compiler
 from ferrule.constraints.pool import Overdue
-from ferrule.constraints.spec import ConstraintError, Spec
+from ferrule.constraints.prefill import after_prefill
+from ferrule.constraints.spec import FLEXIBLE_WHITESPACE, ConstraintError, Spec
 from ferrule.constraints.steering import Steering
 from ferrule.constraints.thought import Thought
 from ferrule.constraints.transcript import Transcript
@@ -91,6 +97,12 @@ class ConstraintRules:
             spec=replace(spec, quotable=quotable_texts(request_input, param, self._vocabulary, self._context)),
         )
 
+    def with_prefill(self, request_input: RequestInput, uncompiled: Uncompiled) -> Uncompiled:
+        if self._abilities.encoder:  # the messages go to the encoder, and the decoder's answer is whole
+            return uncompiled
+        prefill = read_prefill(request_input, uncompiled.contract, self._marks, self._context)
+        return replace(uncompiled, contract=replace(uncompiled.contract, prefill=prefill)) if prefill else uncompiled
+
     def _spaces_answer(self, options: Options, is_constrained: bool) -> bool:
         """Whether the model begins with a space that is no part of the answer. Only llguidance can allow for it."""
         if is_constrained and self._settings.grammar_backend not in ("auto", "guidance"):
@@ -111,12 +123,27 @@ class ConstraintRules:
     async def compile(self, uncompiled: Uncompiled) -> Contract:
         if uncompiled.spec is None:
             return uncompiled.contract
-        require_text(str(uncompiled.contract.param), self._vocabulary.has_text)
+        contract = uncompiled.contract
+        require_text(str(contract.param), self._vocabulary.has_text)
         try:
-            return replace(uncompiled.contract, compiled=await self.compiler.compile(uncompiled.spec))
+            compiled = await self.compiler.compile(uncompiled.spec)
         except ConstraintError as error:
             cause = "could not be compiled within its limits" if isinstance(error, Overdue) else "cannot be enforced"
-            raise Refusal(uncompiled.contract.param, f"{cause}: {error}") from None
+            raise Refusal(contract.param, f"{cause}: {error}") from None
+        try:
+            return replace(contract, compiled=await self._continued(compiled, contract))
+        except ConstraintError as error:
+            raise Refusal(PREFILL, f"cannot continue the final message under {contract.param}: {error}") from None
+
+    async def _continued(self, compiled: Compiled, contract: Contract) -> Compiled:
+        if not (contract.prefill and contract.content):
+            return compiled
+        if contract.content.kind == "json" and compiled.spec.whitespace is None:
+            with suppress(ConstraintError):
+                return await asyncio.to_thread(after_prefill, compiled, contract.prefill, self._vocabulary)
+            # The caller may space JSON in another way than we do.
+            compiled = await self.compiler.compile(replace(compiled.spec, whitespace=FLEXIBLE_WHITESPACE))
+        return await asyncio.to_thread(after_prefill, compiled, contract.prefill, self._vocabulary)
 
     def constrain(self, request: Request, contract: Contract, request_input: RequestInput) -> Request:
         params, options = request_input.params, request_input.options

@@ -22,6 +22,7 @@ class Contract:
     param: str | None = None
     compiled: Compiled | None = None
     content: Spec | None = None  # for an answer without calls
+    prefill: str = ""  # the start of that answer, which the caller wrote
     arguments: dict[str, Json] = field(default_factory=dict)  # by tool
     call_required: bool = False
     named_tool: bool = False
@@ -46,7 +47,7 @@ class Contract:
             for call in answer.calls
         ]
         if self.content and not answer.calls and not (was_cut and self.content.kind in ("grammar", "tags")):
-            checks.append((replace(self.content, quotable=self.compiled.spec.quotable), answer.content))
+            checks.append((replace(self.content, quotable=self.compiled.spec.quotable), self.prefill + answer.content))
         try:
             for spec, text in checks:
                 await compiler.check(spec, text, self.compiled.translation.backend)

@@ -145,7 +145,7 @@ class Gate:
             raise Refusal("max_tokens", "should be at least 1, but is 0")
         self._sampling.check_logprobs(params)
         uncompiled = self._constraints.with_quotable(request_input, self._constraints.read(request_input))
-        return _Reading(request_input, adapter, uncompiled)
+        return _Reading(request_input, adapter, self._constraints.with_prefill(request_input, uncompiled))
 
     def _require_generation(self) -> None:
         if self._abilities.pooler:

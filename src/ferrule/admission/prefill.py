@@ -1,0 +1,34 @@
+"""The start of an answer that the caller has written, under `continue_final_message`."""
+
+from __future__ import annotations
+
+from ferrule.admission.chat import read_messages
+from ferrule.admission.contract import Contract
+from ferrule.admission.request_input import RequestInput
+from ferrule.admission.tokens import check_text
+from ferrule.core.errors import Refusal
+from ferrule.model.formats import ThoughtFormat
+
+PARAM = "continue_final_message"
+
+
+def read_prefill(request_input: RequestInput, contract: Contract, marks: ThoughtFormat | None, context: int) -> str:
+    """The part of the final message that the constraint on the content covers."""
+    if not (request_input.options.continue_final_message and request_input.messages and contract.param):
+        return ""
+    last = read_messages(request_input.messages, [])[-1]
+    text: str = last["content"] if last["role"] == "assistant" else ""
+    check_text(text, context)
+    if marks and text.rfind(marks.start) > text.rfind(marks.end):
+        return ""  # the thought is still open, and the answer comes after it
+    if marks and marks.end in text:
+        text = text.rpartition(marks.end)[2].lstrip()
+    if (form := contract.layout.tools) and _begins_call(text, form.trigger):
+        raise Refusal(PARAM, "cannot continue a tool call; end the final message before the call begins")
+    if contract.content is None or contract.call_required:
+        return ""  # prose before a call
+    return text.lstrip(" \t\r\n") if contract.content.kind == "json" else text
+
+
+def _begins_call(text: str, trigger: str) -> bool:
+    return trigger in text or any(text.endswith(trigger[:length]) for length in range(1, len(trigger)))
