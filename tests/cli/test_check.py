@@ -31,3 +31,9 @@ def test_a_schema_that_is_not(tmp_path, tiny_model, content, words):
     done = run_cli("check", tmp_path / "schema.json", "--model", tiny_model)
     (line,) = (done.stdout + done.stderr).splitlines()
     assert done.returncode == 1 and words in line
+
+
+def test_a_likely_mistake_is_a_warning(tmp_path, tiny_model):
+    (tmp_path / "schema.json").write_text('{"type": "string", "maxlength": 3}')
+    done = run_cli("check", tmp_path / "schema.json", "--model", tiny_model)
+    assert done.returncode == 0 and "Warning at #: 'maxlength'" in done.stdout and '"maxLength"' in done.stdout

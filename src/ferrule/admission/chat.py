@@ -60,10 +60,20 @@ def _read_message(message: object, where: str, images: list[Item] | None) -> Jso
     content = message.get("content")
     if content is None and role == "assistant":
         content = message.get("refusal") or ""
+    elif role == "tool" and not isinstance(content, str | list):
+        content = _as_result(content, where)
     given = {name: value for name, value in message.items() if value is not None and name != "tool_calls"}
     if calls := message.get("tool_calls"):
         given["tool_calls"] = [_read_call(call, where) for call in (calls if isinstance(calls, list) else [None])]
     return given | {"role": _ROLES[role], "content": _read_content(content, where, images)}
+
+
+def _as_result(value: object, where: str) -> str:
+    """Frameworks pass on what a function returned, which may be nothing."""
+    try:
+        return json.dumps(value, ensure_ascii=False)
+    except (TypeError, ValueError, RecursionError):
+        raise Refusal("messages", f"{where} has a result that is not JSON: {brief(value)}") from None
 
 
 def _read_call(call: object, where: str) -> Json:

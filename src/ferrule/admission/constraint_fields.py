@@ -10,6 +10,7 @@ from typing import Any, Literal, Required
 from pydantic import BaseModel, SkipValidation
 from typing_extensions import TypedDict
 
+from ferrule.constraints.schema.spelling import standard_schema
 from ferrule.constraints.spec import FLEXIBLE_WHITESPACE, Kind, Spec
 from ferrule.core.errors import Refusal, brief, first_line
 from ferrule.core.params import Checked, StructuredOutputsParams, given_fields
@@ -132,6 +133,9 @@ def _response_format(param: str, value: Json) -> Iterator[tuple[str, str, Any]]:
         inner = _typed(param, rest.get("json_schema", rest), dict)
         _known_keys(param, inner, _SCHEMA_LABELS)
         yield param, "json", inner.get("schema")
+    elif kind == "json_object" and "schema" in rest:  # as llama.cpp and Fireworks take it
+        _known_keys(param, rest, _SCHEMA_LABELS)
+        yield param, "json", rest["schema"]
     elif kind in ("json_object", "text"):
         _known_keys(param, rest, set())
         yield param, "json_object", kind == "json_object"
@@ -149,6 +153,7 @@ def _source(param: str, meaning: str, value: Any) -> tuple[Kind, str]:
         value = _typed(
             param, _parsed(param, value) if isinstance(value, str) else value, dict, *[bool] * (meaning == "json")
         )
+        value = standard_schema(as_source(param, value)) if meaning == "json" else value
     elif meaning == "choice":
         if not isinstance(value, list | tuple) or not value or not all(isinstance(each, str) for each in value):
             raise Refusal(param, f"should be a list of at least one text, but is {brief(value)}")

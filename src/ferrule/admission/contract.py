@@ -42,16 +42,20 @@ class Contract:
                 if was_cut
                 else InvalidAnswer(self.param, "it has no whole call")
             )
-        checks = [
-            (Spec("json", json.dumps(self.arguments[call.name]), quotable=self.compiled.spec.quotable), call.arguments)
-            for call in answer.calls
-        ]
+        for call in answer.calls:
+            spec = Spec("json", json.dumps(self.arguments[call.name]))
+            await self._check(compiler, spec, call.arguments, was_cut, f"in the call of {call.name}, ")
         if self.content and not answer.calls and not (was_cut and self.content.kind in ("grammar", "tags")):
-            checks.append((replace(self.content, quotable=self.compiled.spec.quotable), self.prefill + answer.content))
+            await self._check(compiler, self.content, self.prefill + answer.content, was_cut, "")
+
+    async def _check(self, compiler: Compiler, spec: Spec, text: str, was_cut: bool, where: str) -> None:
+        assert self.compiled
         try:
-            for spec, text in checks:
-                await compiler.check(spec, text, self.compiled.translation.backend)
+            spec = replace(spec, quotable=self.compiled.spec.quotable)
+            await compiler.check(spec, text, self.compiled.translation.backend)
         except Overdue as error:
             raise Refusal(self.param, f"the answer could not be checked: {error}") from None
         except ConstraintError as error:
-            raise out_of_room("it could not be closed") if was_cut else InvalidAnswer(self.param, str(error)) from None
+            if was_cut:
+                raise out_of_room("it could not be closed") from None
+            raise InvalidAnswer(self.param, f"{where}{error}") from None

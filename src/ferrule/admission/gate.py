@@ -19,10 +19,12 @@ from ferrule.admission.sampling import SamplingRules
 from ferrule.admission.tokens import answer_room, require_text, tokenize
 from ferrule.admission.tools import read_toolbox
 from ferrule.admission.unsupported import refuse_unsupported
+from ferrule.constraints.schema.mistakes import likely_mistakes
 from ferrule.core.errors import Refusal, brief, in_callers_words
 from ferrule.core.params import with_fields
 from ferrule.core.request import Adapter, Request, Sampling
 from ferrule.core.settings import Settings
+from ferrule.core.types import Json
 from ferrule.model.abilities import Abilities
 from ferrule.model.language import Language
 
@@ -99,6 +101,13 @@ class Gate:
             if uncompiled.spec is None:
                 raise Refusal(None, "The request has no constraint and no tool to call.")
             return await self._constraints.compile(uncompiled)
+
+    def schema_warnings(self, request_input: RequestInput) -> list[Json]:
+        """What is probably a mistake in an input's schema and in those of its tools."""
+        with in_callers_words(request_input.spelling):
+            contract = self._constraints.read(request_input).contract
+        own = {"": contract.content.value} if contract.content and contract.content.kind == "json" else {}
+        return likely_mistakes(own | contract.arguments)
 
     def read_prompt(self, request_input: RequestInput) -> Prompt:
         return self.prompts.read(request_input, read_toolbox(request_input.options.tools, None, True))

@@ -9,6 +9,8 @@ from typing import Literal, Required
 
 from typing_extensions import TypedDict
 
+from ferrule.admission.constraint_fields import as_source
+from ferrule.constraints.schema.spelling import standard_schema
 from ferrule.constraints.spec import Spec
 from ferrule.constraints.tags import Node, read_tags
 from ferrule.core.errors import Refusal, brief
@@ -63,7 +65,7 @@ class Toolbox:
             whole = _or(calls, _as_node(content))
         else:
             whole = {"type": "triggered_tags", "triggers": [form.trigger], "tags": [calls], "stop_after_first": True}
-        return replace(style, kind="tags", source=json.dumps({"format": whole}))
+        return replace(style, kind="tags", source=json.dumps({"format": whole}), spares_odd_tools=len(self.schemas) > 1)
 
     def _call(self, name: str, form: ToolFormat) -> Node:
         arguments = {"type": "json_schema", "json_schema": self.schemas[name], "name": name}
@@ -74,7 +76,7 @@ def read_toolbox(tools: object, choice: object, parallel: bool) -> Toolbox | Non
     if not isinstance(tools, list | tuple | None) or len(tools or ()) > _MOST_TOOLS:
         raise Refusal("tools", f"should be a list of at most {_MOST_TOOLS} tools, but is {brief(tools)}")
     if not tools:
-        if choice not in (None, "none"):
+        if choice not in (None, "none", "auto"):
             raise Refusal("tool_choice", "needs tools to choose from")
         return None
     schemas: dict[str, Json] = {}
@@ -99,12 +101,16 @@ def _read_tool(tool: object, index: int) -> tuple[str, Json]:
     function = _function_of(tool)
     if function is None:
         raise Refusal("tools", f"tool {index} should have the type 'function' and a function, but is {brief(tool)}")
-    name, schema = function.get("name"), function.get("parameters")
+    name, schema = function.get("name"), standard_schema(as_source("tools", function.get("parameters")))
     if not isinstance(name, str) or not _NAME.fullmatch(name):
         raise Refusal("tools", f"tool {index} needs a name of letters, digits and _-.:/ but has {brief(name)}")
-    if schema is not None and (not isinstance(schema, dict) or schema.get("type", "object") != "object"):
+    if schema is not None and not (isinstance(schema, dict) and _may_be_object(schema.get("type", "object"))):
         raise Refusal("tools", f"tool {index} needs parameters of type object, but has {brief(schema)}")
-    return name, ({"type": "object"} | schema if schema else dict(_NO_PARAMETERS))
+    return name, (schema | {"type": "object"} if schema else dict(_NO_PARAMETERS))
+
+
+def _may_be_object(types: object) -> bool:
+    return "object" in (types if isinstance(types, list) else [types])
 
 
 def _read_choice(choice: object, every: list[str]) -> tuple[list[object], bool, bool]:

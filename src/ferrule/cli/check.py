@@ -48,4 +48,6 @@ def run(options: argparse.Namespace) -> int:
             print(f"Narrowed {each['keyword']} at {each['pointer']}: {each['loss']}")
     else:
         print(f"Refused. {verdict['reason']}")
+    for warning in () if options.json else verdict["warnings"]:
+        print(f"Warning at {warning['pointer']}: {warning['message']}")
     return 0 if verdict["accepted"] else 1

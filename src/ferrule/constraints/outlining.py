@@ -61,7 +61,11 @@ class Outliner:
         try:
             narrowed = narrow(schema, self._spec.for_pydantic, " " * (pattern is None), self._spec.quotable)
         except SchemaError as error:
-            raise ConstraintError(f"in {name}, {error}" if name else str(error)) from None
+            if not (name and self._spec.spares_odd_tools):
+                raise ConstraintError(f"in {name}, {error}" if name else str(error)) from None
+            loss = f"{error}; so the arguments are not steered, and a call that fails the final check is an error"
+            self.narrowings.insert(0, Narrowing(f"{name}#", "parameters", loss))
+            return self._document({"type": "object"}, name)
         self.narrowings += [replace(each, pointer=f"{name or ''}#{each.pointer}") for each in narrowed.narrowings]
         return Document(narrowed.filler, gap if gap and shortest(gap) else None)
 

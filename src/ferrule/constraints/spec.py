@@ -31,6 +31,7 @@ class Spec:
     whitespace: str | None = None  # a pattern for the gaps in JSON; None is one space after each comma and colon
     for_pydantic: bool = True
     quotable: tuple[str, ...] | None = None  # what `x-quote` strings are spans of; None leaves them free
+    spares_odd_tools: bool = False  # a tool whose schema cannot be compiled is left to the final check
 
     @property
     def value(self) -> Any:

@@ -45,7 +45,8 @@ class GuidanceBackend:
         outliner = Outliner(spec, self._pieces)
         outline = outliner.outline()
         lark = outline.lark if isinstance(outline, FreeForm) else to_lark(outline)
-        return Translation("guidance", lark, outline if can_close(outline) else None, tuple(outliner.narrowings))
+        narrowings = tuple(dict.fromkeys(outliner.narrowings))  # a tool that may be called twice is outlined twice
+        return Translation("guidance", lark, outline if can_close(outline) else None, narrowings)
 
     def load(self, grammar: str) -> Callable[[], GuidanceMatcher]:
         matcher = LLMatcher(self._tokenizer, LLMatcher.grammar_from_lark(grammar), log_level=0, limits=_LIMITS)

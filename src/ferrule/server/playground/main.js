@@ -56,7 +56,8 @@ async function checkSchema() {
     if (!verdict.accepted) throw new Error(verdict.reason);
     const shortest = verdict.shortest_tokens ? ` The shortest answer has ${verdict.shortest_tokens} tokens.` : "";
     const losses = verdict.narrowed.map(({ keyword, pointer, loss }) => `\nNarrowed ${keyword} at ${pointer}: ${loss}`);
-    say("verdict", `Accepted.${shortest}${losses.join("")}`, "good");
+    const warnings = verdict.warnings.map(({ pointer, message }) => `\nWarning at ${pointer}: ${message}`);
+    say("verdict", `Accepted.${shortest}${losses.join("")}${warnings.join("")}`, warnings.length ? "bad" : "good");
   } catch (error) {
     if (signal.aborted) return;
     say("verdict", error.message, "bad");

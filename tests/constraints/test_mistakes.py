@@ -1,0 +1,78 @@
+"""Warnings for a schema that is probably not what its writer meant."""
+
+import datetime
+import decimal
+from typing import Literal
+
+import pytest
+from pydantic import BaseModel, Field
+
+from ferrule import Quote
+from ferrule.constraints.schema.mistakes import likely_mistakes
+from tests.support import record
+
+TEXT = {"type": "string"}
+
+
+@pytest.mark.parametrize(
+    ("schema", "pointer", "fix"),
+    [
+        ({"type": "object", "properties": {"a": TEXT}, "requried": ["a"]}, "#", '"required"'),
+        (record(a=TEXT | {"maxlength": 3}), "#/properties/a", '"maxLength"'),
+        (record(a={"type": "array", "min_items": 3}), "#/properties/a", '"minItems"'),
+        ({"$defs": {"a": {"tpye": "string"}}, "$ref": "#/$defs/a"}, "#/$defs/a", '"type"'),
+        ({"anyOf": [TEXT | {"x-qoute": True}]}, "#/anyOf/0", '"x-quote"'),
+        (TEXT | {"regex": "a"}, "#", '"pattern"'),
+        (TEXT | {"format": "datetime"}, "#", '"date-time"'),
+        (TEXT | {"maximum": 3}, "#", '"maxLength"'),
+        ({"type": "array", "x-quote": True}, "#", '"items"'),
+        ({"name": "out", "strict": True, "schema": record(a=TEXT)}, "#", 'value of "schema"'),
+        ({"type": "json_schema", "json_schema": {"name": "out", "schema": TEXT}}, "#", '"json_schema.schema"'),
+        ({"type": "function", "function": {"name": "f", "parameters": record()}}, "#", '"function.parameters"'),
+        ({"customer": "string"}, "#", '"properties": {"customer": {"type": "string"}}'),
+        ({"type": "object", "age": {"type": "integer"}}, "#", '"properties": {"age": {"type": "integer"}}'),
+        (record(address={"city": "str"}), "#/properties/address", '"properties": {"city"'),
+        ({"customer": "Dana", "age": 41}, "#", "any JSON"),
+        ({"properties": {"customer": TEXT}, "required": ["Customer"]}, "#", "'customer'"),
+        ({"properties": {"a": TEXT, "additionalProperties": False}}, "#", "beside"),
+    ],
+)
+def test_a_mistake_comes_with_its_fix(schema, pointer, fix):
+    (warning,) = likely_mistakes({"": schema})
+    assert warning["pointer"] == pointer and fix in warning["message"]
+
+
+class Cat(BaseModel):
+    kind: Literal["cat"]
+    born: datetime.datetime
+
+
+class Dog(BaseModel):
+    kind: Literal["dog"]
+
+
+class Order(BaseModel):
+    pet: Cat | Dog = Field(discriminator="kind")
+    total: decimal.Decimal = Field(ge=0, examples=[{"requried": 1}])
+    notes: dict[str, list[Quote]] = {"maxlength": []}
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        Order.model_json_schema(),
+        record(requried=TEXT, schema=record(a=TEXT), required=TEXT),
+        {"const": {"maxlength": 1}, "x-internal": "string"},
+        {"type": ["string", "integer"], "maximum": 3, "maxLength": 3},
+        {},
+        True,
+    ],
+)
+def test_a_sound_schema_has_none(schema):
+    assert likely_mistakes({"": schema}) == []
+
+
+def test_odd_values_and_sheer_size_do_no_harm():
+    odd = {"type": [[], {}], "properties": [], "required": [{}], "format": {}, "items": 3, "a": {"type": []}}
+    assert likely_mistakes({"": odd, "tool": {"type": {}}}) == []
+    assert len(likely_mistakes({"": {"allOf": [{"requried": []}] * 50_000}})) == 20
