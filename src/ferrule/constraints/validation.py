@@ -15,6 +15,7 @@ import regex
 
 from ferrule.constraints.pointers import pointer_step
 from ferrule.constraints.schema.places import version_of
+from ferrule.constraints.schema.spelling import standard_schema
 from ferrule.constraints.spec import ConstraintError, Spec
 from ferrule.constraints.tags import Node, ends_of, read_tags
 from ferrule.constraints.words import boundaries, find_span
@@ -93,7 +94,7 @@ def _validator(source: str, quotable: tuple[str, ...] | None) -> jsonschema.prot
         if kind and isinstance(value, str) and not any(_is_quote(value, text, kind) for text in quotable or ()):
             yield jsonschema.ValidationError("is no span of the text")
 
-    schema = json.loads(source)
+    schema = standard_schema(source)
     extend: Any = jsonschema.validators.extend
     version = version_of(schema) if quotable is None else extend(version_of(schema), {"x-quote": quote})
     validator: jsonschema.protocols.Validator = version(

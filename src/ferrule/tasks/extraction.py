@@ -3,21 +3,17 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 from pydantic import BaseModel, JsonValue, PydanticUserError, ValidationError
 
 from ferrule.admission.chat import Message
 from ferrule.core.errors import Refusal, brief, first_line
-from ferrule.core.quote import KEYWORD
 from ferrule.core.settings import DEFAULT_SCHEMA_VIEW, SCHEMA_VIEWS
 from ferrule.core.types import Json
 
 _INSTRUCTIONS = "Extract the data from the user's text, as JSON."
 _MOST_TOKENS = 1024
-_DEEPEST = 6
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,50 +70,7 @@ def _view(schema: Json, kind: str) -> str:
         return f"\nFollow this schema:\n{json.dumps(schema, ensure_ascii=False, default=str)}"
     if kind == "none":
         return ""
-    lines, about = list(_fields(schema, schema, 0)), schema.get("description")
+    from ferrule.tasks.field_list import field_lines  # it brings jsonschema, which a server never needs
+
+    lines, about = field_lines(schema), schema.get("description")
     return (f"\n{about}" if isinstance(about, str) else "") + ("\nFields:\n" + "\n".join(lines) if lines else "")
-
-
-def _fields(part: object, root: Json, depth: int, within: tuple[int, ...] = ()) -> Iterator[str]:
-    for each in _alternatives(part, root):
-        if id(each) in within or len(within) == _DEEPEST:
-            continue
-        properties = each.get("properties")
-        for name, own in properties.items() if isinstance(properties, dict) else ():
-            about = next((one["description"] for one in _alternatives(own, root) if one.get("description")), None)
-            yield f"{'  ' * depth}- {name} ({_kind(own, root)})" + (
-                f": {' '.join(str(about).split())}" if about else ""
-            )
-            yield from _fields(own, root, depth + 1, (*within, id(each)))
-        yield from _fields(each.get("items"), root, depth, (*within, id(each)))
-
-
-def _kind(part: object, root: Json, depth: int = 0) -> str:
-    kinds: list[str] = []
-    for each in _alternatives(part, root):
-        values = [each["const"]] if "const" in each else each.get("enum")
-        if isinstance(values, list):
-            kinds += [json.dumps(value, ensure_ascii=False, default=str) for value in values]
-            continue
-        for name in each["type"] if isinstance(each.get("type"), list) else [each.get("type")]:
-            if name == "array" and depth < _DEEPEST:
-                kinds.append(f"list of {_kind(each.get('items'), root, depth + 1)}")
-            elif name == "string":
-                kinds.append("exact quote" if each.get(KEYWORD) else str(each.get("format", "text")))
-            elif name:
-                kinds.append("null if the text does not say" if name == "null" else str(name))
-    return " or ".join(dict.fromkeys(kinds)) or "any value"
-
-
-def _alternatives(part: object, root: Json) -> list[Json]:
-    """The part itself, and all that it refers to or branches into."""
-    found: list[Json] = [part] if isinstance(part, dict) else []
-    for each in found:
-        target: Any = root if str(each.get("$ref")).startswith("#") else None
-        for step in str(each.get("$ref")).split("/")[1:]:
-            target = target.get(step) if isinstance(target, dict) else None
-        branches = [
-            one for name in ("anyOf", "oneOf", "allOf") if isinstance(each.get(name), list) for one in each[name]
-        ]
-        found += [one for one in (target, *branches) if isinstance(one, dict) and not any(one is old for old in found)]
-    return found
