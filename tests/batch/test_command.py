@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from ferrule.batch.results import Csv, JsonLines
+from ferrule.batch.results import Csv, JsonArray, JsonLines
 from tests.support import ServerThread, eventually, record, run_cli
 
 # Each text has one span that fits, so even a random model's answer is known.
@@ -82,7 +82,7 @@ def test_no_row_is_lost_or_doubled_by_ctrl_c_or_a_kill(job, name):
     assert results(name) == [(number, "ok", {"code": text}) for number, text in enumerate(texts, 1)]
 
 
-@pytest.mark.parametrize("form", [JsonLines(), Csv(SCHEMA, [])])
+@pytest.mark.parametrize("form", [JsonLines(), JsonArray(2), Csv(SCHEMA, [])])
 def test_a_file_cut_at_any_byte_gives_its_whole_records(tmp_path, form):
     records = [form.encode({"row": row, "status": "ok", "data": {"code": 'é"\r\n,\u2028'}}) for row in (1, 2)]
     whole = form.header + b"".join(records)
@@ -122,7 +122,7 @@ def test_it_refuses_to_resume_another_job_and_harms_no_file(job):
         ("in.csv", "text\n<c>\n", "input has changed"),
         ("schema.json", "{}", "schema has changed"),
         ("schema.json", '{"type": "thing"}', "thing"),
-        ("out.jsonl.state", '{"format": 2}', "later release"),
+        ("out.jsonl.state", '{"format": 3}', "later release"),
     ):
         original = Path(name).read_bytes()
         Path(name).write_text(content)

@@ -1,27 +1,21 @@
-"""An output file that can be resumed.
-
-The output is its own record of progress, so no crash can leave the two in disagreement. Beside it lie:
-
-    OUTPUT.state   what it was made from; written once, before the first row
-    OUTPUT.retry   while failed rows are tried again: the new output, which replaces the old once it is whole
-"""
+"""An output that can be resumed. Its rows are their own record of progress, so no crash can leave the two at odds."""
 
 from __future__ import annotations
 
 import fcntl
-import json
 import os
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
+from dataclasses import replace
 from typing import BinaryIO
 
-from ferrule.batch.results import JsonLines, Written
+from ferrule.batch.files import OutputFiles, beside, has_content, rewrite
+from ferrule.batch.results import JsonLines, Written, begins_like_output
+from ferrule.batch.state import AFRESH, State, is_state, read_state
+from ferrule.batch.workbook import Workbook
 from ferrule.core.errors import StartupError
-from ferrule.core.types import Json
 
-STATE_FORMAT = 1
 _SYNC_SECONDS = 2
 
 
@@ -49,64 +43,66 @@ class Ledger:
             os.fsync(self._file.fileno())
 
 
+def state_to_resume(files: OutputFiles, overwrites: bool) -> State | None:
+    """None for a job that starts afresh. Raises if that would cost a file which is not this output's."""
+    for path in {files.retry, files.rows} - {files.output}:
+        is_ours = files.state.exists() and not beside(path, ".state").exists()
+        if has_content(path) and not (is_ours and begins_like_output(path)):
+            raise StartupError(f"Writing {files.output} would replace {path}; move it, or choose another output.")
+    if has_content(files.state) and not is_state(files.state) and not files.output.exists():
+        raise StartupError(f"Writing {files.output} would replace {files.state}; move it, or choose another output.")
+    if overwrites:
+        return None
+    if has_content(files.output) and not files.state.exists():
+        raise StartupError(f"{files.output} exists, and {files.state.name} does not; {AFRESH}.")
+    # A crash while the retry's rows replace the old ones can leave those empty.
+    is_begun = has_content(files.output) or has_content(files.rows) or (files.rows.exists() and files.retry.exists())
+    return read_state(files.state) if is_begun and files.state.exists() else None
+
+
 @contextmanager
-def resumed(
-    path: Path, form: JsonLines, origin: Json, method: Json, retries: bool, overwrites: bool
-) -> Iterator[Ledger]:
-    """`origin` must be as it was. `method` must be too, unless failed rows are being tried again."""
-    state_path, retry_path = (path.with_name(path.name + suffix) for suffix in (".state", ".retry"))
-    has_rows = not overwrites and path.exists() and path.stat().st_size > 0
-    if has_rows and not state_path.exists():
-        raise StartupError(f"{path} exists, and {state_path.name} does not; choose another output, or --overwrite.")
+def resumed(files: OutputFiles, form: JsonLines, state: State, retries: bool, overwrites: bool) -> Iterator[Ledger]:
     with ExitStack() as stack:
-        lock = stack.enter_context(path.open("ab"))
+        state_to_resume(files, overwrites)  # so that a refusal makes no file
+        is_new = not files.rows.exists()
+        if is_new:
+            files.create(files.rows)
+        lock = stack.enter_context(files.rows.open("ab"))
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            raise StartupError(f"Another `ferrule extract` is writing {path}; wait for it, or stop it.") from None
-        retries = has_rows and (retries or retry_path.exists())
-        if has_rows:
-            _check_state(state_path, origin, {} if retries else method)
+            raise StartupError(
+                f"Another `ferrule extract` is writing {files.output}; wait for it, or stop it."
+            ) from None
+        # An output that was deleted starts afresh, whatever lies beside it.
+        begun = None if is_new and not has_content(files.output) else state_to_resume(files, overwrites)
+        retries = begun is not None and (retries or files.retry.exists())
+        if begun:
+            begun.check_goes_on_as(state, files.output, retries)
+            state = replace(begun, method=state.method)
         else:
-            retry_path.unlink(missing_ok=True)
+            files.retry.unlink(missing_ok=True)
             lock.truncate(0)
-        _write_state(state_path, {"format": STATE_FORMAT, "origin": origin, "method": method})
+        if isinstance(form, Workbook):
+            state = form.claim(files, state, is_resumed=begun is not None)
+        state.write(files)
 
-        target = retry_path if retries else path
+        target = files.retry if retries else files.rows
+        if retries:
+            files.create(target)
         file = stack.enter_context(target.open("ab"))
         done = failed = size = 0
         for record in form.read(target):
             done, failed, size = done + 1, failed + (not record.is_ok), size + len(record.raw)
         file.truncate(len(form.header) + size if done else 0)
-        earlier = form.read(path) if retries else iter(())
+        earlier = form.read(files.rows) if retries else iter(())
         for _ in zip(range(done), earlier, strict=False):
             pass
         ledger = Ledger(file, done, failed, earlier)
         yield ledger
         ledger.sync()
         if retries:
-            retry_path.replace(path)
-
-
-def _check_state(path: Path, origin: Json, method: Json) -> None:
-    try:
-        state = json.loads(path.read_bytes())
-        if state["format"] != STATE_FORMAT:
-            raise StartupError(f"{path} has format {state['format']}, from a later release; upgrade Ferrule.")
-        before = state["origin"] | state["method"]
-    except (ValueError, LookupError, TypeError):
-        raise StartupError(f"{path} is damaged; choose another output, or --overwrite.") from None
-    if changed := [name for name, value in (origin | method).items() if before.get(name) != value]:
-        raise StartupError(
-            f"The {changed[0].replace('_', ' ')} has changed since {path.stem} was begun, so it cannot be resumed; "
-            "choose another output, or --overwrite."
-        )
-
-
-def _write_state(path: Path, state: Json) -> None:
-    temporary = path.with_name(f".{path.name}.new")
-    with temporary.open("w") as file:
-        json.dump(state, file, indent=2)
-        file.flush()
-        os.fsync(file.fileno())
-    temporary.replace(path)
+            rewrite(files.rows, stack.enter_context(files.retry.open("rb")))
+            files.retry.unlink()
+        if isinstance(form, Workbook):
+            form.publish(files, state)

@@ -1,4 +1,4 @@
-"""The two output formats. Each can tell a whole record from one that a crash has cut."""
+"""The output formats that are written row by row. Each can tell a whole record from one that a crash has cut."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from ferrule.core.errors import StartupError
 from ferrule.core.types import Json
 
 OK = "ok"
+_STARTS = (b'{"row": 1,', b'[\n{"row": 1,', b'"row","status"')
 _FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r\n]")
 
 
@@ -53,21 +54,53 @@ class JsonLines:
         return result["row"], result["status"]
 
 
-class Csv(JsonLines):
+class JsonArray(JsonLines):
+    """A record a line. The last one brings the closing bracket, so the file is JSON only once it is whole."""
+
+    header, _END = b"[\n", b"\n]\n"
+
+    def __init__(self, total: int) -> None:
+        self._total = total
+
+    def encode(self, result: Json) -> bytes:
+        return super().encode(result).removesuffix(b"\n") + (self._END if result["row"] == self._total else b",\n")
+
+    def _whole_records(self, file: BinaryIO) -> Iterator[bytes]:
+        for line in super()._whole_records(file):
+            if line.endswith(b",\n"):
+                yield line
+            elif (rest := file.readline()).endswith(b"\n"):
+                yield line + rest
+
+    def _row_and_status(self, text: str) -> tuple[Any, Any]:
+        return super()._row_and_status(text.removesuffix(",\n").removesuffix(self._END.decode()))
+
+
+class Columns:
     """`data` holds the whole answer as JSON, and each of its fields has a column too, for people."""
 
     def __init__(self, schema: Json, kept: Sequence[str]) -> None:
-        csv.field_size_limit(1 << 30)
         properties = schema.get("properties")
         self._fields, self._kept = list(properties) if isinstance(properties, dict) else [], kept
-        names = [*(f"input.{name}" for name in kept), *(f"data.{name}" for name in self._fields)]
-        self.header = _line(["row", "status", *names, "data"])
+        own = [*(f"input.{name}" for name in kept), *(f"data.{name}" for name in self._fields)]
+        self.names = ["row", "status", *own, "data"]
 
-    def encode(self, result: Json) -> bytes:
+    def cells(self, result: Json) -> list[object]:
         data = result["data"]
         cells = [result["row"], result["status"], *(result["input"].get(name) for name in self._kept)]
         cells += [data.get(name) if isinstance(data, dict) else None for name in self._fields]
-        return _line([*map(_cell, cells), json.dumps(data, ensure_ascii=False) if result["status"] == OK else ""])
+        return [*cells, json.dumps(data, ensure_ascii=False) if result["status"] == OK else ""]
+
+
+class Csv(JsonLines):
+    def __init__(self, schema: Json, kept: Sequence[str]) -> None:
+        csv.field_size_limit(1 << 30)
+        self._columns = Columns(schema, kept)
+        self.header = _line([*self._columns.names])
+
+    def encode(self, result: Json) -> bytes:
+        *cells, data = self._columns.cells(result)
+        return _line([*map(_cell, cells), data])
 
     def _whole_records(self, file: BinaryIO) -> Iterator[bytes]:
         record = b""
@@ -80,6 +113,12 @@ class Csv(JsonLines):
     def _row_and_status(self, text: str) -> tuple[Any, Any]:
         row, status, *_ = next(csv.reader(io.StringIO(text, newline="")))
         return int(row), status
+
+
+def begins_like_output(path: Path) -> bool:
+    with path.open("rb") as file:
+        head = file.read(16)
+    return any(head.startswith(start) or start.startswith(head) for start in _STARTS)
 
 
 def _cell(value: object) -> object:

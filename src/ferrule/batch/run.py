@@ -14,8 +14,8 @@ from tqdm import tqdm
 
 from ferrule.batch.ledger import Ledger
 from ferrule.batch.results import OK, JsonLines, Written
-from ferrule.batch.rows import Row
 from ferrule.core.errors import first_line
+from ferrule.readers.rows import Row
 from ferrule.tasks.pipeline import Record
 
 _WAITING_PER_PLACE = 8  # rows that may be done while an earlier one is still being answered
@@ -34,7 +34,7 @@ async def run_rows(
             return earlier
         async with places:
             record = Record(error=row.fault) if row.fault else _plain(await extract(row.text))
-        status = OK if record.error is None else f"line {row.line}: {record.error}"
+        status = OK if record.error is None else f"{row.place}: {record.error}"
         if status != OK:
             bar.write(f"Row {number}, {status}", sys.stderr)
         kept = {"input": row.kept} if keeps else {}

@@ -23,13 +23,13 @@ Outcome = list[list[int]] | int  # each choice's tokens, or an error's status
 _KNOWN_FORMATS = (1,)
 _ROUTES = ("/generate", "/v1/completions", "/v1/chat/completions", "/v1/responses")
 _NOT_RESENT = ("stream", "stream_options", "request_id", "rid", "model", "sampling_seed")
-_BYTE_ORDER_MARKS = (b"\xff\xfe", b"\xfe\xff")
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("log", type=Path, metavar="LOG", help="a log file, or a folder of them")
     parser.add_argument("--url", default="http://127.0.0.1:8000", help="the server to ask (default %(default)s)")
     parser.add_argument("--api-key", help="default: FERRULE_API_KEY")
+    parser.add_argument("--encoding", default="utf-8-sig", help="of the log, such as utf-16 (default: UTF-8)")
     parser.add_argument("--rid", action="append", help="replay only the request with this id")
     parser.add_argument(
         "--timeout", type=positive, default=3600, metavar="SECONDS", help="for each answer (default %(default)s)"
@@ -41,7 +41,7 @@ def run(options: argparse.Namespace) -> int:
     from ferrule.client.remote import Remote
 
     remote, tally = Remote(options.url, options.api_key, options.timeout), Counter[str]()
-    for where, line in _lines(options.log):
+    for where, line in _lines(options.log, options.encoding):
         try:
             record = json.loads(line)
             if record["event"] != "request.finished" or (options.rid and record["rid"] not in options.rid):
@@ -68,21 +68,21 @@ def run(options: argparse.Namespace) -> int:
     return int(bool(tally["differ"] or tally["unreadable"]))
 
 
-def _lines(log: Path) -> Iterator[tuple[str, str]]:
+def _lines(log: Path, encoding: str) -> Iterator[tuple[str, str]]:
     """Those that are there at the start: the server may be writing the replayed requests to this same log."""
     try:
         paths = sorted(log.glob("*.log*")) if log.is_dir() else [log]
-        for path, count in [(path, sum(1 for _ in _read(path))) for path in paths]:
-            numbered = enumerate(itertools.islice(_read(path), count), 1)
+        for path, count in [(path, sum(1 for _ in _read(path, encoding))) for path in paths]:
+            numbered = enumerate(itertools.islice(_read(path, encoding), count), 1)
             yield from ((f"{path.name}:{number}", line) for number, line in numbered if line.strip())
-    except (OSError, UnicodeError) as error:
-        raise StartupError(f"{log} cannot be read ({first_line(error)}); give a request log in UTF-8.") from None
+    except OSError as error:
+        raise StartupError(f"{log} cannot be read ({first_line(error)}); give a request log.") from None
+    except (UnicodeError, LookupError) as error:
+        raise StartupError(f"{log} cannot be decoded ({first_line(error)}); give its --encoding.") from None
 
 
-def _read(path: Path) -> Iterator[str]:
-    with path.open("rb") as file:
-        is_wide = file.read(2) in _BYTE_ORDER_MARKS  # as PowerShell redirects
-    with path.open(encoding="utf-16" if is_wide else "utf-8-sig") as text:
+def _read(path: Path, encoding: str) -> Iterator[str]:
+    with path.open(encoding=encoding) as text:
         yield from text
 
 

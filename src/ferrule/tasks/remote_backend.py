@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from contextlib import suppress
 
 from ferrule.client.remote import CHAT, Remote, response_format
@@ -13,13 +14,16 @@ from ferrule.core.errors import FerruleError, Refusal
 from ferrule.core.types import Json
 from ferrule.tasks.extraction import Task, default_max_tokens
 from ferrule.tasks.pipeline import Reply
+from ferrule.tasks.well_formed import check_well_formed
+
+_ABOUT_SCHEMA = re.compile("schema|response_format|grammar", re.IGNORECASE)
 
 
 class RemoteBackend:
     def __init__(self, remote: Remote, model: str | None = None, max_tokens: int | None = None) -> None:
         card = remote.choose_model(model)
         self.model: str = card["id"]
-        self._remote = remote
+        self._remote, self._is_vetted = remote, False
         self._max_tokens = max_tokens or default_max_tokens(card.get("max_model_len") or 1 << 20)
         validation.read_ecma_patterns()
 
@@ -29,6 +33,19 @@ class RemoteBackend:
             verdict = await self._remote.call_async("/v1/constraints/check", body)
         if verdict.get("accepted") is False:
             raise Refusal("schema", verdict["reason"].partition(": ")[2])
+        self._is_vetted = verdict.get("accepted") is True
+        if not self._is_vetted:
+            check_well_formed(task.schema)
+
+    async def try_out(self, task: Task, text: str) -> None:
+        """Raises what only a real request shows, and would be wrong for every text."""
+        try:
+            await self.answer(task, text)
+        except Refusal as refusal:
+            if not self._is_vetted and _ABOUT_SCHEMA.search(refusal.reason):
+                raise Refusal("schema", f"the server refuses it: {refusal.reason}") from None
+        except BadReply:
+            pass
 
     async def answer(self, task: Task, text: str) -> Reply:
         body = {
@@ -45,6 +62,8 @@ class RemoteBackend:
             validation.check(spec, reply.text, lambda grammar, text: False)
         except ConstraintError as error:
             raise BadReply(f"the server's answer is not valid: {error}") from None
+        except RecursionError:
+            raise BadReply("the server's answer is nested too deeply") from None
         except (LookupError, TypeError, AttributeError):
             raise BadReply("the server's reply is not a chat completion") from None
         return reply

@@ -1,19 +1,14 @@
 """Files as people save them."""
 
+import gzip
+
 import pytest
 
 from ferrule import StartupError
-from ferrule.batch.rows import Rows
-from ferrule.batch.source import opened
+from tests.readers.reading import read
 
 TEXTS = ["Zoë paid €5, twice; sadly", 'She said "no"\nand left', "Third"]
 CLEAN = 'id,Text\n1,"Zoë paid €5, twice; sadly"\n2,"She said ""no""\nand left"\n3,Third\n'
-
-
-def read(tmp_path, content, name="in.csv", columns=(), kept=(), encoding=None):
-    (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    with opened(str(tmp_path / name), encoding) as source:
-        return list(Rows(source, None, columns, kept))
 
 
 def delimited(mark):
@@ -24,7 +19,9 @@ def delimited(mark):
 
 VARIANTS = {
     "clean": CLEAN,
-    **{name: CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-be", "utf-16-le", "utf-32", "cp1252")},
+    "byte order mark": CLEAN.encode("utf-8-sig"),
+    "gzip": gzip.compress(CLEAN.encode()),
+    "joined gzip": gzip.compress(CLEAN[:20].encode()) + gzip.compress(CLEAN[20:].encode()),
     "crlf": CLEAN.replace("\n", "\r\n"),
     "cr": CLEAN.replace("\n", "\r"),
     "semicolons": delimited(";"),
@@ -44,7 +41,7 @@ VARIANTS = {
 
 @pytest.mark.parametrize("name", VARIANTS)
 def test_a_variant_gives_what_the_clean_file_gives(tmp_path, name):
-    rows = read(tmp_path, VARIANTS[name], kept=["id"])
+    rows = read(tmp_path, VARIANTS[name], keep=["id"])
     assert [(row.kept["id"], row.text, row.fault) for row in rows] == [
         (str(n), text, None) for n, text in enumerate(TEXTS, 1)
     ]
@@ -64,7 +61,7 @@ def test_a_variant_gives_what_the_clean_file_gives(tmp_path, name):
     ],
 )
 def test_other_shapes(tmp_path, name, content, columns, texts):
-    assert [row.text for row in read(tmp_path, content, name, columns)] == texts
+    assert [row.text for row in read(tmp_path, content, name, columns=columns)] == texts
 
 
 @pytest.mark.parametrize(
@@ -73,6 +70,7 @@ def test_other_shapes(tmp_path, name, content, columns, texts):
         ("a.csv", b'2,"never closed', "quotes"),
         ("a.csv", b"2,one, two", "3 cells"),
         ("a.csv", b"2,", "nothing in text"),
+        ("a.csv", b"id,text", "repeats the header"),
         ("a.csv", b"2,\xff", "not utf-8"),
         ("a.csv", b"2," + b"x" * 1_100_000, "longer"),
         ("a.jsonl", b'{"text": "cut', "not JSON"),
@@ -87,8 +85,10 @@ def test_a_bad_row_is_named_by_its_line_and_the_rest_go_on(tmp_path, name, bad, 
         if name == "a.csv"
         else ('\n{"text": "é"}\n', '\n{"text": "è"}\n{"text": "d"}')
     )
-    first, second, *rest = read(tmp_path, before.encode() + bad + after.encode(), name)
-    assert [row.text for row in (first, *rest)] == ["é", "è", "d"] and second.line == 3 and named in second.fault
+    first, second, *rest = read(tmp_path, before.encode() + bad + after.encode(), name, encoding="utf-8")
+    assert (
+        [row.text for row in (first, *rest)] == ["é", "è", "d"] and second.place == "line 3" and named in second.fault
+    )
 
 
 @pytest.mark.parametrize(
@@ -100,7 +100,9 @@ def test_a_bad_row_is_named_by_its_line_and_the_rest_go_on(tmp_path, name, bad, 
         ("a.csv", "", {}, "no rows"),
         ("a.csv", b"PK\x03\x04....", {}, "workbook"),
         ("a.csv", CLEAN, {"encoding": "klingon"}, "--encoding"),
-        ("a.json", '[\n{"text": "a"}\n]', {}, "one JSON document"),
+        ("a.csv", CLEAN, {"keep": ["nope"]}, r"no column 'nope'; give --keep with one of \['id', 'Text'\]\.$"),
+        ("a.jsonl", '{"text": "a"}', {"keep": ["nope"]}, "no column 'nope'; give --keep"),
+        ("a.csv", CLEAN, {"sheet": "One"}, "--sheet is for xlsx"),
         ("a.jsonl", '{"id": 1, "body": "a"}', {}, "--column"),
         ("a.txt", "a", {"encoding": "rot13"}, "--encoding"),
     ],

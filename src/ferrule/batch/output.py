@@ -1,0 +1,98 @@
+"""Where the records go, in which format, and whether an earlier job goes on there."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import stat
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from ferrule.batch.files import OutputFiles, has_content
+from ferrule.batch.ledger import Ledger, resumed, state_to_resume
+from ferrule.batch.results import Csv, JsonArray, JsonLines
+from ferrule.batch.state import State
+from ferrule.batch.workbook import Workbook
+from ferrule.core.errors import StartupError
+from ferrule.core.types import Json
+from ferrule.readers.options import ReadOptions
+from ferrule.readers.rows import Rows
+
+_BY_SUFFIX = {".csv": "csv", ".json": "json", ".xlsx": "xlsx"}
+_UNWRITTEN_SUFFIXES = (".xls", ".xlsm", ".ods", ".tsv", ".parquet", ".gz", ".zip")
+
+
+class Output:
+    """Making one changes no file. `name` is "-" for standard output."""
+
+    def __init__(
+        self, name: str, kind: str | None, inputs: Sequence[os.stat_result], retries: bool, overwrites: bool
+    ) -> None:
+        self._name, self._retries, self._overwrites = name, retries, overwrites
+        path = Path(name)
+        if not kind and path.suffix.lower() in _UNWRITTEN_SUFFIXES:
+            raise StartupError(f"The output cannot be {path.suffix}; name a .jsonl, .json, .csv or .xlsx file.")
+        self._kind = kind or _BY_SUFFIX.get(path.suffix.lower(), "jsonl")
+        self._files: OutputFiles | None = None
+        self.begun: State | None = None
+        if name == "-" or (path.exists() and not path.is_file()):
+            self._check_stream(inputs)
+            return
+        self._files = OutputFiles(path, self._kind == "xlsx")
+        self._files.check_apart_from(inputs)
+        self.begun = state_to_resume(self._files, overwrites)
+        if self.begun and self.begun.format == 1 and not kind:  # a .json output was JSON Lines then
+            self._kind = self.begun.origin.get("output_format", self._kind)
+
+    @property
+    def is_resumable(self) -> bool:
+        return self._files is not None
+
+    @property
+    def replaces_rows(self) -> bool:
+        return self._overwrites and self._files is not None and has_content(self._files.output)
+
+    def reading(self, options: ReadOptions) -> ReadOptions:
+        """Format 1 recorded the encoding and format that it had guessed, and its rows are numbered by those."""
+        if not self.begun or self.begun.format != 1:
+            return options
+        encoding, kind = self.begun.origin.get("encoding"), self.begun.origin.get("input_format")
+        return replace(options, encoding=options.encoding or encoding, format=options.format or kind, is_under_way=True)
+
+    def form(self, schema: Json, kept: Sequence[str], total: int) -> JsonLines:
+        if self._kind == "xlsx":
+            return Workbook(schema, kept, total)
+        return Csv(schema, kept) if self._kind == "csv" else JsonArray(total) if self._kind == "json" else JsonLines()
+
+    @contextmanager
+    def ledger(self, form: JsonLines, rows: Rows, schema: Json, method: Json) -> Iterator[Ledger]:
+        if self._files is None:
+            is_standard = self._name == "-"
+            with open(sys.stdout.fileno() if is_standard else self._name, "wb", closefd=not is_standard) as file:
+                yield Ledger(file)
+            return
+        options = rows.source.options
+        origin = {
+            "input": rows.source.sha256,
+            "schema": hashlib.sha256(json.dumps(schema).encode()).hexdigest(),
+            "input_format": rows.format,
+            "encoding": options.encoding or "utf-8",
+            "choice_of_columns": [list(options.columns), list(options.keep)],
+            "output_format": self._kind,
+            **{name: getattr(options, name) for name in ("quoting", "header_line", "sheet", "records")},
+        }
+        state = State(origin=origin, method=method)
+        with resumed(self._files, form, state, self._retries, self._overwrites) as ledger:
+            yield ledger
+
+    def _check_stream(self, inputs: Sequence[os.stat_result]) -> None:
+        if self._retries or self._kind == "xlsx":
+            raise StartupError(f"{'--retry-failed' if self._retries else 'A workbook'} needs an output file.")
+        if self._name == "-":
+            own = os.fstat(sys.stdout.fileno())
+            if stat.S_ISREG(own.st_mode) and any(os.path.samestat(own, given) for given in inputs):
+                raise StartupError("Standard output goes to an input; choose another output.")

@@ -1,0 +1,1 @@
+"""The files that people export, as rows. `rows.open_rows` is the way in."""

@@ -1,0 +1,30 @@
+"""What a user can say about an input."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+FORMATS = ("csv", "tsv", "jsonl", "json", "xlsx", "text")
+QUOTINGS = ("double", "backslash", "none")
+USUAL_COLUMN = "text"
+DEFAULT_MAX_INPUT_MB = 4096
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadOptions:
+    columns: Sequence[str] = ()  # those that hold the text
+    keep: Sequence[str] = ()  # others that must be there
+    format: str | None = None
+    encoding: str | None = None
+    quoting: str | None = None
+    header_line: int | None = None
+    sheet: str | None = None
+    records: str | None = None
+    max_input_mb: int = DEFAULT_MAX_INPUT_MB
+    # A job that is under way has numbered its rows, so a doubt about its input is a notice and no refusal.
+    is_under_way: bool = False
+
+    @property
+    def text_columns(self) -> Sequence[str]:
+        return self.columns or [USUAL_COLUMN]

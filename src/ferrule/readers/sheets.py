@@ -1,0 +1,136 @@
+"""One sheet of an .xlsx workbook, with each cell as text."""
+
+from __future__ import annotations
+
+import datetime
+import re
+import warnings
+import zipfile
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from itertools import islice
+from typing import Any
+
+import openpyxl
+
+from ferrule.core.errors import FerruleError, StartupError, brief, first_line
+from ferrule.readers.entries import Entry, plain
+from ferrule.readers.headers import ROWS_SAMPLED, TableRow, find_header
+from ferrule.readers.source import MEGABYTE, Source, check_expansion, check_size
+from ferrule.readers.tables import table_entries
+
+_MOST_UNPACKED = 512 * MEGABYTE  # a workbook's strings are all held in memory
+_MOST_ROWS = 1 << 20
+_ESCAPE = re.compile("_x(00[01][0-9A-F]|005F)_", re.IGNORECASE)  # of what XML cannot hold, and of "_" itself
+_NO_RESULT = "it has a formula with no saved result; open the workbook in a spreadsheet, and save it"
+
+# They concern parts that are not read here, such as styles and data validation.
+warnings.filterwarnings("ignore", category=UserWarning, module="openpyxl")
+
+
+class SheetReader:
+    def __init__(self, source: Source) -> None:
+        self._source, self.text_columns = source, source.options.text_columns
+        self._check_sizes()
+        self._sheet = self._choose_sheet()
+        _, self._header = find_header(source, {self._sheet: list(islice(self._rows(), ROWS_SAMPLED))})
+
+    def __iter__(self) -> Iterator[Entry]:
+        return table_entries(self._header, self._rows_below_header())
+
+    def _rows_below_header(self) -> Iterator[TableRow]:
+        width = len(self._header.cells)
+        used = {*map(plain, [*self.text_columns, *self._source.options.keep])}
+        needed = {index for index, name in enumerate(self._header.cells) if plain(name) in used}
+        for row in self._rows(needed):
+            if row.line > self._header.line:  # a note beside the table has shifted no cell, as a comma in CSV would
+                yield TableRow(row.line, row.line, (row.cells + [""] * width)[:width], row.fault)
+
+    def _check_sizes(self) -> None:
+        source = self._source
+        with self._reading(), zipfile.ZipFile(source.path) as archive:
+            unpacked = sum(member.file_size for member in archive.infolist())
+        check_size(source.name, unpacked, source.options)
+        check_expansion(source.name, source.path.stat().st_size, unpacked, "save the sheet as CSV")
+        if unpacked > _MOST_UNPACKED:
+            raise StartupError(f"{source.name} unpacks to over {_MOST_UNPACKED // MEGABYTE} MB; save the sheet as CSV.")
+
+    def _choose_sheet(self) -> str:
+        name, wanted = self._source.name, self._source.options.sheet
+        with self._reading(), self._workbook() as workbook:
+            titles: list[str] = [sheet.title for sheet in workbook.worksheets]
+            if wanted:
+                found = [wanted] if wanted in titles else [title for title in titles if plain(title) == plain(wanted)]
+            else:
+                found = [sheet.title for sheet in workbook.worksheets if _is_in_use(sheet)]
+        if len(found) == 1:
+            return found[0]
+        problem = f"no sheet {wanted!r}" if wanted else "several sheets" if found else "no rows in a visible sheet"
+        raise StartupError(f"{name} has {problem}; give --sheet with one of {brief(titles, 300)}.")
+
+    def _rows(self, needed: set[int] | None = None) -> Iterator[TableRow]:
+        """openpyxl gives a cell's formula or its result, so the results are read only once a formula is met."""
+        with self._reading(), ExitStack() as stack:
+            results: Iterator[tuple[int, Any]] | None = None
+            for line, cells in _numbered(stack.enter_context(self._workbook())[self._sheet]):
+                fault = None
+                if formulas := [index for index, cell in enumerate(cells) if cell.data_type == "f"]:
+                    results = results or _numbered(stack.enter_context(self._workbook(True))[self._sheet])
+                    cells = next(row for number, row in results if number == line)
+                    # A formula that gave an empty text has the type of a string.
+                    unsaved = {at for at in formulas if cells[at].value is None and cells[at].data_type == "n"}
+                    fault = _NO_RESULT if needed and unsaved & needed else None
+                texts = [_as_text(cell) for cell in cells]
+                if fault or any(map(str.strip, texts)):
+                    yield TableRow(line, line, texts, fault)
+
+    @contextmanager
+    def _workbook(self, gives_results: bool = False) -> Iterator[Any]:
+        with (
+            self._source.path.open("rb") as file,
+            closing(openpyxl.load_workbook(file, read_only=True, data_only=gives_results, keep_links=False)) as book,
+        ):
+            yield book
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except FerruleError:
+            raise
+        except Exception as error:  # openpyxl lets through whatever a damaged part causes
+            raise StartupError(
+                f"{self._source.name} is no .xlsx workbook, or is damaged ({first_line(error)}); "
+                "save it as .xlsx or CSV."
+            ) from None
+
+
+def _numbered(sheet: Any) -> Iterator[tuple[int, Any]]:
+    sheet.reset_dimensions()  # some programs state too few rows, and the rest would be lost
+    for line, cells in enumerate(sheet.iter_rows(), 1):
+        if line > _MOST_ROWS:
+            raise ValueError("it has more rows than a sheet can")
+        yield line, cells
+
+
+def _is_in_use(sheet: Any) -> bool:
+    return sheet.sheet_state == "visible" and any(cell.value is not None for _, row in _numbered(sheet) for cell in row)
+
+
+def _as_text(cell: Any) -> str:
+    match value := cell.value:
+        case None:
+            return ""
+        case str():
+            return _ESCAPE.sub(lambda escape: chr(int(escape[1], 16)), value)
+        case bool():
+            return str(value).upper()
+        case datetime.datetime():
+            return value.isoformat(" ").removesuffix(" 00:00:00")
+        case int() | float() if re.fullmatch(r"0(\.0+)?%", cell.number_format):
+            return f"{value * 100:.15g}%"
+        case int() if re.fullmatch("0+", cell.number_format):  # an id or a postcode, shown with its zeros
+            return str(value).zfill(len(cell.number_format))
+        case float():
+            return f"{value:.15g}"  # as many digits as a spreadsheet shows
+    return str(value)
