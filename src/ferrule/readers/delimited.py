@@ -101,7 +101,7 @@ class DelimitedReader:
         if delimiter not in ",;" or has_like_id:
             return True
         # In prose a comma is followed by a space, ends the text, or stands within a number.
-        return len(re.findall(rf'{delimiter}(?!\s|"?$|(?<=\d.)\d)', line)) >= needed
+        return len(re.findall(rf'{delimiter}(?!\s|"?$|"{delimiter}|(?<=\d.)\d)', line)) >= needed
 
 
 def _parse(lines: Iterable[str], delimiter: str, quoting: str | None) -> list[str] | None:
