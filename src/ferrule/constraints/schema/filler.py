@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 from collections.abc import Iterable, Iterator, Set
 from typing import NamedTuple
@@ -16,6 +17,7 @@ from ferrule.constraints.schema.shapes import Array, Nodes, Object, Shape, Strin
 _LONGEST_TEXT = 1_000_000
 _KEYS_TRIED = 8
 _DEEPEST_VARIATION = 5  # of made-up containers, in search of a value that is not taken
+_LEVELS_AT_ONCE = 12  # of open containers; each takes a dozen calls of the stack
 _ESCAPES = [json.dumps(chr(code))[1:-1] for code in (*b'"\\\n\t', *range(32))]
 
 
@@ -40,6 +42,10 @@ class _Slot(NamedTuple):
     depth: int | None = None  # where its value has begun in the prefix
 
 
+class _TooDeep(Exception):
+    """Holds an open value that must be closed first, from the bottom of the stack."""
+
+
 class Filler:
     """`space` follows each comma and colon."""
 
@@ -47,6 +53,7 @@ class Filler:
         self.nodes = nodes
         self.space = space
         self.shortest: list[Fill | None] = [None] * len(nodes)
+        self.unlike: dict[int, tuple[tuple[object, Fill] | None, ...]] = {}  # see `_Closing._unlike_fills`
         improved = True
         while improved:  # recursive schemas need more than one round
             improved = False
@@ -54,6 +61,7 @@ class Filler:
                 old, new = self.shortest[node], _Closing(self, Prefix()).best(node, None, frozenset())
                 if new and (old is None or _cost(new) < _cost(old)):
                     self.shortest[node], improved = Fill(new.text, new.value), True
+                    self.unlike.clear()
 
     def can_fill(self, shape: Shape) -> bool:
         return _Closing(self, Prefix()).of_shape(shape, None, frozenset()) is not None
@@ -65,7 +73,7 @@ class Filler:
     def close(self, prefix: Prefix) -> Fill | None:
         if prefix.document:
             return Fill("", prefix.document.value, False) if self.accepts(prefix) else None
-        return _Closing(self, prefix).value(0, 0)
+        return _Closing(self, prefix).document()
 
 
 def _cost(fill: Fill) -> int:
@@ -74,6 +82,10 @@ def _cost(fill: Fill) -> int:
 
 def _cheapest(fills: Iterable[Fill | None]) -> Fill | None:
     return min(filter(None, fills), key=_cost, default=None)
+
+
+def _is_among(fill: Fill | None, identities: Set[object]) -> bool:
+    return bool(fill and identities and identity(fill.value) in identities)
 
 
 def _quoted(text: str) -> str:
@@ -87,23 +99,53 @@ class _Closing:
         self._filler, self._nodes, self._prefix = filler, filler.nodes, prefix
         self._comma, self._colon = "," + filler.space, ":" + filler.space
         self._owed_space = "" if prefix.spaced else filler.space
-        self._known: dict[tuple[int, int], Fill | None] = {}
-        self._varying = 0
+        self._known: dict[tuple[int, int, frozenset[object]], Fill | None] = {}
+        self._varying = self._base_depth = 0
+
+    def document(self) -> Fill | None:
+        """Works through a deep document in stretches, the innermost first."""
+        unfinished: list[tuple[int, int, frozenset[object]]] = [(0, 0, frozenset())]
+        while True:
+            node, self._base_depth, avoid = unfinished[-1]
+            try:
+                fill = self.value(node, self._base_depth, avoid)
+            except _TooDeep as inner:
+                unfinished.append(inner.args)
+                continue
+            unfinished.pop()
+            if not unfinished:
+                return fill
 
     def value(self, node: int, depth: int | None, avoid: Set[object] = frozenset()) -> Fill | None:
         """`avoid` holds the identities of values that this one must differ from."""
-        if depth is None or not self._has_begun(depth):
-            fill, depth = self._filler.shortest[node], None
-        else:
-            if (node, depth) not in self._known:
-                self._known[node, depth] = self.best(node, depth, frozenset())
-            fill = self._known[node, depth]
-        if not (fill and avoid and identity(fill.value) in avoid):
+        if depth is not None and self._has_begun(depth):
+            fill = self._open_value(node, depth, frozenset())
+            return self._open_value(node, depth, frozenset(avoid)) if _is_among(fill, avoid) else fill
+        fill = self._filler.shortest[node]
+        if not _is_among(fill, avoid):
             return fill
-        self._varying += depth is None
-        fill = self.best(node, depth, avoid) if self._varying <= _DEEPEST_VARIATION else None
-        self._varying -= depth is None
+        self._varying += 1
+        fill = self.best(node, None, avoid) if self._varying <= _DEEPEST_VARIATION else None
+        self._varying -= 1
         return fill
+
+    def _open_value(self, node: int, depth: int, avoid: frozenset[object]) -> Fill | None:
+        if (node, depth, avoid) not in self._known:
+            if depth > self._base_depth + _LEVELS_AT_ONCE:
+                raise _TooDeep(node, depth, avoid)
+            self._known[node, depth, avoid] = self.best(node, depth, avoid)
+        return self._known[node, depth, avoid]
+
+    def _unlike_fills(self, node: int) -> Iterator[tuple[object, Fill]]:
+        """Values that differ from each other, with their identities. The filler keeps those that were found."""
+        found = self._filler.unlike.get(node, ())
+        for index in itertools.count():
+            if index == len(found):
+                fill = self.value(node, None, {each[0] for each in found if each})
+                self._filler.unlike[node] = found = (*found, fill and (identity(fill.value), fill))
+            if (entry := found[index]) is None:
+                return
+            yield entry
 
     def best(self, node: int, depth: int | None, avoid: Set[object]) -> Fill | None:
         return _cheapest(self.of_shape(shape, depth, avoid) for shape in self._nodes[node])
@@ -236,12 +278,17 @@ class _Closing:
         self, shape: Array | Object, frame: Frame, slots: list[_Slot], bans: dict[str | int, set[object]]
     ) -> Fill | None:
         unique = isinstance(shape, Array) and shape.unique
-        seen = {identity(member.value) for member in frame.members} if unique else set()
+        seen = {member.identity for member in frame.members} if unique else set()
         if unique and len(seen) < len(frame.members):
             return None
         fills, length = [], 0
+        supplies: dict[int, Iterator[tuple[object, Fill]]] = {}
         for slot in slots:
-            fill = self.value(slot.node, slot.depth, seen | bans[slot.key] if slot.key in bans else seen)
+            fill = None
+            if unique and slot.depth is None and slot.key not in bans and not self._varying:
+                supply = supplies.setdefault(slot.node, self._unlike_fills(slot.node))
+                fill = next((each for own, each in supply if own not in seen), None)
+            fill = fill or self.value(slot.node, slot.depth, seen | bans[slot.key] if slot.key in bans else seen)
             if fill is None or (length := length + len(slot.lead) + len(fill.text)) > _LONGEST_TEXT:
                 return None
             fills.append((slot.key, fill))

@@ -14,7 +14,7 @@ def fits(nodes: Nodes, node: int | None, member: Member) -> bool:
     if node is None:
         return False
     if node not in member.verdicts:
-        member.verdicts[node] = any(_holds(nodes, shape, member.value) for shape in nodes[node])
+        member.verdicts[node] = any(_holds(nodes, shape, member) for shape in nodes[node])
     return member.verdicts[node]
 
 
@@ -49,7 +49,8 @@ def next_required(shape: Object, place: int) -> int:
     return shape.required_places[index] if index < len(shape.required_places) else len(shape.properties)
 
 
-def _holds(nodes: Nodes, shape: Shape, value: object) -> bool:
+def _holds(nodes: Nodes, shape: Shape, member: Member) -> bool:
+    value = member.value
     if isinstance(shape, Word):
         return value is shape.value
     if isinstance(shape, Number):
@@ -61,8 +62,8 @@ def _holds(nodes: Nodes, shape: Shape, value: object) -> bool:
     if isinstance(shape, Array):
         if not isinstance(value, list) or (shape.unique and len({*map(identity, value)}) < len(value)):
             return False
-        return items_fit(nodes, shape, (Member(None, item) for item in value))
+        return items_fit(nodes, shape, member.inside)
     if not isinstance(value, dict) or (shape.most is not None and len(value) > shape.most):
         return False
-    place = place_after(nodes, shape, (Member(key, member) for key, member in value.items()))
+    place = place_after(nodes, shape, member.inside)
     return place is not None and next_required(shape, place) == len(shape.properties)

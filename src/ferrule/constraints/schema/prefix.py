@@ -6,21 +6,27 @@ import enum
 import json
 import re
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 from ferrule.constraints.schema.numbers import read_number
-from ferrule.constraints.schema.shapes import WORDS
+from ferrule.constraints.schema.shapes import WORDS, identity
 
 MAX_DEPTH = 100
 _WORDS = {word.text: word.value for word in WORDS}
 _WHOLE_ESCAPE = re.compile(r"\\[^u]|\\u(?![dD][89abAB])....|\\u....\\u....")
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False)
 class Member:
     key: str | None
     value: object
+    inside: tuple[Member, ...] = ()  # a container's members, which keep their own verdicts
     verdicts: dict[int, bool] = field(default_factory=dict)  # whether it fits, by node
+
+    @cached_property
+    def identity(self) -> object:
+        return identity(self.value)
 
 
 class Next(enum.Enum):
@@ -74,9 +80,9 @@ class Prefix(NamedTuple):
             return Prefix((*outer, top._replace(expects=Next.MEMBER if character == "," else Next.VALUE)))
         values = [member.value for member in top.members]
         if not top.is_object:
-            return _with_value(tuple(outer), values)
+            return _with_value(tuple(outer), values, top.members)
         members = dict(zip((member.key for member in top.members), values, strict=True))
-        return _with_value(tuple(outer), members) if len(members) == len(values) else None
+        return _with_value(tuple(outer), members, top.members) if len(members) == len(values) else None
 
     def _expecting_value(self) -> tuple[Frame, ...]:
         if self.frames and not self.frames[-1].is_object:
@@ -112,8 +118,8 @@ def unescape(escape: str) -> str | None:
     return character
 
 
-def _with_value(frames: tuple[Frame, ...], value: object) -> Prefix:
+def _with_value(frames: tuple[Frame, ...], value: object, inside: tuple[Member, ...] = ()) -> Prefix:
     if not frames:
-        return Prefix(document=Member(None, value))
+        return Prefix(document=Member(None, value, inside))
     top = frames[-1]
-    return Prefix((*frames[:-1], Frame(top.is_object, (*top.members, Member(top.key, value)), Next.COMMA)))
+    return Prefix((*frames[:-1], Frame(top.is_object, (*top.members, Member(top.key, value, inside)), Next.COMMA)))
