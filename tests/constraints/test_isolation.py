@@ -115,3 +115,47 @@ def test_a_sequence_whose_mask_is_late_sits_out_and_gives_the_same_answer(tiny_m
         released.set()
         thread.join()
     assert late == usual
+
+
+ENDLESS_CHECK = spec_of("(?!(a|aa)+b)a{90}", "regex"), "a" * 90, "guidance"
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("kind", ["compile", "check"])
+def test_a_quick_call_does_not_wait_for_slow_ones(make_compiler, kind):
+    compiler, _ = make_compiler(600)
+
+    def slow(number):
+        return (
+            compiler.check(*ENDLESS_CHECK)
+            if kind == "check"
+            else compiler.compile(spec_of(SLOW_SCHEMA | {"title": str(number)}))
+        )
+
+    def quick(number):
+        spec = spec_of({"const": number})
+        return compiler.check(spec, str(number), "guidance") if kind == "check" else compiler.compile(spec)
+
+    async def scenario():
+        others = [asyncio.create_task(slow(number)) for number in range(8)]
+        for number in range(3):
+            await asyncio.sleep(0.3)
+            await asyncio.wait_for(quick(number), 60)
+        assert not any(each.done() for each in others)
+
+    asyncio.run(scenario())
+
+
+@pytest.mark.full
+def test_a_call_that_gave_way_still_gets_its_own_answer(make_compiler):
+    compiler, _ = make_compiler(600)
+    pattern, text = spec_of("(?!(a|aa)+b)a{28}", "regex"), "a" * 28
+
+    async def scenario():
+        checks = [compiler.check(pattern, text + ending, "guidance") for ending in ("", "c", "", "c")]
+        slow = asyncio.gather(*checks, return_exceptions=True)
+        while not slow.done():
+            await compiler.check(QUICK, "true", "guidance")
+        return [each and str(each) for each in slow.result()]
+
+    assert asyncio.run(scenario()) == [None, "it does not match the regex"] * 2

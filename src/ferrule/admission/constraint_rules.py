@@ -14,9 +14,9 @@ from ferrule.admission.quoting import quotable_texts
 from ferrule.admission.request_input import Options, RequestInput
 from ferrule.admission.tokens import require_text
 from ferrule.admission.tools import Toolbox, after_a_space, read_toolbox
+from ferrule.constraints.child import Overdue
 from ferrule.constraints.compiled import Compiled
 from ferrule.constraints.compiler import Compiler
-from ferrule.constraints.pool import Overdue
 from ferrule.constraints.prefill import after_prefill
 from ferrule.constraints.spec import FLEXIBLE_WHITESPACE, ConstraintError, Spec
 from ferrule.constraints.steering import Steering

@@ -5,9 +5,9 @@ from __future__ import annotations
 import json
 from dataclasses import dataclass, field, replace
 
+from ferrule.constraints.child import Overdue
 from ferrule.constraints.compiled import Compiled
 from ferrule.constraints.compiler import Compiler
-from ferrule.constraints.pool import Overdue
 from ferrule.constraints.spec import ConstraintError, Spec
 from ferrule.constraints.steering import out_of_room
 from ferrule.core.errors import InvalidAnswer, Refusal

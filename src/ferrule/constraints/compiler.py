@@ -14,12 +14,14 @@ from dataclasses import dataclass
 
 from ferrule.constraints import backends
 from ferrule.constraints.backends import Translation
+from ferrule.constraints.child import Overdue
 from ferrule.constraints.compiled import Compiled
-from ferrule.constraints.pool import Overdue, ProcessPool
+from ferrule.constraints.pool import ProcessPool
 from ferrule.constraints.spec import ConstraintError, Spec
+from ferrule.core import machine
 from ferrule.model.pieces import Pieces
 
-_COMPILERS, _CHECKERS = 4, 2
+_FEWEST_CHILDREN, _MOST_COMPILERS = 2, 4  # of two, one can be left to finish a slow call
 _CACHED_ENTRIES = 128
 _CACHED_BYTES = 64 << 20
 _BYTES_PER_CHARACTER = 40  # of source and grammar text: a rough measure of what a compiled constraint holds
@@ -44,8 +46,9 @@ class Compiler:
         if backend == "auto" and backends.is_installed("xgrammar"):
             self._names.append("xgrammar")
         plain = Pieces(pieces.pieces, pieces.special_ids, pieces.eos_ids, pieces.model_size)
-        self._compilers = {name: ProcessPool(_COMPILERS, seconds, (name, plain)) for name in self._names}
-        self._checkers = ProcessPool(_CHECKERS, seconds, (None, Pieces([], frozenset(), (), 0)))
+        compilers = min(max(machine.usable_cores(), _FEWEST_CHILDREN), _MOST_COMPILERS)
+        self._compilers = {name: ProcessPool(compilers, seconds, (name, plain)) for name in self._names}
+        self._checkers = ProcessPool(_FEWEST_CHILDREN, seconds, (None, Pieces([], frozenset(), (), 0)))
         self._backends: dict[str, backends.Backend] = {}
         self._opening = threading.Lock()
         self._cache: OrderedDict[Spec, _Entry] = OrderedDict()
@@ -75,7 +78,8 @@ class Compiler:
 
     async def check(self, spec: Spec, text: str, backend: str) -> None:
         needs_backend = spec.kind == "grammar" or (spec.kind == "tags" and '"grammar"' in spec.source)
-        await (self._compilers[backend] if needs_backend else self._checkers).call("check", spec, text)
+        pool = self._compilers[backend] if needs_backend else self._checkers
+        await pool.call("check", spec, text, characters=len(text))
 
     async def _wait_for(self, spec: Spec) -> _Entry:
         if spec not in self._under_way:
@@ -127,8 +131,10 @@ class Compiler:
             raise
 
     async def _compile_with(self, name: str, spec: Spec) -> Compiled:
+        characters = len(spec.source) + sum(map(len, spec.quotable or ()))
+        translated = await self._compilers[name].call("compile", spec, characters=characters)
         try:
-            return await asyncio.to_thread(self._load, spec, *await self._compilers[name].call("compile", spec))
+            return await asyncio.to_thread(self._load, spec, *translated)
         except RecursionError:
             raise ConstraintError("it is nested too deeply") from None
 

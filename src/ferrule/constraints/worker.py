@@ -16,6 +16,7 @@ from typing import Any
 
 from ferrule.constraints import backends, validation
 from ferrule.constraints.backends import Matcher, Translation
+from ferrule.constraints.child import INTERRUPT, Interrupted
 from ferrule.constraints.compiled import Compiled
 from ferrule.constraints.spec import ConstraintError, Spec
 from ferrule.core.errors import first_line
@@ -31,6 +32,13 @@ class Worker:
         self._pieces = pieces
         self._backend = backends.open_backend(backend, pieces) if backend else None
         self._load_grammar = lru_cache(4)(self._load_grammar_uncached)
+
+    def warm(self) -> None:
+        """Does the imports that the first call would, so that no interruption falls within them."""
+        spec = Spec("json", '{"type": "boolean"}')
+        self.check(spec, "true")
+        if self._backend:
+            _answer(self, "compile", (spec,))
 
     def compile(self, spec: Spec) -> tuple[Translation, float]:
         """Goes as far as the first closing plan and the first mask, and tells how many seconds that mask took."""
@@ -74,17 +82,38 @@ def _answer(worker: Worker, method: str, arguments: tuple[Any, ...]) -> object:
         return ConstraintError(first_line(error))
 
 
+def _answer_unless_interrupted(worker: Worker, method: str, arguments: tuple[Any, ...]) -> object:
+    was_interrupted, is_working = False, True
+
+    def interrupt(*_: object) -> None:
+        nonlocal was_interrupted
+        if is_working and not was_interrupted:
+            was_interrupted = True
+            raise Interrupted
+
+    try:
+        signal.signal(INTERRUPT, interrupt)
+        answer = _answer(worker, method, arguments)
+        is_working = False
+    except BaseException:  # a library may have turned the interruption into an error of its own
+        if not was_interrupted:
+            raise
+    return Interrupted() if was_interrupted else answer
+
+
 def main(parent: Connection[Any, Any]) -> None:
     sys.setrecursionlimit(4000)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     validation.read_ecma_patterns()
+    signal.signal(INTERRUPT, signal.SIG_IGN)
     worker = Worker(*parent.recv())
+    worker.warm()
     _limit_memory()
     parent.send(None)
     while True:
         method, arguments, seconds = parent.recv()
         signal.alarm(int(seconds) + 5)  # in case the parent is no longer there to end this process
-        parent.send(_answer(worker, method, arguments))
+        parent.send(_answer_unless_interrupted(worker, method, arguments))
         signal.alarm(0)
 
 
