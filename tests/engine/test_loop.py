@@ -1,4 +1,5 @@
 import queue
+import threading
 
 import pytest
 
@@ -6,7 +7,9 @@ from ferrule.core.errors import Unavailable
 from ferrule.core.request import Request, Sampling
 from ferrule.core.settings import Settings
 from ferrule.engine.loop import Engine
+from ferrule.engine.sequence import Sequence
 from ferrule.runners.loading import load_model
+from tests.support import eventually
 
 
 @pytest.fixture
@@ -61,3 +64,41 @@ def test_when_the_runner_fails_every_choice_hears_it_once(engine, model):
     assert heard.empty()
     with pytest.raises(Unavailable):
         submit(engine, max_tokens=5)
+
+
+def outputs_of(heard, choices):
+    outputs = []
+    while sum(bool(each.finish) for each in outputs) < choices:
+        outputs.append(heard.get(timeout=30))
+    return outputs
+
+
+def test_choices_far_back_in_the_line_have_not_begun(engine):
+    submit(engine, max_tokens=200, n=400)
+    eventually(lambda: engine.steps > 3)
+    begun = engine.call(lambda: [each.has_begun for each in engine.scheduler.running + engine.scheduler.waiting])
+    assert len(begun.result()) == 400 and sum(begun.result()) <= 128
+
+
+def test_a_costly_request_takes_turns_and_gets_the_same_answers(engine, monkeypatch):
+    def answers(heard):
+        outputs = sorted(outputs_of(heard, 8), key=lambda output: output.choice)
+        return [
+            (each.choice, score.token, score.logprob) for each in outputs for score in each.prompt_scores + each.scores
+        ]
+
+    fields = {"max_tokens": 6, "n": 8, "temperature": 1, "logprobs": 0, "prompt_logprobs": 0}
+    alone, reads, read = answers(submit(engine, **fields)), [], Sequence.read
+
+    def costly_read(sequence, *given):
+        if sequence.request.sampling.n == 8:
+            reads.append(engine.steps)
+            engine._shares.charge(sequence.request.caller, 1000)
+        read(sequence, *given)
+
+    monkeypatch.setattr(Sequence, "read", costly_read)
+    engine.call((both_are_in := threading.Event()).wait)
+    other, costly = submit(engine, max_tokens=1000), submit(engine, **fields)
+    both_are_in.set()
+    assert answers(costly) == alone and finish_of(other).reason == "length"
+    assert len(reads) == len(set(reads))

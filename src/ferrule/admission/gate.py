@@ -18,6 +18,7 @@ from ferrule.admission.request_input import Options, RequestInput
 from ferrule.admission.sampling import SamplingRules
 from ferrule.admission.tokens import answer_room, require_text, tokenize
 from ferrule.admission.tools import read_toolbox
+from ferrule.admission.totals import Totals
 from ferrule.admission.unsupported import refuse_unsupported
 from ferrule.constraints.schema.mistakes import likely_mistakes
 from ferrule.core.errors import Refusal, brief, in_callers_words
@@ -77,10 +78,20 @@ class Gate:
         with in_callers_words(request_input.spelling):
             return await asyncio.to_thread(self.prompts.encoder.windows, request_input)
 
+    async def admit_all(self, inputs: Sequence[RequestInput], request_id: str, is_small: bool) -> list[Admitted]:
+        """The inputs of one request."""
+        admitted, totals = [], Totals()
+        for request_input in inputs:
+            admitted.append(await self.admit(request_input, request_id, is_small))
+            with in_callers_words(request_input.spelling):
+                totals.add(admitted[-1].request)
+        return admitted
+
     async def admit(self, request_input: RequestInput, request_id: str = "", is_small: bool = False) -> Admitted:
         """The rules come in vLLM's order, which puts the constraint before the prompt."""
         is_light = is_small and request_input.embeddings is None and request_input.lora_request is None
-        run = _inline if is_light else asyncio.to_thread
+        has_costly_phrases = request_input.options.stop_regex or request_input.params.bad_words
+        run = _inline if is_light and not has_costly_phrases else asyncio.to_thread
         with in_callers_words(request_input.spelling):
             if request_input.task != "generate":
                 return await run(partial(self._pooling, request_input))

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import secrets
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
+
+import numpy as np
 
 from ferrule.admission.request_input import Options
 from ferrule.constraints.regex.syntax import PatternError
@@ -11,7 +14,7 @@ from ferrule.constraints.regex.terms import Term
 from ferrule.constraints.regex.translate import has_assertions, matching
 from ferrule.core.errors import Refusal, StartupError, brief
 from ferrule.core.params import SamplingParams
-from ferrule.core.request import Sampling
+from ferrule.core.request import BadWords, Bias, Sampling
 from ferrule.core.types import Json
 from ferrule.model.vocabulary import Vocabulary
 
@@ -19,7 +22,6 @@ _DEFAULTS = {"temperature": 1.0, "top_p": 1.0, "top_k": 0, "min_p": 0.0, "repeti
 _PASSED_ON = {"n", "min_tokens", "presence_penalty", "frequency_penalty"}
 _PASSED_ON |= {"ignore_eos", "include_stop_str_in_output", "skip_special_tokens"}
 _BIAS_LIMIT = 100.0
-_MOST_LOGPROBS = 8_000_000  # in one answer; each takes about 100 bytes on the wire
 
 
 class SamplingRules:
@@ -32,6 +34,7 @@ class SamplingRules:
         except Refusal as refusal:
             raise StartupError(f"generation_config.json is wrong ({refusal}); correct it.") from None
         self._defaults = _DEFAULTS | own
+        self._bad_words = lru_cache(2)(self._spell_bad_words)  # the prompts of a batch have the same ones
 
     def check_logprobs(self, params: SamplingParams) -> None:
         self._alternatives("logprobs", params.logprobs)
@@ -53,12 +56,6 @@ class SamplingRules:
         size, (prompt_length, max_tokens) = self._vocabulary.model_size, lengths
         logprobs = self._alternatives("logprobs", params.logprobs)
         prompt_logprobs = self._alternatives("prompt_logprobs", params.prompt_logprobs)
-        for name, count, length in (
-            ("logprobs", logprobs, max_tokens),
-            ("prompt_logprobs", prompt_logprobs, prompt_length),
-        ):
-            if count is not None and params.n * length * (count + 1 + len(options.logprob_token_ids)) > _MOST_LOGPROBS:
-                raise Refusal(name, f"could give more than {_MOST_LOGPROBS} values; lower it, n or max_tokens")
         if params.min_tokens > max_tokens:
             raise Refusal("min_tokens", f"is {params.min_tokens}, but at most {max_tokens} tokens may be generated")
         if options.first_scored_position > prompt_length:
@@ -66,14 +63,13 @@ class SamplingRules:
         defaults = self._defaults if model_defaults else _DEFAULTS
         chosen: Json = defaults | params.model_dump(include={*_DEFAULTS, *_PASSED_ON}, exclude_none=True)
         chosen["top_k"] = min(max(chosen["top_k"], 0), size)
-        bias = params.logit_bias or {}
         return Sampling(
             **chosen,
             max_tokens=max_tokens,
             seed=secrets.randbits(53) if params.seed is None or params.seed == -1 else params.seed,
-            logit_bias={token: min(max(value, -_BIAS_LIMIT), _BIAS_LIMIT) for token, value in bias.items()},
-            allowed_token_ids=tuple(params.allowed_token_ids) if params.allowed_token_ids else None,
-            bad_words=self._bad_words(params.bad_words or ()),
+            logit_bias=_bias(params.logit_bias) if params.logit_bias else None,
+            allowed_token_ids=self._vocabulary.mask_of(params.allowed_token_ids) if params.allowed_token_ids else None,
+            bad_words=self._bad_words(tuple(params.bad_words)) if params.bad_words else None,
             stop=tuple(params.stop or ()),
             stop_regex={pattern: _stop_pattern(pattern) for pattern in options.stop_regex},
             first_scored_position=options.first_scored_position,
@@ -92,12 +88,22 @@ class SamplingRules:
             raise Refusal(name, f"asks for {brief(count)} alternatives, but --max-logprobs is {self._max_logprobs}")
         return min(count, size)
 
-    def _bad_words(self, words: Iterable[str]) -> tuple[tuple[int, ...], ...]:
-        texts = [text for word in words for text in (word.lstrip(" ") or word, " " + word.lstrip(" "))]
-        spelled = {tuple(self._vocabulary.encode(text)) for text in texts}
-        spelled |= {tuple(self._vocabulary.spell(text.encode())) for text in texts}
-        require_ids("bad_words", (token for word in spelled for token in word), self._vocabulary.model_size)
-        return tuple(sorted(spelled - {()}))
+    def _spell_bad_words(self, words: tuple[str, ...]) -> BadWords:
+        always: list[int] = []
+        after: dict[int, list[tuple[bytes, int]]] = {}
+        for text in {text for word in words for text in (word.lstrip(" ") or word, " " + word.lstrip(" "))}:
+            for tokens in {tuple(self._vocabulary.encode(text)), tuple(self._vocabulary.spell(text.encode()))}:
+                require_ids("bad_words", tokens, self._vocabulary.model_size)
+                if len(tokens) > 1:
+                    after.setdefault(tokens[-2], []).append((np.array(tokens[:-1], np.int32).tobytes(), tokens[-1]))
+                else:
+                    always += tokens
+        return BadWords(self._vocabulary.mask_of(always), after)
+
+
+def _bias(by_token: Mapping[int, float]) -> Bias:
+    values = np.fromiter(by_token.values(), np.float64).clip(-_BIAS_LIMIT, _BIAS_LIMIT)
+    return Bias(np.fromiter(by_token, np.intp), values.astype(np.float32))
 
 
 def _stop_pattern(pattern: str) -> Term:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ferrule.core.cursor import Constraint
-from ferrule.core.types import Floats
+from ferrule.core.types import Floats, Mask
 
 
 class Pattern(Protocol):
@@ -23,8 +23,25 @@ class Pattern(Protocol):
     def step(self, character: int, /) -> Pattern: ...
 
 
+@dataclass(frozen=True, eq=False)
+class Bias:
+    tokens: NDArray[np.intp]
+    values: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class BadWords:
+    """A word's last token is banned after its lead, which is the tokens before it."""
+
+    always: Mask  # the words of one token
+    # By a lead's last token: the lead, as the bytes of int32, and the token that it bans.
+    after: Mapping[int, Sequence[tuple[bytes, int]]]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Sampling:
+    """Its tables are built once, at admission, and shared by all choices."""
+
     max_tokens: int
     min_tokens: int = 0
     n: int = 1
@@ -36,9 +53,9 @@ class Sampling:
     presence_penalty: float = 0.0
     frequency_penalty: float = 0.0
     repetition_penalty: float = 1.0
-    logit_bias: Mapping[int, float] = field(default_factory=dict)
-    allowed_token_ids: tuple[int, ...] | None = None
-    bad_words: tuple[tuple[int, ...], ...] = ()
+    logit_bias: Bias | None = None
+    allowed_token_ids: Mask | None = None
+    bad_words: BadWords | None = None
     stop: tuple[str, ...] = ()
     stop_regex: Mapping[str, Pattern] = field(default_factory=dict)
     stop_token_ids: frozenset[int] = frozenset()
@@ -101,6 +118,7 @@ class Request:
     source: EncoderInput | None = None
     pooling: Pooling | None = None
     hold_as: str | None = None  # a ticket under which its prompt's pages outlast it
+    caller: object = field(default_factory=object)  # the same for the prompts of one caller's request
     siblings_before: int = 0  # sequences of the same caller's request that come before this one's
 
     @property

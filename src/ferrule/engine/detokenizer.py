@@ -27,6 +27,7 @@ class Detokenizer:
         self._may_stop = may_stop
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._taken = 0
+        self._safe = 0  # where a stop string may have begun
         self._stopped = False
         self._drops_space = drops_first_space
 
@@ -46,20 +47,22 @@ class Detokenizer:
             if self._may_stop(answer):
                 self.text, self._stopped = answer, True
                 return stop
+        if not self._keep_stop:
+            self._safe = self._safe_end()
         return None
 
     def take(self, final: bool) -> str:
         if final and not self._stopped:
             self.text += self._decoder.decode(b"", final=True)
         start = self._taken
-        self._taken = len(self.text) if final or self._keep_stop else self._safe_end()
+        self._taken = len(self.text) if final or self._stopped or self._keep_stop else self._safe
         return self.text[start : self._taken]
 
     def _safe_end(self) -> int:
         begun = self._patterns.earliest_start if self._patterns else None
         end = len(self.text) if begun is None else begun
         for stop in self._stops:
-            start = max(self._taken, len(self.text) + 1 - len(stop)) - 1
+            start = max(self._safe, len(self.text) + 1 - len(stop)) - 1
             while 0 <= (start := self.text.find(stop[0], start + 1)) < end:
                 if stop.startswith(self.text[start:]):
                     end = start

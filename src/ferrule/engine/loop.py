@@ -22,6 +22,7 @@ from ferrule.engine.pages import Pages, Watcher, prompt_hashes, root_hash
 from ferrule.engine.pooling import PoolingSequence
 from ferrule.engine.scheduler import Scheduler, Urgency
 from ferrule.engine.sequence import Listener, Sequence
+from ferrule.engine.shares import Shares
 from ferrule.engine.stats import EngineStats
 from ferrule.engine.writer import Move
 from ferrule.model.vocabulary import Vocabulary
@@ -42,6 +43,8 @@ class Engine:
         self.scheduler = Scheduler[Sequence](pages, min(settings.max_num_seqs, runner.most_sequences), caches)
         self.holds = self.scheduler.holds  # use them within `call`
         self._pacer = Pacer(settings.max_num_batched_tokens, runner.efficient_rows)
+        self._shares = Shares(self._others_wait)
+        self.steps = 0  # that have been finished
         self._speculates = settings.speculation
         self._live: dict[Request, list[Sequence]] = {}
         self._deferred_work = ThreadPoolExecutor(2, "ferrule-slow-grammar")
@@ -132,21 +135,34 @@ class Engine:
             sequence = kind(request, choice, urgency, self._vocabulary, listener)
             self._live.setdefault(request, []).append(sequence)
             self.scheduler.add(sequence)
-            with self._isolated(sequence):
-                sequence.begin()
-            self._report(sequence)
+
+    def _begin_next_in_line(self) -> bool:
+        """Those further back wait without a grammar's state. Returns whether any had not begun."""
+        fresh = [sequence for sequence in self.scheduler.next_in_line if not sequence.has_begun]
+        for sequence in fresh:
+            if not self._shares.is_used_up(sequence.request.caller):
+                sequence.has_begun = True
+                with self._isolated(sequence):
+                    sequence.begin()
+                self._report(sequence)
+        return bool(fresh)
+
+    def _others_wait(self, caller: object) -> bool:
+        return not self._inbox.empty() or any(request.caller is not caller for request in self._live)
 
     def _step(self) -> bool:
-        """Returns whether there was anything to compute."""
+        """Returns whether there was anything to do."""
+        had_fresh = self._begin_next_in_line()
         started = time.monotonic()
         budget = self._pacer.budget(any(each.decoding for each in self.scheduler.running))
         grants = self.scheduler.schedule(budget, self._pacer.most_rows)
         if not grants:
-            return False
+            self._shares.renew()
+            return had_fresh
         chunks, rows, planned = [], [], sum(grants.values())
         entry_rows = sum(sequence.entry_rows for sequence in grants if sequence.started is None)
         for sequence, count in grants.items():
-            if self._speculates and count == sequence.pending:
+            if self._speculates and count == sequence.pending and not self._shares.is_used_up(sequence.request.caller):
                 with self._isolated(sequence):
                     sequence.speculate(partial(self._draft_pays, sequence, planned, len(grants)))
             chunk, masks = sequence.chunk(count)
@@ -154,18 +170,26 @@ class Engine:
             rows += [(sequence, row, mask) for row, mask in zip(chunk.wanted, masks, strict=True)]
             planned += len(chunk.tokens) - count
             sequence.started = sequence.started or started
+        self._shares.renew()
+        pass_started = time.monotonic()
         hidden = self._runner.forward(chunks)
+        self._shares.pass_seconds = time.monotonic() - pass_started
+        passed_over: set[Sequence] = set()
         for first in range(0, len(rows), _LOGIT_ROWS):
             some = rows[first : first + _LOGIT_ROWS]
             logits = self._runner.logits(hidden[first : first + _LOGIT_ROWS], [mask for _, _, mask in some])
             for (sequence, row, _), values in zip(some, logits, strict=True):
-                if not sequence.finish:
+                if sequence in passed_over or self._shares.is_used_up(sequence.request.caller):
+                    passed_over.add(sequence)
+                elif not sequence.finish:
                     with self._isolated(sequence):
                         sequence.read(row, values)
+        self._shares.renew()
         for sequence in grants:
-            sequence.rest()
+            sequence.rest(sequence in passed_over)
             self._report(sequence)
         self._pacer.record(planned + entry_rows, time.monotonic() - started)
+        self.steps += 1
         return True
 
     def _draft_pays(
@@ -191,7 +215,8 @@ class Engine:
 
     @contextmanager
     def _isolated(self, sequence: Sequence) -> Iterator[None]:
-        """A fault in one sequence ends that sequence alone."""
+        """A fault in one sequence ends that sequence alone, and the time counts against its request."""
+        started = time.thread_time()
         try:
             yield
         except FerruleError as error:
@@ -199,6 +224,7 @@ class Engine:
         except Exception as error:
             logger.exception("A sequence has failed.")
             sequence.finish = Finish("error", error=FerruleError(f"Generation failed: {first_line(error)}"))
+        self._shares.charge(sequence.request.caller, time.thread_time() - started)
 
     def _end_request(self, request: Request, finish: Finish) -> None:
         for sequence in list(self._live.get(request, ())):

@@ -5,12 +5,13 @@ from __future__ import annotations
 import hashlib
 import struct
 from collections import Counter
+from functools import cached_property
 
 import numpy as np
 
 from ferrule import _native
 from ferrule.core.output import Score
-from ferrule.core.request import Request
+from ferrule.core.request import BadWords, Request
 from ferrule.core.types import Floats, Mask
 from ferrule.model.vocabulary import Vocabulary
 
@@ -25,28 +26,26 @@ class Sampler:
     """
 
     def __init__(self, request: Request, choice: int, vocabulary: Vocabulary) -> None:
-        self._rules = rules = request.sampling
+        self._request, self._rules = request, request.sampling
         self._choice = choice
         self._vocabulary = vocabulary
         self._counted = 0
         self._counts: Counter[int] = Counter()
-        self._seen: set[int] = set()
-        if rules.repetition_penalty != 1:
-            stand_ins = request.embeddings.positions if request.embeddings else np.empty(0, np.intp)
-            self._seen.update(np.delete(request.prompt, stand_ins).tolist())
-        self._biased = np.fromiter(rules.logit_bias, np.intp)
-        self._biases = np.fromiter(rules.logit_bias.values(), np.float32)
-        self._allowed = None if rules.allowed_token_ids is None else vocabulary.mask_of(rules.allowed_token_ids)
-        self._bad_endings: dict[int, dict[tuple[int, ...], list[int]]] = {}
-        for *lead, last in rules.bad_words:
-            self._bad_endings.setdefault(len(lead), {}).setdefault(tuple(lead), []).append(last)
+
+    @cached_property
+    def _seen(self) -> set[int]:
+        """Built at the first pick, so that a choice which waits holds nothing."""
+        embeddings = self._request.embeddings
+        stand_ins = embeddings.positions if embeddings else np.empty(0, np.intp)
+        return set(np.delete(self._request.prompt, stand_ins).tolist())
 
     def restrict(self, mask: Mask | None, tokens: list[int]) -> Mask | None:
         """Narrows a mask to what may follow `tokens`."""
-        if self._allowed is not None:
-            mask = self._allowed if mask is None else mask & self._allowed
-        banned = self._bad_after(tokens)
-        return self.without(mask, banned) if banned else mask
+        if (allowed := self._rules.allowed_token_ids) is not None:
+            mask = allowed if mask is None else mask & allowed
+        if bad_words := self._rules.bad_words:
+            return self.without(mask, _banned_after(bad_words, tokens)) & ~bad_words.always
+        return mask
 
     def without(self, mask: Mask | None, banned: list[int]) -> Mask:
         rest = ~self._vocabulary.mask_of(banned)
@@ -54,15 +53,17 @@ class Sampler:
 
     def objection(self, token: int, tokens: list[int]) -> str | None:
         """The field that forbids `token` after `tokens`, if any."""
-        if self._allowed is not None and not self._allowed[token // 32] >> token % 32 & 1:
+        allowed, bad_words = self._rules.allowed_token_ids, self._rules.bad_words
+        if allowed is not None and not _holds(allowed, token):
             return "allowed_token_ids"
-        return "bad_words" if token in self._bad_after(tokens) else None
+        is_bad = bad_words and (_holds(bad_words.always, token) or token in _banned_after(bad_words, tokens))
+        return "bad_words" if is_bad else None
 
     def adjust(self, logits: Floats, tokens: list[int]) -> None:
         """Applies bias and penalties in place."""
         rules = self._rules
-        if len(self._biased):
-            logits[self._biased] += self._biases
+        if rules.logit_bias:
+            logits[rules.logit_bias.tokens] += rules.logit_bias.values
         self._counts.update(tokens[self._counted :])
         self._counted = len(tokens)
         if rules.repetition_penalty != 1:
@@ -82,13 +83,16 @@ class Sampler:
         token = _native.sample(logits, mask, rules.temperature, rules.top_k, rules.top_p, rules.min_p, key)
         return token if token >= 0 else None
 
-    def _bad_after(self, tokens: list[int]) -> list[int]:
-        return [
-            token
-            for length, endings in self._bad_endings.items()
-            if length <= len(tokens)
-            for token in endings.get(tuple(tokens[len(tokens) - length :]), ())
-        ]
+
+def _holds(mask: Mask, token: int) -> bool:
+    return bool(mask[token // 32] >> token % 32 & 1)
+
+
+def _banned_after(bad_words: BadWords, tokens: list[int]) -> list[int]:
+    if not tokens or tokens[-1] not in bad_words.after:
+        return []
+    written = np.array(tokens, np.int32).tobytes()
+    return [last for lead, last in bad_words.after[tokens[-1]] if written.endswith(lead)]
 
 
 def score(logits: Floats, token: int, alternatives: int, listed: tuple[int, ...]) -> Score:

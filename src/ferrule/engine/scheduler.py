@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from bisect import insort
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Generic, NamedTuple, TypeVar
 
 from ferrule.engine.holds import Holds
@@ -41,6 +42,7 @@ class Schedulable:
     pages: list[int] = field(default_factory=list)
     published: int = 0  # how many of its pages the prefix cache has been told of
     cached_tokens: int | None = None  # found in the prefix cache on first admission
+    has_begun: bool = True  # until then, tokens may yet be added before its first pick
     indivisible: bool = False  # an encoder reads its prompt at once
     entry_rows: int = 0  # what its first step costs beyond its tokens
 
@@ -75,6 +77,11 @@ class Scheduler(Generic[S]):
         self.max_running = max_running
         self._prefix_caching = prefix_caching
 
+    @property
+    def next_in_line(self) -> list[S]:
+        """The waiting sequences that the next step may admit."""
+        return self.waiting[:_WAITING_LOOKED_AT]
+
     def add(self, sequence: S) -> None:
         insort(self.waiting, sequence, key=_urgency)
 
@@ -108,7 +115,7 @@ class Scheduler(Generic[S]):
 
     def _admit_waiting(self, grants: dict[S, int], left: int, long: list[S]) -> int:
         """Long prompts come in one at a time, so that a prefix which they share is computed once."""
-        for sequence in self.waiting[:_WAITING_LOOKED_AT]:
+        for sequence in filter(attrgetter("has_begun"), self.next_in_line):
             has_place = left and len(self.running) < self.max_running
             if not has_place or (cached := self._cached_if_it_fits(sequence)) is None:
                 break

@@ -39,6 +39,7 @@ class Sequence(Schedulable):
             tokens=list(request.prompt),
             prompt_length=len(request.prompt),
             urgency=urgency,
+            has_begun=False,
             salt=request.cache_salt,
             hashes=[
                 root_hash(
@@ -132,10 +133,10 @@ class Sequence(Schedulable):
             self._unscored = None if self._rules.logprobs is None else logits.copy()
             self._move(partial(self._writer.choose, logits))
 
-    def rest(self) -> None:
-        """Call this after a step or deferred work."""
+    def rest(self, has_unread_rows: bool = False) -> None:
+        """Call this after a step or deferred work. Rows that went unread will be computed again."""
         self._guesses = []
-        if not self._sitting_out:  # the row that is needed next may have passed during deferred work
+        if has_unread_rows or not self._sitting_out:  # the row that is needed next may have passed during deferred work
             self.computed = min(self.computed, self.first_row_needed)
 
     def resume(self, move: Move) -> None:

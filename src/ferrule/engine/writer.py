@@ -34,7 +34,6 @@ class Writer:
         self.mask: Mask | None = None  # for the next token
         self._rules, self._constraint, self._vocabulary = request.sampling, request.constraint, vocabulary
         self._sampler = Sampler(request, choice, vocabulary)
-        self._stop_ids = self._rules.stop_token_ids.union(() if self._rules.ignore_eos else vocabulary.eos_ids)
         self._cursor: Cursor | None = None
         self._written: list[int] = []
         self._seconds = request.constraint.seconds_to_start if request.constraint else 0
@@ -61,6 +60,10 @@ class Writer:
             if ahead:
                 ahead.retreat()
         return [each if each.mask is None else each._replace(mask=each.mask | self._stop_mask) for each in guesses]
+
+    @cached_property
+    def _stop_ids(self) -> frozenset[int]:
+        return self._rules.stop_token_ids.union(() if self._rules.ignore_eos else self._vocabulary.eos_ids)
 
     @cached_property
     def _stop_mask(self) -> Mask:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import dataclasses
+from contextlib import suppress
 from typing import Annotated, ClassVar
 
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
@@ -23,7 +24,7 @@ from ferrule.serving.job import Cause
 from ferrule.serving.observe.request_log import LogSettings
 from ferrule.serving.service import Service
 
-_HEALTH_SECONDS = 20
+_HEALTH_SECONDS, _LOOK_SECONDS = 20, 0.05
 _SGLANG_NAMES = {
     "model": "model_path",
     "max_num_seqs": "max_running_requests",
@@ -42,15 +43,15 @@ async def health(request: Request) -> Response:
 
 
 async def health_generate(request: Request) -> Response:
-    """Goes straight to the engine, ahead of the queue, and counts in no metric or log."""
+    """Counts in no metric or log. It takes no request's place: on a full engine, the steps of others are the proof."""
     service, loop, finishes = _service(request), asyncio.get_running_loop(), asyncio.Queue[bool]()
     if not service.healthy:
         return Response(status_code=503)
-    abilities = service.model.runner.abilities
+    abilities, engine = service.model.runner.abilities, service.engine
     probe = EngineRequest(
         prompt=tuple(service.model.vocabulary.encode("a", True)) if abilities.pooler else (0,),
         sampling=Sampling(max_tokens=1),
-        priority=-(2**64),
+        priority=2**64,
         source=abilities.encoder.blank_source() if abilities.encoder else None,
         pooling=Pooling(task="embed") if abilities.pooler else None,
     )
@@ -58,12 +59,18 @@ async def health_generate(request: Request) -> Response:
     def hear(output: Output) -> None:
         loop.call_soon_threadsafe(finishes.put_nowait, bool(output.tokens) or output.pooled is not None)
 
-    service.engine.submit(probe, hear)
+    engine.submit(probe, hear)
+    steps_before, deadline = engine.steps, loop.time() + _HEALTH_SECONDS
     try:
-        return Response(status_code=200 if await asyncio.wait_for(finishes.get(), _HEALTH_SECONDS) else 503)
-    except TimeoutError:
-        service.engine.abort(probe)
+        while loop.time() < deadline:
+            has_stepped = engine.steps > steps_before + 1  # the first may have begun before the probe came
+            with suppress(TimeoutError):
+                return Response(status_code=200 if await asyncio.wait_for(finishes.get(), _LOOK_SECONDS) else 503)
+            if has_stepped:
+                return Response()
         return Response(status_code=503)
+    finally:
+        engine.abort(probe)
 
 
 async def version(request: Request) -> Response:

@@ -167,7 +167,7 @@ class Job:
             raise self.error
         self.inputs = [part for request_input in self.inputs for part in await self._gate.divide(request_input)]
         is_small = len(self.inputs) == 1 and 0 < self.caller.size <= _SMALL_BODY_BYTES
-        admitted = [await self._gate.admit(request_input, self.id, is_small) for request_input in self.inputs]
+        admitted = await self._gate.admit_all(self.inputs, self.id, is_small)
         return [await prepare(each) for each in admitted] if prepare else admitted
 
     async def _run(self) -> None:
@@ -214,7 +214,7 @@ class Job:
         firsts = []
         for prompt_index, each in enumerate(admitted):
             firsts.append(first := len(self.answers))
-            self.requests.append(replace(each.request, siblings_before=first))
+            self.requests.append(replace(each.request, caller=admitted[0].request.caller, siblings_before=first))
             for choice in range(each.request.sampling.n):
                 self.answers.append(Answer(index=first + choice, prompt_index=prompt_index))
                 self._parsers.append(Parser(each.contract.layout))
