@@ -1,6 +1,7 @@
 import json
 import os
 import signal
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
@@ -131,6 +132,25 @@ def test_a_dead_replica_fails_only_its_own_and_returns_with_its_adapters(pair, t
     eventually(lambda: pair.metric("ferrule_replica_up") == 2, 120)
     assert pair.metric("ferrule_replica_restarts_total", dp_rank="1") == 1
     assert first_choice(pair.complete(model="a", data_parallel_rank=1)) == expected
+
+
+@pytest.mark.full
+def test_a_suspended_replica_is_passed_over_and_in_the_end_replaced(tiny_model):
+    impatient = (
+        "import sys; from ferrule import cli; from ferrule.cluster import supervisor;"
+        "supervisor._ROUNDS_BEFORE_KILLING = 5; sys.exit(cli.main())"
+    )
+    with ServerProcess(tiny_model, "--dp-size", 2, program=(sys.executable, "-c", impatient)) as server:
+        first = replicas(server)[0]
+        for resumes in (True, False):
+            first.suspend()
+            assert {server.http.get(path).status_code for path in ("/health", "/metrics", "/v1/models")} == {200}
+            assert server.metric("ferrule_replica_up") == 1 and first_choice(server.complete(max_tokens=1))
+            assert "Replica 0" in refusal(server.http.post("/configure_logging", json={}), 503)["message"]
+            if resumes:
+                first.resume()
+            eventually(lambda: server.metric("ferrule_replica_up") == 2, 120)
+            assert server.metric("ferrule_replica_restarts_total") == (not resumes)
 
 
 @pytest.mark.parametrize("sign", [signal.SIGTERM, signal.SIGKILL])

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import aclosing, suppress
 from dataclasses import replace
 
@@ -41,8 +41,11 @@ class Front:
         try:
             if scope["path"] in CHANGING_PATHS or scope["path"] in merging.MERGERS:
                 await _send_whole(await self._ask_all(call), send)
-            else:
+            elif scope["path"] in WORKING_PATHS and scope["method"] in ("POST", "PUT"):
                 await unless_disconnected(self._ask_one(call, send), receive)
+            elif reply := await unless_disconnected(self._ask_any(call), receive):
+                await send({"type": "http.response.start", "status": reply.status, "headers": reply.headers})
+                await send({"type": "http.response.body", "body": reply.body})
         except FerruleError as error:
             request_id = new_id()
             await dialect_at(scope["path"]).error_response(error, {"x-request-id": request_id}, request_id)(
@@ -60,6 +63,13 @@ class Front:
         if live := [replica for replica in self._replicas if replica.is_live]:
             return live
         raise Unavailable("No replica is running.")
+
+    async def _ask_any(self, call: RelayedRequest) -> Reply:
+        """For a route that changes nothing, and so can be asked again."""
+        for replica in self._live():
+            if reply := await _reply_unless_stalled(replica, call):
+                return reply
+        raise Unavailable("No replica answers.")
 
     async def _ask_one(self, call: RelayedRequest, send: Send) -> None:
         replica, estimate = await self._choose(call)
@@ -84,10 +94,9 @@ class Front:
 
     async def _choose(self, call: RelayedRequest) -> tuple[Replica, Estimate]:
         candidates = self._live()
-        if call.scope["path"] not in WORKING_PATHS or call.scope["method"] not in ("POST", "PUT"):
-            return candidates[0], Estimate(0, 0)
         if (rank := _pinned_rank(call)) in range(len(self._replicas)):  # any replica refuses another rank
             candidates = [replica for replica in candidates if replica.rank == rank]
+        candidates = [replica for replica in candidates if replica.is_up] or candidates
         estimates = await asyncio.gather(*(_estimate(replica, call) for replica in candidates))
         offers = [(replica, estimate) for replica, estimate in zip(candidates, estimates, strict=True) if estimate]
         if not offers:
@@ -97,9 +106,13 @@ class Front:
     async def _ask_all(self, call: RelayedRequest) -> Reply:
         path = call.scope["path"]
         if path not in (_LOADS, _UNLOADS, _CONFIGURES):
-            return await self._gather(call)
+            reply = await self._gather(call, _reply_unless_stalled)
+            if path in CHANGING_PATHS and reply.status == 200:
+                self._require_all_up("the others have done it")
+            return reply
+        self._require_all_up("nothing was changed")
         async with self._changing:
-            reply = await self._gather(call)
+            reply = await self._gather(call, _reply)  # once it is sent, a replica must take it or die
             if reply.status == 200 and call.body and call.scope["method"] != "OPTIONS":
                 fields = parse_body(bytearray(call.body))
                 key = (
@@ -113,15 +126,39 @@ class Front:
                 self._changes[key] = replace(call, body=json.dumps(again).encode())
             return reply
 
-    async def _gather(self, call: RelayedRequest) -> Reply:
-        asked = (link.whole_reply(replica.address, call) for replica in self._live())
-        replies = [each for each in await asyncio.gather(*asked, return_exceptions=True) if isinstance(each, Reply)]
+    def _require_all_up(self, outcome: str) -> None:
+        for replica in self._live():
+            if not replica.is_up:
+                raise Unavailable(f"Replica {replica.rank} does not answer, and {outcome}; send the request again.")
+
+    async def _gather(
+        self, call: RelayedRequest, ask: Callable[[Replica, RelayedRequest], Awaitable[Reply | None]]
+    ) -> Reply:
+        replies = list(filter(None, await asyncio.gather(*(ask(replica, call) for replica in self._live()))))
         if not replies:
-            raise Unavailable("No replica is running.")
+            raise Unavailable("No replica answers.")
         merge, worst = merging.MERGERS.get(call.scope["path"]), max(replies, key=lambda reply: reply.status)
         if merge is None or worst.status != 200 or call.scope["method"] != "GET":
             return worst
         return replace(worst, body=merge([reply.body for reply in replies], self._replicas))
+
+
+async def _reply(replica: Replica, call: RelayedRequest) -> Reply | None:
+    with suppress(Lost):
+        return await link.whole_reply(replica.address, call)
+    return None
+
+
+async def _reply_unless_stalled(replica: Replica, call: RelayedRequest) -> Reply | None:
+    if not replica.is_up:
+        return None
+    reply, stall = asyncio.create_task(_reply(replica, call)), asyncio.create_task(replica.stalled.wait())
+    try:
+        await asyncio.wait([reply, stall], return_when=asyncio.FIRST_COMPLETED)
+        return reply.result() if reply.done() else None
+    finally:
+        reply.cancel()
+        stall.cancel()
 
 
 async def _estimate(replica: Replica, call: RelayedRequest) -> Estimate | None:

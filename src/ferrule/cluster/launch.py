@@ -55,7 +55,7 @@ async def _serve(replicas: list[Replica], listener: socket.socket) -> None:
         await asyncio.gather(*(each.start() for each in replicas[1:]))
         for replica in replicas:
             await front.restore(replica)
-            keepers.append(asyncio.create_task(replica.keep_alive(front.restore)))
+            keepers += [asyncio.create_task(replica.keep_alive(front.restore)), asyncio.create_task(replica.watch())]
         listen(listener)
         greet(replace(banner, model=f"{len(replicas)} replicas, each with {banner.model}"), listener)
         await _Server(front, replicas).serve([listener])

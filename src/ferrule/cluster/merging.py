@@ -16,7 +16,7 @@ def _metrics(bodies: list[bytes], replicas: Sequence[Replica]) -> bytes:
             meaning, kind, *samples = block.split("\n")
             families.setdefault(f"# HELP {meaning}\n{kind}", []).extend(samples)
     for name, kind, meaning, values in (
-        ("ferrule_replica_up", "gauge", "Whether a replica takes requests.", [int(each.is_live) for each in replicas]),
+        ("ferrule_replica_up", "gauge", "Whether a replica takes requests.", [int(each.is_up) for each in replicas]),
         ("ferrule_replica_restarts_total", "counter", "Restarts of a replica.", [each.restarts for each in replicas]),
     ):
         samples = [f'{name}{{dp_rank="{rank}"}} {value}' for rank, value in enumerate(values)]

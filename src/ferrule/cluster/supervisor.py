@@ -6,12 +6,14 @@ import asyncio
 import logging
 import os
 import pickle
+import signal
 import sys
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from ferrule.cluster import link
 from ferrule.core import machine
 from ferrule.core.errors import FerruleError, StartupError
 from ferrule.core.settings import ServerSettings, Settings
@@ -20,12 +22,14 @@ from ferrule.server.banner import Banner
 logger = logging.getLogger("ferrule")
 
 _LONGEST_PAUSE = 30
+_PING_SECONDS, _ANSWER_SECONDS, _ROUNDS_BEFORE_KILLING = 0.5, 2, 30
 
 
 class Replica:
     def __init__(self, rank: int, folder: Path, settings: Settings, server_settings: ServerSettings) -> None:
         self.rank, self.address = rank, str(folder / f"{rank}.socket")
         self.is_live = False
+        self.stalled = asyncio.Event()  # set while it lives and does not answer
         self.queued_tokens = self.restarts = 0
         self._process: asyncio.subprocess.Process | None = None
         self._is_leaving = False
@@ -34,6 +38,10 @@ class Replica:
         own = replace(settings, data_parallel_rank=rank, threads=threads)
         self._launch = own, server_settings, machine.share_of_cores(rank, count, threads), self.address
         self._environment = os.environ | _own_gpu(rank, settings)
+
+    @property
+    def is_up(self) -> bool:
+        return self.is_live and not self.stalled.is_set()
 
     async def start(self) -> Banner:
         report, their_end = os.pipe()
@@ -85,8 +93,37 @@ class Replica:
                 logger.warning("Replica %d did not start: %s", self.rank, error)
                 pause = min(2 * pause, _LONGEST_PAUSE)
 
+    async def watch(self) -> None:
+        """Notices when it stops answering. If that lasts, kills it, so that it is started again."""
+        while True:
+            await asyncio.sleep(_PING_SECONDS)
+            if not self.is_live:
+                continue
+            ping = asyncio.create_task(self._ping())
+            try:
+                # Counted in rounds, so that time for which the front itself was suspended is not held against it.
+                for _ in range(_ROUNDS_BEFORE_KILLING):
+                    if (await asyncio.wait([ping], timeout=_ANSWER_SECONDS))[0]:
+                        break
+                    self.stalled.set()
+                else:
+                    logger.warning("Replica %d does not answer, and is killed.", self.rank)
+                    self._send(signal.SIGKILL)
+                    await ping
+            finally:
+                ping.cancel()
+                self.stalled.clear()
+
+    async def _ping(self) -> None:
+        scope = {"type": "http", "method": "GET", "path": "/health", "headers": [], "query_string": b""}
+        with suppress(link.Lost):
+            await link.whole_reply(self.address, link.RelayedRequest(scope | {"scheme": "http"}, b""))
+
     def signal(self, number: int) -> None:
         self._is_leaving = True
+        self._send(number)
+
+    def _send(self, number: int) -> None:
         if self._process:
             with suppress(ProcessLookupError):
                 self._process.send_signal(number)
