@@ -18,6 +18,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from ferrule.core.settings import ServerSettings, Settings
 from ferrule.model.checkpoint import Checkpoint
 from ferrule.server.app import create_app
+from ferrule.server.launch import quiet_config
 from ferrule.serving.service import Service
 from tests import quick
 
@@ -171,11 +172,7 @@ class ServerThread(Client):
         self._socket = socket.create_server(("127.0.0.1", 0))
         self.address = self._socket.getsockname()
         self.url = f"http://127.0.0.1:{self.address[1]}"
-        self._server = uvicorn.Server(
-            uvicorn.Config(
-                create_app(self.service, server_settings or ServerSettings()), log_config=None, access_log=False
-            )
-        )
+        self._server = uvicorn.Server(quiet_config(create_app(self.service, server_settings or ServerSettings())))
         self._thread = threading.Thread(target=self._server.run, args=[[self._socket]], daemon=True)
         self._thread.start()
         self.http = httpx.Client(base_url=self.url, timeout=120)

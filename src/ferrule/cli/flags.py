@@ -88,4 +88,4 @@ def _named_path(text: str) -> tuple[str, str]:
 
 def _origins(text: str) -> list[str]:
     origins = json.loads(text) if text.startswith("[") else text.split(",")
-    return [str(origin) for origin in origins]
+    return [str(origin).strip().removesuffix("/") for origin in origins]

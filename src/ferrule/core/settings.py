@@ -208,7 +208,9 @@ class ServerSettings(Group):
         variables=["FERRULE_API_KEY", "VLLM_API_KEY"],
     )
     allowed_origins: Sequence[str] = setting(
-        (), "Origins to allow by CORS, as a JSON list or with commas", metavar="JSON"
+        (),
+        "Sites whose pages may call the server, such as `http://localhost:3000`; a JSON list, or with commas",
+        metavar="JSON",
     )
     shutdown_timeout: float = setting(
         30.0,

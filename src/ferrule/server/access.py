@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import hashlib
 import hmac
-import ipaddress
-from collections.abc import Sequence
 
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from ferrule.core.errors import Refusal
+from ferrule.core.errors import Refusal, brief
+from ferrule.core.settings import ServerSettings
 from ferrule.server.estimate import SCOPE_KEY
 from ferrule.server.routes import CHANGING_PATHS, OPEN_PATHS, dialect_at
+from ferrule.server.sites import foreign_site, is_loopback
 from ferrule.serving.job import Caller
 from ferrule.serving.service import Service, new_id
 
@@ -27,9 +27,10 @@ class Forbidden(Refusal):
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, service: Service, keys: Sequence[str]) -> None:
-        self._app, self._service = app, service
-        self._digests = [hashlib.sha256(key.encode()).digest() for key in keys]  # of one length, whatever the keys'
+    def __init__(self, app: ASGIApp, service: Service, settings: ServerSettings) -> None:
+        self._app, self._service, self._settings = app, service, settings
+        # Of one length, whatever the keys'.
+        self._digests = [hashlib.sha256(key.encode()).digest() for key in settings.api_key]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         refusal = self._objection(Request(scope)) if scope["type"] == "http" else None
@@ -49,6 +50,9 @@ class Guard:
                 return Unauthorized(None, f"The API key is missing or wrong; {dialect.key_advice}.")
         elif path in CHANGING_PATHS and not _is_local(request):
             return Forbidden(None, "Without --api-key, this route answers only to programs on the same machine.")
+        elif not self._digests and (site := foreign_site(request, self._settings)) is not None:
+            advice = "name its origin in --allowed-origins, or set --api-key"
+            return Forbidden(None, f"A browser sent this for a page of {brief(site)}. To allow that, {advice}.")
         return None
 
     def _is_known(self, key: str | None) -> bool:
@@ -60,8 +64,4 @@ def _is_local(request: Request) -> bool:
     """A web page that is open on this machine does not count."""
     if "origin" in request.headers or request.headers.get("sec-fetch-site") in ("cross-site", "same-site"):
         return False
-    try:
-        address = ipaddress.ip_address(request.client.host if request.client else "")
-    except ValueError:
-        return False
-    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
+    return request.client is not None and is_loopback(request.client.host)

@@ -18,7 +18,7 @@ from ferrule.serving.service import Service, new_id
 
 
 def create_app(service: Service, settings: ServerSettings, takes_work: bool = True) -> Starlette:
-    middleware = [Middleware(Guard, service, settings.api_key)]
+    middleware = [Middleware(Guard, service, settings)]
     if settings.allowed_origins:
         cors = Middleware(
             CORSMiddleware, allow_origins=settings.allowed_origins, allow_methods=["*"], allow_headers=["*"]

@@ -18,6 +18,7 @@ from ferrule.core.errors import StartupError
 from ferrule.core.settings import ServerSettings, Settings
 from ferrule.server.app import create_app
 from ferrule.server.banner import Banner, greet
+from ferrule.server.connections import Connection, raise_descriptor_limit
 from ferrule.serving.job import Cause
 from ferrule.serving.service import Service
 
@@ -44,7 +45,9 @@ class Attachment:
 
 
 def quiet_config(app: ASGIApp) -> uvicorn.Config:
-    return uvicorn.Config(app, log_config=None, access_log=False, lifespan="off", ws="none", interface="asgi3")
+    return uvicorn.Config(
+        app, http=Connection, log_config=None, access_log=False, lifespan="off", ws="none", interface="asgi3"
+    )
 
 
 class _Server(uvicorn.Server):
@@ -109,6 +112,7 @@ def start_logging() -> None:
 
 
 def bind(settings: ServerSettings) -> socket.socket:
+    raise_descriptor_limit()
     host, port = settings.host, settings.port
     listener = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET, proto=socket.IPPROTO_TCP)
     listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)

@@ -14,6 +14,7 @@ from ferrule.core.types import Json
 from ferrule.server.dialects.openai.common import ChoicesBody, ChoicesExchange
 from ferrule.server.dialects.openai.dialect import usage
 from ferrule.server.fields import Prompts, each_prompt
+from ferrule.server.wire import check_shared
 from ferrule.serving.answer import Answer
 
 _DEFAULT_MAX_TOKENS = 16
@@ -43,6 +44,9 @@ class Completions(ChoicesExchange[CompletionsBody]):
             inputs += [replace(template, embeddings=each, spelling=spelling) for each in batch]
         if body.prompt or not inputs:
             inputs += [replace(template, prompt=each) for each in each_prompt("prompt", body.prompt)]
+        check_shared(
+            [value for name, value in body.sent.given.items() if name not in ("prompt", "prompt_embeds")], len(inputs)
+        )
         return inputs
 
     def whole(self) -> Json:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection
 from dataclasses import replace
-from typing import Annotated, ClassVar
+from typing import Annotated, ClassVar, TypeGuard
 
 from pydantic import Field, SkipValidation
 
@@ -16,6 +16,7 @@ from ferrule.core.prompt_batch import is_batch
 from ferrule.server.body import Body, Flat, Sent
 from ferrule.server.exchange import ExchangeBody
 from ferrule.server.fields import Constraints, checked_id, each_prompt
+from ferrule.server.wire import check_shared
 
 _DEFAULT_MAX_TOKENS = 128
 _PROMPTS = ("text", "input_ids", "input_embeds")
@@ -102,6 +103,8 @@ def split_batch(sent: Sent) -> list[Sent] | None:
     if not is_batch(given) or (name == "input_embeds" and not is_batch(given[0])):  # or else one prompt's rows
         return None
     prompts, batch = each_prompt(name, given), []
+    varying = {name, *(key for key in _VARYING if _varies(key, sent.rest.get(key)))}
+    check_shared([value for key, value in sent.rest.items() if key not in varying], len(prompts))
     for index, prompt in enumerate(prompts):
         own = {key: _entry(key, sent.rest[key], index, len(prompts)) for key in _VARYING if key in sent.rest}
         batch.append(Sent(sent.rest | own | {name: prompt}, sent.faults))
@@ -115,8 +118,15 @@ def _prompt_field(sent: Sent) -> str:
     return given[0]
 
 
+def _varies(name: str, value: object) -> TypeGuard[list[object]]:
+    """Whether it has an entry for each prompt."""
+    return isinstance(value, list) and not (
+        name == "token_ids_logprob" and all(isinstance(each, int) for each in value)
+    )
+
+
 def _entry(name: str, value: object, index: int, count: int) -> object:
-    if not isinstance(value, list) or (name == "token_ids_logprob" and all(isinstance(each, int) for each in value)):
+    if not _varies(name, value):
         return value
     if len(value) != count:
         raise Refusal(name, f"has {len(value)} entries for {count} prompts")

@@ -18,6 +18,7 @@ from ferrule.server.body import Flat
 from ferrule.server.dialects.openai.dialect import OPENAI, OpenAIBody, usage
 from ferrule.server.exchange import Exchange
 from ferrule.server.fields import Messages, Prompts, checked_id, each_prompt
+from ferrule.server.wire import check_shared
 from ferrule.serving.reports import meta_info
 from ferrule.serving.service import MAX_SEQUENCES_PER_REQUEST
 from ferrule.tasks.classification import CONTENT_FREE, Labelling
@@ -86,8 +87,9 @@ class Pooled(Exchange[B]):
         used = "messages" if given is None else name
         body.sent.leave(*(other for other in _PROMPT_FIELDS if other != used))
         if given is not None:
-            self.is_batch = is_batch(given)
-            return [replace(template, prompt=each) for each in each_prompt(name, given)]
+            self.is_batch, prompts = is_batch(given), each_prompt(name, given)
+            check_shared([value for key, value in body.sent.given.items() if key != name], len(prompts))
+            return [replace(template, prompt=each) for each in prompts]
         if body.messages is None:
             raise Refusal(name, "is required")
         return [replace(template, messages=body.messages)]

@@ -12,6 +12,7 @@ from ferrule.core.types import Json
 from ferrule.server.dialects.openai.dialect import usage
 from ferrule.server.dialects.vllm.pooling import Pooled, PoolingBody
 from ferrule.server.fields import MAX_BATCH
+from ferrule.server.wire import check_shared
 from ferrule.tasks.scoring import Pairs
 
 _PAIR_NAMES = (("text_1", "text_2"), ("data_1", "data_2"), ("queries", "documents"), ("queries", "items"))
@@ -45,6 +46,8 @@ class _Paired(Pooled[B]):
             if isinstance(texts, list) and len(texts) > MAX_BATCH:
                 raise Refusal(name, f"holds {len(texts)} texts; the limit is {MAX_BATCH}")
         self.pairs = Pairs(sides, self.template(body), self.service.model.runner.abilities.pooler)
+        lone = [texts for texts in sides.values() if not isinstance(texts, list) or len(texts) == 1]
+        check_shared(lone, len(self.pairs.inputs))
         return self.pairs.inputs
 
 

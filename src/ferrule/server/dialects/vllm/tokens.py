@@ -15,6 +15,7 @@ from ferrule.server.body import Body, Flat
 from ferrule.server.exchange import require_model
 from ferrule.server.fields import Messages
 from ferrule.server.wire import json_response
+from ferrule.serving.service import Service
 
 _OPTIONS = ["add_special_tokens", "add_generation_prompt", "continue_final_message", "chat_template_kwargs", "tools"]
 
@@ -33,8 +34,14 @@ class DetokenizeBody(Body):
     skip_special_tokens: bool = False
 
 
+def _service_with(request: Request, model: str | None) -> Service:
+    service: Service = request.app.state.service
+    service.gate.adapters.find(require_model(service, model))
+    return service
+
+
 async def tokenize(request: Request, body: TokenizeBody) -> Response:
-    require_model(service := request.app.state.service, body.model)
+    service = _service_with(request, body.model)
     if body.prompt is None and body.messages is None:
         raise Refusal("prompt", "or else messages is required")
     request_input = RequestInput(
@@ -47,6 +54,6 @@ async def tokenize(request: Request, body: TokenizeBody) -> Response:
 
 
 async def detokenize(request: Request, body: DetokenizeBody) -> Response:
-    require_model(service := request.app.state.service, body.model)
+    service = _service_with(request, body.model)
     text = await asyncio.to_thread(service.gate.detokenize, body.tokens, body.skip_special_tokens)
     return json_response({"prompt": text, "text": text})
