@@ -103,7 +103,7 @@ def split_batch(sent: Sent) -> list[Sent] | None:
     if not is_batch(given) or (name == "input_embeds" and not is_batch(given[0])):  # or else one prompt's rows
         return None
     prompts, batch = each_prompt(name, given), []
-    varying = {name, *(key for key in _VARYING if _varies(key, sent.rest.get(key)))}
+    varying = {name, *(key for key in _VARYING if _varies(sent.rest.get(key), key))}
     check_shared([value for key, value in sent.rest.items() if key not in varying], len(prompts))
     for index, prompt in enumerate(prompts):
         own = {key: _entry(key, sent.rest[key], index, len(prompts)) for key in _VARYING if key in sent.rest}
@@ -118,7 +118,7 @@ def _prompt_field(sent: Sent) -> str:
     return given[0]
 
 
-def _varies(name: str, value: object) -> TypeGuard[list[object]]:
+def _varies(value: object, name: str) -> TypeGuard[list[object]]:
     """Whether it has an entry for each prompt."""
     return isinstance(value, list) and not (
         name == "token_ids_logprob" and all(isinstance(each, int) for each in value)
@@ -126,7 +126,7 @@ def _varies(name: str, value: object) -> TypeGuard[list[object]]:
 
 
 def _entry(name: str, value: object, index: int, count: int) -> object:
-    if not _varies(name, value):
+    if not _varies(value, name):
         return value
     if len(value) != count:
         raise Refusal(name, f"has {len(value)} entries for {count} prompts")
