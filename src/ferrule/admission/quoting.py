@@ -8,7 +8,7 @@ from ferrule.admission.tokens import check_text, tokenize
 from ferrule.core.errors import Refusal
 from ferrule.model.vocabulary import Vocabulary
 
-MOST_CHARACTERS = 50_000  # twice as many pass the limits that bound a grammar
+MOST_CHARACTERS = 50_000  # the fuel of a quote's first mask is set for this many
 
 
 def quotable_texts(request_input: RequestInput, param: str, vocabulary: Vocabulary, context: int) -> tuple[str, ...]:

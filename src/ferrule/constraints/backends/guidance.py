@@ -12,8 +12,17 @@ from ferrule.constraints.outline import FreeForm, can_close
 from ferrule.constraints.spec import ConstraintError, Spec
 from ferrule.model.pieces import Pieces
 
+
+def _limits(lexer_fuel: int) -> LLParserLimits:
+    return LLParserLimits(
+        max_items_in_row=8000, step_lexer_fuel=lexer_fuel, max_lexer_states=50_000, verbose_errors=False
+    )
+
+
 # These bound the work of one mask, to some tens of milliseconds.
-_LIMITS = LLParserLimits(max_items_in_row=8000, step_lexer_fuel=500_000, max_lexer_states=50_000, verbose_errors=False)
+_LIMITS = _limits(500_000)
+# A quote's first mask visits every place in the text. The longest texts need up to half of this.
+_QUOTING_LIMITS = _limits(10_000_000)
 
 
 class _TokenSource:
@@ -49,7 +58,8 @@ class GuidanceBackend:
         return Translation("guidance", lark, outline if can_close(outline) else None, narrowings)
 
     def load(self, grammar: str) -> Callable[[], GuidanceMatcher]:
-        matcher = LLMatcher(self._tokenizer, LLMatcher.grammar_from_lark(grammar), log_level=0, limits=_LIMITS)
+        limits = _QUOTING_LIMITS if '%regex {"substring_chunks"' in grammar else _LIMITS
+        matcher = LLMatcher(self._tokenizer, LLMatcher.grammar_from_lark(grammar), log_level=0, limits=limits)
         return GuidanceMatcher(matcher).copy
 
 
