@@ -8,7 +8,7 @@ import queue
 import threading
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from contextlib import contextmanager
 from functools import partial
 from typing import TypeVar
@@ -17,6 +17,7 @@ from ferrule.core.errors import FerruleError, Unavailable, first_line
 from ferrule.core.output import Finish
 from ferrule.core.request import Adapter, Request
 from ferrule.core.settings import Settings
+from ferrule.engine.deferred import DeferredWork
 from ferrule.engine.pacing import Pacer
 from ferrule.engine.pages import Pages, Watcher, prompt_hashes, root_hash
 from ferrule.engine.pooling import PoolingSequence
@@ -47,7 +48,7 @@ class Engine:
         self.steps = 0  # that have been finished
         self._speculates = settings.speculation
         self._live: dict[Request, list[Sequence]] = {}
-        self._deferred_work = ThreadPoolExecutor(2, "ferrule-slow-grammar")
+        self._deferred_work = DeferredWork()
         self._arrivals = itertools.count()
         self._inbox: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._inbox_lock = threading.Lock()
@@ -123,7 +124,7 @@ class Engine:
             for request in list(self._live):
                 self._end_request(request, Finish("error", error=self._closed))
         finally:
-            self._deferred_work.shutdown(wait=False)
+            self._deferred_work.close()
             self.stopped.set_result(fault)
 
     def _enter(self, request: Request, listener: Listener) -> None:
@@ -206,12 +207,15 @@ class Engine:
                 sequence.rest()
                 self._report(sequence)
 
-        def unless_finished() -> Move:
-            return Move([]) if sequence.finish else deferred()
+        def work() -> None:
+            result: Future[Move] = Future()
+            try:
+                result.set_result(Move([]) if sequence.finish else deferred())
+            except BaseException as error:
+                result.set_exception(error)
+            self._inbox.put(partial(resume, result))
 
-        self._deferred_work.submit(unless_finished).add_done_callback(
-            lambda done: self._inbox.put(partial(resume, done))
-        )
+        self._deferred_work.submit(sequence.request.caller, work)
 
     @contextmanager
     def _isolated(self, sequence: Sequence) -> Iterator[None]:
