@@ -43,9 +43,9 @@ def read_messages(messages: object, images: list[Item] | None = None) -> list[Js
     return [_read_message(message, f"message {index}", images) for index, message in enumerate(messages)]
 
 
-def user_texts(messages: object) -> list[str]:
-    contents = (message["content"] for message in read_messages(messages, []) if message["role"] == "user")
-    return [text for content in contents for text in content.split(IMAGE_MARK)]
+def user_texts(messages: object, only_last: bool) -> list[str]:
+    contents = [message["content"] for message in read_messages(messages, []) if message["role"] == "user"]
+    return [text for content in (contents[-1:] if only_last else contents) for text in content.split(IMAGE_MARK)]
 
 
 def _read_message(message: object, where: str, images: list[Item] | None) -> Json:

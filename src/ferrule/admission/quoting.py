@@ -16,7 +16,7 @@ def quotable_texts(request_input: RequestInput, param: str, vocabulary: Vocabula
     if request_input.quotable is not None:
         texts = [request_input.quotable]
     elif request_input.messages is not None:
-        texts = user_texts(request_input.messages)
+        texts = user_texts(request_input.messages, only_last=request_input.options.quote_from == "last")
     elif request_input.embeddings is not None or request_input.window:
         raise Refusal(param, "has x-quote, which needs a prompt of text")
     elif isinstance(request_input.prompt, str):

@@ -34,6 +34,9 @@ class Options(ChatOptions):
     tools: SkipValidation[Sequence[Tool] | None] = None  # `read_toolbox` checks both
     tool_choice: SkipValidation[ToolChoice | None] = None
     parallel_tool_calls: bool = True
+    quote_from: Literal["all", "last"] = "all"  # of the user's messages
+    null_bias: Annotated[float, Field(ge=-100, le=100)] = 0
+    return_token_probs: bool = False
     lora_path: Annotated[str | None, BeforeValidator(lambda name: name or None)] = None
     decoder_prompt: TextOrIds | None = None
     priority: Int64 = 0

@@ -70,6 +70,8 @@ class SamplingRules:
             logit_bias=_bias(params.logit_bias) if params.logit_bias else None,
             allowed_token_ids=self._vocabulary.mask_of(params.allowed_token_ids) if params.allowed_token_ids else None,
             bad_words=self._bad_words(tuple(params.bad_words)) if params.bad_words else None,
+            null_bias=options.null_bias,
+            reports_probs=options.return_token_probs,
             stop=tuple(params.stop or ()),
             stop_regex={pattern: _stop_pattern(pattern) for pattern in options.stop_regex},
             first_scored_position=options.first_scored_position,

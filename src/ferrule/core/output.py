@@ -47,6 +47,7 @@ class Output:
     pooled: Floats | None = None
     cached_tokens: int = 0
     origins: tuple[Origin, ...] = ()  # of each token
+    probs: tuple[float, ...] = ()  # of each token among those that were allowed; 1 unless they were asked for
     drafted: int = 0
     accepted: int = 0
     started: float | None = None  # its first step, on the monotonic clock

@@ -56,6 +56,7 @@ class Sampling:
     logit_bias: Bias | None = None
     allowed_token_ids: Mask | None = None
     bad_words: BadWords | None = None
+    null_bias: float = 0.0  # for null and [], where they would be a key's value
     stop: tuple[str, ...] = ()
     stop_regex: Mapping[str, Pattern] = field(default_factory=dict)
     stop_token_ids: frozenset[int] = frozenset()
@@ -65,6 +66,7 @@ class Sampling:
     shown_special_ids: frozenset[int] = frozenset()  # part of a constraint or a format, so never skipped
     drops_first_space: bool = False  # of the text, where the tokenizer writes one before every word
     logprobs: int | None = None  # how many alternatives; None scores nothing
+    reports_probs: bool = False  # of each token among those that were allowed
     prompt_logprobs: int | None = None
     first_scored_position: int = 0  # of the prompt
     logprob_token_ids: tuple[int, ...] = ()  # scored at every position

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import math
 import struct
 from collections import Counter
 from functools import cached_property
@@ -64,6 +65,8 @@ class Sampler:
         rules = self._rules
         if rules.logit_bias:
             logits[rules.logit_bias.tokens] += rules.logit_bias.values
+        if rules.null_bias and tokens and self._vocabulary.pieces[tokens[-1]].rstrip().endswith(b":"):
+            logits[self._vocabulary.empty_value_ids] += rules.null_bias
         self._counts.update(tokens[self._counted :])
         self._counted = len(tokens)
         if rules.repetition_penalty != 1:
@@ -93,6 +96,14 @@ def _banned_after(bad_words: BadWords, tokens: list[int]) -> list[int]:
         return []
     written = np.array(tokens, np.int32).tobytes()
     return [last for lead, last in bad_words.after[tokens[-1]] if written.endswith(lead)]
+
+
+def prob_among(logits: Floats, mask: Mask | None, token: int) -> float:
+    """The token's share of the probability that the mask leaves, at temperature 1."""
+    allowed = logits
+    if mask is not None:
+        allowed = logits[np.unpackbits(mask.view(np.uint8), count=len(logits), bitorder="little").view(bool)]
+    return min(1.0, math.exp(logits[token] - _native.log_sum_exp(allowed)))
 
 
 def score(logits: Floats, token: int, alternatives: int, listed: tuple[int, ...]) -> Score:

@@ -69,6 +69,7 @@ class Sequence(Schedulable):
         self._guesses: list[Guess] = []  # in this step, and not yet settled
         self._drafted = self._accepted = 0  # since the last output
         self._origins: list[Origin] = []  # of the tokens that have not been reported
+        self._probs: list[float] = []  # likewise
         self._unscored: Floats | None = None  # the logits that the move under way was given
         self._released = self._reported = self.prompt_length
         self._scored = (
@@ -143,6 +144,7 @@ class Sequence(Schedulable):
         self._sitting_out, self._last = False, move
         self.tokens += move.tokens
         self._origins += _origins(move, bool(self._guesses) and self._guesses[0].tokens == move.tokens)
+        self._probs += [1.0 if index else move.prob for index in range(len(move.tokens))]
         if self._unscored is not None and move.tokens:
             self._score(self._unscored)
         self._unscored = None
@@ -173,6 +175,7 @@ class Sequence(Schedulable):
             prompt_scores=tuple(self._prompt_scores),
             cached_tokens=self.cached_tokens or 0,
             origins=tuple(self._origins[: len(tokens)]),
+            probs=tuple(self._probs[: len(tokens)]),
             drafted=self._drafted,
             accepted=self._accepted,
             started=self.started,
@@ -181,7 +184,12 @@ class Sequence(Schedulable):
         )
         self._reported = self._released
         self._drafted = self._accepted = 0
-        del self._scores[: len(tokens)], self._origins[: len(tokens)], self._prompt_scores[:]
+        del (
+            self._scores[: len(tokens)],
+            self._origins[: len(tokens)],
+            self._probs[: len(tokens)],
+            self._prompt_scores[:],
+        )
         return output
 
     @property

@@ -14,7 +14,7 @@ from ferrule.core.errors import Refusal
 from ferrule.core.output import Finish
 from ferrule.core.request import Request
 from ferrule.core.types import Floats, Mask
-from ferrule.engine.sampler import Sampler
+from ferrule.engine.sampler import Sampler, prob_among
 from ferrule.engine.speculation import Drafter, Guess
 from ferrule.model.vocabulary import Vocabulary
 
@@ -26,6 +26,7 @@ class Move(NamedTuple):
     tokens: list[int]
     ending: Finish | None = None
     sampled: bool = True  # the first token is the model's pick; any others were not
+    prob: float = 1.0  # of the first token, if the request asks for that
 
 
 class Writer:
@@ -89,13 +90,14 @@ class Writer:
                 if not rejections:
                     raise self._nothing_to_pick()
                 break
+            prob = prob_among(logits, mask, token) if self._rules.reports_probs else 1.0
             if token in self._stop_ids and self._may_stop():
                 self.stopped_by_token = True
-                return Move(
-                    [token], Finish("stop", eos=token) if token in self._vocabulary.eos_ids else Finish("stop", token)
-                )
+                finish = Finish("stop", eos=token) if token in self._vocabulary.eos_ids else Finish("stop", token)
+                return Move([token], finish, prob=prob)
             if (tokens := cursor.advance(token) if cursor else [token]) is not None:
-                return self._write(tokens, sampled=tokens[:1] == [token])
+                is_pick = tokens[:1] == [token]
+                return self._write(tokens, is_pick)._replace(prob=prob if is_pick else 1.0)
             mask = self._sampler.without(mask, [token])
         assert cursor
         return self._write(cursor.insist(), sampled=False)

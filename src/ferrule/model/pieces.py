@@ -7,6 +7,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
+_EMPTY_VALUE = re.compile(rb" ?(null|\[\])[,}\]\s]*")
+
 
 @dataclass(eq=False)
 class Pieces:
@@ -49,6 +51,11 @@ class Pieces:
         """The special tokens that a constraint may ask for."""
         usable = (token for token in self.special_ids if token < self.model_size and token not in self.eos_ids)
         return {self.pieces[token].decode(errors="replace"): token for token in usable if self.pieces[token]}
+
+    @cached_property
+    def empty_value_ids(self) -> list[int]:
+        """The tokens that write JSON's null or empty list."""
+        return [token for piece, token in self.ordinary_ids.items() if _EMPTY_VALUE.fullmatch(piece)]
 
     def token_text(self, token: int) -> str:
         return self.pieces[token].decode(errors="replace")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from ferrule.core.output import Finish, Origin, Output, Score
@@ -15,6 +16,7 @@ class Answer:
     prompt_index: int
     tokens: list[int] = field(default_factory=list)
     origins: list[Origin] = field(default_factory=list)
+    probs: list[float] = field(default_factory=list)
     text: str = ""  # as the model wrote it
     parts: Parts = field(default_factory=Parts)
     scores: list[Score] = field(default_factory=list)
@@ -34,6 +36,7 @@ class Answer:
             prompt_index=whole.prompt_index,
             tokens=list(output.tokens),
             origins=list(output.origins),
+            probs=list(output.probs),
             text=output.text,
             parts=parts,
             scores=list(output.scores),
@@ -52,9 +55,14 @@ class Answer:
     def closing_marks(self) -> Json:
         return {"closed_early": True, "filled": self.finish.filled} if self.finish and self.closed_early else {}
 
+    def token_probs(self, pieces: Sequence[bytes]) -> list[tuple[int, float]]:
+        """Each token's length in bytes, and its probability among the tokens that were allowed."""
+        return [(len(pieces[token]), prob) for token, prob in zip(self.tokens, self.probs, strict=True)]
+
     def extend(self, update: Answer) -> None:
         self.tokens += update.tokens
         self.origins += update.origins
+        self.probs += update.probs
         self.text += update.text
         self.parts.extend(update.parts)
         self.scores += update.scores

@@ -88,6 +88,8 @@ class ChoicesExchange(Exchange[B]):
         choice |= answer.closing_marks()
         if self.return_token_ids:
             choice["token_ids"] = answer.tokens
+        if self.body.options.return_token_probs:
+            choice["token_probs"] = answer.token_probs(self.vocabulary.pieces)
         if self.body.return_token_details:
             pieces, special = self.vocabulary.pieces, self.vocabulary.special_ids
             choice["token_details"] = [

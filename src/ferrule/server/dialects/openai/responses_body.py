@@ -49,7 +49,7 @@ class ResponsesBody(OpenAIBody):
     stream_options: SkipValidation[Json | None] = None
     return_token_ids: bool = False
     params: Annotated[SamplingParams, Flat(without=["n", "logprobs", "prompt_logprobs", "structured_outputs"])]
-    options: Annotated[Options, Flat(without=["echo"])]
+    options: Annotated[Options, Flat(without=["echo", "return_token_probs"])]
     constraints: Constraints
 
     def as_input(self) -> RequestInput:

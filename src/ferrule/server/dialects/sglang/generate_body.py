@@ -35,7 +35,9 @@ _SPELLING = {
 
 class SamplingBody(Body):
     params: Annotated[SamplingParams, Flat(without=["logprobs", "prompt_logprobs", "structured_outputs"])]
-    options: Annotated[Options, Flat(without=["logprob_token_ids", "first_scored_position", "echo"])]
+    options: Annotated[
+        Options, Flat(without=["logprob_token_ids", "first_scored_position", "echo", "return_token_probs"])
+    ]
     constraints: Constraints
     stream_interval: SkipValidation[int | None] = None  # a stream has every step, whatever this says
 
