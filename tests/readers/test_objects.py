@@ -59,6 +59,7 @@ def test_a_bad_item_fails_alone(tmp_path):
         ('[{"text": "a"},\n{"text": "b"}', "Line 2 .* ends too soon"),
         ('[{"text": "a"}\n{"text": "b"}]', "Line 2 .* not JSON"),
         ('[{"text": "a"},\n{"text":\n b}]', "Line 3 .* not JSON"),
+        ('// exported today\n[\n{"text": "a"}\n]', "Line 1 .* not JSON"),
         ("[" * 100_000, "too deep"),
         ('[{"text": "' + "x" * 3_000_000 + '"}]', "longer than"),
         ('{"open": [{"text": "a"}], "shut": [{"text": "b"}]}', r"--records with one of \['open', 'shut'\]"),

@@ -35,6 +35,7 @@ VARIANTS = {
     "case": CLEAN.replace("id,Text", " ID , TEXT "),
     "empty last column": CLEAN.replace("Text\n", "Text,\n").replace("Third", "Third,"),
     "no last newline": CLEAN[:-1],
+    "fenced": f"```csv\n{CLEAN}```\n",
     "ctrl-z": CLEAN + "\x1a",
 }
 

@@ -39,10 +39,11 @@ def patched(content, old, new):
         workbook(A=[[None, *row] for row in TABLE]),
         workbook(A=[*TABLE[:2], [*TABLE[2], None, "a note"]]),
         workbook(lambda book: setattr(book["B"], "sheet_state", "hidden"), A=TABLE, B=[["x"]]),
+        workbook(About=[["Read me"]], A=TABLE),
         patched(workbook(A=TABLE), b'ref="A1:B3"', b'ref="A1:A1"'),
         patched(workbook(A=TABLE), b"Two\n", b"Two_x000D_\n"),
     ],
-    ids=["clean", "titles", "indented", "note", "hidden sheet", "wrong dimensions", "escapes"],
+    ids=["clean", "titles", "indented", "note", "hidden sheet", "cover sheet", "wrong dimensions", "escapes"],
 )
 def test_a_sheet_gives_what_the_clean_one_gives(tmp_path, name, content):
     rows = read(tmp_path, content, name, keep=["id"])

@@ -14,17 +14,21 @@ from ferrule.readers.source import LONGEST_ROW, Line, Source
 from ferrule.readers.tables import table_entries
 
 _LINES_TRIED = 200
+_FENCE = "```"
 _AMOUNT = re.compile(r"\s*\d{1,3},(\d{3}|\d\d)\b")  # such as 1,250 or 12,50
 
 
 class DelimitedReader:
     def __init__(self, source: Source, kind: str) -> None:
         self._source, self._quoting, self.text_columns = source, source.options.quoting, source.options.text_columns
-        stated = re.fullmatch(r'"?sep=(.)"?\s*', next(source.lines(), Line(0, "")).text)  # as Excel reads it
+        start = next(source.lines(), Line(0, "")).text
+        stated = re.fullmatch(r'"?sep=(.)"?\s*', start)  # as Excel reads it
         delimiters = stated[1] if stated else "\t,;|" if kind == "tsv" else ",;\t|"
         first_line = source.options.header_line or (2 if stated else 1)
         samples = {each: [row for row, _ in islice(self._rows(each, first_line), ROWS_SAMPLED)] for each in delimiters}
         self._delimiter, self._header = find_header(source, samples)
+        # As copied from a chat or a page of Markdown.
+        self._is_fenced = start.startswith(_FENCE) and not source.options.is_under_way
 
     def __iter__(self) -> Iterator[Entry]:
         return table_entries(self._header, self._checked_rows())
@@ -35,7 +39,8 @@ class DelimitedReader:
             if not has_doubted and (doubt := self._doubt_about_quotes(row, lines)):
                 has_doubted = True
                 self._source.doubt(f"Line {row.line} of {self._source.name} {doubt}.")
-            yield row
+            if not (self._is_fenced and lines[0].strip() == _FENCE):
+                yield row
 
     def _rows(self, delimiter: str, first_line: int) -> Iterator[tuple[TableRow, list[str]]]:
         """Each row, and the lines that were read for it. After broken quotes it goes on from the second of those."""

@@ -121,7 +121,7 @@ def _format_of(source: Source) -> str:
         return "csv" if options.columns or options.keep else "text"
     first = start.partition("\n")[0].strip()
     may_be_document = suffix == ".json" or (suffix not in _JSON_SUFFIXES and first == start.strip())
-    is_spread = first == "{" or (first.startswith("{") and may_be_document and not _is_json(first))
+    is_spread = first == "{" or (may_be_document and not _is_json(first))
     return "json" if first.startswith("[") or is_spread else "jsonl"
 
 

@@ -63,10 +63,17 @@ class SheetReader:
                 found = [wanted] if wanted in titles else [title for title in titles if plain(title) == plain(wanted)]
             else:
                 found = [sheet.title for sheet in workbook.worksheets if _is_in_use(sheet)]
+                if len(found) > 1 and len(fitting := [each for each in found if self._has_text(workbook[each])]) == 1:
+                    self._source.notices.append(f"Of the sheets of {name}, only {fitting[0]!r} has the column.")
+                    found = fitting
         if len(found) == 1:
             return found[0]
         problem = f"no sheet {wanted!r}" if wanted else "several sheets" if found else "no rows in a visible sheet"
         raise StartupError(f"{name} has {problem}; give --sheet with one of {brief(titles, 300)}.")
+
+    def _has_text(self, sheet: Any) -> bool:
+        rows = islice((row for _, row in _numbered(sheet) if row), ROWS_SAMPLED)
+        return any({*map(plain, self.text_columns)} <= {plain(str(cell.value)) for cell in row} for row in rows)
 
     def _rows(self, needed: set[int] | None = None) -> Iterator[TableRow]:
         """openpyxl gives a cell's formula or its result, so the results are read only once a formula is met."""
