@@ -37,7 +37,7 @@ const uint32_t* mask_words(const Mask& mask, size_t tokens) {
   return mask ? mask->data() : nullptr;
 }
 
-std::vector<float> copy_of(const Array<const float, 1>& array) { return {array.data(), array.data() + array.size()}; }
+template <class Values> std::vector<float> copy_of(const Values& array) { return {array.data(), array.data() + array.size()}; }
 
 bool pack(Processor& processor, Array<const uint8_t, 2> source, Dtype source_dtype, Dtype dtype, Array<uint8_t, 1> out) {
   const int outputs = int(source.shape(0)), inputs = layout_of(dtype).source_inputs(source_dtype, source.shape(1));
@@ -81,6 +81,13 @@ void bind_program(nb::module_& module) {
       }, "processor"_a, "kv_memory"_a.noconvert(), "layers"_a, "heads"_a, "dim"_a, "dtype"_a, nb::keep_alive<1, 2>(), nb::keep_alive<1, 3>())
       .def("buffer", &Program::buffer, "width"_a)
       .def("embed", &Program::embed, "table"_a, "out"_a, nb::keep_alive<1, 2>())
+      .def("add_rows", [](Program& self, Array<const float, 2> table, int lookup, Columns out) {
+        require(int(table.shape(1)) == out.width, "widths differ");
+        self.add_rows(copy_of(table), lookup, out);
+      }, "table"_a, "lookup"_a, "out"_a)
+      .def("layer_norm", [](Program& self, Columns in, Array<const float, 1> weight, Array<const float, 1> bias, float epsilon, Columns out) {
+        self.layer_norm(in, copy_of(weight), copy_of(bias), epsilon, out);
+      }, "source"_a, "weight"_a, "bias"_a, "epsilon"_a, "out"_a)
       .def("rms_norm", [](Program& self, Columns in, Array<const float, 1> weight, float epsilon, Columns out) {
         self.rms_norm(in, copy_of(weight), epsilon, out);
       }, "source"_a, "weight"_a, "epsilon"_a, "out"_a)
@@ -92,17 +99,21 @@ void bind_program(nb::module_& module) {
         self.attach(adapter, site, {down, up, offset});
       }, "adapter"_a, "site"_a, "down"_a, "up"_a, "offset"_a, nb::keep_alive<2, 4>(), nb::keep_alive<2, 5>())
       .def("scale", &Program::scale, "columns"_a, "factor"_a)
+      .def("gelu", &Program::gelu, "columns"_a)
+      .def("tanh", &Program::tanh, "columns"_a)
       .def("swiglu", &Program::swiglu, "gate"_a, "up"_a, "out"_a)
       .def("angles", [](Program& self, Array<const float, 1> frequencies, Columns out) { self.angles(copy_of(frequencies), out); },
            "frequencies"_a, "out"_a)
       .def("rotate", &Program::rotate, "heads"_a, "angles"_a)
       .def("store_kv", &Program::store_kv, "keys"_a, "values"_a, "layer"_a)
-      .def("attend", &Program::attend, "queries"_a, "layer"_a, "window"_a, "out"_a, "scale"_a.none() = nb::none())
+      .def("attend", &Program::attend, "queries"_a, "layer"_a, "window"_a, "out"_a, "scale"_a.none() = nb::none(), "causal"_a = true)
       .def("keep_output_rows", &Program::keep_output_rows, "live"_a)
       .def("run", [](Program& self, Integers tokens, Integers positions, Integers tables, Integers pages, Integers outputs,
-                     Columns result, Array<float, 2> out, std::vector<const Adapter*> adapters, std::optional<Array<const float, 2>> vectors) {
+                     Columns result, Array<float, 2> out, std::vector<const Adapter*> adapters, std::optional<Array<const float, 2>> vectors,
+                     std::vector<Integers> lookups) {
         require(out.shape(0) == outputs.size() && int(out.shape(1)) == result.width, "shapes differ");
-        Batch batch{std::move(tokens), std::move(positions), std::move(tables), std::move(pages), std::move(outputs), std::move(adapters)};
+        Batch batch{std::move(tokens), std::move(positions), std::move(tables), std::move(pages), std::move(outputs), std::move(adapters),
+                    std::move(lookups)};
         if (vectors) {
           batch.vectors = vectors->data();
           batch.vector_count = int(vectors->shape(0));
@@ -111,7 +122,7 @@ void bind_program(nb::module_& module) {
         Exclusive exclusive(self.processor);
         self.run(std::move(batch), result, out.data());
       }, "tokens"_a, "positions"_a, "tables"_a, "pages"_a, "outputs"_a, "result"_a, "out"_a.noconvert(),
-         "adapters"_a.none() = nb::tuple(), "vectors"_a.none() = nb::none());
+         "adapters"_a.none() = nb::tuple(), "vectors"_a.none() = nb::none(), "lookups"_a = nb::tuple());
 }
 
 void bind_sampling(nb::module_& module) {

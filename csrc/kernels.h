@@ -66,6 +66,7 @@ struct Queries {
   const int32_t* pages;
   int window;  // 0 sees everything
   float scale;  // of the scores
+  int length = 0;  // if not 0, there is no causal mask: each row sees this many positions
 };
 
 // What a weight format can do. Its layout is the same on every instruction set.
@@ -87,6 +88,9 @@ struct Kernels {
   const char* name;
   const Format& (*format)(Dtype);
   void (*rms_norm)(const float* in, const float* weight, int width, float epsilon, float* out);
+  void (*layer_norm)(const float* in, const float* weight, const float* bias, int width, float epsilon, float* out);
+  void (*gelu)(float* values, int width);
+  void (*tanh)(float* values, int width);
   void (*swiglu)(const float* gate, const float* up, int width, float* out);
   void (*rotate)(float* head, const float* cosines, const float* sines, int half);
   void (*store_kv)(const HeadCache&, int page, int slot, const float* key, const float* value);

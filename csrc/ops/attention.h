@@ -24,8 +24,9 @@ template <class Item> void attend_as(const HeadCache& cache, const Queries& quer
   const auto oldest_seen = [&](int row) {
     return queries.window ? greatest(0, queries.positions[row] + 1 - queries.window) : 0;
   };
+  const auto newest_seen = [&](int row) { return queries.length ? queries.length - 1 : queries.positions[row]; };
   const int first_page = oldest_seen(0) / kLanes, origin = first_page * kLanes;
-  const int page_count = queries.positions[queries.rows - 1] / kLanes + 1 - first_page, span = page_count * kLanes;
+  const int page_count = newest_seen(queries.rows - 1) / kLanes + 1 - first_page, span = page_count * kLanes;
   const int32_t* pages = queries.pages + first_page;
   const size_t stride = (page_count | 1) * kLanes;  // odd in cache lines, so that rows do not share cache sets
   float* scaled = scratch;
@@ -51,7 +52,7 @@ template <class Item> void attend_as(const HeadCache& cache, const Queries& quer
   for (int q = 0; q < count; q++) {
     float* row = scores + q * stride;
     for (int t = oldest_seen(q / queries.heads) - origin - 1; t >= 0; t--) row[t] = -kInfinity;
-    for (int t = queries.positions[q / queries.heads] + 1 - origin; t < span; t++) row[t] = -kInfinity;
+    for (int t = newest_seen(q / queries.heads) + 1 - origin; t < span; t++) row[t] = -kInfinity;
     scaled[q] = exponentiate(row, span, maximum(row, span), 1, row);  // the queries are spent: keep the totals there
   }
 

@@ -45,6 +45,19 @@ void Program::embed(const Matrix& table, Columns out) {
   });
 }
 
+void Program::add_rows(std::vector<float> table, int lookup, Columns out) {
+  expect(out, out.width);
+  require(lookup >= 0 && table.size() % out.width == 0, "no such lookup or table");
+  lookups_.emplace_back(lookup, int(table.size() / out.width));
+  operations_.push_back([=, this] {
+    processor.for_rows(batch_.rows(), [&](int row) {
+      const float* added = table.data() + size_t(batch_.lookups[lookup][row]) * out.width;
+      float* values = at(out, row);
+      for (int i = 0; i < out.width; i++) values[i] += added[i];
+    });
+  });
+}
+
 void Program::rms_norm(Columns in, std::vector<float> weight, float epsilon, Columns out) {
   const int width = int(weight.size());
   expect(in, out.width);
@@ -54,6 +67,16 @@ void Program::rms_norm(Columns in, std::vector<float> weight, float epsilon, Col
     processor.for_rows(batch_.rows(), [&](int row) {
       for (int i = 0; i < in.width; i += width)
         processor.kernels.rms_norm(at(in, row) + i, weight.data(), width, epsilon, at(out, row) + i);
+    });
+  });
+}
+
+void Program::layer_norm(Columns in, std::vector<float> weight, std::vector<float> bias, float epsilon, Columns out) {
+  for (Columns columns : {in, out}) expect(columns, int(weight.size()));
+  require(bias.size() == weight.size(), "the bias does not fit");
+  operations_.push_back([=, this] {
+    processor.for_rows(batch_.rows(), [&](int row) {
+      processor.kernels.layer_norm(at(in, row), weight.data(), bias.data(), in.width, epsilon, at(out, row));
     });
   });
 }
@@ -121,6 +144,16 @@ void Program::scale(Columns columns, float factor) {
   });
 }
 
+void Program::in_place(void (*kernel)(float*, int), Columns columns) {
+  expect(columns, columns.width);
+  operations_.push_back([=, this] {
+    processor.for_rows(batch_.rows(), [&](int row) { kernel(at(columns, row), columns.width); });
+  });
+}
+
+void Program::gelu(Columns columns) { in_place(processor.kernels.gelu, columns); }
+void Program::tanh(Columns columns) { in_place(processor.kernels.tanh, columns); }
+
 void Program::swiglu(Columns gate, Columns up, Columns out) {
   for (Columns columns : {gate, up, out}) expect(columns, out.width);
   operations_.push_back([=, this] {
@@ -172,21 +205,22 @@ void Program::store_kv(Columns keys, Columns values, int layer) {
   });
 }
 
-void Program::attend(Columns queries, int layer, int window, Columns out, std::optional<float> scale) {
+void Program::attend(Columns queries, int layer, int window, Columns out, std::optional<float> scale, bool causal) {
   const int kv_width = cache_.heads * cache_.dim;
   for (Columns columns : {queries, out}) expect(columns, queries.width / kv_width * kv_width);
   require(layer >= 0 && layer < cache_.layers && window >= 0, "no such layer or window");
+  require(causal || window == 0, "a window needs a causal mask");
   const float factor = scale.value_or(1 / std::sqrt(float(cache_.dim)));
-  operations_.push_back([=, this] { run_attention(queries, layer, window, factor, out); });
+  operations_.push_back([=, this] { run_attention(queries, layer, window, factor, causal, out); });
 }
 
-void Program::run_attention(Columns queries, int layer, int window, float scale, Columns out) {
+void Program::run_attention(Columns queries, int layer, int window, float scale, bool causal, Columns out) {
   const int group = queries.width / (cache_.heads * cache_.dim), most_rows = std::max(1, kQueriesPerTask / group);
   std::vector<int> starts;
   int context = 0;
   for (int row = 0; row < batch_.rows(); row++) {
     if (row == 0 || batch_.tables[row] != batch_.tables[row - 1] || row - starts.back() == most_rows) starts.push_back(row);
-    context = std::max(context, batch_.positions[row] + 1);
+    context = std::max(context, lengths_[row]);
   }
   const int runs = int(starts.size());
   starts.push_back(batch_.rows());
@@ -196,7 +230,8 @@ void Program::run_attention(Columns queries, int layer, int window, float scale,
   processor.pool.run(runs * cache_.heads, [&](int task, int thread) {
     const int head = task / runs, row = starts[task % runs], column = head * group * cache_.dim;
     const Queries part{at(queries, row) + column, stride(queries), at(out, row) + column, stride(out),
-                       starts[task % runs + 1] - row, group, &batch_.positions[row], &batch_.pages[batch_.tables[row]], window, scale};
+                       starts[task % runs + 1] - row, group, &batch_.positions[row], &batch_.pages[batch_.tables[row]], window, scale,
+                       causal ? 0 : lengths_[row]};
     processor.kernels.attend(cache_.head(layer, head), part, aligned_room(scratch_[thread], room));
   });
 }
@@ -211,7 +246,8 @@ void Program::keep_output_rows(std::vector<Columns> live) {
       for (int row = 0; row < kept; row++) per_row[row] = per_row[batch_.outputs[row]];
       per_row.resize(kept);
     };
-    for (auto* per_row : {&batch_.tokens, &batch_.positions, &batch_.tables}) keep(*per_row);
+    for (auto* per_row : {&batch_.tokens, &batch_.positions, &batch_.tables, &lengths_}) keep(*per_row);
+    for (auto& lookup : batch_.lookups) keep(lookup);
     if (!batch_.adapters.empty()) keep(batch_.adapters);
     std::iota(batch_.outputs.begin(), batch_.outputs.end(), 0);
   });
@@ -221,6 +257,11 @@ void Program::check(const Batch& batch) const {
   require(batch.tokens.size() == batch.positions.size() && batch.tables.size() == batch.positions.size(), "row counts differ");
   require(batch.adapters.empty() || batch.adapters.size() == batch.positions.size(), "row counts differ");
   require(batch.vector_count == 0 || batch.vector_width == hidden_, "widths differ");
+  for (const auto& lookup : batch.lookups) require(lookup.size() == batch.positions.size(), "row counts differ");
+  for (const auto& [lookup, table_rows] : lookups_) {
+    require(lookup < int(batch.lookups.size()), "a lookup is missing");
+    for (int index : batch.lookups[lookup]) require(index >= 0 && index < table_rows, "no such row in a table");
+  }
   for (int page : batch.pages) require(page >= 0 && page < cache_.pages, "no such page");
   for (int row = 0; row < batch.rows(); row++) {
     const int position = batch.positions[row], table = batch.tables[row];
@@ -239,6 +280,11 @@ void Program::run(Batch batch, Columns result, float* out) {
   expect(result, result.width);
   check(batch);
   batch_ = std::move(batch);
+  lengths_.resize(batch_.rows());
+  for (int row = batch_.rows() - 1; row >= 0; row--) {
+    const bool is_last = row + 1 == batch_.rows() || batch_.tables[row + 1] != batch_.tables[row];
+    lengths_[row] = is_last ? batch_.positions[row] + 1 : lengths_[row + 1];
+  }
   for (Buffer& buffer : buffers_) buffer.data = aligned_room(buffer.storage, size_t(batch_.rows()) * pad_to_lanes(buffer.width));
   for (const auto& operation : operations_) operation();
   for (int row : batch_.outputs) out = std::copy_n(at(result, row), result.width, out);

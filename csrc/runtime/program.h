@@ -43,6 +43,7 @@ struct Batch {
   std::vector<int32_t> pages;
   std::vector<int32_t> outputs;  // the rows whose result is wanted, ascending
   std::vector<const Adapter*> adapters;  // per row, null for the base model; or empty
+  std::vector<std::vector<int32_t>> lookups;  // each has an index per row, for `Program::add_rows`
   const float* vectors = nullptr;
   int vector_count = 0, vector_width = 0;
 
@@ -56,8 +57,11 @@ class Program {
 
   Columns buffer(int width);
   void embed(const Matrix& table, Columns out);
+  // Adds to each row the row of `table` that the batch's lookup of this number names.
+  void add_rows(std::vector<float> table, int lookup, Columns out);
   // Normalises each run of weight.size() columns by itself.
   void rms_norm(Columns in, std::vector<float> weight, float epsilon, Columns out);
+  void layer_norm(Columns in, std::vector<float> weight, std::vector<float> bias, float epsilon, Columns out);
   // Writes scale * (matrix * in + bias) to `out`, or adds it.
   void matmul(Columns in, const Matrix& matrix, std::vector<float> bias, Columns out, bool accumulate, float scale);
   // Marks the next site, where each row's adapter adds its updates of `in` to `out`. Returns the site's number.
@@ -65,13 +69,16 @@ class Program {
   // Gives `adapter` an update at a site. It borrows the matrices.
   void attach(Adapter& adapter, int site, const LowRank& update) const;
   void scale(Columns columns, float factor);
+  void gelu(Columns columns);
+  void tanh(Columns columns);
   void swiglu(Columns gate, Columns up, Columns out);
   // Writes the cosines and then the sines of each row's position times `frequencies`.
   void angles(std::vector<float> frequencies, Columns out);
   void rotate(Columns heads, Columns angles);
   void store_kv(Columns keys, Columns values, int layer);
   // Scores are multiplied by `scale`, or else divided by the root of a head's size.
-  void attend(Columns queries, int layer, int window, Columns out, std::optional<float> scale);
+  // Unless it is `causal`, a row also sees the later rows of its sequence.
+  void attend(Columns queries, int layer, int window, Columns out, std::optional<float> scale, bool causal);
   // From here on, only the batch's output rows are computed. `live` is what later operations read.
   void keep_output_rows(std::vector<Columns> live);
 
@@ -91,13 +98,16 @@ class Program {
   size_t stride(Columns columns) const { return pad_to_lanes(buffers_[columns.buffer].width); }
   void expect(Columns columns, int width) const;
   void check(const Batch& batch) const;
-  void run_attention(Columns queries, int layer, int window, float scale, Columns out);
+  void in_place(void (*kernel)(float*, int), Columns columns);
+  void run_attention(Columns queries, int layer, int window, float scale, bool causal, Columns out);
   void run_adapters(int site);
 
   KvCache cache_;
   int vocabulary_ = 0, hidden_ = 0;
   std::vector<std::pair<Columns, Columns>> sites_;
+  std::vector<std::pair<int, int>> lookups_;  // each one's number, and the rows of its table
   Batch batch_;
+  std::vector<int32_t> lengths_;  // per row, where its sequence ends in this step
   std::vector<Buffer> buffers_;
   std::vector<std::function<void()>> operations_;
   std::vector<std::vector<float>> scratch_;  // per thread

@@ -1,3 +1,4 @@
+import math
 from itertools import pairwise
 
 import numpy as np
@@ -34,6 +35,47 @@ def test_swiglu(kernel, width, scale):
     np.testing.assert_allclose(bench.run(gate), expected, rtol=1e-5, atol=1e-20)
 
 
+@pytest.mark.parametrize("width", [1, 15, 16, 77])
+@pytest.mark.parametrize("offset", [0, 100])
+def test_layer_norm(kernel, width, offset):
+    rows, (weight, bias) = noise(9, width) + offset, noise(2, width)
+    bench = Bench(kernel, rows)
+    bench.program.layer_norm(bench.source, weight, bias, 1e-5, bench.source)
+    centered = rows - rows.mean(-1, float, keepdims=True)
+    expected = centered / np.sqrt((centered**2).mean(-1, keepdims=True) + 1e-5) * weight + bias
+    np.testing.assert_allclose(bench.run(bench.source), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize(("name", "twin"), [("gelu", lambda x: x * math.erfc(-x / 2**0.5) / 2), ("tanh", math.tanh)])
+@pytest.mark.parametrize("scale", [0, 0.01, 2, 1000])
+def test_an_activation_touches_only_its_columns(kernel, name, twin, scale):
+    rows = noise(40, 50) * scale
+    bench = Bench(kernel, rows)
+    getattr(bench.program, name)(bench.source.part(3, 37))
+    rows[:, 3:40] = np.vectorize(twin)(rows[:, 3:40].astype(float))
+    np.testing.assert_allclose(bench.run(bench.source), rows, rtol=1e-6, atol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["gelu", "tanh"])
+def test_an_activation_does_not_hide_a_nan(kernel, name):
+    bench = Bench(kernel, noise(2, 5))
+    bench.program.scale(bench.source, math.nan)
+    getattr(bench.program, name)(bench.source)
+    assert np.isnan(bench.run(bench.source)).all()
+
+
+def test_rows_are_added_by_lookup(kernel):
+    rows, table, out = noise(3, 19), noise(5, 19), np.empty((3, 19), np.float32)
+    bench = Bench(kernel, rows)
+    bench.program.add_rows(table, 1, bench.source)
+    step = (range(3), range(3), [0] * 3, [0], range(3), bench.source, out)
+    bench.program.run(*step, lookups=[[9, 9, 9], [4, 0, 4]])
+    assert np.array_equal(out, rows + table[[4, 0, 4]])
+    for wrong, why in [([], "missing"), ([[0]] * 2, "differ"), ([[0, 5, 0]] * 2, "row"), ([[0, -1, 0]] * 2, "row")]:
+        with pytest.raises(ValueError, match=why):
+            bench.program.run(*step, lookups=wrong)
+
+
 @pytest.mark.parametrize("half", [1, 9, 32, 40])
 def test_rotary(kernel, half):
     rows, frequencies = noise(50, 6 * half), np.abs(noise(half))
@@ -63,11 +105,11 @@ def test_a_matmul_scales_its_product_and_bias_but_not_what_it_adds_to(kernel):
     np.testing.assert_allclose(bench.run(out), rows[:, 30:] + 0.3 * (rows[:, :30] @ weights.T + bias), atol=1e-5)
 
 
-def attending(kernel, rows, kv_heads, dim, window, kv, threads=2, scale=None):
+def attending(kernel, rows, kv_heads, dim, window, kv, threads=2, scale=None, causal=True):
     bench, kv_width = Bench(kernel, rows, kv_heads, dim, kv, threads), kv_heads * dim
     out = bench.program.buffer(rows.shape[1] - 2 * kv_width)
     bench.program.store_kv(bench.source.part(0, kv_width), bench.source.part(kv_width, kv_width), 1)
-    bench.program.attend(bench.source.part(2 * kv_width, out.width), 1, window, out, scale)
+    bench.program.attend(bench.source.part(2 * kv_width, out.width), 1, window, out, scale, causal)
     return bench, out
 
 
@@ -85,6 +127,24 @@ def test_attention_matches_its_twin_in_any_chunks(kernel, kv_heads, group, dim, 
     bench, out = attending(kernel, rows, kv_heads, dim, window, kv, threads=1)
     cuts = [0, 1, 2, 15, 16, 17, 50, 82, 83]
     assert np.array_equal(np.concatenate([bench.run(out, a, b) for a, b in pairwise(cuts)]), whole)
+
+
+@pytest.mark.parametrize(("kv_heads", "group", "dim"), [(1, 1, 2), (3, 1, 32), (2, 3, 24)])
+@pytest.mark.parametrize("kv", [Dtype.float16, Dtype.float32])
+def test_attention_without_a_mask_sees_all_of_its_own_text_and_no_other(kernel, kv_heads, group, dim, kv):
+    rows, texts = noise(83, kv_heads * (group + 2) * dim), list(pairwise([0, 1, 17, 50, 83]))
+    bench, out = attending(kernel, rows, kv_heads, dim, 0, kv, causal=False)
+    positions = [position for start, stop in texts for position in range(stop - start)]
+    tables = [3 * index for index, (start, stop) in enumerate(texts) for _ in range(start, stop)]
+    together = np.empty((83, out.width), np.float32)
+    bench.program.run(range(83), positions, tables, range(12), range(83), out, together)
+    for start, stop in texts:
+        own = rows[start:stop]
+        keys, values, queries = np.split(own.reshape(len(own), -1, dim), [kv_heads, 2 * kv_heads], 1)
+        expected = attention(queries, keys.astype(kv.name), values.astype(kv.name), 0, causal=False)
+        np.testing.assert_allclose(together[start:stop], expected.reshape(len(own), -1), atol=1e-5)
+        alone, alone_out = attending(kernel, own, kv_heads, dim, 0, kv, threads=1, causal=False)
+        assert np.array_equal(alone.run(alone_out), together[start:stop])
 
 
 def test_attention_with_a_scale_of_its_own(kernel):

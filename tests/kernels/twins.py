@@ -18,12 +18,14 @@ def pack(processor, weights, dtype):
     return _native.Matrix(panels, *weights.shape, dtype)
 
 
-def attention(queries, keys, values, window):
-    """Causal attention over [position, head, dim]."""
+def attention(queries, keys, values, window, causal=True):
+    """Attention over [position, head, dim]."""
     group = queries.shape[1] // keys.shape[1]
     scores = np.einsum("qhd,khd->hqk", queries.astype(float), keys.repeat(group, 1)) / np.sqrt(queries.shape[2])
     age = np.arange(len(queries))[:, None] - np.arange(len(queries))
-    weights = np.exp(scores - scores.max(-1, keepdims=True)) * ((age >= 0) & (age < (window or len(queries))))
+    weights = np.exp(scores - scores.max(-1, keepdims=True)) * (
+        ((age >= 0) | (not causal)) & (age < (window or len(queries)))
+    )
     return np.einsum("hqk,khd->qhd", weights / weights.sum(-1, keepdims=True), values.repeat(group, 1))
 
 

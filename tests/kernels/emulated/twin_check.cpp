@@ -40,17 +40,21 @@ static Values rowwise(const Kernels& kernels, int width) {
   kernels.rms_norm(in.data(), weight.data(), width, 1e-5f, &out[0]);
   kernels.swiglu(in.data(), weight.data(), width, &out[width]);
   out.back() = kernels.exponentiate(in.data(), width, kernels.maximum(in.data(), width), 3, &out[2 * width]);
+  Values normed(width), activated = in;
+  kernels.layer_norm(in.data(), &weight[0], &weight[1], width, 1e-5f, normed.data());
+  kernels.gelu(&activated[0], width);
+  kernels.tanh(&activated[width], width);
   kernels.rotate(in.data(), &weight[0], &weight[1], width);
-  out.insert(out.end(), in.begin(), in.end());
+  for (const Values& more : {in, normed, activated}) out.insert(out.end(), more.begin(), more.end());
   return out;
 }
 
-static Values attended(const Kernels& kernels, int dim, Dtype dtype, int window) {
-  Values memory(3 * 4096), kv = noise(41 * dim), queries = noise(15 * dim), out(15 * dim), scratch(1 << 14);
+static Values attended(const Kernels& kernels, int dim, Dtype dtype, int window, int length) {
+  Values memory(3 * 4096), kv = noise(46 * dim), queries = noise(15 * dim), out(15 * dim), scratch(1 << 14);
   const HeadCache cache{reinterpret_cast<char*>(memory.data()), 4 * 4096, dtype, dim};
   const int32_t pages[] = {2, 0, 1}, positions[] = {35, 36, 37, 38, 39};
-  for (int t = 0; t < 40; t++) kernels.store_kv(cache, pages[t / kLanes], t % kLanes, &kv[t * dim], &kv[(t + 1) * dim]);
-  kernels.attend(cache, {queries.data(), size_t(3 * dim), out.data(), size_t(3 * dim), 5, 3, positions, pages, window, 0.2f}, scratch.data());
+  for (int t = 0; t < 45; t++) kernels.store_kv(cache, pages[t / kLanes], t % kLanes, &kv[t * dim], &kv[(t + 1) * dim]);
+  kernels.attend(cache, {queries.data(), size_t(3 * dim), out.data(), size_t(3 * dim), 5, 3, positions, pages, window, 0.2f, length}, scratch.data());
   return out;
 }
 
@@ -69,8 +73,10 @@ int main() {
         for (Dtype dtype : {Dtype::int8, stored}) compare("matmul", multiplied, rows, width, stored, dtype);
   }
   for (int dim : {2, 24, 64})
-    for (Dtype dtype : {Dtype::float16, Dtype::float32})
-      for (int window : {0, 19}) compare("attention", attended, dim, dtype, window);
+    for (Dtype dtype : {Dtype::float16, Dtype::float32}) {
+      for (int window : {0, 19}) compare("attention", attended, dim, dtype, window, 0);
+      compare("unmasked attention", attended, dim, dtype, 0, 45);
+    }
   std::printf("%s: %d values compared, %d wrong\n", TESTED.name, compared, wrong);
   return wrong != 0;
 }
