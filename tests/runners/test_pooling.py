@@ -27,6 +27,18 @@ def theirs():
     return sentence_transformers.SentenceTransformer(EMBEDDER)
 
 
+@pytest.fixture(scope="module", params=["cpu", "torch"])
+def exact(request):
+    """The settings of each runner in float32."""
+    return {"runner": request.param, "quantization": "none"}
+
+
+@pytest.fixture(scope="module")
+def exact_embedder(exact):
+    with ServerThread(EMBEDDER, **exact) as server:
+        yield server
+
+
 def post(server, path, **body):
     reply = server.http.post(path, json=body)
     assert reply.status_code == 200, reply.text
@@ -37,8 +49,17 @@ def column(reply, key):
     return np.array([each[key] for each in reply["data"]])
 
 
-def test_embeddings_in_every_shape(embedder, theirs):
-    expected = theirs.encode(TEXTS)
+def test_int8_is_the_default_and_stays_close(embedder, cross_encoder, theirs):
+    assert embedder.service.model.runner.quantization == cross_encoder.service.model.runner.quantization == "int8"
+    ours = column(post(embedder, "/v1/embeddings", input=TEXTS), "embedding")
+    assert (ours * theirs.encode(TEXTS)).sum(1).min() > 0.999
+    expected = sentence_transformers.CrossEncoder(CROSS_ENCODER).predict([(QUERY, text) for text in TEXTS])
+    scores = column(post(cross_encoder, "/score", text_1=QUERY, text_2=TEXTS), "score")
+    np.testing.assert_allclose(scores, expected, atol=0.1)
+
+
+def test_embeddings_in_every_shape(exact_embedder, theirs):
+    embedder, expected = exact_embedder, theirs.encode(TEXTS)
     client = openai.OpenAI(base_url=f"{embedder.url}/v1", api_key="none")
     packed = client.embeddings.create(model=EMBEDDER, input=TEXTS)  # it asks for base64
     for ours in (
@@ -60,15 +81,15 @@ def test_embeddings_in_every_shape(embedder, theirs):
     embedder.wait_until_idle()
 
 
-def test_a_long_text_is_refused_or_cut_as_sentence_transformers_cuts_it(embedder, theirs):
-    text = TEXTS[2] * 3 + TEXTS[0]
+def test_a_long_text_is_refused_or_cut_as_sentence_transformers_cuts_it(exact_embedder, theirs):
+    embedder, text = exact_embedder, TEXTS[2] * 3 + TEXTS[0]
     assert "256" in refusal(embedder.http.post("/v1/embeddings", json={"input": text}))["message"]
     ours = column(post(embedder, "/v1/embeddings", input=text, truncate_prompt_tokens=-1), "embedding")[0]
     np.testing.assert_allclose(ours, theirs.encode(text), atol=1e-5)
 
 
 @pytest.mark.parametrize("mode", ["cls", "max", "weightedmean", "lasttoken", "mean_sqrt_len_tokens"])
-def test_pooling_is_read_from_the_models_own_files(theirs, tmp_path, mode):
+def test_pooling_is_read_from_the_models_own_files(theirs, tmp_path, mode, exact):
     from sentence_transformers.sentence_transformer.modules import Dense, Pooling
 
     modules = [theirs[0], Pooling(384, mode), Dense(384, 24)]
@@ -76,13 +97,20 @@ def test_pooling_is_read_from_the_models_own_files(theirs, tmp_path, mode):
         modules=modules, prompts={"q": "query: "}, default_prompt_name="q"
     )
     model.save(str(tmp_path), create_model_card=False)
-    with LLM(tmp_path) as llm:
+    with LLM(tmp_path, **exact) as llm:
         np.testing.assert_allclose(
             [each.outputs.embedding for each in llm.embed(TEXTS)], model.encode(TEXTS), atol=1e-4
         )
 
 
-def test_scores_and_ranks(cross_encoder):
+@pytest.fixture
+def exact_cross_encoder(exact):
+    with ServerThread(CROSS_ENCODER, **exact) as server:
+        yield server
+
+
+def test_scores_and_ranks(exact_cross_encoder, exact):
+    cross_encoder = exact_cross_encoder
     model = sentence_transformers.CrossEncoder(CROSS_ENCODER)
     expected = model.predict([(QUERY, text) for text in TEXTS])
     for body in (
@@ -97,7 +125,7 @@ def test_scores_and_ranks(cross_encoder):
         assert results[0]["document"] == {"text": TEXTS[2]}
     cut = post(cross_encoder, "/score", text_1=QUERY, text_2=TEXTS[2] * 9, truncate_prompt_tokens=-1)
     np.testing.assert_allclose(column(cut, "score"), model.predict([(QUERY, TEXTS[2] * 9)]), atol=1e-3)
-    with LLM(CROSS_ENCODER) as llm:
+    with LLM(CROSS_ENCODER, **exact) as llm:
         np.testing.assert_allclose([each.outputs.score for each in llm.score(QUERY, TEXTS)], expected, atol=1e-3)
         with pytest.raises(Refusal, match="this model does classify and score"):
             llm.embed("Hi")

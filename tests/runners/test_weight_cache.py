@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from ferrule import LLM, SamplingParams
-from ferrule.runners.cpu import runner
+from ferrule.runners.cpu import base
 from ferrule.runners.cpu.weight_cache import WeightCache
 from ferrule.runners.cpu.weights import Weights
 from tests.support import random_checkpoint
@@ -13,7 +13,7 @@ from tests.support import random_checkpoint
 @pytest.fixture
 def cache(tmp_path, monkeypatch):
     monkeypatch.setenv("FERRULE_CACHE_DIR", str(tmp_path / "cache"))
-    monkeypatch.setattr(runner, "LEAST_BYTES", 0)
+    monkeypatch.setattr(base, "LEAST_BYTES", 0)
     return tmp_path / "cache/weights"
 
 

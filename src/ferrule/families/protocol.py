@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol, Self, TypeVar
+from typing import NamedTuple, Protocol, Self, TypeVar, runtime_checkable
 
 from ferrule.core.errors import StartupError
 from ferrule.core.types import Floats, Json
@@ -37,6 +37,12 @@ class Recorder(Protocol[C]):
 
     def embed(self, module: str, out: C) -> None: ...
 
+    def add_positions(self, module: str, count: int, out: C) -> None:
+        """Adds the embedding of each row's position, of which the module has `count`. For encoders only."""
+
+    def add_token_types(self, module: str, count: int, out: C) -> None:
+        """Likewise, of which text of a pair the row is in."""
+
     def linear(
         self, source: C, modules: Mapping[str, int], out: C, *, bias: bool, add: bool = False, scale: float = 1
     ) -> None:
@@ -45,7 +51,13 @@ class Recorder(Protocol[C]):
     def rms_norm(self, source: C, module: str, width: int, epsilon: float, out: C) -> None:
         """Normalises each run of `width` columns by itself."""
 
+    def layer_norm(self, source: C, module: str, epsilon: float, out: C) -> None: ...
+
     def scale(self, columns: C, factor: float) -> None: ...
+
+    def gelu(self, columns: C) -> None: ...
+
+    def tanh(self, columns: C) -> None: ...
 
     def swiglu(self, gate: C, up: C, out: C) -> None: ...
 
@@ -56,7 +68,7 @@ class Recorder(Protocol[C]):
 
     def store_kv(self, keys: C, values: C, layer: int) -> None: ...
 
-    def attend(self, queries: C, layer: int, window: int, out: C, scale: float | None) -> None:
+    def attend(self, queries: C, layer: int, window: int, out: C, scale: float | None, causal: bool = True) -> None:
         """A window of 0 sees everything. Without a scale, scores are divided by the root of a head's size."""
 
     def keep_output_rows(self, live: Sequence[C]) -> None:
@@ -72,9 +84,7 @@ class KvShape(NamedTuple):
     head_dim: int
 
 
-class Architecture(Protocol):
-    """One checkpoint's config.json, as its family reads it."""
-
+class Sizes(Protocol):
     @property
     def vocabulary_size(self) -> int: ...
 
@@ -87,10 +97,34 @@ class Architecture(Protocol):
     @property
     def kv_shape(self) -> KvShape: ...
 
+
+class Architecture(Sizes, Protocol):
+    """One checkpoint's config.json, as its family reads it."""
+
     def record(self, ops: Recorder[C]) -> None: ...
+
+
+@runtime_checkable
+class EncoderArchitecture(Sizes, Protocol):
+    """Likewise, of a model that reads a whole text at once and writes nothing."""
+
+    @property
+    def token_types(self) -> int: ...
+
+    @property
+    def classifies(self) -> bool: ...
+
+    def positions(self, tokens: Sequence[int]) -> Sequence[int]:
+        """Each token's row among the position embeddings."""
+
+    def tensor_name(self, stored: str) -> str | None:
+        """What `record` calls a tensor of the checkpoint, or None if nothing needs it."""
+
+    def record(self, ops: Recorder[C]) -> C:
+        """Returns each token's state; or, if the model classifies, logits, which are read at a text's first token."""
 
 
 @dataclass(frozen=True)
 class Family:
     names: tuple[str, ...]  # its values of `architectures` and `model_type`
-    read: Callable[[Json], Architecture]
+    read: Callable[[Json], Architecture | EncoderArchitecture]

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ferrule.core.types import Json
 from ferrule.families.blocks.config import architecture_name
-from ferrule.families.protocol import Architecture, Family, Unimplemented
+from ferrule.families.protocol import Architecture, EncoderArchitecture, Family, Unimplemented
 
 
 @cache
@@ -19,7 +19,7 @@ def families() -> dict[str, Family]:
     return {name: module.FAMILY for module in modules if hasattr(module, "FAMILY") for name in module.FAMILY.names}
 
 
-def read_architecture(config: Json) -> Architecture:
+def read_architecture(config: Json) -> Architecture | EncoderArchitecture:
     name = architecture_name(config)
     if name not in families():
         raise Unimplemented(f"The CPU runner lacks the architecture {name}")

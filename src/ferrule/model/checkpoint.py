@@ -19,10 +19,12 @@ _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 _WEIGHTS, _INDEX = "model.safetensors", "model.safetensors.index.json"
 _SMALL_FILES = ["config.json", "generation_config.json", "chat_template.jinja", _INDEX]
 _SMALL_FILES += ["modules.json", "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"]
+_SENTENCE_OPTIONS = ["sentence_bert_config.json", "config_sentence_transformers.json"]
 # What Transformers and sentence-transformers read besides.
 _OTHER_FILES = ["preprocessor_config.json", "processor_config.json", "chat_template.json", "added_tokens.json"]
 _OTHER_FILES += ["vocab.txt", "vocab.json", "merges.txt", "*.model", "[0-9]_*/config.json", "[0-9]_*/*.safetensors"]
-_OTHER_FILES += ["sentence_bert_config.json", "config_sentence_transformers.json"]
+_OTHER_FILES += _SENTENCE_OPTIONS
+_MODULE_FILES = {"Pooling": ["config.json"], "Dense": ["config.json", _WEIGHTS]}
 
 
 class Checkpoint:
@@ -38,9 +40,20 @@ class Checkpoint:
             self.folder = self._download(list(files))
 
     def complete(self, with_code: bool) -> None:
-        """Fetches the small files that only the PyTorch runner reads. Without a network, the cache's will do."""
+        """Fetches the small files that a decoder on the CPU does without. Without a network, the cache's will do."""
         if self._on_hub:
             self.folder = self._download([*_SMALL_FILES, *_OTHER_FILES, *["*.py"] * with_code], self.folder.name)
+
+    def has_sentence_files(self) -> bool:
+        """Whether all that sentence-transformers saves is here, so that the hub need not be asked."""
+        listing = self.find("modules.json")
+        if listing is None:
+            return False
+        needed = list(_SENTENCE_OPTIONS)
+        for module in parse_json(listing, list):
+            kind = str(module.get("type")).rpartition(".")[2] if isinstance(module, dict) else ""
+            needed += [f"{module.get('path')}/{name}" for name in _MODULE_FILES.get(kind, ())]
+        return all(map(self.find, needed))
 
     @cached_property
     def config(self) -> Json:

@@ -8,11 +8,12 @@ from dataclasses import dataclass
 from ferrule.core import machine
 from ferrule.core.errors import StartupError, install_hint
 from ferrule.core.settings import Settings
-from ferrule.families.protocol import Architecture, Unimplemented
+from ferrule.families.protocol import EncoderArchitecture, Unimplemented
 from ferrule.families.registry import read_architecture
 from ferrule.model.checkpoint import Checkpoint
 from ferrule.model.formats import check_parser_settings
 from ferrule.model.language import Language, load_language
+from ferrule.runners.cpu.pooler import CpuPoolingRunner
 from ferrule.runners.cpu.runner import CpuRunner
 from ferrule.runners.protocol import Runner
 
@@ -28,11 +29,9 @@ def load_model(settings: Settings) -> Model:
     check_parser_settings(settings)
     checkpoint = Checkpoint(settings.model)
     try:
-        architecture = _architecture_for_cpu(checkpoint, settings)
+        return _load_for_cpu(checkpoint, settings)
     except Unimplemented as lack:
         reason = str(lack)
-    else:
-        return Model(**vars(load_language(checkpoint, settings)), runner=CpuRunner(architecture, checkpoint, settings))
     return _load_with_torch(checkpoint, settings, reason)
 
 
@@ -49,18 +48,36 @@ def _load_with_torch(checkpoint: Checkpoint, settings: Settings, reason: str) ->
     return Model(**vars(language), runner=runner)
 
 
-def _architecture_for_cpu(checkpoint: Checkpoint, settings: Settings) -> Architecture:
+def _load_for_cpu(checkpoint: Checkpoint, settings: Settings) -> Model:
     """Raises Unimplemented, with the reason, where the PyTorch runner should serve instead."""
-    if settings.runner in ("torch", "pooling"):
-        raise Unimplemented(f"--runner is {settings.runner}")
+    if settings.runner == "torch":
+        raise Unimplemented("--runner is torch")
     if settings.device not in ("auto", "cpu"):
         raise Unimplemented(f"--device is {settings.device}")
-    if checkpoint.find("modules.json") and settings.runner != "generate":
-        raise Unimplemented("This is a sentence-transformers model")
-    architecture = read_architecture(checkpoint.config)
+    pools = settings.runner == "pooling" or (checkpoint.find("modules.json") and settings.runner != "generate")
+    try:
+        architecture = read_architecture(checkpoint.config)
+    except StartupError as error:
+        if not pools:
+            raise
+        # Pooling keeps no state, so PyTorch takes even a decoder that no runner can generate with.
+        raise Unimplemented(str(error).rstrip(".")) from error
     if settings.device == "auto" and not _rules_out_torch(settings) and _has_gpu():
         raise Unimplemented("There is a GPU")
-    return architecture
+    if isinstance(architecture, EncoderArchitecture):
+        return _load_encoder(architecture, checkpoint, settings)
+    if pools:
+        raise Unimplemented("The CPU runner does not pool with a decoder")
+    return Model(**vars(load_language(checkpoint, settings)), runner=CpuRunner(architecture, checkpoint, settings))
+
+
+def _load_encoder(architecture: EncoderArchitecture, checkpoint: Checkpoint, settings: Settings) -> Model:
+    if settings.runner == "generate":
+        raise StartupError(f"{checkpoint.name} cannot be served: --runner is generate, but it is an encoder.")
+    if not (checkpoint.find("tokenizer.json") and (architecture.classifies or checkpoint.has_sentence_files())):
+        checkpoint.complete(with_code=False)
+    language = load_language(checkpoint, settings, writes=False)
+    return Model(**vars(language), runner=CpuPoolingRunner(architecture, checkpoint, settings))
 
 
 def _rules_out_torch(settings: Settings) -> bool:

@@ -30,8 +30,8 @@ def architecture_name(config: Json) -> str:
     return str(names[0] if isinstance(names, list) and names else config.get("model_type"))
 
 
-def require_neutral(config: Json) -> None:
-    for name, neutral in NEUTRAL.items():
+def require_neutral(config: Json, settings: dict[str, tuple[object, ...]] = NEUTRAL) -> None:
+    for name, neutral in settings.items():
         if config.get(name) is not None and config[name] not in neutral:
             raise unimplemented(name, config[name])
 

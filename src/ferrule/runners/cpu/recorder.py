@@ -10,6 +10,8 @@ from ferrule._native import Columns, Matrix, Program
 from ferrule.runners.cpu.lora import AdapterSites
 from ferrule.runners.cpu.weights import Weights
 
+_POSITIONS, _TOKEN_TYPES = range(2)  # the order of a step's lookups
+
 
 class CpuRecorder:
     """A `families.protocol.Recorder`."""
@@ -17,13 +19,14 @@ class CpuRecorder:
     final_state: Columns
     head_matrix: Matrix
 
-    def __init__(self, program: Program, weights: Weights, sites: AdapterSites, vocabulary_size: int) -> None:
+    def __init__(self, program: Program, weights: Weights, sites: AdapterSites | None, vocabulary_size: int) -> None:
         self._program, self._weights, self._sites = program, weights, sites
         self._vocabulary_size = vocabulary_size
         self._buffers: dict[tuple[str, int], Columns] = {}
         self._tables: dict[str, Matrix] = {}
         # These read no weights, so the program takes them as they are.
         self.scale, self.swiglu = program.scale, program.swiglu
+        self.gelu, self.tanh = program.gelu, program.tanh
         self.angles, self.rotate = program.angles, program.rotate
         self.store_kv, self.attend = program.store_kv, program.attend
         self.keep_output_rows = program.keep_output_rows
@@ -36,6 +39,12 @@ class CpuRecorder:
     def embed(self, module: str, out: Columns) -> None:
         self._program.embed(self._table(module, out.width), out)
 
+    def add_positions(self, module: str, count: int, out: Columns) -> None:
+        self._program.add_rows(self._weights.floats(f"{module}.weight", count, out.width), _POSITIONS, out)
+
+    def add_token_types(self, module: str, count: int, out: Columns) -> None:
+        self._program.add_rows(self._weights.floats(f"{module}.weight", count, out.width), _TOKEN_TYPES, out)
+
     def linear(
         self,
         source: Columns,
@@ -47,12 +56,17 @@ class CpuRecorder:
         scale: float = 1,
     ) -> None:
         matrix = self._weights.matrix({f"{module}.weight": width for module, width in modules.items()}, source.width)
-        biases = [self._weights.vector(f"{module}.bias", width) for module, width in modules.items() if bias]
+        biases = [self._weights.floats(f"{module}.bias", width) for module, width in modules.items() if bias]
         self._program.matmul(source, matrix, np.concatenate(biases) if bias else None, out, add, scale)
-        self._sites.mark(source, modules, out, scale)
+        if self._sites:
+            self._sites.mark(source, modules, out, scale)
 
     def rms_norm(self, source: Columns, module: str, width: int, epsilon: float, out: Columns) -> None:
-        self._program.rms_norm(source, self._weights.vector(f"{module}.weight", width), epsilon, out)
+        self._program.rms_norm(source, self._weights.floats(f"{module}.weight", width), epsilon, out)
+
+    def layer_norm(self, source: Columns, module: str, epsilon: float, out: Columns) -> None:
+        weight, bias = (self._weights.floats(f"{module}.{kind}", source.width) for kind in ("weight", "bias"))
+        self._program.layer_norm(source, weight, bias, epsilon, out)
 
     def head(self, source: Columns, module: str, unread: tuple[str, ...]) -> None:
         self.final_state, self.head_matrix = source, self._table(module, source.width)

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Sequence
-from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -19,34 +17,21 @@ from ferrule.families.protocol import Architecture
 from ferrule.model.abilities import Abilities
 from ferrule.model.checkpoint import Checkpoint
 from ferrule.model.tensors import open_tensors
-from ferrule.runners.cpu.formats import choose_format
+from ferrule.runners.cpu.base import CpuBase
 from ferrule.runners.cpu.lora import AdapterSites
 from ferrule.runners.cpu.recorder import CpuRecorder
-from ferrule.runners.cpu.weight_cache import LEAST_BYTES, WeightCache
-from ferrule.runners.cpu.weights import Weights
 from ferrule.runners.protocol import Chunk
 from ferrule.runners.sizing import chosen_context, fit_pages
 
 
-class CpuRunner:
-    page_size = _native.LANES
-    most_sequences = sys.maxsize
+class CpuRunner(CpuBase):
     efficient_rows = 16
-    device = "cpu"
 
     def __init__(self, architecture: Architecture, checkpoint: Checkpoint, settings: Settings) -> None:
         self.vocabulary_size = architecture.vocabulary_size
         context = chosen_context(settings, architecture.context_length)
-        self.kernel = settings.kernel or _native.kernels()[0]
-        if self.kernel not in _native.kernels():
-            raise StartupError(f"--kernel is {self.kernel!r}; this processor runs {', '.join(_native.kernels())}.")
-        self.threads = settings.threads or machine.usable_cores()
-        self._processor = _native.Processor(self.kernel, self.threads)
-
-        source = open_tensors(checkpoint)
-        weight_format = choose_format(source, settings)
-        weights = Weights(source.tensors, self._processor, weight_format)
-        self.quantization = weight_format.quantization
+        super().__init__(settings)
+        self._open_weights(open_tensors(checkpoint))
         self.kv_cache_dtype = settings.kv_cache_dtype.replace(
             "auto", "float32" if settings.dtype == "float32" else "float16"
         )
@@ -56,31 +41,26 @@ class CpuRunner:
             settings,
             context,
             self.page_bytes,
-            weights.most_bytes,
+            self._weights.most_bytes,
             machine.available_memory(),
             settings.data_parallel_size,
         )
+
+        def record() -> None:
+            self._program = _native.Program(self._processor, self._pages.ravel(), *layout)
+            sites = AdapterSites(self._program, self.kernel)
+            recorder = CpuRecorder(self._program, self._weights, sites, self.vocabulary_size)
+            architecture.record(recorder)
+            self._hidden, self._head = recorder.final_state, recorder.head_matrix
+            self.abilities = Abilities(embedding_width=architecture.hidden_size, adapters=sites)
+
         try:
             self._pages = machine.reserve(self.page_count * self.page_bytes).reshape(self.page_count, -1)
-            shares = settings.data_parallel_size > 1
-            saves_time = weight_format.worth_caching and weights.most_bytes >= LEAST_BYTES
-            caches = settings.weight_cache and (shares or saves_time)
-            cache = WeightCache(source.files, [checkpoint.config, weight_format.dtype.name])
-            for _ in range(1 + (caches and shares)):  # what has just been packed is then mapped, like the others' copy
-                self._program = _native.Program(self._processor, self._pages.ravel(), *layout)
-                sites = AdapterSites(self._program, self.kernel)
-                recorder = CpuRecorder(self._program, weights, sites, self.vocabulary_size)
-                with weights.through(cache, self.threads, shares) if caches else nullcontext():
-                    architecture.record(recorder)
-                if weights.was_cached:
-                    break
+            self._pack_weights(checkpoint.config, record)
         except (MemoryError, OSError) as error:
             raise StartupError(
                 f"Not enough memory ({error}); lower --kv-cache-memory-bytes or raise ulimit -v."
             ) from error
-        self._hidden, self._head = recorder.final_state, recorder.head_matrix
-        self.weight_bytes = weights.used_bytes
-        self.abilities = Abilities(embedding_width=architecture.hidden_size, adapters=sites)
 
     def forward(self, chunks: Sequence[Chunk]) -> Floats:
         tokens: list[int] = []

@@ -53,9 +53,10 @@ class Weights:
         if not self.was_cached:
             cache.save(self._region[: self.used_bytes])
 
-    def vector(self, name: str, size: int) -> Floats:
-        tensor = self._take(name, (size,))
-        values = tensor.float_rows(0, size).ravel()
+    def floats(self, name: str, *shape: int) -> Floats:
+        """A small tensor, which is not packed."""
+        tensor = self._take(name, shape)
+        values = tensor.float_rows(0, shape[0]).reshape(shape)
         if not np.isfinite(values).all():
             raise damaged(tensor.path, f"{name} holds values that are not finite")
         return values
@@ -77,9 +78,12 @@ class Weights:
             written += size
         return _native.Matrix(panels, total, inputs, dtype)
 
+    def unused(self) -> list[str]:
+        return sorted(self._unused)
+
     def require_all_used(self, ignorable: tuple[str, ...]) -> None:
         """A tensor that nothing reads stands for a feature that would be silently skipped."""
-        if unused := sorted(name for name in self._unused if not name.endswith(ignorable)):
+        if unused := [name for name in self.unused() if not name.endswith(ignorable)]:
             raise StartupError(f"The tensor {unused[0]} is not implemented for this config.json; use another model.")
 
     def _slabs(self, parts: Sequence[Tensor], inputs: int, dtype: str) -> Iterator[tuple[Tensor, NDArray[np.uint8]]]:

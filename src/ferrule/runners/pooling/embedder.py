@@ -1,48 +1,104 @@
-"""From a text's hidden states to its embedding, as the model's sentence-transformers files say."""
+"""From a text's hidden states to its embedding, as the model's sentence-transformers files say.
+
+Nothing here calls BLAS, whose threads would compete with the runner's and whose sums have no fixed order.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
-import torch
-from safetensors.torch import load_file
-from torch import Tensor
-from torch.nn.functional import linear, normalize
+import numpy as np
 
+from ferrule.core.errors import StartupError, brief, first_line
 from ferrule.core.request import Pooling
-from ferrule.core.types import Json
+from ferrule.core.types import Floats, Json
+from ferrule.families.protocol import Unimplemented
+from ferrule.model.abilities import Pooler
 from ferrule.model.checkpoint import Checkpoint, parse_json
+from ferrule.model.tensors.safetensors_files import read_safetensors
+from ferrule.runners.pooling.classifier import sigmoid
 
-Layer = Callable[[Tensor], Tensor]
+Layer = Callable[[Floats], Floats]
 
 
-def _weighted_mean(states: Tensor) -> Tensor:
-    weights = torch.arange(1, len(states) + 1).to(states)
-    return weights @ states / weights.sum()
+def _weighted_mean(states: Floats) -> Floats:
+    weights = np.arange(1, len(states) + 1, dtype=np.float32)
+    mean: Floats = (states * weights[:, None]).sum(0) / weights.sum()
+    return mean
 
 
 # Each mode's name, its older flag, and what it does, in the order that several are joined in.
 _MODES: list[tuple[str, str, Layer]] = [
     ("cls", "cls_token", lambda states: states[0]),
-    ("max", "max_tokens", lambda states: states.amax(0)),
+    ("max", "max_tokens", lambda states: states.max(0)),
     ("mean", "mean_tokens", lambda states: states.mean(0)),
     ("mean_sqrt_len_tokens", "mean_sqrt_len_tokens", lambda states: states.sum(0) / len(states) ** 0.5),
     ("weightedmean", "weightedmean_tokens", _weighted_mean),
     ("lasttoken", "lasttoken", lambda states: states[-1]),
 ]
 _BY_NAME = {name: pool for name, _, pool in _MODES}
+_ACTIVATIONS: dict[str, Layer] = {
+    "Identity": lambda values: values,
+    "Tanh": np.tanh,
+    "ReLU": lambda values: np.maximum(values, 0),
+    "Sigmoid": sigmoid,
+}
 
 
-class SentenceModules:
+def _own_activation(name: str) -> Layer:
+    if name not in _ACTIVATIONS:
+        raise Unimplemented(f"A dense module has the activation {name}, which the CPU runner does not implement")
+    return _ACTIVATIONS[name]
+
+
+def _normalized(values: Floats) -> Floats:
+    lengths: Floats = np.sqrt((values * values).sum(-1, keepdims=True)).clip(min=1e-12)
+    return values / lengths
+
+
+class Embedder:
     """Without such files, a decoder gives its last token and an encoder its first, normalised, as in vLLM."""
 
-    def __init__(self, checkpoint: Checkpoint, model: Any) -> None:
-        self._checkpoint, self._device = checkpoint, model.device
-        listing = checkpoint.find("modules.json")
-        is_causal = any(getattr(part, "is_causal", False) for part in model.modules())
+    def __init__(
+        self,
+        checkpoint: Checkpoint,
+        hidden_size: int,
+        is_causal: bool = False,
+        activation_named: Callable[[str], Layer] = _own_activation,
+    ) -> None:
+        self._checkpoint, self._activation_named = checkpoint, activation_named
         self._modes = [_BY_NAME["lasttoken" if is_causal else "cls"]]
         self._dense: list[Layer] = []
+        try:
+            self._read_files()
+            width = len(self.pool(np.zeros((1, hidden_size), np.float32), Pooling(task="embed")))
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
+            raise self._unservable(f"its sentence-transformers files do not fit ({first_line(error)})") from error
+        cuts = checkpoint.config.get("matryoshka_dimensions")
+        nests = bool(cuts or checkpoint.config.get("is_matryoshka"))
+        self.pooler = Pooler(
+            tasks=("embed", "token_embed"),
+            width=width,
+            dimensions=lambda count: count == width or (nests and count in (cuts or range(width))),
+            prepare=self._prepare,
+        )
+
+    def pool(self, states: Floats, pooling: Pooling) -> Floats:
+        if pooling.task == "token_embed":
+            return _normalized(states) if pooling.activates else states.copy()
+        vector = np.concatenate([pool(states) for pool in self._modes])
+        for layer in self._dense:
+            vector = layer(vector)
+        vector = vector[: pooling.dimensions]
+        normalizes = self._normalizes if pooling.activates is None else pooling.activates
+        return _normalized(vector) if normalizes else vector
+
+    def _prepare(self, text: str) -> str:
+        return (self._prefix + text).lower() if self._lowers else self._prefix + text
+
+    def _read_files(self) -> None:
+        checkpoint = self._checkpoint
+        listing = checkpoint.find("modules.json")
         self._normalizes = listing is None
         options = checkpoint.optional_json("config_sentence_transformers.json")
         self._prefix: str = (options.get("prompts") or {}).get(options.get("default_prompt_name"), "")
@@ -50,26 +106,11 @@ class SentenceModules:
             self._add(module["type"].rpartition(".")[2], module["path"])
         options = checkpoint.optional_json("sentence_bert_config.json")
         stated = checkpoint.optional_json("tokenizer_config.json").get("model_max_length") if listing else None
-        self.longest: int | None = options.get("max_seq_length") or stated
+        longest = options.get("max_seq_length") or stated
+        self.longest = int(longest) if longest else None
+        if self.longest is not None and self.longest < 1:
+            raise ValueError(f"max_seq_length is {longest}")
         self._lowers = bool(options.get("do_lower_case"))
-        states = torch.zeros(1, model.config.hidden_size, device=model.device)
-        self.width = len(self.pool(states, Pooling(task="embed")))
-
-    def prepare(self, text: str) -> str:
-        return (self._prefix + text).lower() if self._lowers else self._prefix + text
-
-    def pool(self, states: Tensor, pooling: Pooling) -> Tensor:
-        if pooling.task == "token_embed":
-            return normalize(states, dim=-1) if pooling.activates else states
-        vector = torch.cat([pool(states) for pool in self._modes])
-        for layer in self._dense:
-            vector = layer(vector)
-        vector = vector[: pooling.dimensions]
-        return (
-            normalize(vector, dim=-1)
-            if (self._normalizes if pooling.activates is None else pooling.activates)
-            else vector
-        )
 
     def _add(self, kind: str, folder: str) -> None:
         if kind == "Normalize":
@@ -77,16 +118,25 @@ class SentenceModules:
         elif kind == "Pooling":
             self._add_pooling(parse_json(self._checkpoint.require(f"{folder}/config.json"), dict))
         elif kind == "Dense" and not self._normalizes:
-            config = parse_json(self._checkpoint.require(f"{folder}/config.json"), dict)
-            tensors = load_file(self._checkpoint.require(f"{folder}/model.safetensors"), str(self._device))
-            weights = [tensors[name].float() for name in ("linear.weight", "linear.bias") if name in tensors]
-            activation = getattr(torch.nn, config["activation_function"].rpartition(".")[2])()
-            self._dense.append(lambda vector: activation(linear(vector, *weights)))
+            self._add_dense(parse_json(self._checkpoint.require(f"{folder}/config.json"), dict), folder)
         elif kind != "Transformer":
-            raise NotImplementedError(f"modules.json has a module of type {kind}")
+            raise self._unservable(f"modules.json has a module of type {kind}")
 
     def _add_pooling(self, config: Json) -> None:
         named = config.get("pooling_mode") or [name for name, flag, _ in _MODES if config.get(f"pooling_mode_{flag}")]
-        self._modes = [_BY_NAME[name] for name in ([named] if isinstance(named, str) else named)]
+        names = [named] if isinstance(named, str) else named
+        if not names or any(name not in _BY_NAME for name in names):
+            raise self._unservable(f"its pooling mode is {brief(named)}")
+        self._modes = [_BY_NAME[name] for name in names]
         if self._prefix and not config.get("include_prompt", True):
-            raise NotImplementedError("its pooling sets include_prompt to false")
+            raise self._unservable("its pooling sets include_prompt to false")
+
+    def _add_dense(self, config: Json, folder: str) -> None:
+        activation = self._activation_named(config["activation_function"].rpartition(".")[2])
+        stored = read_safetensors([self._checkpoint.require(f"{folder}/model.safetensors")]).tensors
+        tensors = {name: each.float_rows(0, each.shape[0]).reshape(each.shape) for name, each in stored.items()}
+        weight, bias = tensors["linear.weight"], tensors.get("linear.bias", 0)
+        self._dense.append(lambda vector: activation((weight * vector).sum(1) + bias))
+
+    def _unservable(self, why: str) -> StartupError:
+        return StartupError(f"{self._checkpoint.name} cannot be served: {why}.")

@@ -1,0 +1,49 @@
+"""What the CPU runners share: a kernel on its threads, and weights that are packed or found in their cache."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from contextlib import nullcontext
+
+from ferrule import _native
+from ferrule.core import machine
+from ferrule.core.errors import StartupError
+from ferrule.core.settings import Settings
+from ferrule.core.types import Json
+from ferrule.model.tensors.source import TensorSource
+from ferrule.runners.cpu.formats import choose_format
+from ferrule.runners.cpu.weight_cache import LEAST_BYTES, WeightCache
+from ferrule.runners.cpu.weights import Weights
+
+
+class CpuBase:
+    page_size = _native.LANES
+    most_sequences = sys.maxsize
+    device = "cpu"
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self.kernel = settings.kernel or _native.kernels()[0]
+        if self.kernel not in _native.kernels():
+            raise StartupError(f"--kernel is {self.kernel!r}; this processor runs {', '.join(_native.kernels())}.")
+        self.threads = settings.threads or machine.usable_cores()
+        self._processor = _native.Processor(self.kernel, self.threads)
+
+    def _open_weights(self, source: TensorSource) -> None:
+        self._files, self._format = source.files, choose_format(source, self._settings)
+        self._weights = Weights(source.tensors, self._processor, self._format)
+        self.quantization = self._format.quantization
+
+    def _pack_weights(self, config: Json, record: Callable[[], None]) -> None:
+        """`record` makes the program, and asks for each weight on the way. It may be called twice."""
+        weights, shares = self._weights, self._settings.data_parallel_size > 1
+        saves_time = self._format.worth_caching and weights.most_bytes >= LEAST_BYTES
+        caches = self._settings.weight_cache and (shares or saves_time)
+        cache = WeightCache(self._files, [config, self._format.dtype.name])
+        for _ in range(1 + (caches and shares)):  # what has just been packed is then mapped, like the others' copy
+            with weights.through(cache, self.threads, shares) if caches else nullcontext():
+                record()
+            if weights.was_cached:
+                break
+        self.weight_bytes = weights.used_bytes

@@ -1,0 +1,1 @@
+"""From what a model computes for a whole text to its embedding, classes or score, on any runner."""
