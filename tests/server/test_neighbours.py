@@ -74,6 +74,15 @@ def test_a_schema_of_a_hundred_levels_is_served(tiny, wrap):
     assert reply.status_code == 200, reply.text
 
 
+def test_a_reply_can_repeat_a_deep_schema(tiny):
+    schema = reduce(lambda inner, _: record(a={"anyOf": [inner, {"type": "null"}]}), range(100), {"type": "null"})
+    form = {"type": "json_schema", "name": "deep", "schema": schema}
+    reply = tiny.http.post(
+        "/v1/responses", json={"input": "a", "text": {"format": form}, "on_length": "close", "max_output_tokens": 30}
+    )
+    assert reply.status_code == 200 and reply.json()["text"]["format"] == form
+
+
 @pytest.mark.parametrize(
     ("inner", "levels", "fault"),
     [("1", 421, "420 levels"), ("1", 90_000, "420 levels"), ("NaN", 300, "JSON"), ('"\\ud800"', 300, "surrogates")],
@@ -126,3 +135,11 @@ def test_tokenizing_for_an_adapter_that_is_not_loaded(tiny_model, path, body):
     with ServerThread(tiny_model, enable_lora=True) as server:
         reply = server.http.post(path, content=json.dumps(body | {"model": f"{tiny_model}:absent"}))
         assert "not loaded" in refusal(reply, 404)["message"]
+
+
+@pytest.mark.parametrize("style", ["text", "json"])
+def test_the_deepest_body_is_logged(tiny_model, tmp_path, style):
+    flags = {"log_requests": True, "log_requests_format": style, "log_requests_target": [str(tmp_path)]}
+    with ServerThread(tiny_model, **flags) as server:
+        first_choice(server.complete(max_tokens=1, x=reduce(lambda inner, _: {"a": inner}, range(419), "innermost")))
+    assert "innermost" in next(tmp_path.glob("*.log")).read_text() and not server.service.log.dropped

@@ -99,7 +99,10 @@ def _nests_beyond(value: object, levels: int) -> bool:
 
 
 def to_json(content: object) -> bytes:
-    return pydantic_core.to_json(content, inf_nan_mode="null")
+    try:
+        return pydantic_core.to_json(content, inf_nan_mode="null")
+    except pydantic_core.PydanticSerializationError:  # it stops at 255 levels, and /v1/responses repeats a schema
+        return json.dumps(content, ensure_ascii=False, allow_nan=False).encode()
 
 
 def json_response(content: object, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:

@@ -120,7 +120,8 @@ def line(event: str, when: float, record: Json, headers: Json, level: int, style
 
 def _as_text(value: Any, limit: int) -> str:
     if isinstance(value, dict):
-        return "{" + ", ".join(f"{key!r}: {_as_text(each, limit)}" for key, each in value.items()) + "}"
+        members = [f"{key!r}: {_as_text(each, limit)}" for key, each in value.items()]  # a generator takes more stack
+        return "{" + ", ".join(members) + "}"
     value = list(value) if isinstance(value, tuple) else value
     if isinstance(value, str | list) and len(value) > limit:
         return f"{value[: limit // 2]!r} ... {value[-limit // 2 :]!r}"
