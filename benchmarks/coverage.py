@@ -11,7 +11,7 @@ from pathlib import Path
 from statistics import quantiles
 from typing import Any
 
-from ferrule.constraints.backends.guidance import Adapter, GuidanceMatcher
+from ferrule.constraints.backends.guidance import GuidanceBackend, GuidanceMatcher
 from ferrule.constraints.closing.planner import advance, make_plan
 from ferrule.constraints.closing.tracker import Tracker
 from ferrule.constraints.compiled import Compiled
@@ -53,7 +53,7 @@ def main() -> None:
     parser.add_argument("--verbose", action="store_true", help="list every shortfall")
     options = parser.parse_args()
     vocabulary = load_language(Checkpoint(DEFAULT_MODEL), Settings()).vocabulary
-    backend, tally = Adapter(vocabulary), Counter[str]()
+    backend, tally = GuidanceBackend(vocabulary), Counter[str]()
     compile_times, plan_times = [], []
     for name, group in groups(options.data):
         tally["schemas"] += 1
