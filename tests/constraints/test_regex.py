@@ -5,6 +5,7 @@ import random
 import re
 
 import pytest
+import regex
 
 from ferrule.constraints.regex.search import shortest
 from ferrule.constraints.regex.syntax import PatternError
@@ -42,6 +43,33 @@ def test_the_narrow_and_wide_terms_enclose_pythons_reading(seed):
             assert narrow.matches(text) == found, (pattern, text)
 
 
+def random_lookbehinds(rng):
+    def lookbehind():
+        body = rng.choice(["a", "-", "ab", "[^a]", "a|b-", "^|-", r"\w", "a.", "a+-", r"\ba", "(?<!a)b", ""])
+        return f"(?<{rng.choice('=!')}{body})"
+
+    pieces = [rng.choice([lookbehind, lambda: f"(?:{random_pattern(rng, 1)})"])() for _ in range(rng.randint(1, 4))]
+    pieces.insert(rng.randint(0, len(pieces)), lookbehind())
+    return rng.choice(["{}", "^{}$", "^(?:[ab]{}-?)*$", "^.(?!{})", "^(?:{})?b"]).format("".join(pieces))
+
+
+@pytest.mark.parametrize("seed", range(150))
+def test_lookbehinds_agree_with_a_backtracking_engine(seed):
+    pattern = random_lookbehinds(random.Random(seed))
+    narrow, wide = searching(pattern), searching(pattern, True)
+    for text in TEXTS[1:]:
+        found = bool(regex.search(pattern, text))
+        assert narrow.matches(text) <= found <= wide.matches(text), (pattern, text)
+        if set(text) <= set("ab-") and not is_approximate(pattern):
+            assert narrow.matches(text) == found, (pattern, text)
+
+
+def test_assertions_that_stay_inside_their_repetition_hold_in_every_round():
+    pattern = r"^(?:(?!-)[a-z-]{1,63}(?<!-)\.)+[a-z]+$"
+    assert not is_approximate(pattern)
+    assert [searching(pattern).matches(text) for text in ("a.b-c.d.e.f", "a.b.c-.d.e", "a.b.-c.d.e")] == [1, 0, 0]
+
+
 @pytest.mark.parametrize(
     ("pattern", "text", "matches"),
     [
@@ -64,7 +92,7 @@ def test_only_what_both_dialects_accept(pattern, text, matches):
     assert matching(pattern).matches(text) == matches
 
 
-@pytest.mark.parametrize("pattern", ["(a", "a)", "[a", "*a", "a{3,1}", "[z-a]", r"(a)\1", "(?<=a)b", r"\p{Nope}", "\\"])
+@pytest.mark.parametrize("pattern", ["(a", "a)", "[a", "*a", "a{3,1}", "[z-a]", r"(a)\1", "(?>a)b", r"\p{Nope}", "\\"])
 def test_wrong_and_unsupported_patterns(pattern):
     with pytest.raises(PatternError, match="at character"):
         matching(pattern)

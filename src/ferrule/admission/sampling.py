@@ -111,7 +111,7 @@ def _bias(by_token: Mapping[int, float]) -> Bias:
 def _stop_pattern(pattern: str) -> Term:
     try:
         if has_assertions(pattern):
-            raise PatternError("cannot hold anchors or lookahead")
+            raise PatternError("cannot hold anchors, lookahead or lookbehind")
         if (term := matching(pattern)).nullable:
             raise PatternError("matches the empty text")
     except (PatternError, RecursionError) as error:

@@ -47,11 +47,17 @@ class LookaheadAssertion:
     positive: bool
 
 
+@dataclass(frozen=True, eq=False)
+class LookbehindAssertion:
+    group: Group
+    positive: bool
+
+
 Anchor = Literal["^", "$", "b", "B"]
-Node = Chars | Group | Repeat | LookaheadAssertion | Anchor
+Node = Chars | Group | Repeat | LookaheadAssertion | LookbehindAssertion | Anchor
 
 _COUNT = re.compile(r"\{(\d+)\}|\{(\d*),(\d*)\}")
-_GROUP_OPENING = re.compile(r"\?(?:([is]*):|P?<[^\W\d]\w*>|([=!]))")
+_GROUP_OPENING = re.compile(r"\?(?:([is]*):|P?<[^\W\d]\w*>|(<?[=!]))")
 _CODE = re.compile(r"[xu]\{([0-9a-fA-F]{1,6})\}|x([0-9a-fA-F]{2})|u([0-9a-fA-F]{4})|U([0-9a-fA-F]{8})")
 _LOW_SURROGATE = re.compile(r"\\u([dD][c-fC-F][0-9a-fA-F]{2})")
 _PROPERTY = re.compile(r"[pP](?:\{[\w=^ &-]+\}|[A-Z])")
@@ -149,11 +155,13 @@ class _Parser:
     def _group(self, flags: str) -> Node:
         opening = self._read(_GROUP_OPENING)
         if not opening and self._skip("?"):
-            raise self.error("has a lookbehind, a flag or another kind of group that is not supported")
+            raise self.error("has a flag or a kind of group that is not supported")
         group = self.options(flags + (opening[1] or "" if opening else ""))
         if not self._skip(")"):
             raise self.error("has a '(' that is never closed")
-        return LookaheadAssertion(group, opening[2] == "=") if opening and opening[2] else group
+        if not (opening and opening[2]):
+            return group
+        return (LookbehindAssertion if "<" in opening[2] else LookaheadAssertion)(group, "=" in opening[2])
 
     def _bracket(self, flags: str) -> Chars:
         inverted = self._skip("^")
