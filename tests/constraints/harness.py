@@ -6,6 +6,7 @@ import numpy as np
 
 from ferrule.constraints import validation
 from ferrule.constraints.backends import open_backend
+from ferrule.constraints.closing.planner import advance, make_plan
 from ferrule.constraints.compiled import Compiled
 from ferrule.constraints.spec import Spec
 from ferrule.constraints.steering import Steering
@@ -69,6 +70,18 @@ class Harness:
     def can_write(self, compiled, text):
         written, _, finish = self.write(compiled, self.wanting(text), len(text) + 300)
         return written == text and finish.reason == "stop"
+
+    def reaches(self, compiled, text):
+        """Like `can_write`, but quicker: it asks the grammar and the planner about each token, and samples nothing."""
+        matcher, tracker, plan = compiled.new_matcher(), compiled.start, compiled.shortest
+        for token in self.vocabulary.spell(text.encode()):
+            if not matcher.allows([token]):
+                return False
+            matcher.consume(token)
+            tracker = advance(tracker, [token], self.vocabulary)
+            if (plan := make_plan(tracker, self.vocabulary, matcher.allows)) is None:
+                return False
+        return not plan.tokens
 
     def _bytes(self, tokens):
         return b"".join(self.vocabulary.pieces[token] for token in tokens)

@@ -1,65 +1,62 @@
-"""Random schemas, logits and budgets: every answer is valid and within its budget."""
+"""Random schemas, logits and budgets: every answer is valid and within its budget, and no value is lost in silence."""
 
 import json
 import random
 
-import jsonschema
 import pytest
 
 from ferrule.constraints import validation
 from ferrule.constraints.spec import FLEXIBLE_WHITESPACE, ConstraintError
 from tests.constraints.harness import spec_of
+from tests.constraints.random_schemas import judge, orderings, random_schema, random_value
 
-NAMES = ["a", "b", "ab", 'q"', "é"]
-PATTERNS = ["^a+$", "b", r"^\d{2,3}-\w$", r"^\S+\W$", "^(?!a).", "[é😀]", r"\bb\b", r'^["\\\n]+$', "^.{3}$"]
-CONSTANTS = [None, True, False, 0, 1, -2.5, 10, "", "a", "ab", "é\n", [], [1, "a"], {"a": [True]}]
+# A narrowing of one of these keywords excuses only a document that holds a value of its type.
+CONCERNS = {
+    **dict.fromkeys(["format", "pattern"], str),
+    **dict.fromkeys(["items", "contains", "uniqueItems", "unevaluatedItems"], list),
+    **dict.fromkeys(["properties", "additionalProperties", "patternProperties", "unevaluatedProperties"], dict),
+    "propertyNames": dict,
+    "enum": list | dict,
+}
 
 
-def random_schema(rng, depth):
-    def child():
-        return random_schema(rng, depth - 1)
+def valid_values(schema, rng):
+    values = {json.dumps(value): value for value in (random_value(rng) for _ in range(150))}
+    return list(filter(judge(schema), values.values()))
 
-    def children():
-        return [child() for _ in range(rng.randint(1, 3))]
 
-    def some(options, most=3):
-        return rng.sample(options, rng.randint(1, most))
+def parts(value):
+    members = [*value, *value.values()] if isinstance(value, dict) else value if isinstance(value, list) else []
+    return [value, *(part for member in members for part in parts(member))]
 
-    def count():
-        return rng.randint(0, 4)
 
-    def bound():
-        return rng.choice([-100, -1, 0, 0.25, 1, 7, 1000])
+@pytest.mark.parametrize("batch", range(8))
+def test_a_valid_value_is_writable_or_covered_by_a_reported_narrowing(harness, batch):
+    unexcused = 0
+    for seed in range(60 * batch, 60 * batch + 60):
+        rng = random.Random(seed)
+        schema = random_schema(rng, 2)
+        values = valid_values(schema, rng)
+        try:
+            compiled = harness.compile(spec_of(schema, for_pydantic=rng.random() < 0.5))
+        except ConstraintError as error:
+            assert "Narrowed" in str(error) or not values, (seed, schema, values[0])
+            continue
+        excused = tuple(CONCERNS.get(each.keyword, object) for each in compiled.translation.narrowings)
+        for value in rng.sample(values, min(len(values), 25)):
+            if not any(isinstance(part, excused) for part in parts(value)):
+                unexcused += 1
+                assert any(harness.reaches(compiled, as_written(each)) for each in orderings(value)), (
+                    seed,
+                    schema,
+                    value,
+                )
+    assert unexcused > 150
 
-    by_type = {
-        "string": {"minLength": count, "maxLength": count, "pattern": lambda: rng.choice(PATTERNS)}
-        | {"format": lambda: rng.choice(["date", "time", "email", "uuid", "ipv6", "uri"])},
-        "number": dict.fromkeys(["minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"], bound)
-        | {"multipleOf": lambda: rng.choice([2, 97, 0.5, 0.01])},
-        "array": dict.fromkeys(["items", "contains", "unevaluatedItems"], child)
-        | dict.fromkeys(["minItems", "maxItems", "minContains", "maxContains"], count)
-        | {"prefixItems": children, "uniqueItems": lambda: True},
-        "object": dict.fromkeys(["additionalProperties", "propertyNames", "unevaluatedProperties"], child)
-        | dict.fromkeys(["minProperties", "maxProperties"], count)
-        | dict.fromkeys(["properties", "dependentSchemas"], lambda: {name: child() for name in some(NAMES)})
-        | {"required": lambda: some(NAMES, 2), "patternProperties": lambda: {rng.choice(PATTERNS): child()}}
-        | {"dependentRequired": lambda: {rng.choice(NAMES): some(NAMES, 2)}},
-    }
-    if depth < 0 or rng.random() < 0.1:
-        return rng.choice(
-            [True, False, {"type": ["boolean", "null"]}, {"type": "integer"}, {"enum": some(CONSTANTS, 5)}]
-        )
-    kind = rng.choice([*by_type, "object", "array"])
-    schema = {keyword: by_type[kind][keyword]() for keyword in some(list(by_type[kind]), 3)}
-    if rng.random() < 0.85:
-        schema["type"] = "integer" if kind == "number" and rng.random() < 0.5 else kind
-    if kind == "array" and rng.random() < 0.1:
-        schema["items"] = {"$ref": "#"}
-    logic = [{each: children} for each in ("anyOf", "oneOf", "allOf")] + [{"not": child}]
-    logic.append(dict.fromkeys(["if", "then", "else"], child))
-    if depth and rng.random() < 0.5:
-        schema = (schema if rng.random() < 0.5 else {}) | {key: make() for key, make in rng.choice(logic).items()}
-    return schema
+
+def as_written(value):
+    """An integer has no exponent."""
+    return json.dumps(value, ensure_ascii=False).replace("1.5e+22", str(15 * 10**21))
 
 
 @pytest.mark.parametrize("batch", range(8))
@@ -76,12 +73,13 @@ def test_every_answer_is_valid_and_within_its_budget(harness, batch):
             compiled = harness.compile(spec)
         except ConstraintError as error:
             assert "allows no value" in str(error) or "no document is finite" in str(error), (seed, schema)
+            assert "Narrowed" in str(error) or not valid_values(schema, rng), (seed, schema)
             continue
         for spare in (0, rng.randint(1, 12), 50):
             budget = len(compiled.shortest.tokens) + spare
             text, tokens, finish = harness.write(compiled, harness.noise(seed + spare), budget)
             assert len(tokens) <= budget
-            assert jsonschema.Draft202012Validator(schema).is_valid(json.loads(text)), (seed, schema, text)
+            assert judge(schema)(json.loads(text)), (seed, schema, text)
             validation.check(spec, text, None)
             assert (finish.reason == "length") == (finish.filled is not None)
             endings.append(finish.reason)

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from ferrule.constraints import validation
 from ferrule.constraints.spec import FLEXIBLE_WHITESPACE, ConstraintError
 from ferrule.constraints.steering import Steering
 from tests.constraints.harness import spec_of
@@ -88,7 +89,56 @@ CASES = {
         ['{"b": 1}'],
     ),
     "only listed keys": ({"type": "object", "properties": {"a": INTEGER}}, ['{"a": 1}', "{}"], ['{"b": 1}']),
-    "tags are written": ({"type": "object", "properties": {"kind": {"const": "x"}}}, ['{"kind": "x"}'], ["{}"]),
+    "number or text": ({"anyOf": [{"type": "number"}, STRING]}, ["10", '"XL"'], ["null"]),
+    "listed numbers": ({"enum": [1, 1.5, 0.001, 1e-5]}, ["1", "1.0", "1.50", "1e-3", "0.00001", "1e-05"], ["1.2"]),
+    "listed integers": ({"anyOf": [INTEGER | {"const": 1}, {"const": 1.5}]}, ["1", "1.5"], ["1.0"]),
+    "no properties": ({"type": "object", "properties": {}}, ["{}", '{"Accept": "text/html", "n": [1]}'], ["1"]),
+    "optional const": ({"type": "object", "properties": {"a": {"const": 1, "default": 1}}}, ['{"a": 1}', "{}"], []),
+    "tags are written": (
+        {"anyOf": [{"properties": {"kind": {"const": kind}, "ok": {"const": True}}} for kind in "xy"]},
+        ['{"kind": "x"}', '{"kind": "y", "ok": true}'],
+        ["{}"],
+    ),
+    "optional keys in any order": (
+        {"properties": dict.fromkeys("abc", INTEGER), "additionalProperties": STRING},
+        ['{"c": 1, "a": 1, "b": 1}', '{"x": "", "b": 1, "y": "", "z": "", "a": 1}'],
+        ['{"c": 1, "a": 1, "c": 1}', '{"x": "", "a": 1, "x": ""}'],
+    ),
+    "required keys in their order": (
+        {"properties": dict.fromkeys("abcde", INTEGER), "required": ["c", "d"]},
+        ['{"b": 1, "a": 1, "c": 1, "d": 1}', '{"c": 1, "d": 1, "b": 1, "e": 1, "a": 1}'],
+        ['{"d": 1, "c": 1}', '{"a": 1, "c": 1, "d": 1, "a": 1}', '{"c": 1, "a": 1, "d": 1}'],
+    ),
+    "more optional keys than the grammar tracks": (
+        {"properties": {f"k{index}": INTEGER for index in range(70)}},
+        ['{"k69": 1, "k63": 1, "k64": 1, "k0": 1}'],
+        ['{"k69": 1, "k69": 1}', '{"k63": 1, "k63": 1}'],
+    ),
+    "as many as it tracks": (
+        {"properties": {f"k{index}": INTEGER for index in range(64)}},
+        ['{"k63": 1, "k0": 1}'],
+        ['{"k63": 1, "k63": 1}'],
+    ),
+    "nullable": (
+        {
+            "prefixItems": [
+                INTEGER | {"nullable": True},
+                STRING | {"enum": ["a"], "nullable": True},
+                {"$ref": "#/$defs/count", "nullable": True},
+                {"allOf": [{"$ref": "#/$defs/count"}], "nullable": True},
+                INTEGER | {"nullable": False},
+            ],
+            "$defs": {"count": INTEGER},
+        },
+        ["[null, null, null, null, 1]", '[1, "a", 1, 1, 1]'],
+        ['[1, "a", 1, 1, null]'],
+    ),
+    "nullable outside OpenAPI": (INTEGER | {"$schema": DRAFT4, "nullable": True}, ["1"], ["null"]),
+    "lookbehinds": (
+        STRING | {"pattern": r"^(?!-)[a-z.-]{3,40}(?<!-)(?<!\.exe)$"},
+        ['"my-bucket"', '"a.ex"', '"a.exes"'],
+        ['"bucket-"', '"-bucket"', '"a.exe"'],
+    ),
     "fixed separators": (record(a={"type": "array"}), ['{"a": [1, 2]}'], ['{"a":[1,2]}', '{ "a": []}']),
 }
 
@@ -98,6 +148,49 @@ def test_keywords(harness, name):
     schema, reachable, unreachable = CASES[name]
     compiled = harness.compile(spec_of(schema))
     assert [text for text in reachable + unreachable if harness.can_write(compiled, text)] == reachable
+    for text in reachable:
+        validation.check(spec_of(schema), text, None)
+
+
+def test_required_keys_stay_forced_after_an_optional_one_is_passed_over(harness, vocabulary):
+    flag = {"type": "boolean"}
+    schema = {"type": "object", "properties": dict.fromkeys("abc", flag), "required": ["b", "c"]}
+    compiled = harness.compile(spec_of(schema))
+    for start, forced in [(b'{"b": true', b', "c": '), (b'{"a": true, "b": true, "c": true', b"}")]:
+        matcher = compiled.new_matcher()
+        for token in vocabulary.spell(start):
+            matcher.consume(token)
+        assert matcher.forced_bytes() == forced
+
+
+def test_a_tool_with_no_properties_gets_no_arguments(harness):
+    schema = {"type": "object", "properties": {}, "nullable": True}
+    call = harness.compile(spec_of({"format": {"type": "json_schema", "json_schema": schema, "name": "ring"}}, "tags"))
+    assert [harness.can_write(call, text) for text in ("{}", '{"a": 1}', "null")] == [True, False, False]
+
+
+def tagged(kind):
+    return record(
+        kind={"const": kind}, days={"type": "array", "items": STRING | {"format": "date"}, "uniqueItems": True}
+    )
+
+
+@pytest.mark.parametrize(
+    ("schema", "reported"),
+    [
+        (record(a={"type": "number", "multipleOf": 0.01}, b=STRING | {"pattern": r"^ORD-\d{4}$"}), []),
+        ({"oneOf": [tagged("x"), tagged("y"), {"type": "null"}]}, []),
+        (record(a={"properties": {"b": INTEGER}}), [("#/properties/a", "properties")]),
+        (record(a=STRING | {"format": "date-time"}), [("#/properties/a", "format")]),
+        (STRING | {"pattern": r"^\w+$"}, [("#", "pattern")]),
+        ({"not": {"type": "array", "uniqueItems": True}}, [("#/not", "uniqueItems")]),
+        ({"$schema": DRAFT4, "const": 1}, [("#", "const")]),
+        ({"$schema": DRAFT4, "type": "integer", "nullable": True}, [("#", "nullable")]),
+    ],
+)
+def test_narrowings_are_reported_where_they_lose_a_value(harness, schema, reported):
+    narrowings = harness.compile(spec_of(schema)).translation.narrowings
+    assert [(each.pointer, each.keyword) for each in narrowings] == reported
 
 
 def test_the_checker_for_stop_strings_takes_texts_in_any_order(harness, vocabulary):
@@ -125,6 +218,7 @@ def test_whitespace_options(harness):
         (record(a={"$ref": "#"}), "no document is finite"),
         ({"allOf": [{"$ref": "#"}]}, "leads back to itself"),
         (record(a=STRING | {"pattern": r"(a)\1"}), "pattern at #/properties/a"),
+        ({"type": "array", "not": {"uniqueItems": True}}, "Narrowed uniqueItems at #/not"),
         ({"type": "text"}, "type at #"),
         ({"minLength": "3"}, "minLength at #"),
         ({"properties": {"a": 3}}, "#/properties/a"),

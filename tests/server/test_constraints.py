@@ -110,6 +110,11 @@ def test_a_lossy_rewrite_is_reported(server):
     assert "narrowed" not in server.chat(guided_json=FLAG).json()
 
 
+def test_every_narrowing_is_reported(server):
+    schema = record(**{f"at{index}": {"type": "string", "format": "time"} for index in range(30)})
+    assert len(server.http.post("/v1/constraints/check", json={"guided_json": schema}).json()["narrowed"]) == 30
+
+
 def test_check_gives_the_reason_for_a_refusal(server):
     verdict = server.http.post("/v1/constraints/check", json={"guided_json": record(a={"enum": []})}).json()
     assert not verdict["accepted"] and "enum at #/properties/a" in verdict["reason"]

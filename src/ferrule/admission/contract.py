@@ -29,7 +29,7 @@ class Contract:
 
     @property
     def narrowed(self) -> list[Json]:
-        return [vars(each) for each in self.compiled.translation.narrowings[:20]] if self.compiled else []
+        return [vars(each) for each in self.compiled.translation.narrowings] if self.compiled else []
 
     async def verify(self, compiler: Compiler, answer: Parts, finish: Finish, in_call: bool) -> None:
         """Checks what the caller will get against the caller's own constraint."""

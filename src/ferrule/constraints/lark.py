@@ -1,24 +1,26 @@
 """Writes an outline as a grammar in llguidance's Lark.
 
-The grammar may allow more than the outline does: it leaves out uniqueness, property counts and the finer points of
-numbers. The cursor enforces those, by refusing any token after which no valid ending exists.
+The grammar may allow more than the outline does: it leaves out uniqueness, property counts, the finer points of numbers
+and some lengths. The cursor enforces those, by refusing any token after which no valid ending exists.
 """
 
 from __future__ import annotations
 
+import itertools
 import json
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import lru_cache
 
 from llguidance import LLMatcher
 
 from ferrule.constraints.outline import Chain, Choice, Document, FreeForm, Outline, Text, Token
 from ferrule.constraints.regex import ranges
 from ferrule.constraints.regex.ranges import Ranges
-from ferrule.constraints.regex.terms import ANY, CHARACTER, EMPTY, Kind, Term, both, negate, repeat
+from ferrule.constraints.regex.terms import ANY, CHARACTER, EMPTY, Kind, Term, both, chain, either, negate, repeat
 from ferrule.constraints.schema.numbers import Number
-from ferrule.constraints.schema.shapes import Array, Object, Shape, String, Word
+from ferrule.constraints.schema.shapes import Array, Object, Property, Shape, String, Word
 from ferrule.constraints.words import words
 
 _MUST_ESCAPE = ranges.union([(0, 0x1F)], ranges.of('"\\'))
@@ -30,6 +32,10 @@ _ANY_SPELLING = (
 )
 _LARGEST_COUNT = 1_000_000  # a bound beyond every context is no bound
 _EXACT_BOUND = 1e15
+_LONGEST_INTERSECTED = 1000  # characters
+_INTRICATE = 30  # distinct parts of a term
+_LONG_COUNT = 12
+_TRACKED_KEYS = 64  # the bits in a rule's parameter; the cursor keeps further keys from repeating
 
 
 def to_lark(outline: Outline) -> str:
@@ -67,6 +73,35 @@ def _class_in_json(chars: Ranges) -> str:
         return _class(chars)
     escapes = (_escaped(_quoted(chr(code))[1:-1]) for low, high in special for code in range(low, high + 1))
     return "(" + "|".join([_class(ranges.intersection(chars, ranges.complement(_MUST_ESCAPE))), *escapes]) + ")"
+
+
+def _tractable(shape: String) -> Term:
+    """llguidance searches an intersection for a match at every step, and gives up among nested or very long counts."""
+    term, most = shape.term, shape.most
+    if _size(term) > _INTRICATE:
+        term, most = _without_long_counts(term) if term.kind is Kind.BOTH else term, None
+    elif term is not ANY and most is not None and most > _LONGEST_INTERSECTED:
+        most = None
+    return both(term, repeat(CHARACTER, shape.least, most))
+
+
+def _size(term: Term) -> int:
+    found, waiting = {term}, [term]
+    while waiting:
+        waiting += (new := set(waiting.pop().parts) - found)
+        found |= new
+    return len(found)
+
+
+@lru_cache(4096)
+def _without_long_counts(term: Term) -> Term:
+    """It matches all that the term does."""
+    if term.kind in (Kind.CHARS, Kind.NOT):
+        return term
+    parts = list(map(_without_long_counts, term.parts))
+    if term.kind is Kind.REPEAT:
+        return repeat(parts[0], term.low, None if (term.high or 0) - term.low > _LONG_COUNT else term.high)
+    return {Kind.CHAIN: chain, Kind.EITHER: either, Kind.BOTH: both}[term.kind](*parts)
 
 
 class _Writer:
@@ -141,6 +176,7 @@ class _DocumentWriter:
         self._comma = f'",{document.filler.space}"{self._gap}'
         self._colon = f'":{document.filler.space}"{self._gap}'
         self._reached, self._waiting = {0}, [0]
+        self._objects = itertools.count()
 
     def write(self) -> None:
         while self._waiting:
@@ -179,7 +215,7 @@ class _DocumentWriter:
             return writer.define(f"{writer.spans(shape.within, shape.whole_words)} & {rest}", "T")
         if shape.term is ANY and not is_key:
             return writer.define(f'/"{_ANY_SPELLING}{_count(shape.least, shape.most)}"/', "T")
-        parts = both(shape.term, repeat(CHARACTER, shape.least, shape.most))
+        parts = _tractable(shape)
         # Quotes go around each part, since llguidance finds its shortcuts only at the top of an intersection.
         quoted = [
             "~" * (part.kind is Kind.NOT) + writer.define(f'"\\"" {writer.term(inner, True)} "\\""', "T")
@@ -192,14 +228,16 @@ class _DocumentWriter:
 
     def _number(self, shape: Number) -> str:
         if shape.values is not None:
-            return self._writer.define("/" + "|".join(_escaped(repr(value)) for value in shape.values) + "/", "T")
-        plain = {"type": "integer" if shape.integer else "number"}
+            return self._writer.define("/" + "|".join(map(_escaped, shape.spellings)) + "/", "T")
+        if not shape.integer:  # llguidance's own bounds and steps ban exponents, and lose values such as 19.5
+            return self._writer.define(f"/{shape.syntax.pattern}/", "T")
+        plain = {"type": "integer"}
         bounds = {
             ("exclusive" + name.title() if bound in shape.excluded else name): bound
             for name, bound in (("minimum", shape.low), ("maximum", shape.high))
             if math.isfinite(bound) and (bound == 0 or 1 / _EXACT_BOUND < abs(bound) < _EXACT_BOUND)
         }
-        steps = [*shape.multiples, *([] if shape.places is None else [10.0**-shape.places])]
+        steps = [int(step) for step in shape.multiples if step == int(step)]
         for schema in (*(plain | bounds | {"multipleOf": step} for step in steps[:1]), plain | bounds, plain):
             body = f"%json {json.dumps(schema)}"
             if schema == plain or not LLMatcher.validate_grammar(f"start: {body}"):
@@ -222,15 +260,41 @@ class _DocumentWriter:
         return f"{self._node(shape.prefix[0])} {tail}" if known else None
 
     def _members(self, shape: Object) -> str | None:
-        """Built from the end: `first` has one member or more, and `more` has any number, each after a comma."""
-        rule, first, more = self._writer.rule, None, ""
+        """One member or more. After N required keys, rule fN has the next member, and mN all that may follow one."""
+        if shape.most == 0 or not (shape.properties or shape.others):
+            return None
+        optional = [each for each in shape.properties if not each.required]
+        bits = {each.name: bit for bit, each in enumerate(optional[:_TRACKED_KEYS])}
+        # A rule's parameter has a bit for each optional key that has been written.
+        own, same = f"{self._prefix}o{next(self._objects)}_", "::_" * bool(optional)
+
+        def options(properties: Iterable[Property], then: str) -> Iterator[str]:
+            for each in properties:
+                member = f"{_constant(_quoted(each.name))} {self._colon} {self._node(each.node)}"
+                bit = bits.get(each.name)
+                yield f"{member} {then}" + (same if bit is None else f"::set_bit({bit}) %if bit_clear({bit})")
+
+        def define(name: str, bodies: Iterable[str]) -> None:
+            self._writer.lines.append(f"{own}{name}{same}: {' | '.join(bodies)}")
+
+        last = len(shape.required_places)
+        endings = list(options(optional, f"{own}m{last}"))
         if shape.others:
+            rule = self._writer.rule
             other = rule(f"{self._string(keys, True)} {self._colon} {self._node(node)}" for keys, node in shape.others)
-            more = f"({self._comma} {other})*"
-            first = f"{other} {more}"
-        for each in reversed(shape.properties):
-            own = rule([f"{_constant(_quoted(each.name))} {self._colon} {self._node(each.node)} {more}"])
-            first = own if each.required or first is None else rule([own, first])
-            may_stop = not shape.required_places or shape.places[each.name] > shape.required_places[-1]
-            more = f"({self._comma} {first})" + "?" * may_stop
-        return first if shape.most != 0 else None
+            # Recursion would make the parser's work at each key grow with the number before it.
+            endings.append(f"{other} ({self._comma} {other})* {own}listed{same}")
+            define("listed", ['""', *[f"{self._comma} {own}optional{same}"] * bool(optional)])
+            if optional:
+                define("optional", endings[:-1])
+                endings[:-1] = [f"{own}optional{same}"]
+        if endings:
+            define(f"f{last}", endings)
+        can_run_out = bits and len(bits) == len(optional) and not shape.others
+        while_any_left = f" %if not(is_ones([0:{len(bits)}]))" if can_run_out else ""
+        define(f"m{last}", ['""', *[f"{self._comma} {own}f{last}{same}{while_any_left}"] * bool(endings)])
+        for index, (before, at) in enumerate(itertools.pairwise([-1, *shape.required_places])):
+            run, required = shape.properties[before + 1 : at], shape.properties[at : at + 1]
+            define(f"f{index}", [*options(run, f"{own}m{index}"), *options(required, f"{own}m{index + 1}")])
+            define(f"m{index}", [f"{self._comma} {own}f{index}{same}"])
+        return f"{own}f0" + "::0x0" * bool(optional)

@@ -11,7 +11,13 @@ from ferrule.constraints.regex import ranges, terms
 from ferrule.constraints.regex.search import shortest
 from ferrule.constraints.regex.syntax import PatternError
 from ferrule.constraints.regex.terms import ANY, CHARACTER, Term, any_literal, both, containing, negate
-from ferrule.constraints.regex.translate import is_approximate, matching
+from ferrule.constraints.regex.translate import (
+    APPROXIMATE_LOSS,
+    DIALECT_LOSS,
+    depends_on_dialect,
+    is_approximate,
+    matching,
+)
 from ferrule.constraints.schema.narrowing import narrow
 from ferrule.constraints.schema.places import SchemaError
 from ferrule.constraints.spec import ConstraintError, Narrowing, Spec
@@ -44,9 +50,9 @@ class Outliner:
     def _pattern(self, pattern: str) -> Term:
         try:
             if is_approximate(pattern):
-                self.narrowings.append(
-                    Narrowing("", "regex", "an assertion inside a repetition is met only at its ends")
-                )
+                self.narrowings.append(Narrowing("", "regex", APPROXIMATE_LOSS))
+            if depends_on_dialect(pattern):
+                self.narrowings.append(Narrowing("", "regex", DIALECT_LOSS))
             return matching(pattern)
         except PatternError as error:
             raise ConstraintError(f"the regex {brief(pattern)} {error}") from None
@@ -59,7 +65,7 @@ class Outliner:
                 raise ConstraintError(f"the whitespace pattern {brief(pattern)} matches more than JSON's white space")
             gap = both(term, terms.repeat(blank, 1, _LONGEST_GAP))
         try:
-            narrowed = narrow(schema, self._spec.for_pydantic, " " * (pattern is None), self._spec.quotable)
+            narrowed = narrow(schema, self._spec.for_pydantic, " " * (pattern is None), self._spec.quotable, bool(name))
         except SchemaError as error:
             if not (name and self._spec.spares_odd_tools):
                 raise ConstraintError(f"in {name}, {error}" if name else str(error)) from None

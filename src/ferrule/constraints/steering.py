@@ -168,11 +168,17 @@ class ClosingCursor(MaskCursor):
         plan = make_plan(tracker, self._vocabulary, self._matcher.allows)
         if plan is None:
             self._matcher.undo(len(tokens))
-            return None
+            return self._cut_number() if tracker.runs_on else None
         if len(tokens) + len(plan.tokens) * self._steering.may_close > self._room:
             return self._close()
         self._tracker, self._plan = tracker, plan
         return self._keep(tokens)
+
+    def _cut_number(self) -> list[int]:
+        """To end only the number would pass it off as what the model meant."""
+        if not self._steering.may_close:
+            raise Refusal(self._steering.param, 'the model wrote a number that runs on, and on_length is "error"')
+        return self._close()
 
     def _close(self) -> list[int]:
         self.ending = self._cut()

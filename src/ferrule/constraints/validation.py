@@ -10,11 +10,10 @@ from types import SimpleNamespace
 from typing import Any
 
 import jsonschema
-import referencing
 import regex
 
+from ferrule.constraints.dialect import validator_for
 from ferrule.constraints.pointers import pointer_step
-from ferrule.constraints.schema.places import version_of
 from ferrule.constraints.schema.spelling import standard_schema
 from ferrule.constraints.spec import ConstraintError, Spec
 from ferrule.constraints.tags import Node, ends_of, read_tags
@@ -24,11 +23,6 @@ from ferrule.core.quote import ANY_SPAN
 GrammarCheck = Callable[[str, str], bool]
 _Rest = Callable[[int], bool]
 
-_FORMATS = jsonschema.FormatChecker(())
-_FORMATS.checkers = {
-    name: jsonschema.Draft202012Validator.FORMAT_CHECKER.checkers[name]
-    for name in ("date", "date-time", "time", "email", "ipv4", "ipv6", "uuid")
-}
 _ECMA_ESCAPE = regex.compile(r"\\\\|\\[xu]\{(\w+)\}|(\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w)")
 
 
@@ -94,13 +88,7 @@ def _validator(source: str, quotable: tuple[str, ...] | None) -> jsonschema.prot
         if kind and isinstance(value, str) and not any(_is_quote(value, text, kind) for text in quotable or ()):
             yield jsonschema.ValidationError("is no span of the text")
 
-    schema = standard_schema(source)
-    extend: Any = jsonschema.validators.extend
-    version = version_of(schema) if quotable is None else extend(version_of(schema), {"x-quote": quote})
-    validator: jsonschema.protocols.Validator = version(
-        schema, registry=referencing.Registry(), format_checker=_FORMATS
-    )
-    return validator
+    return validator_for(standard_schema(source), {} if quotable is None else {"x-quote": quote})
 
 
 def _check_json(source: str, text: str, quotable: tuple[str, ...] | None) -> None:

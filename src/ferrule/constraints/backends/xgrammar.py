@@ -41,7 +41,7 @@ def _grammar(spec: Spec) -> Any:
                 spec.source,
                 any_whitespace=False,
                 separators=separators,
-                strict_mode=spec.for_pydantic and "properties" in value,
+                strict_mode=spec.for_pydantic and isinstance(value, dict) and bool(value.get("properties")),
             )
         case "json" if spec.whitespace == FLEXIBLE_WHITESPACE:
             return grammar.from_json_schema(spec.source, max_whitespace_cnt=20, strict_mode=False)

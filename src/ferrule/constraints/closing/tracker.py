@@ -11,6 +11,7 @@ from ferrule.constraints.outline import Chain, Choice, Document, Loop, Outline, 
 from ferrule.constraints.regex.search import shortest
 from ferrule.constraints.regex.terms import NOTHING
 from ferrule.constraints.schema.filler import Filler
+from ferrule.constraints.schema.numbers import runs_on
 from ferrule.constraints.schema.prefix import Prefix
 
 
@@ -45,6 +46,13 @@ class Tracker(NamedTuple):
     @property
     def complete(self) -> bool:
         return not self.partial and () in self.paths
+
+    @property
+    def runs_on(self) -> bool:
+        """Whether the answer is in a number that looks like a model's loop."""
+        return any(
+            isinstance(head, _InDocument) and runs_on(head.prefix.bare) for path in self.paths for head in path[:1]
+        )
 
     def after_bytes(self, piece: bytes) -> Tracker:
         data, paths = self.partial + piece, self.paths

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ferrule.constraints.pointers import pointer_step
 from ferrule.constraints.regex.terms import ANY
-from ferrule.constraints.schema.membership import fits, items_fit, next_required, place_after, slot_for
+from ferrule.constraints.schema.membership import fits, items_fit, keys_at, next_required, place_after, slot_for
 from ferrule.constraints.schema.numbers import Number, read_number
 from ferrule.constraints.schema.prefix import Frame, Next, Prefix, unescape
 from ferrule.constraints.schema.shapes import Array, Nodes, Object, Shape, String, Word, identity
@@ -68,7 +68,13 @@ class Filler:
 
     def accepts(self, prefix: Prefix) -> bool:
         document = prefix.finished()
-        return document is not None and fits(self.nodes, 0, document)
+        if document is None or not fits(self.nodes, 0, document):
+            return False
+        # A number at the top must also be spelled in an allowed way, which its value does not tell.
+        return not prefix.bare or any(
+            isinstance(shape, Word | Number) and (fill := _bare(shape, prefix.bare, frozenset())) and not fill.text
+            for shape in self.nodes[0]
+        )
 
     def close(self, prefix: Prefix) -> Fill | None:
         if prefix.document:
@@ -223,8 +229,8 @@ class _Closing:
     def _next_keys(self, shape: Object, place: int, taken: Set[str]) -> Iterator[Fill]:
         """Ways to write or finish a key here, with the next required one first."""
         required, begun = next_required(shape, place), self._prefix.string or ""
-        names = [each.name for each in shape.properties[required : required + 1] + shape.properties[place:required]]
-        choices = [String(values=(name,)) for name in names if name.startswith(begun)]
+        names = [name for name in keys_at(shape, place) if name.startswith(begun) and name not in taken]
+        choices = [String(values=(name,)) for name in names]
         if required == len(shape.properties):
             choices += [keys for keys, _ in shape.others]
         keys = filter(None, (_string(choice, self._prefix, taken) for choice in choices))
@@ -237,14 +243,14 @@ class _Closing:
         if shape.most is not None and count > shape.most:
             return None
         if missing := count - len(taken) - len(chosen):
-            later = enumerate(shape.properties[place:], place)
             costs = {
                 at: len(each.name) + _cost(fill)
-                for at, each in later
-                if not each.required and (fill := self._filler.shortest[each.node])
+                for at, each in enumerate(shape.properties)
+                if not each.required and each.name not in taken and (fill := self._filler.shortest[each.node])
             }
             chosen += sorted(costs, key=costs.__getitem__)[:missing]
-        members = {shape.properties[at].name: shape.properties[at].node for at in sorted(chosen)}
+        chosen.sort(key=lambda at: (at < place, at))  # a key that was passed over waits for the required ones
+        members = {shape.properties[at].name: shape.properties[at].node for at in chosen}
         for keys, node in shape.others:
             while len(taken) + len(members) < count and self._filler.shortest[node]:
                 if (key := keys.finish("", {*taken, *members})) is None:
@@ -301,8 +307,7 @@ class _Closing:
                 text + "]", [value for _, value in members], shape.node_at(len(members)) is not None, tuple(fills)
             )
         value = dict(members)
-        done = shape.places.get(str(frame.members[-1].key), len(shape.properties)) + 1 if frame.members else 0
-        has_room = bool(shape.others) or any(each.name not in value for each in shape.properties[done:])
+        has_room = bool(shape.others) or any(each.name not in value for each in shape.properties)
         return Fill(text + "}", value, has_room, tuple(fills))
 
 

@@ -1,7 +1,7 @@
 """Each keyword that looks at one type of value: the options that satisfy it, and the options that break it.
 
-Both may leave values out, and neither may let a wrong one in. That is all that soundness needs, under any nesting
-of `not`.
+Neither may let a wrong value in, which is all that soundness needs under any nesting of `not`. Either may leave values
+out, and must then say so with `note`.
 """
 
 from __future__ import annotations
@@ -12,8 +12,15 @@ from typing import Protocol
 
 from ferrule.constraints.regex.syntax import PatternError
 from ferrule.constraints.regex.terms import ANY, Term, any_literal, either, negate
-from ferrule.constraints.regex.translate import is_approximate, matching, searching
-from ferrule.constraints.schema.formats import WEB_URL, format_term
+from ferrule.constraints.regex.translate import (
+    APPROXIMATE_LOSS,
+    DIALECT_LOSS,
+    depends_on_dialect,
+    is_approximate,
+    matching,
+    searching,
+)
+from ferrule.constraints.schema.formats import FORMATS, WEB_URL, format_of, term_of
 from ferrule.constraints.schema.numbers import Number
 from ferrule.constraints.schema.places import Place
 from ferrule.constraints.schema.rules import (
@@ -42,6 +49,7 @@ _TYPES: dict[str, tuple[Option, ...]] = {
 }
 _HTTP_URL_LENGTH = 2083  # how Pydantic's HttpUrl shows in a schema
 _TRIMMED = matching(r"\S([\s\S]*\S)?")
+NEVER_BROKEN_LOSS = "where a value must break this schema, it does so by another keyword"
 _PLACES_TRIED = 4  # for an item that must be somewhere in an array
 
 
@@ -76,6 +84,8 @@ def _enum(context: Context, place: Place, keyword: str, holds: bool) -> list[Opt
     words = [word for word in WORDS if any(value is word.value for value in values)]
     containers = [value for value in values if isinstance(value, list | dict)]
     if not holds:
+        if containers:
+            context.note(place, keyword, "to differ from a listed array or object, a value is of another type")
         kinds: list[tuple[type, Option]] = [(list, ArrayRules()), (dict, ObjectRules())]
         return [
             *(word for word in WORDS if word not in words),
@@ -115,8 +125,6 @@ def _multiple(context: Context, place: Place, keyword: str, holds: bool) -> list
     step = place.get(keyword, int, float)
     if step <= 0:
         raise place.error(keyword, f"should be above 0, but is {step}")
-    if holds and float(step).as_integer_ratio()[1] > 1 << 20:
-        context.note(place, keyword, "multiples that fail in binary floating point, as 0.07 / 0.01 does, are left out")
     return _only(Number(multiples=(step,)) if holds else Number(non_multiples=(step,)), holds)
 
 
@@ -131,7 +139,9 @@ def _size(context: Context, place: Place, keyword: str, holds: bool) -> list[Opt
 def _pattern_term(context: Context, place: Place, keyword: str, pattern: str, wide: bool) -> Term:
     try:
         if is_approximate(pattern):
-            context.note(place, keyword, "an anchor or lookahead inside a repetition is met only at its ends")
+            context.note(place, keyword, APPROXIMATE_LOSS)
+        if depends_on_dialect(pattern):
+            context.note(place, keyword, DIALECT_LOSS)
         return searching(pattern, wide)
     except PatternError as error:
         raise place.error(keyword, f"{error}: {brief(pattern)}") from None
@@ -143,19 +153,32 @@ def _pattern(context: Context, place: Place, keyword: str, holds: bool) -> list[
 
 
 def _format(context: Context, place: Place, keyword: str, holds: bool) -> list[Option]:
-    name = place.get(keyword, str)
+    name, form = place.get(keyword, str), format_of(place.schema)
     if name == "uri" and context.for_pydantic and place.schema.get("maxLength") == _HTTP_URL_LENGTH:
-        name = WEB_URL
-    if not holds:
-        return []  # a validator is free to ignore formats
-    if name == "regex":
-        context.note(place, keyword, "only regular expressions without groups or counts are written")
-    return if_of_its_type(String(format_term(name) or ANY))
+        form = FORMATS[WEB_URL]
+    if form is None:
+        return list(EVERYTHING) if holds else []
+    if holds:
+        if form.loss:
+            context.note(place, keyword, form.loss)
+        return if_of_its_type(String(term_of(form.written)))
+    if form.outline is None:
+        return _never_broken(context, place, keyword)
+    loss = (
+        "only a text that plainly lacks this format counts as breaking it, which a validator sees if it checks formats"
+    )
+    context.note(place, keyword, loss)
+    return [String(negate(term_of(form.outline)))]
+
+
+def _never_broken(context: Context, place: Place, keyword: str) -> list[Option]:
+    context.note(place, keyword, NEVER_BROKEN_LOSS)
+    return []
 
 
 def _quote(context: Context, place: Place, keyword: str, holds: bool) -> list[Option]:
     if not holds:
-        return []
+        return _never_broken(context, place, keyword)
     kind = place.get(keyword, bool, str)
     if kind not in (True, False, ANY_SPAN):
         raise place.error(keyword, f'should be true, false or "{ANY_SPAN}", but is {brief(kind)}')
@@ -179,6 +202,8 @@ def _items(context: Context, place: Place, keyword: str, holds: bool) -> list[Op
     if holds:
         start = start if keyword == "additionalItems" or place.enforces("prefixItems") else 0
         return if_of_its_type(ArrayRules((ItemRule(start, math.inf, claim),), evaluated=math.inf))
+    if claim != context.never():
+        context.note(place, keyword, f"an item that breaks it stands in one of its first {_PLACES_TRIED} places")
     return [ArrayRules((ItemRule(at, at + 1, claim),), least=at + 1) for at in range(start, start + _PLACES_TRIED)]
 
 
@@ -189,10 +214,12 @@ def _contains(context: Context, place: Place, keyword: str, holds: bool) -> list
     if not place.enforces("minContains"):
         least = max(least, 1) if holds else 1
     if not holds:
+        if least > 1 or most is not None:
+            context.note(place, keyword, "an array that breaks it has no matching item")
         return [ArrayRules((ItemRule(0, math.inf, miss),))] if least else []
+    context.note(place, keyword, f"the matching items stand together, from one of the first {_PLACES_TRIED} places")
     if most is not None and least > most:
         return [option for option in EVERYTHING if not isinstance(option, ArrayRules)]
-    context.note(place, keyword, f"the matching items stand together, from one of the first {_PLACES_TRIED} places")
     options = []
     for start in range(_PLACES_TRIED if least or most else 1):
         rules = [ItemRule(start, start + least, match)]
@@ -203,15 +230,16 @@ def _contains(context: Context, place: Place, keyword: str, holds: bool) -> list
 
 
 def _unique(context: Context, place: Place, keyword: str, holds: bool) -> list[Option]:
-    return if_of_its_type(ArrayRules(unique=place.get(keyword, bool))) if holds else []
+    if holds:
+        return if_of_its_type(ArrayRules(unique=place.get(keyword, bool)))
+    return _never_broken(context, place, keyword) if place.get(keyword, bool) else []
 
 
 def _properties(context: Context, place: Place, keyword: str, holds: bool) -> list[Option]:
     named = {name: context.claim(place.child(keyword, name), holds) for name in place.get(keyword, dict)}
     if not holds:
         return [ObjectRules({name: claims}, required=(name,)) for name, claims in named.items()]
-    tags = [name for name, schema in place.schema[keyword].items() if isinstance(schema, dict) and "const" in schema]
-    return if_of_its_type(ObjectRules(named, required=tuple(tags) * context.for_pydantic, listed=tuple(named)))
+    return if_of_its_type(ObjectRules(named, listed=tuple(named), listed_at=place))
 
 
 def _required(context: Context, place: Place, keyword: str, holds: bool) -> list[Option]:
@@ -229,7 +257,7 @@ def _key_patterns(context: Context, place: Place, wide: bool) -> dict[str, Term]
 
 def _pattern_properties(context: Context, place: Place, keyword: str, holds: bool) -> list[Option]:
     if not holds:
-        return []
+        return _never_broken(context, place, keyword)
     terms = _key_patterns(context, place, wide=True)
     rules = (KeyRule(term, frozenset(), context.claim(place.child(keyword, each))) for each, term in terms.items())
     return if_of_its_type(
@@ -243,12 +271,14 @@ def _additional_properties(context: Context, place: Place, keyword: str, holds: 
     rule = KeyRule(keys, spared, context.claim(place.child(keyword), holds))
     if holds:
         return if_of_its_type(ObjectRules(rules=(rule,), patterns=(ANY,)))
+    if rule.claims != context.never():
+        context.note(place, keyword, "a member that breaks it has a listed name, or else the shortest possible one")
     return [ObjectRules(witnesses=(rule,))]
 
 
 def _property_names(context: Context, place: Place, keyword: str, holds: bool) -> list[Option]:
     if not holds:
-        return []
+        return _never_broken(context, place, keyword)
     allowed = context.strings(context.claim(place.child(keyword)))
     return if_of_its_type(ObjectRules(rules=(KeyRule(negate(allowed), frozenset(), context.never()),)))
 

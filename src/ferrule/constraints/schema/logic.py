@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
 from ferrule.constraints.regex.search import shortest
 from ferrule.constraints.regex.terms import ANY, CHARACTER, Term, any_literal, both, either, negate, repeat
 from ferrule.constraints.schema.decimals import as_numbers
-from ferrule.constraints.schema.keywords import KEYWORDS
+from ferrule.constraints.schema.discriminators import with_tags_required
+from ferrule.constraints.schema.keywords import KEYWORDS, NEVER_BROKEN_LOSS
 from ferrule.constraints.schema.numbers import Number
-from ferrule.constraints.schema.places import Place, walk
+from ferrule.constraints.schema.places import Place, reads_nullable, walk
 from ferrule.constraints.schema.rules import (
     EVERYTHING,
     ArrayRules,
@@ -25,18 +27,24 @@ from ferrule.constraints.schema.rules import (
     if_of_its_type,
     meet,
 )
-from ferrule.constraints.schema.shapes import String
+from ferrule.constraints.schema.shapes import NULL, String
 from ferrule.constraints.spec import Narrowing
+from ferrule.core.quote import KEYWORD as QUOTE
 
 _REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
 _DEPENDENCIES = ("dependencies", "dependentRequired", "dependentSchemas")
+_UNEVALUATED = ("unevaluatedProperties", "unevaluatedItems")
+# Through these, a member can count as evaluated by an alternative other than the one being written.
+_EVALUATORS = frozenset({*_REFERENCES, *_DEPENDENCIES, "allOf", "anyOf", "oneOf", "if", "contains"})
 # These come last, since what they must rule out depends on what the other keywords have left.
-_LATE = ("oneOf", "not", "if", *_DEPENDENCIES, "unevaluatedProperties", "unevaluatedItems")
+_LATE = ("oneOf", "not", "if", *_DEPENDENCIES, *_UNEVALUATED)
 ASSERTIONS = frozenset({*KEYWORDS, *_REFERENCES, "allOf", "anyOf", *_LATE})
 
 _MOST_OPTIONS = 64  # that multiplying alternatives may yield
 _MOST_WAYS_TO_DIFFER = 8
 _LOOKAHEAD_DEPTH = 2
+
+_Losses = dict[Narrowing, None]
 
 
 class Circular(Exception):
@@ -47,10 +55,10 @@ class Logic:
     def __init__(self, root: Place, for_pydantic: bool, quotable: tuple[str, ...] | None) -> None:
         self.quotable = quotable
         self.for_pydantic = for_pydantic
-        self.narrowings: dict[Narrowing, None] = {}
+        self.narrowings: _Losses = {}
         self._root = root
         self._never = (Claim(id(False), True, root.made_up(False)),)
-        self._known: dict[Claims, list[Option]] = {}
+        self._known: dict[Claims, tuple[list[Option], _Losses]] = {}
         self._kept_alive: list[Place] = []  # claims go by `id`
         self._open: set[Claim] = set()
         self._depth = 0
@@ -69,6 +77,18 @@ class Logic:
     def note(self, place: Place, keyword: str, loss: str) -> None:
         self.narrowings[Narrowing(place.pointer, keyword, loss)] = None
 
+    @contextmanager
+    def _aside(self) -> Iterator[_Losses]:
+        """Holds notes back, for work whose result may not be used."""
+        outer, self.narrowings = self.narrowings, {}
+        try:
+            yield self.narrowings
+        finally:
+            self.narrowings = outer
+
+    def is_nullable(self, place: Place) -> bool:
+        return place.schema.get("nullable") is True and reads_nullable(self._root.schema)
+
     def strings(self, claims: Claims) -> Term:
         if any(isinstance(each, String) and each.within is not None for each in self.options(claims)):
             raise claims[0].place.error("x-quote", "cannot apply to the names of properties")
@@ -84,8 +104,11 @@ class Logic:
 
     def options(self, claims: Claims) -> list[Option]:
         if claims not in self._known:
-            self._known[claims] = self._work_out(claims)
-        return self._known[claims]
+            with self._aside() as losses:
+                self._known[claims] = self._work_out(claims), losses
+        options, losses = self._known[claims]
+        self.narrowings |= losses
+        return options
 
     def _work_out(self, claims: Claims) -> list[Option]:
         if not claims or self._never[0] in claims:
@@ -94,13 +117,17 @@ class Logic:
         if earlier:
             if replace(last, holds=not last.holds) in earlier:
                 return []
-            combine = self._meet if last.holds else self._differ
-            return combine(self.options(tuple(earlier)), self.options((last,)), last.place, "allOf")
+            if last.holds:
+                return self._meet(self.options(tuple(earlier)), self.options((last,)), last.place, "allOf")
+            return self._differ(self.options(tuple(earlier)), last.place, last.place, "allOf")
         if last in self._open:
             raise Circular(last.place)
         self._open.add(last)
         try:
-            return _tidy(self._satisfying(last.place) if last.holds else map(_unannotated, self._breaking(last.place)))
+            nulls = [NULL] * self.is_nullable(last.place)
+            if last.holds:
+                return _tidy([*self._satisfying(last.place), *nulls])
+            return _tidy(_unannotated(option) for option in self._breaking(last.place) if option not in nulls)
         finally:
             self._open.remove(last)
 
@@ -116,10 +143,14 @@ class Logic:
     def _satisfying(self, place: Place) -> list[Option]:
         options = list(EVERYTHING)
         for keyword in self._keywords(place):
+            if not (place.enforces(keyword) or keyword == QUOTE or _is_modifier(place, keyword)):
+                self.note(place, keyword, "it is enforced, though this version of JSON Schema lacks it")
             if keyword in KEYWORDS:
                 options = self._meet(options, KEYWORDS[keyword](self, place, keyword, True), place, keyword)
             else:
                 options = self._apply(options, place, keyword)
+        if place.schema.get("nullable") is True and not self.is_nullable(place) and NULL not in options:
+            self.note(place, "nullable", 'it is ignored, since $schema names JSON Schema; add "null" to the type')
         return options
 
     def _apply(self, options: list[Option], place: Place, keyword: str) -> list[Option]:
@@ -130,13 +161,13 @@ class Logic:
                 options = self._meet(options, self._of(branch), place, keyword)
             return options
         if keyword == "anyOf":
-            branches = [self._of(branch) for branch in place.children(keyword)]
+            branches = self._branches(place, keyword)
             branches = as_numbers(self, place, branches) if self.for_pydantic else branches
             return self._meet(options, _tidy(option for branch in branches for option in branch), place, keyword)
         if keyword == "oneOf":
             return self._exactly_one(options, place)
         if keyword == "not":
-            return self._differ(options, self._of(place.child(keyword), False), place, keyword)
+            return self._differ(options, place.child(keyword), place, keyword)
         if keyword == "if":
             return self._conditional(options, place, True)
         if keyword in _DEPENDENCIES:
@@ -146,7 +177,13 @@ class Logic:
                     options, if_of_its_type(ObjectRules({name: self._never}), *present), place, keyword
                 )
             return options
+        if not _EVALUATORS.isdisjoint(place.schema):
+            self.note(place, keyword, "it is met against one alternative at a time")
         return [_with_unevaluated(option, keyword, self.claim(place.child(keyword))) for option in options]
+
+    def _branches(self, place: Place, keyword: str) -> list[list[Option]]:
+        branches = [self._of(branch) for branch in place.children(keyword)]
+        return with_tags_required(self, place, keyword, branches) if self.for_pydantic else branches
 
     def _breaking(self, place: Place) -> Iterator[Option]:
         """Cheap ways first: a missing key costs fewer documents than a wrong value."""
@@ -158,6 +195,8 @@ class Logic:
             elif keyword == "allOf":
                 yield from (option for branch in place.children(keyword) for option in self._of(branch, False))
             elif keyword in ("anyOf", "oneOf"):
+                if keyword == "oneOf":
+                    self.note(place, keyword, "a value that breaks it matches no branch, and never several")
                 yield from self._none_of(list(EVERYTHING), place.children(keyword), place, keyword)
             elif keyword == "not":
                 yield from self._of(place.child(keyword))
@@ -167,6 +206,8 @@ class Logic:
                 for name in place.get(keyword, dict):
                     lacking = self._needs(place, keyword, name, False)
                     yield from self._meet([ObjectRules(required=(name,))], lacking, place, keyword)
+            else:
+                self.note(place, keyword, NEVER_BROKEN_LOSS)
 
     def _target(self, place: Place, keyword: str) -> Place:
         if keyword != "$ref":
@@ -184,21 +225,20 @@ class Logic:
 
     def _exactly_one(self, options: list[Option], place: Place) -> list[Option]:
         branches, result = place.children("oneOf"), []
-        for index, branch in enumerate(branches):
-            own = self._meet(options, self._of(branch), place, "oneOf")
+        for index, branch in enumerate(self._branches(place, "oneOf")):
+            own = self._meet(options, branch, place, "oneOf")
             result += self._none_of(own, branches[:index] + branches[index + 1 :], place, "oneOf")
         return _tidy(result)
 
     def _none_of(self, options: list[Option], branches: list[Place], place: Place, keyword: str) -> list[Option]:
         for branch in branches:
-            options = self._differ(options, self._of(branch, False), place, keyword)
+            options = self._differ(options, branch, place, keyword)
         return options
 
     def _conditional(self, options: list[Option], place: Place, holds: bool) -> list[Option]:
-        result = []
-        for outcome, is_met in (("then", True), ("else", False)):
-            combine = self._meet if is_met else self._differ
-            side = combine(options, self._of(place.child("if"), is_met), place, "if")
+        result, condition = [], place.child("if")
+        met = self._meet(options, self._of(condition), place, "if")
+        for outcome, side in (("then", met), ("else", self._differ(options, condition, place, "if"))):
             if outcome in place.schema:
                 result += self._meet(side, self._of(place.child(outcome), holds), place, outcome)
             elif holds:
@@ -209,17 +249,23 @@ class Logic:
         met = _tidy(option for a in these for b in those for option in self._both(a, b))
         return self._at_most(max(_MOST_OPTIONS, len(these), len(those)), met, place, keyword)
 
-    def _differ(self, options: list[Option], ways: list[Option], place: Place, keyword: str) -> list[Option]:
+    def _differ(self, options: list[Option], broken: Place, place: Place, keyword: str) -> list[Option]:
         """Meets options with the ways to break a schema. One way is enough where it costs an option nothing."""
+        with self._aside() as ways_left_out:
+            ways = self._of(broken, False)
         result: list[Option] = []
         for option in options:
             met: list[Option] = []
-            for each in (each for way in ways for each in self._both(option, way)):
-                if self._loses_nothing(option, each):
-                    met = [each]
-                    break
-                met.append(each)
-            result += self._at_most(_MOST_WAYS_TO_DIFFER, met, place, keyword)
+            free = None
+            with self._aside() as losses:
+                for each in (each for way in ways for each in self._both(option, way)):
+                    if self._loses_nothing(option, each):
+                        free = each
+                        break
+                    met.append(each)
+            if free is None:
+                self.narrowings |= ways_left_out | losses
+            result += self._at_most(_MOST_WAYS_TO_DIFFER, met, place, keyword) if free is None else [free]
         return self._at_most(max(_MOST_OPTIONS // 2, len(options)), _tidy(result), place, keyword)
 
     def _at_most(self, count: int, options: list[Option], place: Place, keyword: str) -> list[Option]:
@@ -239,13 +285,13 @@ class Logic:
 
     def _peek(self, claims: Claims) -> list[Option] | None:
         """A member's options, if they can be had without going round in circles."""
-        if claims in self._known or not claims or self._never[0] in claims:
-            return self.options(claims)
-        if self._depth >= _LOOKAHEAD_DEPTH:
+        is_at_hand = claims in self._known or not claims or self._never[0] in claims
+        if self._depth >= _LOOKAHEAD_DEPTH and not is_at_hand:
             return None
         self._depth += 1
         try:
-            return self.options(claims)
+            with self._aside():
+                return self.options(claims)
         except Circular:
             return None
         finally:
@@ -253,20 +299,26 @@ class Logic:
 
     def _impossible(self, members: Iterable[Claims]) -> bool:
         # One claim alone is left for later, where an error can name it.
-        return any(len(claims) > 1 and self._peek(claims) == [] for claims in members)
+        empty = next((claims for claims in members if len(claims) > 1 and self._peek(claims) == []), None)
+        return empty is not None and not self.options(empty)  # which notes what was left out on the way
 
     def _loses_nothing(self, before: Option, after: Option) -> bool:
         if not isinstance(before, ObjectRules) or not isinstance(after, ObjectRules):
             return before == after
         if replace(after, named=before.named) != before:
             return False
-        is_closed = self.for_pydantic and before.listed is not None and not before.patterns
+        is_closed = self.for_pydantic and bool(before.listed) and not before.patterns
         return all(
             (is_closed and name not in before.named and name not in before.required)
             or (self._peek(before.claims_for(name)) == self._peek(after.claims_for(name)) is not None)
             for name, claims in after.named.items()
             if claims != before.named.get(name)
         )
+
+
+def _is_modifier(place: Place, keyword: str) -> bool:
+    """Draft 4's `exclusiveMinimum: true`, which is read with its bound."""
+    return keyword.startswith("exclusive") and isinstance(place.schema[keyword], bool)
 
 
 def _witnessed(option: ObjectRules) -> list[ObjectRules]:
@@ -310,10 +362,11 @@ def _unannotated(option: Option) -> Option:
 def _tidy(options: Iterable[Option]) -> list[Option]:
     """Without repeats, and with all constants of a type in one option."""
     result: list[Option] = []
-    constants: dict[type, dict[Any, None]] = {String: {}, Number: {}}
+    constants: dict[Any, dict[Any, None]] = {}
     for option in options:
         if isinstance(option, String | Number) and option.values is not None:
-            constants[type(option)].update(dict.fromkeys(option.values))
+            kind = Number(option.integer) if isinstance(option, Number) else String()
+            constants.setdefault(kind, {}).update(dict.fromkeys(option.values))
         elif option not in result:
             result.append(option)
-    return result + [kind(values=tuple(values)) for kind, values in constants.items() if values]
+    return result + [replace(kind, values=tuple(values)) for kind, values in constants.items() if values]

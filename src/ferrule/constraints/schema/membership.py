@@ -23,7 +23,7 @@ def items_fit(nodes: Nodes, shape: Array, members: Iterable[Member]) -> bool:
 
 
 def place_after(nodes: Nodes, shape: Object, members: Iterable[Member]) -> int | None:
-    """The first listed property that may still come after these members, or None if they do not fit."""
+    """The index past the last required property among these members, or None if they do not fit."""
     place, seen = 0, set()
     for member in members:
         slot = slot_for(shape, place, str(member.key))
@@ -36,12 +36,22 @@ def place_after(nodes: Nodes, shape: Object, members: Iterable[Member]) -> int |
 
 def slot_for(shape: Object, place: int, key: str) -> tuple[int, int] | None:
     """The place after this key and its value's node, if the key may come at `place`."""
-    own, end = shape.places.get(key), len(shape.properties)
-    if own is not None:
-        return (own + 1, shape.properties[own].node) if place <= own <= next_required(shape, place) else None
-    if next_required(shape, place) < end:
-        return None
-    return next(((end, node) for keys, node in shape.others if keys.holds(key)), None)
+    own, required = shape.places.get(key), next_required(shape, place)
+    is_past_required = required == len(shape.properties)
+    if own is None:
+        return next(((place, node) for keys, node in shape.others if is_past_required and keys.holds(key)), None)
+    if own == required:
+        return own + 1, shape.properties[own].node
+    may_come = not shape.properties[own].required and (is_past_required or place <= own < required)
+    return (place, shape.properties[own].node) if may_come else None
+
+
+def keys_at(shape: Object, place: int) -> list[str]:
+    """The listed keys that may come at `place`, with the next required one first."""
+    required = next_required(shape, place)
+    if required == len(shape.properties):
+        return [each.name for each in shape.properties if not each.required]
+    return [each.name for each in (shape.properties[required], *shape.properties[place:required])]
 
 
 def next_required(shape: Object, place: int) -> int:

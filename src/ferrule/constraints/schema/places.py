@@ -44,6 +44,11 @@ def version_of(schema: object) -> Version:
     return _declared(schema, guess)
 
 
+def reads_nullable(root: object) -> bool:
+    """OpenAPI's `nullable` counts unless the schema says that it is JSON Schema, whose validators refuse the null."""
+    return isinstance(root, dict) and "$schema" not in root
+
+
 def _declared(schema: object, default: Version) -> Version:
     if not isinstance(schema, dict) or not isinstance(schema.get("$schema"), str):
         return default

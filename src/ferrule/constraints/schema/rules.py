@@ -75,6 +75,7 @@ class ObjectRules:
     listed: tuple[str, ...] | None = None
     patterns: tuple[Term, ...] = ()
     witnesses: tuple[KeyRule, ...] = ()  # each must apply to some member that is present
+    listed_at: Place | None = field(default=None, compare=False)
 
     def claims_for(self, name: str) -> Claims:
         general = (rule.claims for rule in self.rules if name not in rule.spared and rule.keys.matches(name))
@@ -96,6 +97,7 @@ class ObjectRules:
             None if self.listed is None and other.listed is None else listed,
             self.patterns + other.patterns,
             self.witnesses + other.witnesses,
+            self.listed_at or other.listed_at,
         )
 
 

@@ -105,7 +105,10 @@ class Property:
 
 @dataclass(frozen=True, eq=False)
 class Object:
-    """Its properties come in their order, and any other keys after them."""
+    """Required keys come in their order, so that they can be forced.
+
+    An optional key comes between the required ones that it is listed between, or after the last. Other keys come there.
+    """
 
     properties: tuple[Property, ...]
     others: tuple[tuple[String, int], ...]  # disjoint sets of keys, each with its value's node
