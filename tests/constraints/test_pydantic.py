@@ -11,6 +11,8 @@ import pydantic
 import pytest
 from pydantic import BaseModel, Field
 
+from ferrule.admission.model_schema import schema_of_model
+from ferrule.tasks.extraction import Task
 from tests.constraints.harness import spec_of
 
 Money = Annotated[decimal.Decimal, Field(max_digits=6, decimal_places=2)]
@@ -70,3 +72,36 @@ def test_a_decimal_keeps_to_the_digits_of_its_pattern(harness):
     schema = {"anyOf": [{"type": "number"}, {"type": "string", "pattern": MONEY_PATTERN}]}
     validate_noise(harness, pydantic.TypeAdapter(Money), schema)
     assert harness.can_write(harness.compile(spec_of(schema)), "19.99")
+
+
+def test_a_union_of_number_and_text_is_no_decimal(harness):
+    compiled = harness.compile(spec_of(pydantic.TypeAdapter(float | str).json_schema()))
+    assert harness.can_write(compiled, '"XL"') and harness.can_write(compiled, "10.5")
+
+
+class Shift(BaseModel):
+    start: pydantic.NaiveDatetime
+    pay: int | decimal.Decimal | None
+
+
+def test_a_model_given_as_a_class_gets_what_its_schema_leaves_unsaid(harness):
+    schema = schema_of_model(Shift)
+    validate_noise(harness, pydantic.TypeAdapter(Shift), schema)
+    compiled = harness.compile(spec_of(schema))
+    assert harness.can_write(compiled, '{"start": "2025-03-04T10:30:00", "pay": 19.99}')
+    assert not harness.can_write(compiled, '{"start": "2025-03-04T10:30:00", "pay": "19.99"}')
+
+
+def test_a_task_tells_the_model_what_it_may_write_and_keeps_its_name():
+    task = Task(Shift)
+    assert task.schema == schema_of_model(Shift) != task.declared_schema == Shift.model_json_schema()
+    assert "- pay (integer or number or null if" in task.system
+
+
+def test_a_model_that_writes_its_own_schema_keeps_it():
+    class Own(BaseModel):
+        @classmethod
+        def model_json_schema(cls):
+            return {"type": "object"}
+
+    assert schema_of_model(Own) == {"type": "object"}

@@ -10,6 +10,7 @@ from typing import Any, Literal, Required
 from pydantic import BaseModel, SkipValidation
 from typing_extensions import TypedDict
 
+from ferrule.admission.model_schema import schema_of_model
 from ferrule.constraints.schema.spelling import standard_schema
 from ferrule.constraints.spec import FLEXIBLE_WHITESPACE, Kind, Spec
 from ferrule.core.errors import Refusal, brief, first_line
@@ -149,7 +150,7 @@ def _source(param: str, meaning: str, value: Any) -> tuple[Kind, str]:
         kind, value = "json", {"type": "object"}
     elif meaning in ("json", "tags"):
         if isinstance(value, type) and issubclass(value, BaseModel):
-            value = value.model_json_schema()
+            value = schema_of_model(value)
         value = _typed(
             param, _parsed(param, value) if isinstance(value, str) else value, dict, *[bool] * (meaning == "json")
         )

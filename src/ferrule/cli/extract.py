@@ -99,7 +99,7 @@ async def _extract(options: argparse.Namespace, task: Task, rows: Rows, total: i
     async with AsyncExitStack() as stack:
         extract, model = await _extractor(options, task, _first_text(rows) if output.replaces_rows else "", stack)
         method = {"model": model, "prompt": [options.instructions, options.show_schema]}
-        with output.ledger(form, rows, task.schema, method) as ledger:
+        with output.ledger(form, rows, task.declared_schema, method) as ledger:
             before = ledger.done
             try:
                 await run_rows(rows, total, extract, ledger, form, options.concurrency, bool(rows.kept))

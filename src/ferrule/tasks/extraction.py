@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pydantic import BaseModel, JsonValue, PydanticUserError, ValidationError
 
 from ferrule.admission.chat import Message
+from ferrule.admission.model_schema import schema_of_model
 from ferrule.core.errors import Refusal, brief, first_line
 from ferrule.core.settings import DEFAULT_SCHEMA_VIEW, SCHEMA_VIEWS
 from ferrule.core.types import Json
@@ -33,13 +34,18 @@ class Task:
             raise Refusal("show_schema", f"should be one of {', '.join(SCHEMA_VIEWS)}, but is {brief(show_schema)}")
         self._model = schema if isinstance(schema, type) and issubclass(schema, BaseModel) else None
         try:
-            given = self._model.model_json_schema() if self._model else schema
+            given = schema_of_model(self._model) if self._model else schema
         except PydanticUserError as error:
             raise Refusal("schema", f"has no JSON schema: {first_line(error)}") from None
         if not isinstance(given, dict):
             raise Refusal("schema", f"should be a Pydantic model or a JSON schema, but is {brief(schema)}")
         self.schema: Json = given
         self.system = (instructions or _INSTRUCTIONS) + _view(given, show_schema)
+
+    @property
+    def declared_schema(self) -> Json:
+        """Without Ferrule's additions, so that it names the task in every release."""
+        return self._model.model_json_schema() if self._model else self.schema
 
     def messages(self, text: str) -> list[Message]:
         return [{"role": "system", "content": self.system}, {"role": "user", "content": text}]

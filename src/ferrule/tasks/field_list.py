@@ -6,6 +6,7 @@ import json
 from collections.abc import Iterator
 
 from ferrule.admission.constraint_fields import as_source
+from ferrule.constraints.schema.decimals import is_decimal_text
 from ferrule.constraints.schema.places import Place, SchemaError
 from ferrule.constraints.schema.spelling import standard_schema
 from ferrule.core.quote import KEYWORD as QUOTE
@@ -38,6 +39,8 @@ def _kind(place: Place, depth: int = 0) -> str:
     kinds: list[str] = []
     for each in _alternatives(place):
         schema = each.schema
+        if "number" in kinds and is_decimal_text(schema):
+            continue
         values = [schema["const"]] if "const" in schema else schema.get("enum")
         if isinstance(values, list):
             kinds += [json.dumps(value, ensure_ascii=False) for value in values]
