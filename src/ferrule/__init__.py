@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from ferrule.core.quote import Quote
     from ferrule.library.asynchronous import AsyncLLM
     from ferrule.library.blocking import LLM
+    from ferrule.library.extracting import Extraction
     from ferrule.library.outputs import CompletionOutput, PoolingOutput, PoolingRequestOutput, RequestOutput
     from ferrule.serving.reports import Logprob
     from ferrule.tasks.classification import Classification
@@ -26,6 +27,7 @@ __all__ = [
     "AsyncLLM",
     "Classification",
     "CompletionOutput",
+    "Extraction",
     "Failure",
     "FerruleError",
     "LoRARequest",
@@ -45,6 +47,7 @@ _HOMES = {
     "LLM": "library.blocking",
     "AsyncLLM": "library.asynchronous",
     "Classification": "tasks.classification",
+    "Extraction": "library.extracting",
     "Failure": "tasks.extraction",
     "Quote": "core.quote",
     "CompletionOutput": "library.outputs",

@@ -12,6 +12,7 @@ from ferrule.tasks.extraction import Task
 from ferrule.tasks.local_backend import LocalBackend
 from ferrule.tasks.pipeline import Pipeline, Record
 from ferrule.tasks.remote_backend import RemoteBackend
+from ferrule.tasks.teaching import Teaching
 from tests.support import ServerThread, edit_json
 
 
@@ -26,8 +27,7 @@ class Code(BaseModel):
 
 
 async def records(schema, backend, texts):
-    pipeline = Pipeline(Task(schema), backend)
-    await pipeline.vet()
+    pipeline = await Teaching().pipeline(Task(schema), backend, has_details=True)
     return [await pipeline.extract(text) for text in texts]
 
 
@@ -90,6 +90,6 @@ def test_without_a_chat_template_only_the_text_is_quoted(editable_model):
     runtime, task = Runtime(editable_model, {}), Task(Code, "Find a code like <9>.", "none")
     pipeline = Pipeline(task, backend := LocalBackend(runtime))
     found, absent = (runtime.wait(pipeline.extract(text)) for text in ("a <1>", "none"))
-    assert backend.prompt(task, "a <1>") == "Find a code like <9>.\n\nText: a <1>\nJSON: "
+    assert backend.prompt(pipeline.question("a <1>")) == "Find a code like <9>.\n\nText: a <1>\nJSON: "
     runtime.close()
     assert found.value == Code(code="<1>") and "no span" in absent.error

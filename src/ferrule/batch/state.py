@@ -25,7 +25,10 @@ class State:
     workbook: str | None = None  # the SHA-256 of the workbook that may be replaced; None while it is being written
 
     def check_goes_on_as(self, now: State, output: Path, retries: bool) -> None:
-        before, wanted = self.origin | self.method, now.origin | ({} if retries else now.method)
+        before, wanted = (
+            self.origin | self.method,
+            now.origin | ({} if retries else dict.fromkeys(self.method) | now.method),
+        )
         if changed := [name for name, value in wanted.items() if before.get(name) != value]:
             raise StartupError(
                 f"The {changed[0].replace('_', ' ')} has changed since {output.name} was begun, "

@@ -44,7 +44,9 @@ def fingerprint(service: Service) -> str:
     }
     layout = [LAYOUT_VERSION, type(runner).__name__, runner.quantization, runner.kv_cache_dtype, runner.page_bytes]
     digest.update(json.dumps([layout, config], sort_keys=True).encode())
-    for name, tensor in sorted(open_tensors(Checkpoint(service.settings.model)).tensors.items()):
+    for name, tensor in sorted(
+        open_tensors(Checkpoint(service.settings.model, revision=service.settings.revision)).tensors.items()
+    ):
         with tensor.path.open("rb") as file:
             file.seek(tensor.offset)
             digest.update(name.encode() + file.read(min(_SAMPLED_BYTES, tensor.size)))

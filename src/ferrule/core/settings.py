@@ -9,7 +9,9 @@ from typing import Any, Final, Literal, get_args
 from ferrule.core.errors import StartupError
 from ferrule.core.setting_spec import POSITIVE, Group, Limit, at_least, setting, up_to
 
-DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"  # of the released commands, so that old programs and jobs go on
+BETTER_MODEL = "ibm-granite/granite-4.0-350m"  # the default of every other
+DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 
 SCHEMA_VIEWS = ("fields", "json", "none")  # how `extract` shows a schema to the model
 DEFAULT_SCHEMA_VIEW: Final = "fields"
@@ -22,6 +24,7 @@ class ModelSettings(Group):
     title = "Model"
 
     model: str = setting(DEFAULT_MODEL, "A hub name or a folder", aliases=["--model-path"])
+    revision: str | None = setting(None, "A commit, tag or branch of the model on the hub", default_text="main")
     served_model_name: str | None = setting(None, "The model's name in the API", default_text="MODEL", metavar="NAME")
     tokenizer: str | None = setting(
         None,

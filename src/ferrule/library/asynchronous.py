@@ -6,7 +6,8 @@ import asyncio
 from collections.abc import AsyncGenerator, Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, Literal, Self, TypeVar, overload
+from os import PathLike
+from typing import Any, Literal, Self, TypeVar, Unpack, overload
 
 import numpy as np
 from pydantic import BaseModel
@@ -14,8 +15,9 @@ from pydantic import BaseModel
 from ferrule.admission.request_input import Options, PoolingOptions, RequestInput
 from ferrule.core.errors import Refusal
 from ferrule.core.params import LoRARequest, SamplingParams, with_fields
-from ferrule.core.settings import DEFAULT_MODEL, DEFAULT_SCHEMA_VIEW
+from ferrule.core.settings import DEFAULT_ENCODER, DEFAULT_MODEL, DEFAULT_SCHEMA_VIEW
 from ferrule.core.types import Json
+from ferrule.library.extracting import Extraction, ExtractOptions, Pipelines, with_evidence
 from ferrule.library.outputs import (
     CompletionOutput,
     PoolingOutput,
@@ -39,10 +41,10 @@ from ferrule.library.prompts import (
 from ferrule.library.runtime import Runtime
 from ferrule.serving.job import Job
 from ferrule.tasks.classification import CONTENT_FREE, Classification, Labelling, classification
-from ferrule.tasks.extraction import Failure, Task
-from ferrule.tasks.local_backend import LocalBackend
-from ferrule.tasks.pipeline import Pipeline
+from ferrule.tasks.examples import GivenExamples
+from ferrule.tasks.extraction import Failure
 from ferrule.tasks.scoring import Pairs
+from ferrule.tasks.tuned import read_tuned
 
 M = TypeVar("M", bound=BaseModel)
 T = TypeVar("T")
@@ -54,9 +56,23 @@ class AsyncLLM:
     Calls that overlap share the engine's batches, and cancelling one aborts its work.
     """
 
-    def __init__(self, model: str = DEFAULT_MODEL, **settings: Any) -> None:
+    def __init__(
+        self,
+        model: str = DEFAULT_MODEL,
+        *,
+        tuned: str | PathLike[str] | None = None,
+        encoder: str | None = DEFAULT_ENCODER,
+        **settings: Any,
+    ) -> None:
+        """`tuned` is a folder from `ferrule.tune`, which names its own model. `encoder` chooses among many labels."""
+        folder = None if tuned is None else read_tuned(tuned)
+        if folder:
+            own = folder.engine_settings(None if model == DEFAULT_MODEL else model)
+            model, settings = own.pop("model"), own | settings
+            encoder = folder.manifest.encoder if encoder == DEFAULT_ENCODER else encoder
         self._runtime = Runtime(model, settings)
         self._model = self._runtime.service.model
+        self._pipelines = Pipelines(self._runtime, folder, encoder)
 
     async def generate(
         self,
@@ -116,54 +132,65 @@ class AsyncLLM:
         texts: str | Iterable[str],
         schema: type[M],
         *,
-        instructions: str | None = ...,
-        show_schema: Literal["fields", "json", "none"] = ...,
-        sampling_params: SamplingParams | None = ...,
-        lora_request: LoRARequest | None = ...,
-        use_tqdm: bool = ...,
+        details: Literal[False] = ...,
+        **options: Unpack[ExtractOptions],
     ) -> list[M | Failure]: ...
+
+    @overload
+    async def extract(
+        self, texts: str | Iterable[str], schema: type[M], *, details: Literal[True], **options: Unpack[ExtractOptions]
+    ) -> list[Extraction[M] | Failure]: ...
 
     @overload
     async def extract(
         self,
         texts: str | Iterable[str],
-        schema: dict[str, Any],
+        schema: dict[str, Any] | None = ...,
         *,
-        instructions: str | None = ...,
-        show_schema: Literal["fields", "json", "none"] = ...,
-        sampling_params: SamplingParams | None = ...,
-        lora_request: LoRARequest | None = ...,
-        use_tqdm: bool = ...,
+        details: bool = ...,
+        **options: Unpack[ExtractOptions],
     ) -> list[Any]: ...
 
     async def extract(
         self,
         texts: str | Iterable[str],
-        schema: object,
+        schema: object = None,
         *,
         instructions: str | None = None,
         show_schema: str = DEFAULT_SCHEMA_VIEW,
+        examples: GivenExamples | None = None,
+        details: bool = False,
         sampling_params: SamplingParams | None = None,
         lora_request: LoRARequest | None = None,
         use_tqdm: bool = True,
     ) -> list[Any]:
-        """An instance of the Pydantic model for each text, in order; a text that gives none gets a `Failure`."""
-        task = Task(schema, instructions, show_schema)
-        pipeline = Pipeline(task, LocalBackend(self._runtime, sampling_params, lora_request))
-        await self._runtime.run(pipeline.vet())
+        """An instance of the Pydantic model for each text, in order; a text that gives none gets a `Failure`.
+
+        `examples` is a file, or dicts of `text` and `data`. With `details`, each instance comes in an `Extraction`.
+        """
+        opening = self._pipelines.open(
+            schema,
+            instructions=instructions,
+            show_schema=show_schema,
+            examples=examples,
+            sampling_params=sampling_params,
+            lora_request=lora_request,
+            details=details,
+        )
+        pipeline = await self._runtime.run(opening)
         records = await self._runtime.run(self._runtime.each(as_batch(texts), pipeline.extract, use_tqdm))
-        return [record.result() for record in records]
+        return [with_evidence(record) if details else record.result() for record in records]
 
     def extraction_prompt(
         self,
         text: str,
-        schema: type[BaseModel] | dict[str, Any],
+        schema: type[BaseModel] | dict[str, Any] | None = None,
         *,
         instructions: str | None = None,
         show_schema: Literal["fields", "json", "none"] = DEFAULT_SCHEMA_VIEW,
     ) -> str:
-        """Exactly what `extract` gives the model for this text."""
-        return LocalBackend(self._runtime).prompt(Task(schema, instructions, show_schema), text)
+        """Exactly what `extract` gives the model for this text, without examples."""
+        return self._pipelines.prompt(text, schema, instructions, show_schema)
 
     async def classify(
         self,
@@ -251,6 +278,7 @@ class AsyncLLM:
 
     def close(self) -> None:
         """Stops the engine. Calls that are under way fail."""
+        self._pipelines.close()
         self._runtime.close()
 
     async def __aenter__(self) -> Self:

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Coroutine, Generator, Iterable
 from functools import wraps
-from typing import Any, Concatenate, Literal, ParamSpec, Self, TypeVar, overload
+from os import PathLike
+from typing import Any, Concatenate, Literal, ParamSpec, Self, TypeVar, Unpack, overload
 
 from pydantic import BaseModel
 
 from ferrule.core.params import LoRARequest, SamplingParams
-from ferrule.core.settings import DEFAULT_MODEL, DEFAULT_SCHEMA_VIEW
+from ferrule.core.settings import DEFAULT_ENCODER, DEFAULT_MODEL, DEFAULT_SCHEMA_VIEW
 from ferrule.library.asynchronous import AsyncLLM
+from ferrule.library.extracting import Extraction, ExtractOptions
 from ferrule.library.outputs import CompletionOutput
 from ferrule.library.prompts import Conversation, Prompt, as_batch, stream_input
 from ferrule.tasks.extraction import Failure
@@ -34,8 +36,16 @@ class LLM:
     Any thread may call it, a notebook's too, and Ctrl-C aborts the work.
     """
 
-    def __init__(self, model: str = DEFAULT_MODEL, **settings: Any) -> None:
-        self._calls = AsyncLLM(model, **settings)
+    def __init__(
+        self,
+        model: str = DEFAULT_MODEL,
+        *,
+        tuned: str | PathLike[str] | None = None,
+        encoder: str | None = DEFAULT_ENCODER,
+        **settings: Any,
+    ) -> None:
+        """`tuned` is a folder from `ferrule.tune`, which names its own model. `encoder` chooses among many labels."""
+        self._calls = AsyncLLM(model, tuned=tuned, encoder=encoder, **settings)
         self._runtime = self._calls._runtime
         self._service = self._runtime.service
 
@@ -68,17 +78,19 @@ class LLM:
         texts: str | Iterable[str],
         schema: type[M],
         *,
-        instructions: str | None = ...,
-        show_schema: Literal["fields", "json", "none"] = ...,
-        sampling_params: SamplingParams | None = ...,
-        lora_request: LoRARequest | None = ...,
-        use_tqdm: bool = ...,
+        details: Literal[False] = ...,
+        **options: Unpack[ExtractOptions],
     ) -> list[M | Failure]: ...
 
     @overload
-    def extract(self, texts: str | Iterable[str], schema: dict[str, Any], **options: Any) -> list[Any]: ...
+    def extract(
+        self, texts: str | Iterable[str], schema: type[M], *, details: Literal[True], **options: Unpack[ExtractOptions]
+    ) -> list[Extraction[M] | Failure]: ...
 
-    def extract(self, texts: str | Iterable[str], schema: Any, **options: Any) -> list[Any]:
+    @overload
+    def extract(self, texts: str | Iterable[str], schema: dict[str, Any] | None = ..., **options: Any) -> list[Any]: ...
+
+    def extract(self, texts: str | Iterable[str], schema: Any = None, **options: Any) -> list[Any]:
         """An instance of the Pydantic model for each text, in order; a text that gives none gets a `Failure`."""
         results: list[Any] = self._runtime.wait(self._calls.extract(as_batch(texts), schema, **options))
         return results
@@ -86,12 +98,12 @@ class LLM:
     def extraction_prompt(
         self,
         text: str,
-        schema: type[BaseModel] | dict[str, Any],
+        schema: type[BaseModel] | dict[str, Any] | None = None,
         *,
         instructions: str | None = None,
         show_schema: Literal["fields", "json", "none"] = DEFAULT_SCHEMA_VIEW,
     ) -> str:
-        """Exactly what `extract` gives the model for this text."""
+        """Exactly what `extract` gives the model for this text, without examples."""
         return self._calls.extraction_prompt(text, schema, instructions=instructions, show_schema=show_schema)
 
     def close(self) -> None:

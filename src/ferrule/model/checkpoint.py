@@ -30,14 +30,19 @@ _MODULE_FILES = {"Pooling": ["config.json"], "Dense": ["config.json", _WEIGHTS]}
 class Checkpoint:
     """Weights are fetched last, so a model that cannot run costs no large download."""
 
-    def __init__(self, name: str, files: Sequence[str] = _SMALL_FILES) -> None:
+    def __init__(self, name: str, files: Sequence[str] = _SMALL_FILES, revision: str | None = None) -> None:
         self.name = name
         self.folder = Path(name).expanduser()
         self._on_hub = not self.folder.is_dir()
         if self._on_hub and (self.folder.exists() or not _HUB_NAME.fullmatch(name)):
             raise StartupError(f"{name!r} is not a folder; give a folder that holds {files[0]}, or a hub name.")
-        if self._on_hub and not self._open_cached():
-            self.folder = self._download(list(files))
+        if self._on_hub and not self._open_cached(revision):
+            self.folder = self._download(list(files), revision)
+
+    @property
+    def revision(self) -> str | None:
+        """Its commit on the hub."""
+        return self.folder.name if self._on_hub else None
 
     def complete(self, with_code: bool) -> None:
         """Fetches the small files that a decoder on the CPU does without. Without a network, the cache's will do."""
@@ -82,12 +87,12 @@ class Checkpoint:
         shards = None if self.find(_WEIGHTS) else self.optional_json(_INDEX).get("weight_map")
         return sorted(set(map(str, shards.values()))) if isinstance(shards, dict) else [_WEIGHTS]
 
-    def _open_cached(self) -> bool:
+    def _open_cached(self, revision: str | None) -> bool:
         """A model that is whole in the hub's cache starts without the network."""
         from huggingface_hub import try_to_load_from_cache  # slow to import, and a folder needs none of it
 
         try:
-            config = try_to_load_from_cache(self.name, "config.json")
+            config = try_to_load_from_cache(self.name, "config.json", revision=revision)
         except ValueError:
             return False
         if not isinstance(config, str):

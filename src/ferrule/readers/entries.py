@@ -14,6 +14,10 @@ from ferrule.readers.options import ReadOptions
 MISSING = object()
 
 
+class NoSuchColumn(StartupError):
+    pass
+
+
 @dataclass(frozen=True)
 class Entry:
     place: str  # for messages, such as "line 3"
@@ -58,6 +62,6 @@ def no_such_column(
 ) -> StartupError:
     flag = "--keep" if missing in options.keep and missing not in options.text_columns else "--column"
     advice = otherwise if flag == "--column" else ""
-    return StartupError(
+    return NoSuchColumn(
         f"{input_name} has no column {missing!r}; give {flag} with one of {brief(list(present), 300)}{advice}."
     )

@@ -27,7 +27,7 @@ class Model(Language):
 
 def load_model(settings: Settings) -> Model:
     check_parser_settings(settings)
-    checkpoint = Checkpoint(settings.model)
+    checkpoint = Checkpoint(settings.model, revision=settings.revision)
     try:
         return _load_for_cpu(checkpoint, settings)
     except Unimplemented as lack:

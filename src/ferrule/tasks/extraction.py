@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import json
 from dataclasses import dataclass
+from functools import cached_property
 
 from pydantic import BaseModel, JsonValue, PydanticUserError, ValidationError
 
-from ferrule.admission.chat import Message
 from ferrule.admission.model_schema import schema_of_model
 from ferrule.core.errors import Refusal, brief, first_line
 from ferrule.core.settings import DEFAULT_SCHEMA_VIEW, SCHEMA_VIEWS
 from ferrule.core.types import Json
+from ferrule.tasks.field_list import field_lines
+from ferrule.tasks.record_schema import RecordSchema
 
 _INSTRUCTIONS = "Extract the data from the user's text, as JSON."
 _MOST_TOKENS = 1024
@@ -40,6 +42,7 @@ class Task:
         if not isinstance(given, dict):
             raise Refusal("schema", f"should be a Pydantic model or a JSON schema, but is {brief(schema)}")
         self.schema: Json = given
+        self.instructions, self.show_schema = instructions, show_schema
         self.system = (instructions or _INSTRUCTIONS) + _view(given, show_schema)
 
     @property
@@ -47,12 +50,9 @@ class Task:
         """Without Ferrule's additions, so that it names the task in every release."""
         return self._model.model_json_schema() if self._model else self.schema
 
-    def messages(self, text: str) -> list[Message]:
-        return [{"role": "system", "content": self.system}, {"role": "user", "content": text}]
-
-    def plain_prompt(self, text: str) -> str:
-        """For a model without a chat template."""
-        return f"{self.system}\n\nText: {text}\nJSON: "
+    @cached_property
+    def record(self) -> RecordSchema:
+        return RecordSchema(self.schema)
 
     def parse(self, answer: str) -> BaseModel | JsonValue | Failure:
         """An instance, or plain data for a plain schema."""
@@ -76,7 +76,5 @@ def _view(schema: Json, kind: str) -> str:
         return f"\nFollow this schema:\n{json.dumps(schema, ensure_ascii=False, default=str)}"
     if kind == "none":
         return ""
-    from ferrule.tasks.field_list import field_lines  # it brings jsonschema, which a server never needs
-
     lines, about = field_lines(schema), schema.get("description")
     return (f"\n{about}" if isinstance(about, str) else "") + ("\nFields:\n" + "\n".join(lines) if lines else "")

@@ -11,6 +11,7 @@ from ferrule.constraints.schema.places import Place, SchemaError
 from ferrule.constraints.schema.spelling import standard_schema
 from ferrule.core.quote import KEYWORD as QUOTE
 from ferrule.core.types import Json
+from ferrule.tasks.schema_parts import alternatives, items_of, listed_values, type_names
 
 _DEEPEST = 6
 
@@ -23,52 +24,32 @@ def field_lines(schema: Json) -> list[str]:
 
 
 def _fields(place: Place, depth: int, within: tuple[int, ...] = ()) -> Iterator[str]:
-    for each in _alternatives(place):
+    for each in alternatives(place):
         if id(each.schema) in within or len(within) == _DEEPEST:
             continue
         inside = (*within, id(each.schema))
         for name in each.get("properties", dict) if "properties" in each.schema else ():
             field = each.child("properties", name)
-            about = next(filter(None, (one.schema.get("description") for one in _alternatives(field))), None)
+            about = next(filter(None, (one.schema.get("description") for one in alternatives(field))), None)
             yield f"{'  ' * depth}- {name} ({_kind(field)})" + (f": {' '.join(str(about).split())}" if about else "")
             yield from _fields(field, depth + 1, inside)
-        yield from _fields(_items(each), depth, inside)
+        yield from _fields(items_of(each), depth, inside)
 
 
 def _kind(place: Place, depth: int = 0) -> str:
     kinds: list[str] = []
-    for each in _alternatives(place):
+    for each in alternatives(place):
         schema = each.schema
         if "number" in kinds and is_decimal_text(schema):
             continue
-        values = [schema["const"]] if "const" in schema else schema.get("enum")
-        if isinstance(values, list):
+        if (values := listed_values(each)) is not None:
             kinds += [json.dumps(value, ensure_ascii=False) for value in values]
             continue
-        types = schema["type"] if isinstance(schema.get("type"), list) else [schema.get("type")]
-        for name in [*types, "null"] if schema.get("nullable") is True else types:
+        for name in type_names(each):
             if name == "array" and depth < _DEEPEST:
-                kinds.append(f"list of {_kind(_items(each), depth + 1)}")
+                kinds.append(f"list of {_kind(items_of(each), depth + 1)}")
             elif name == "string":
                 kinds.append("exact quote" if schema.get(QUOTE) else str(schema.get("format", "text")))
             elif name:
                 kinds.append("null if the text does not say" if name == "null" else str(name))
     return " or ".join(dict.fromkeys(kinds)) or "any value"
-
-
-def _items(place: Place) -> Place:
-    return place.child("items") if isinstance(place.schema.get("items"), dict) else place.made_up(True)
-
-
-def _alternatives(place: Place) -> list[Place]:
-    """The part itself, and all that it refers to or branches into."""
-    found = [place] if isinstance(place.schema, dict) else []
-    seen = {id(place.schema)}
-    for each in found:
-        targets = [each.follow("$ref")] if "$ref" in each.schema else []
-        branches = [one for name in ("anyOf", "oneOf", "allOf") if name in each.schema for one in each.children(name)]
-        for one in (*targets, *branches):
-            if isinstance(one.schema, dict) and id(one.schema) not in seen:
-                seen.add(id(one.schema))
-                found.append(one)
-    return found

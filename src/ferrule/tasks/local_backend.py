@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from typing import Protocol
 
 from ferrule.admission.constraint_fields import ConstraintFields
-from ferrule.admission.request_input import RequestInput
+from ferrule.admission.request_input import Options, RequestInput
 from ferrule.core.errors import Refusal, brief
 from ferrule.core.params import LoRARequest, SamplingParams, given_fields
 from ferrule.core.types import Json
 from ferrule.serving.job import Job
 from ferrule.serving.service import Service
-from ferrule.tasks.extraction import Task, default_max_tokens
-from ferrule.tasks.pipeline import Reply
+from ferrule.tasks.backend import Question, Reply
+from ferrule.tasks.extraction import default_max_tokens
 
 
 class JobRunner(Protocol):
@@ -24,6 +24,8 @@ class JobRunner(Protocol):
 
 class LocalBackend:
     """Its coroutines belong on the service's event loop."""
+
+    is_ferrule = True
 
     def __init__(
         self, jobs: JobRunner, params: SamplingParams | None = None, adapter: LoRARequest | None = None
@@ -39,28 +41,45 @@ class LocalBackend:
         fields["on_length"] = "error"
         self._params = SamplingParams(**fields)
 
-    async def vet(self, task: Task) -> None:
-        await self._service.gate.vet(self._input(task, ""))
+    @property
+    def context_length(self) -> int:
+        return self._service.model.runner.context_length
 
-    async def answer(self, task: Task, text: str) -> Reply:
-        job = await self._jobs.finish([self._input(task, text)])
+    async def vet(self, schema: Json) -> None:
+        await self._service.gate.vet(self._input(Question(messages=[{"role": "user", "content": ""}], schema=schema)))
+
+    async def answer(self, question: Question) -> Reply:
+        job = await self._jobs.finish([self._input(question)])
         (answer,) = job.answers
         return Reply(
-            text=answer.parts.content, prompt_tokens=job.prompt_tokens, completion_tokens=job.completion_tokens
+            text=answer.parts.content,
+            prompt_tokens=job.prompt_tokens,
+            completion_tokens=job.completion_tokens,
+            token_probs=answer.token_probs(self._service.model.vocabulary.pieces) if question.wants_probs else None,
         )
 
-    def prompt(self, task: Task, text: str) -> str:
+    def prompt(self, question: Question) -> str:
         """Exactly what the model is given."""
-        return self._service.gate.read_prompt(self._input(task, text)).chat or task.plain_prompt(text)
+        return self._service.gate.read_prompt(self._input(question)).chat or _plain_prompt(question)
 
-    def _input(self, task: Task, text: str) -> RequestInput:
+    def prompt_tokens(self, question: Question) -> list[int]:
+        return self._service.gate.read_prompt(self._input(question)).tokens
+
+    def _input(self, question: Question) -> RequestInput:
         is_chat = bool(self._service.model.chat_template)
         return RequestInput(
-            messages=task.messages(text) if is_chat else None,
-            prompt=() if is_chat else task.plain_prompt(text),
-            quotable=None if is_chat else text,
+            messages=question.messages if is_chat else None,
+            prompt=() if is_chat else _plain_prompt(question),
+            quotable=None if is_chat else question.text,
             params=self._params,
-            constraints=ConstraintFields(guided_json=task.schema),
+            options=Options(**question.options),
+            constraints=ConstraintFields(guided_json=question.schema),
             lora_request=self._adapter,
             spelling={"guided_json": "schema", "prompt": "text"} | ({"model": "lora_request"} if self._adapter else {}),
         )
+
+
+def _plain_prompt(question: Question) -> str:
+    """For a model without a chat template."""
+    forms = {"system": "{}\n\n", "user": "Text: {}\nJSON: ", "assistant": "{}\n\n"}
+    return "".join(forms[message["role"]].format(message["content"]) for message in question.messages)

@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
+import json
 from dataclasses import dataclass
-from typing import Protocol
+from functools import cached_property
 
 from pydantic import BaseModel, JsonValue
 
-from ferrule.core.errors import FerruleError, StartupError, Unavailable, brief
+from ferrule.core.errors import FerruleError, InvalidAnswer, StartupError, Unavailable, brief
+from ferrule.core.types import Json
+from ferrule.tasks.backend import Backend, Question, Reply
+from ferrule.tasks.calibration import Calibration
+from ferrule.tasks.evidence import Certainty, Evidence, FieldEvidence, SpanFinder, certainty_of
 from ferrule.tasks.extraction import Failure, Task
-
-
-@dataclass(frozen=True, kw_only=True)
-class Reply:
-    """A whole answer that satisfies the schema, and what the backend knows of how it came about."""
-
-    text: str
-    prompt_tokens: int | None  # a server need not count them
-    completion_tokens: int | None
+from ferrule.tasks.method import Method
+from ferrule.tasks.repeats import without_repeats
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,8 +23,10 @@ class Record:
     """What came of one text."""
 
     value: BaseModel | JsonValue = None  # None is a value too, where the schema allows null
+    data: JsonValue = None  # the same as plain data, before any validator
     error: str | None = None
-    reply: Reply | None = None  # the evidence; it is kept when a validator rejects the answer
+    reply: Reply | None = None  # it is kept when a validator rejects the answer
+    evidence: Evidence | None = None  # if it was asked for
 
     def result(self) -> BaseModel | JsonValue | Failure:
         """As `LLM.extract` returns it."""
@@ -35,33 +35,91 @@ class Record:
         return Failure(reason=self.error, answer=self.reply.text if self.reply else None)
 
 
-class Backend(Protocol):
-    """Runs the model. `Unavailable` and `StartupError` concern every text, and any other `FerruleError` only one."""
+@dataclass(frozen=True, kw_only=True)
+class Reading:
+    """What the model and the heads have made of a text."""
 
-    async def vet(self, task: Task) -> None:
-        """Raises what would be wrong for every text."""
-
-    async def answer(self, task: Task, text: str) -> Reply: ...
+    data: JsonValue
+    reply: Reply | None  # None if heads chose every field
+    certainty: Certainty | None
 
 
 class Pipeline:
-    def __init__(self, task: Task, backend: Backend) -> None:
-        self._task, self._backend = task, backend
+    def __init__(self, task: Task, backend: Backend, method: Method | None = None, has_details: bool = False) -> None:
+        self.task, self.method = task, method or Method(system=task.system)
+        self._backend, self._has_details = backend, has_details
 
-    async def vet(self) -> None:
-        await self._backend.vet(self._task)
+    def question(self, text: str) -> Question:
+        return Question(
+            messages=self.method.messages(text),
+            schema=self._asked_schema,
+            null_bias=self.method.null_bias,
+            may_think=self.method.may_think,
+            wants_probs=self._has_details or self.method.drops_repeats,
+        )
 
     async def extract(self, text: object) -> Record:
         """Raises only what would fail the other texts too."""
         if not isinstance(text, str) or not text.strip():
             return Record(error="the text is empty" if isinstance(text, str) else f"it is not text: {brief(text)}")
         try:
-            reply = await self._backend.answer(self._task, text)
+            reading = await self._read(text)
         except (Unavailable, StartupError):
             raise
         except FerruleError as error:
             return Record(error=str(error))
-        value = self._task.parse(reply.text)
-        return (
-            Record(error=value.reason, reply=reply) if isinstance(value, Failure) else Record(value=value, reply=reply)
+        is_as_written = reading.reply is not None and json.loads(reading.reply.text) == reading.data
+        value = self.task.parse(reading.reply.text if reading.reply and is_as_written else json.dumps(reading.data))
+        if isinstance(value, Failure):
+            return Record(error=value.reason, reply=reading.reply)
+        evidence = self._evidence(text, reading) if self._has_details else None
+        return Record(value=value, data=reading.data, reply=reading.reply, evidence=evidence)
+
+    @cached_property
+    def _asked_schema(self) -> Json:
+        method = self.method
+        if not (method.heads or method.is_sparse or method.has_unique_quotes):
+            return self.task.schema
+        return self.task.record.asked(method.heads, method.is_sparse, method.has_unique_quotes)
+
+    async def _read(self, text: str) -> Reading:
+        method, schema = self.method, self.task.record
+        certainty: Certainty | None
+        if method.heads and method.heads.keys() == schema.fields.keys():
+            reply, written, certainty = None, Json(), Certainty(1, {}, 1)
+        else:
+            reply = await self._backend.answer(self.question(text))
+            written = json.loads(reply.text)
+            certainty = certainty_of(reply.text, reply.token_probs) if reply.token_probs else None
+        if not schema.fields:
+            return Reading(data=written, reply=reply, certainty=certainty)
+        data = written
+        if method.drops_repeats and certainty:
+            data, certainty = without_repeats(data, certainty, text, schema)
+        if method.heads and method.encoder:
+            (vector,) = await method.encoder.embed([text])
+            choices = {name: head.choose(vector) for name, head in method.heads.items()}
+            data = data | {name: label for name, (label, _) in choices.items()}
+            certainty = certainty and certainty.including({name: prob for name, (_, prob) in choices.items()})
+        data = (
+            schema.whole(data)
+            if method.is_sparse
+            else {name: data[name] for name in schema.fields if name in data} | data
         )
+        if data != written and (fault := schema.fault(data, text)):
+            raise InvalidAnswer("the schema", fault)
+        return Reading(data=data, reply=reply, certainty=certainty)
+
+    def _evidence(self, text: str, reading: Reading) -> Evidence:
+        if reading.certainty is None:
+            raise StartupError("The server gives no token_probs, so there is no confidence; use a Ferrule server.")
+        curves, finder = self.method.calibration or Calibration(), SpanFinder(text)
+        fields = {
+            name: FieldEvidence(
+                confidence=curves.field(reading.certainty.of_field(name)),
+                spans=finder.spans(self.task.record.quotes(value, name)),
+            )
+            for name, value in (reading.data.items() if isinstance(reading.data, dict) else ())
+        }
+        is_calibrated = self.method.calibration is not None
+        return Evidence(confidence=curves.record(reading.certainty.whole), calibrated=is_calibrated, fields=fields)

@@ -109,7 +109,7 @@ class DynamoWorker(Attachment):
             ModelInput.Text if self._settings.use_worker_tokenizer else ModelInput.Tokens,
             ModelType.Prefill if role == "prefill" else ModelType.Chat | ModelType.Completions,
             self._endpoint,
-            str(Checkpoint(service.settings.model).folder),
+            str(Checkpoint(service.settings.model, revision=service.settings.revision).folder),
             service.settings.name,
             worker_type=kind,
             needs=needs,

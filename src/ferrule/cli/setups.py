@@ -1,0 +1,153 @@
+"""The flags that say how texts become records, for `extract` and `eval`, and the pipeline that they give."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from ferrule.cli.common import SCHEMA_HELP, declare_model_or_url, engine_settings, positive, read_schema
+from ferrule.core.errors import StartupError
+from ferrule.core.settings import DEFAULT_ENCODER, DEFAULT_SCHEMA_VIEW, SCHEMA_VIEWS
+from ferrule.core.types import Json
+
+if TYPE_CHECKING:
+    from ferrule.admission.chat import Message
+    from ferrule.readers.options import ReadOptions
+    from ferrule.tasks.backend import Backend
+    from ferrule.tasks.pipeline import Pipeline, Record
+    from ferrule.tasks.teaching import Teaching
+
+# Only the instructions and the fixed examples come again, and a larger cache would fill with rows that do not.
+_PREFIX_BYTES, _PREFIX_BYTES_WITH_EXAMPLES = 64 << 20, 512 << 20
+_USUAL_CONTEXT = 32_768
+
+
+def declare_setup(parser: argparse.ArgumentParser, default_model: str) -> None:
+    add = parser.add_argument_group("task").add_argument
+    add("--schema", help=f"{SCHEMA_HELP}; --tuned has its own")
+    add("--examples", metavar="FILE", help="texts with their right records, to show to the model")
+    add("--tuned", metavar="DIR", help="a folder that `ferrule tune` has written")
+    add("--instructions", metavar="TEXT", help="what to tell the model, instead of the default")
+    add("--show-schema", choices=SCHEMA_VIEWS, default=DEFAULT_SCHEMA_VIEW, help="to the model (default %(default)s)")
+    add("--max-tokens", type=positive, metavar="N", help="a longer answer fails its row (default 1024)")
+    declare_encoder(add)
+    declare_model_or_url(parser, default_model)
+
+
+def declare_encoder(add: Callable[..., object]) -> None:
+    add("--encoder", metavar="MODEL", help=f"chooses among many labels; may be none (default {DEFAULT_ENCODER})")
+
+
+def notify(notice: str) -> None:
+    print(notice, file=sys.stderr)
+
+
+@dataclass(frozen=True)
+class Extractor:
+    extract: Callable[[str], Awaitable[Record]]
+    identity: Json  # what a job that is resumed must share with it
+
+
+class Setup:
+    """Making one reads the schema and the examples, and loads no model."""
+
+    def __init__(self, options: argparse.Namespace, default_model: str, reading: ReadOptions) -> None:
+        from ferrule.constraints.schema.mistakes import likely_mistakes
+        from ferrule.readers.options import ReadOptions
+        from ferrule.tasks.examples import read_examples
+        from ferrule.tasks.extraction import Task
+        from ferrule.tasks.tuned import read_tuned
+
+        if not (options.schema or options.tuned):
+            raise StartupError("There is no schema; give --schema or --tuned.")
+        self._options, self._default_model = options, default_model
+        self.tuned = read_tuned(options.tuned) if options.tuned else None
+        self.given_schema = read_schema(options.schema) if options.schema else None
+        make_task = self.tuned.task if self.tuned else Task
+        self.task = make_task(self.given_schema, options.instructions, options.show_schema)
+        for warning in likely_mistakes({"": self.task.schema}):
+            notify(f"Warning at {warning['pointer']} of the schema: {warning['message']}")
+        self.examples = None
+        if options.examples:
+            own = ReadOptions(columns=reading.columns, encoding=reading.encoding)
+            self.examples = read_examples(options.examples, self.task.record, own)
+            for notice in self.examples.notices:
+                notify(notice)
+
+    async def messages(self, text: str) -> list[Message]:
+        async with AsyncExitStack() as stack:
+            context = self._options.max_model_len or _USUAL_CONTEXT
+            return (await self._teaching(stack).method(self.task, context)).messages(text)
+
+    async def open(
+        self, stack: AsyncExitStack, *, has_details: bool = False, is_old_job: bool = False, trial: str = ""
+    ) -> Extractor:
+        """Vets the schema. A server is also asked any `trial` text. A job from format 1 goes on as it began."""
+        from ferrule.core.params import SamplingParams
+        from ferrule.library.runtime import Runtime
+        from ferrule.tasks.local_backend import LocalBackend
+        from ferrule.tasks.pipeline import Pipeline
+
+        options, teaching, settings = self._options, self._teaching(stack), engine_settings(self._options)
+
+        async def pipeline_over(backend: Backend) -> Pipeline:
+            if not is_old_job or self.tuned or self.examples:
+                return await teaching.pipeline(self.task, backend, has_details)
+            await backend.vet(self.task.schema)
+            return Pipeline(self.task, backend, None, has_details)
+
+        if options.url:
+            return await self._open_remote(stack, pipeline_over, trial)
+        settings |= self.tuned.engine_settings(options.model) if self.tuned else {}
+        model = settings.pop("model", options.model or self._default_model)
+        settings["prefix_cache_bytes"] = _PREFIX_BYTES_WITH_EXAMPLES if self.examples else _PREFIX_BYTES
+        stack.callback((runtime := Runtime(model, settings)).close)
+        params, adapter = SamplingParams(max_tokens=options.max_tokens), self.tuned.adapter if self.tuned else None
+        pipeline = await runtime.run(pipeline_over(LocalBackend(runtime, params, adapter)))
+        return Extractor(lambda text: runtime.run(pipeline.extract(text)), self._identity(model, pipeline))
+
+    async def _open_remote(
+        self, stack: AsyncExitStack, pipeline_over: Callable[[Backend], Awaitable[Pipeline]], trial: str
+    ) -> Extractor:
+        from ferrule.client.remote import Remote
+        from ferrule.tasks.remote_backend import RemoteBackend
+
+        options = self._options
+        if self.tuned:
+            raise StartupError(
+                "--tuned runs here; for a server, give it to `ferrule serve`, and leave it out with --url."
+            )
+        remote = Remote(options.url, options.api_key)
+        stack.push_async_callback(remote.close)
+        pipeline = await pipeline_over(backend := RemoteBackend(remote, options.model, options.max_tokens))
+        if trial:
+            await backend.try_out(pipeline.question(trial))
+        return Extractor(pipeline.extract, self._identity(backend.model, pipeline))
+
+    def _teaching(self, stack: AsyncExitStack) -> Teaching:
+        from ferrule.tasks.encoder import Encoder
+        from ferrule.tasks.teaching import Teaching
+
+        options, encoder = self._options, None
+        # A server's model may be large, and better than an encoder that has only the labels' names.
+        usual = None if options.url and not self.examples else DEFAULT_ENCODER
+        name = options.encoder or (self.tuned.manifest.encoder if self.tuned else usual)
+        if name not in (None, "none"):
+            stack.callback((encoder := Encoder(name, options.threads)).close)
+        examples = self.examples.labelled if self.examples else ()
+        return Teaching(examples=examples, tuned=self.tuned, encoder=encoder, notify=notify)
+
+    def _identity(self, model: str, pipeline: Pipeline) -> Json:
+        method = pipeline.method
+        parts = {
+            "model": model,
+            "prompt": [self._options.instructions, self._options.show_schema],
+            "file_of_examples": self.examples.digest if self.examples else None,
+            "tuned_model": self.tuned.digest if self.tuned else None,
+            "encoder": method.encoder.model if method.encoder and method.heads else None,
+        }
+        return {name: part for name, part in parts.items() if part is not None}

@@ -1,0 +1,55 @@
+"""What the pipeline needs of whatever runs the model."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from ferrule.admission.chat import Message
+from ferrule.core.types import Json
+from ferrule.tasks.evidence import TokenProbs
+
+
+@dataclass(frozen=True, kw_only=True)
+class Question:
+    messages: list[Message]  # the last is the text, which alone may be quoted
+    schema: Json
+    null_bias: float = 0
+    may_think: bool = True
+    wants_probs: bool = False
+
+    @property
+    def text(self) -> str:
+        return str(self.messages[-1]["content"])
+
+    @property
+    def options(self) -> Json:
+        """Ferrule's own request fields."""
+        thought = {} if self.may_think else {"chat_template_kwargs": {"enable_thinking": False}}
+        return {"quote_from": "last", "null_bias": self.null_bias, "return_token_probs": self.wants_probs} | thought
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reply:
+    """A whole answer that satisfies the question's schema, and what the backend knows of how it came about."""
+
+    text: str
+    prompt_tokens: int | None  # a server need not count them
+    completion_tokens: int | None
+    token_probs: TokenProbs | None = None
+
+
+class Backend(Protocol):
+    """`Unavailable` and `StartupError` concern every text, and any other `FerruleError` only one."""
+
+    @property
+    def context_length(self) -> int: ...
+
+    @property
+    def is_ferrule(self) -> bool:
+        """Whether it follows a question's options. This is known once a schema has been vetted."""
+
+    async def vet(self, schema: Json) -> None:
+        """Raises what would be wrong for every text."""
+
+    async def answer(self, question: Question) -> Reply: ...

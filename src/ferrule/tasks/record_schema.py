@@ -1,0 +1,125 @@
+"""A schema as a record of fields, each of which can be left out of an answer and filled in afterwards."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+
+from pydantic import JsonValue
+
+from ferrule.admission.constraint_fields import as_source
+from ferrule.constraints import validation
+from ferrule.constraints.schema.places import Place, SchemaError
+from ferrule.constraints.schema.spelling import standard_schema
+from ferrule.constraints.spec import ConstraintError, Spec
+from ferrule.core.errors import Refusal, first_line
+from ferrule.core.types import Json
+from ferrule.tasks.schema_parts import alternatives, is_quote, items_of, listed_values, members, quotes_in, type_names
+
+# With any other keyword, one field's value may depend on another's.
+_PLAIN_KEYWORDS = {"type", "properties", "required", "additionalProperties", "$defs", "definitions", "$schema", "$id"}
+_PLAIN_KEYWORDS |= {"title", "description", "examples", "$comment"}
+_INNER_REFERENCES = ('"$ref": "#"', '"$ref": "#/properties')
+
+
+@dataclass(frozen=True)
+class Field:
+    empty: tuple[JsonValue, ...]  # null or [], if the field may be empty
+    labels: tuple[JsonValue, ...]  # all of its values, if they are listed
+    lists_quotes: bool  # and the schema does not say whether they may repeat
+
+
+class RecordSchema:
+    """`fields` is empty for a schema that is no plain record, and the model then writes every answer whole."""
+
+    def __init__(self, schema: Json) -> None:
+        self.schema: Json = standard_schema(as_source("schema", schema))
+        self._source = json.dumps(self.schema)
+        if '"pattern' in self._source:
+            validation.read_ecma_patterns()
+        try:
+            self._root = Place.root(self.schema)
+            self.fields = {name: self._field(name) for name in self._plain_names()}
+        except SchemaError as error:
+            raise Refusal("schema", f"cannot be enforced: {error}") from None
+
+    def asked(self, without: Collection[str], is_sparse: bool, has_unique_quotes: bool) -> Json:
+        """What the model is held to. In a sparse answer, the fields that are empty are left out."""
+        if not self.fields:
+            return self.schema
+        fields = {name: field for name, field in self.fields.items() if name not in without}
+        needed = self.schema.get("required", [])
+        required = [name for name in fields if name in needed and not (is_sparse and fields[name].empty)]
+        properties = {
+            name: self.schema["properties"][name] | {"uniqueItems": True}
+            if has_unique_quotes and fields[name].lists_quotes
+            else self.schema["properties"][name]
+            for name in ([*required, *fields] if is_sparse else fields)
+        }
+        return self.schema | {"properties": properties, "required": required}
+
+    def sparse(self, data: JsonValue, text: str, without: Collection[str]) -> JsonValue:
+        """The answer that stands for this record. Its fields follow the text, which small models find easier."""
+        if not (self.fields and isinstance(data, dict)):
+            return data
+        required = self.asked(without, True, False)["required"]
+        kept = [name for name in self.fields if name in data and name not in without]
+        optional = [name for name in kept if name not in required and (data[name],) != self.fields[name].empty]
+        optional.sort(key=lambda name: min(map(text.find, self.quotes(data[name], name)), default=len(text)))
+        return {name: data[name] for name in (*required, *optional)}
+
+    def whole(self, data: Mapping[str, JsonValue]) -> dict[str, JsonValue]:
+        """With the fields that were left out, in the schema's order."""
+        empty = {name: json.loads(json.dumps(field.empty[0])) for name, field in self.fields.items() if field.empty}
+        return {name: (empty | dict(data))[name] for name in self.fields if name in data or name in empty} | dict(data)
+
+    def quotes(self, value: JsonValue, name: str | None = None) -> Iterator[str]:
+        """Those in one field's value, or in a whole record."""
+        return quotes_in(value, [self._root] if name is None else members(self._root, name))
+
+    def fault(self, data: JsonValue, text: str | None) -> str | None:
+        """Without a text, quotes are not checked."""
+        return _fault(self._source, data, text)
+
+    def field_fault(self, name: str, value: JsonValue, text: str | None) -> str | None:
+        return _fault(json.dumps(self.schema | {"required": []}), {name: value}, text)
+
+    def _plain_names(self) -> list[str]:
+        properties, required = self.schema.get("properties"), self.schema.get("required", [])
+        is_plain = (
+            all(keyword in _PLAIN_KEYWORDS or keyword.startswith("x-") for keyword in self.schema)
+            and self.schema.get("type") == "object"
+            and isinstance(properties, dict)
+            and isinstance(required, list)
+            and all(isinstance(name, str) and name in properties for name in required)
+            and not any(reference in self._source for reference in _INNER_REFERENCES)
+        )
+        return list(self.schema["properties"]) if is_plain else []
+
+    def _field(self, name: str) -> Field:
+        place = self._root.child("properties", name)
+        parts = alternatives(place)
+        kinds = {kind for part in parts for kind in type_names(part)}
+        values = [value for part in parts for value in listed_values(part) or ()]
+        values += [True, False] * ("boolean" in kinds) + [None] * ("null" in kinds)
+        is_open = any(set(type_names(part)) - {"boolean", "null"} and not listed_values(part) for part in parts)
+        by_text = {json.dumps(value): value for value in values}
+        candidates: list[JsonValue] = [None] * (None in values) + [[] for kind in kinds if kind == "array"]
+        return Field(
+            empty=tuple(value for value in candidates if not self.field_fault(name, value, None))[:1],
+            labels=() if is_open or is_quote(place) else tuple(map(json.loads, by_text)),
+            lists_quotes=any(is_quote(items_of(part)) for part in parts)
+            and not any("uniqueItems" in part.schema for part in parts),
+        )
+
+
+def _fault(source: str, data: JsonValue, text: str | None) -> str | None:
+    spec = Spec("json", source, quotable=None if text is None else (text,))
+    try:
+        validation.check(spec, json.dumps(data), lambda grammar, text: False)
+    except ConstraintError as error:
+        return str(error)
+    except Exception as error:  # jsonschema fails in many ways on a malformed schema
+        raise Refusal("schema", f"cannot be enforced: {first_line(error)}") from None
+    return None

@@ -1,0 +1,160 @@
+"""The method for each way of teaching a model: the schema alone, examples in the prompt, or tuning."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from pydantic import JsonValue
+
+from ferrule.core.errors import Refusal, StartupError
+from ferrule.tasks.backend import Backend
+from ferrule.tasks.calibration import LEAST_EXAMPLES, Calibration
+from ferrule.tasks.encoder import Encoder
+from ferrule.tasks.example_choice import ExampleChooser, Turn
+from ferrule.tasks.examples import Example
+from ferrule.tasks.extraction import Task
+from ferrule.tasks.heads import Fit, Head, fit_head, label_text
+from ferrule.tasks.method import Method
+from ferrule.tasks.pipeline import Pipeline
+from ferrule.tasks.record_schema import RecordSchema
+from ferrule.tasks.tuned import Tuned
+
+_NULL_BIAS = 2.5
+_MANY_LABELS = 10
+_MANY_LABELS_UNTAUGHT = 20
+_GOOD_HEAD = 0.8  # a head this accurate is used for few labels too
+
+
+@dataclass(frozen=True, kw_only=True)
+class Teaching:
+    """All that a user can give beside the task."""
+
+    examples: Sequence[Example] = ()
+    tuned: Tuned | None = None
+    encoder: Encoder | None = None  # None leaves every field to the model
+    notify: Callable[[str], object] = lambda notice: None
+
+    async def pipeline(self, task: Task, backend: Backend, has_details: bool = False) -> Pipeline:
+        """Raises what would be wrong for every text."""
+        await backend.vet(task.schema)
+        is_plain = not (backend.is_ferrule or self.examples or self.tuned)
+        return Pipeline(
+            task, backend, None if is_plain else await self.method(task, backend.context_length), has_details
+        )
+
+    async def method(self, task: Task, context: int) -> Method:
+        if self.tuned and self.examples:
+            raise Refusal("examples", "cannot be shown to a tuned model; tune it on them instead")
+        if self.tuned:
+            return tuned_method(self.tuned, self.encoder)
+        if self.examples:
+            return await _shown_examples(task, self.examples, self.encoder, context, self.notify)
+        return await _untaught(task, self.encoder, self.notify)
+
+
+def tuned_method(tuned: Tuned, encoder: Encoder | None) -> Method:
+    if tuned.heads and encoder is None:
+        raise Refusal("encoder", f"is needed, since {tuned.folder} chooses labels with it")
+    return Method(
+        system=tuned.manifest.prompt,
+        may_think=False,
+        is_sparse=True,
+        has_unique_quotes=tuned.manifest.has_unique_quotes,
+        heads=tuned.heads,
+        encoder=encoder,
+        calibration=tuned.manifest.calibration,
+    )
+
+
+async def _untaught(task: Task, encoder: Encoder | None, notify: Callable[[str], object]) -> Method:
+    method = Method(system=task.system, null_bias=_NULL_BIAS, has_unique_quotes=True, drops_repeats=True)
+    match list(task.record.fields.items()):
+        # The names alone can choose only what the whole text is about, and they cannot follow instructions.
+        case [(name, field)] if encoder and not task.instructions and _are_many_topics(field.labels):
+            try:
+                return replace(
+                    method, heads={name: (await _fit(name, field.labels, [], encoder)).head}, encoder=encoder
+                )
+            except StartupError as error:
+                notify(f"The model chooses among the labels itself, which is less often right: {error}")
+    return method
+
+
+def _are_many_topics(labels: Sequence[object]) -> bool:
+    """Codes such as "USD" mean little to an encoder."""
+    names = [label_text(label) if isinstance(label, str) else None for label in labels]
+    return (
+        len(names) >= _MANY_LABELS_UNTAUGHT and all(names) and sum(len(name or "") for name in names) > 5 * len(names)
+    )
+
+
+async def _shown_examples(
+    task: Task, examples: Sequence[Example], encoder: Encoder | None, context: int, notify: Callable[[str], object]
+) -> Method:
+    schema = task.record
+    heads = await fit_heads(schema, examples, encoder)
+    # In characters: under half of the context, since a token has two or more.
+    chooser = ExampleChooser([turn_of(example, schema, heads) for example in examples], room=context)
+    has_only_heads = bool(heads) and heads.keys() == schema.fields.keys()
+    if not chooser and not has_only_heads:
+        notify("The examples are too long to be shown to this model; `ferrule tune` can use them.")
+    return Method(
+        system=task.system,
+        examples=chooser,
+        is_sparse=True,
+        has_unique_quotes=have_unique_quotes(schema, examples),
+        heads=heads,
+        encoder=encoder,
+        # A head's scale is fitted with each example left out in turn.
+        calibration=Calibration() if has_only_heads and len(examples) >= LEAST_EXAMPLES else None,
+    )
+
+
+def turn_of(example: Example, schema: RecordSchema, without: Collection[str]) -> Turn:
+    answer = schema.sparse(example.data, example.text, without)
+    members = answer.items() if schema.fields and isinstance(answer, dict) else ()
+    traits = (f"{name}={value}" if schema.fields[name].labels else name for name, value in members)
+    return Turn(example.text, json.dumps(answer, ensure_ascii=False), frozenset(traits))
+
+
+def have_unique_quotes(schema: RecordSchema, examples: Sequence[Example]) -> bool:
+    records = [example.data for example in examples if isinstance(example.data, dict)]
+    lists = (data.get(name) for data in records for name, field in schema.fields.items() if field.lists_quotes)
+    return all(len(set(map(json.dumps, each))) == len(each) for each in lists if isinstance(each, list))
+
+
+async def fit_heads(schema: RecordSchema, examples: Sequence[Example], encoder: Encoder | None) -> dict[str, Head]:
+    """For the fields that a head does better than the model."""
+    heads = {}
+    for name, field in schema.fields.items() if encoder else ():
+        values = [example.data.get(name, ...) for example in examples if isinstance(example.data, dict)]
+        stated = [str(value).casefold() in each.text.casefold() for value, each in zip(values, examples, strict=True)]
+        # A label that stands in the text, such as a currency, is a matter of copying, which the model does well.
+        if encoder is None or len(field.labels) < 2 or ... in values or sum(stated) > len(stated) / 2:
+            continue
+        fit = await _fit(name, field.labels, examples, encoder)
+        commonest = max(map(values.count, field.labels)) / len(values)
+        if len(field.labels) >= _MANY_LABELS or (fit.accuracy or 0) >= max(_GOOD_HEAD, (1 + commonest) / 2):
+            heads[name] = fit.head
+    return heads
+
+
+async def refit_heads(
+    names: Collection[str], schema: RecordSchema, examples: Sequence[Example], encoder: Encoder
+) -> dict[str, Head]:
+    return {name: (await _fit(name, schema.fields[name].labels, examples, encoder)).head for name in names}
+
+
+async def _fit(name: str, labels: Sequence[JsonValue], examples: Sequence[Example], encoder: Encoder) -> Fit:
+    places = {json.dumps(label): index for index, label in enumerate(labels)}
+    known = [
+        (example.text, places[label])
+        for example in examples
+        if isinstance(example.data, dict) and (label := json.dumps(example.data.get(name))) in places
+    ]
+    vectors = await encoder.embed([text for text, _ in known] + list(filter(None, map(label_text, labels))))
+    examples_part, names_part = np.split(vectors, [len(known)])
+    return fit_head(labels, names_part, examples_part, [index for _, index in known])
