@@ -51,12 +51,12 @@ def test_another_model_differs(log, server):
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_log_that_was_saved_on_windows_and_cut(log, again, tmp_path, encoding):
     (tmp_path / "copy.log").write_text(log.read_text() + '\n{"timestamp": "2', encoding, newline="\r\n")
-    done = run_cli("replay", tmp_path / "copy.log", "--url", again.url, "--encoding", encoding)
+    done = run_cli("replay", tmp_path / "copy.log", "--url", again.url)
     assert done.returncode == 1 and done.stdout.endswith("7 same, 0 differ, 1 skipped, 1 unreadable\n")
 
 
-def test_a_log_in_another_encoding_names_the_flag(log, tmp_path):
-    (tmp_path / "copy.log").write_text(log.read_text(), "utf-16")
+def test_a_log_in_another_encoding_names_the_flag(tmp_path):
+    (tmp_path / "copy.log").write_text('{"text": "我的订单还没有到"}\n', "gbk")
     assert "give its --encoding" in run_cli("replay", tmp_path / "copy.log").stderr
 
 

@@ -14,3 +14,10 @@ def read(folder, content, name="in.csv", **options):
 
 def texts(folder, content, name="in.csv", **options):
     return [row.text for row in read(folder, content, name, **options)]
+
+
+def notices(folder, content, name="in.csv"):
+    (folder / name).write_text(content)
+    with open_rows(str(folder / name), ReadOptions()) as rows:
+        assert list(rows) == list(rows)
+        return rows.source.notices

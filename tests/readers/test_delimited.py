@@ -3,11 +3,12 @@
 import csv
 import io
 import random
+import re
 
 import pytest
 
 from ferrule import StartupError
-from tests.readers.reading import read, texts
+from tests.readers.reading import notices, read, texts
 
 
 @pytest.mark.parametrize("mark", ["\t", ",", ";", "|"])
@@ -17,8 +18,12 @@ def test_no_row_vanishes_behind_a_stray_quote(tmp_path, mark, ids, tail):
     cells = ['"Hi there', "Refund please", 'I want the 12"']
     lines = [f"{key}~{cell}{tail}\n" for key, cell in [("id", "text"), *zip(ids, cells, strict=True)]]
     content = "".join(lines).replace("~", mark)
-    with pytest.raises(StartupError, match=r"Line 2 .* line 4.*--quoting none"):
-        read(tmp_path, content)
+    if mark in ",;" and ids[0] == "Ada":  # nothing tells this from a proper cell of three lines
+        (notice,) = notices(tmp_path, content)
+        assert re.search(r"Line 2 .* line 4.*--quoting none", notice)
+    else:
+        with pytest.raises(StartupError, match=r"Line 2 .* line 4.*--quoting none"):
+            read(tmp_path, content)
     assert texts(tmp_path, content, quoting="none") == cells
     assert len(read(tmp_path, content, quoting="double")) == 1
 
@@ -60,6 +65,15 @@ def test_backslashes_are_named_and_then_read(tmp_path, text):
 def test_a_cell_is_not_taken_for_the_header(tmp_path, content):
     with pytest.raises(StartupError, match=r"looks like.*--header-line"):
         read(tmp_path, content)
+
+
+@pytest.mark.parametrize("cell", ["Items:\nlamp,2\ndesk,1", "Ada Lowe,\n12 High St,London"])
+def test_a_proper_cell_with_commas_in_its_lines_is_read(tmp_path, cell):
+    assert texts(tmp_path, f'id,text\n1,"{cell}"\n2,Hi\n') == [cell, "Hi"]
+
+
+def test_a_title_as_wide_as_the_table(tmp_path):
+    assert texts(tmp_path, "Report,March\nid,text\n1,Hi\n2,Yo\n") == ["Hi", "Yo"]
 
 
 def test_backslashes_outside_quotes(tmp_path):

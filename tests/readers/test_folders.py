@@ -29,7 +29,7 @@ def test_each_document_is_a_row_with_its_path(folder):
     ("make", "named"),
     [
         (lambda path: path.write_bytes(b"\x89PNG\r\n"), "an image"),
-        (lambda path: path.write_bytes(b"Zo\xeb"), "--encoding"),
+        (lambda path: path.write_bytes("Привет".encode("cp1251")), "--encoding"),
         (lambda path: path.write_bytes(b"x" * 1_000_001), "longer"),
         (lambda path: path.touch(), "nothing"),
         (lambda path: path.symlink_to(path.parent), "no plain file"),

@@ -74,6 +74,10 @@ def test_what_cannot_be_read_is_named(tmp_path, content, named):
         read(tmp_path, content, "a.json")
 
 
+def test_json_lines_named_json_may_begin_with_a_bad_line(tmp_path):
+    assert texts(tmp_path, '{"text": "cut\n{"text": "b"}\n', "a.json") == ["", "b"]
+
+
 def test_the_list_can_be_stated(tmp_path):
     content = '{"open": [{"text": "a"}], "shut": ["b"]}\n{"shut": ["c"]}'
     assert texts(tmp_path, content, "a.json", records="shut") == ["b", "c"]

@@ -19,7 +19,7 @@ def delimited(mark):
 
 VARIANTS = {
     "clean": CLEAN,
-    "byte order mark": CLEAN.encode("utf-8-sig"),
+    **{name: CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-be", "utf-16-le", "utf-32", "cp1252")},
     "gzip": gzip.compress(CLEAN.encode()),
     "joined gzip": gzip.compress(CLEAN[:20].encode()) + gzip.compress(CLEAN[20:].encode()),
     "crlf": CLEAN.replace("\n", "\r\n"),
@@ -86,7 +86,7 @@ def test_a_bad_row_is_named_by_its_line_and_the_rest_go_on(tmp_path, name, bad, 
         if name == "a.csv"
         else ('\n{"text": "é"}\n', '\n{"text": "è"}\n{"text": "d"}')
     )
-    first, second, *rest = read(tmp_path, before.encode() + bad + after.encode(), name, encoding="utf-8")
+    first, second, *rest = read(tmp_path, before.encode() + bad + after.encode(), name)
     assert (
         [row.text for row in (first, *rest)] == ["é", "è", "d"] and second.place == "line 3" and named in second.fault
     )

@@ -18,7 +18,7 @@ NOISE = random.Random(0).randbytes(3000)
 @pytest.mark.parametrize("name", SHAPES)
 @pytest.mark.parametrize(
     ("encoding", "text"),
-    [("gbk", "水壶漏水了"), ("shift-jis", "こんにちは"), ("cp1252", "Zoë"), ("utf-16", "Zoë"), ("utf-16-be", "Hello")],
+    [("gbk", "水壶漏水了"), ("shift-jis", "こんにちは"), ("cp1251", "Мой заказ"), ("cp1250", "Příliš žluťoučký")],
 )
 def test_another_encoding_is_read_only_when_it_is_stated(tmp_path, name, encoding, text):
     content = SHAPES[name].format(text).encode(encoding)
@@ -27,15 +27,30 @@ def test_another_encoding_is_read_only_when_it_is_stated(tmp_path, name, encodin
     assert texts(tmp_path, content, name, encoding=encoding) == [text]
 
 
+@pytest.mark.parametrize("name", SHAPES)
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-be", "cp1252"])
+@pytest.mark.parametrize("text", ["Zoë", "café", "£25.00", "It\u2019s late", "Größe ändern", "Núñez", "Città è più"])
+def test_unicode_and_western_files_need_no_flag(tmp_path, name, encoding, text):
+    assert texts(tmp_path, SHAPES[name].format(text).encode(encoding), name) == [text]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_the_first_accent_may_come_late(tmp_path, encoding):
+    (path := tmp_path / "a.txt").write_text(("fine " * 9000 + "\n") * 60 + "José paid 5 €\n", encoding)
+    with open_rows(str(path), ReadOptions()) as rows:
+        assert list(rows)[-1].text == "José paid 5 €"
+        assert ["Windows-1252" in notice for notice in rows.source.notices] == [True] * (encoding == "cp1252")
+
+
 def test_a_wrong_encoding_is_named_with_its_line(tmp_path):
     with pytest.raises(StartupError, match="line 3001"):
-        read(tmp_path, b"fine\n" * 3000 + b"\xe9\n", "a.txt")
+        read(tmp_path, b"fine\n" * 3000 + "Привет\n".encode("cp1251"), "a.txt")
     with pytest.raises(StartupError, match=r"not utf-16.*--encoding"):
         read(tmp_path, "fine\n", "a.txt", encoding="utf-16")
 
 
 @pytest.mark.parametrize("encoding", [None, "latin-1"])
-@pytest.mark.parametrize("start", [b"", b"\x89PNG\r\n", b"%PDF-1.7\n", b"\x7fELF", b"RIFF"])
+@pytest.mark.parametrize("start", [b"", b"\x89PNG\r\n", b"\x7fELF", b"RIFF"])
 def test_a_binary_file_is_refused_in_any_encoding(tmp_path, start, encoding):
     with pytest.raises(StartupError, match=r"not text|binary"):
         read(tmp_path, start + NOISE, "scan.txt", encoding=encoding)

@@ -19,7 +19,7 @@ def declare_reading(parser: argparse.ArgumentParser) -> None:
     )
     add("--keep", action="append", default=[], metavar="NAME", help="copy this column, such as an id, to the output")
     add("--format", choices=FORMATS, help="default: by the input's name")
-    add("--encoding", help="such as cp1252, utf-16 or gbk (default: UTF-8)")
+    add("--encoding", help="such as gbk or cp1251 (default: UTF-8, UTF-16 or Windows-1252)")
     add("--quoting", choices=QUOTINGS, help='how a cell of CSV or TSV holds a quote: as "", as \\", or as plain text')
     add("--header-line", type=positive, metavar="N", help="of a table (default: the line that names the columns)")
     add("--sheet", metavar="NAME", help="of a workbook that has several")

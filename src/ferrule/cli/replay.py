@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 from ferrule.cli.common import positive
 from ferrule.core.errors import StartupError, first_line
 from ferrule.core.prompt_batch import is_batch
+from ferrule.readers.encoding import detected_encoding
 
 if TYPE_CHECKING:
     from ferrule.client.remote import Remote
@@ -29,7 +30,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("log", type=Path, metavar="LOG", help="a log file, or a folder of them")
     parser.add_argument("--url", default="http://127.0.0.1:8000", help="the server to ask (default %(default)s)")
     parser.add_argument("--api-key", help="default: FERRULE_API_KEY")
-    parser.add_argument("--encoding", default="utf-8-sig", help="of the log, such as utf-16 (default: UTF-8)")
+    parser.add_argument("--encoding", help="of the log (default: UTF-8, UTF-16 or Windows-1252)")
     parser.add_argument("--rid", action="append", help="replay only the request with this id")
     parser.add_argument(
         "--timeout", type=positive, default=3600, metavar="SECONDS", help="for each answer (default %(default)s)"
@@ -68,7 +69,7 @@ def run(options: argparse.Namespace) -> int:
     return int(bool(tally["differ"] or tally["unreadable"]))
 
 
-def _lines(log: Path, encoding: str) -> Iterator[tuple[str, str]]:
+def _lines(log: Path, encoding: str | None) -> Iterator[tuple[str, str]]:
     """Those that are there at the start: the server may be writing the replayed requests to this same log."""
     try:
         paths = sorted(log.glob("*.log*")) if log.is_dir() else [log]
@@ -81,9 +82,9 @@ def _lines(log: Path, encoding: str) -> Iterator[tuple[str, str]]:
         raise StartupError(f"{log} cannot be decoded ({first_line(error)}); give its --encoding.") from None
 
 
-def _read(path: Path, encoding: str) -> Iterator[str]:
-    with path.open(encoding=encoding) as text:
-        yield from text
+def _read(path: Path, encoding: str | None) -> Iterator[str]:
+    with path.open(encoding=encoding or detected_encoding(path) or "utf-8") as text:
+        yield from (line.lstrip("\ufeff") for line in text)
 
 
 def _logged_outcome(record: Json) -> Outcome | None:

@@ -34,11 +34,16 @@ class DelimitedReader:
         return table_entries(self._header, self._checked_rows())
 
     def _checked_rows(self) -> Iterator[TableRow]:
-        has_doubted = bool(self._quoting)
+        has_doubted = has_noted = bool(self._quoting)
         for row, lines in self._rows(self._delimiter, self._header.last_line + 1):
             if not has_doubted and (doubt := self._doubt_about_quotes(row, lines)):
-                has_doubted = True
-                self._source.doubt(f"Line {row.line} of {self._source.name} {doubt}.")
+                message = f"Line {row.line} of {self._source.name} {doubt}."
+                if not self._is_likely_one_cell(row, lines):
+                    has_doubted = True
+                    self._source.doubt(message)
+                elif not has_noted and message not in self._source.notices:
+                    self._source.notices.append(message)
+                has_noted = True
             if not (self._is_fenced and lines[0].strip() == _FENCE):
                 yield row
 
@@ -79,6 +84,12 @@ class DelimitedReader:
                 "give --quoting none if quotes are plain text in this file, or --quoting double if that is one cell"
             )
         return None
+
+    def _is_likely_one_cell(self, row: TableRow, lines: Sequence[str]) -> bool:
+        """Programs that write commas do quote properly, so only ids at an end of its lines speak against that."""
+        first, last = (line.split(self._delimiter) for line in (lines[0], lines[-1]))
+        has_ids = are_alike(first[0], last[0]) or are_alike(first[-1], last[-1])
+        return self._delimiter in ",;" and not has_ids and not self._has_escaped_quotes(row, lines)
 
     def _has_escaped_quotes(self, row: TableRow, lines: Sequence[str]) -> bool:
         """A cell may rightly end in a backslash, so the other reading has to fit the table better."""

@@ -98,6 +98,9 @@ def _rival(above: Sequence[TableRow], header: TableRow, below: Sequence[TableRow
     """A row further up that fits the table as well, and that nothing marks as a title."""
     if not above or (header.width == 1 and len(above) == 1):
         return None
+    firsts = [row.cells[0] for row in below if row.cells]
+    if firsts and all(are_alike(firsts[0], each) for each in firsts) and not re.search(r"\d", header.cells[0]):
+        return None  # it names a column of ids or dates, so it is none of its rows
     has_gap_below = bool(below) and below[0].line > header.last_line + 1
     is_set_apart = header.line > above[-1].last_line + 1 and not has_gap_below
     for row in above:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-FORMATS = ("csv", "tsv", "jsonl", "json", "xlsx", "text")
+FORMATS = ("csv", "tsv", "jsonl", "json", "xlsx", "pdf", "text")
 QUOTINGS = ("double", "backslash", "none")
 USUAL_COLUMN = "text"
 DEFAULT_MAX_INPUT_MB = 4096

@@ -12,7 +12,7 @@ from pathlib import Path
 from ferrule.core.errors import StartupError
 from ferrule.readers.delimited import DelimitedReader
 from ferrule.readers.entries import MISSING, Entry, Reader, look_up
-from ferrule.readers.folders import PATH_COLUMN, Folder
+from ferrule.readers.folders import PATH_COLUMN, Folder, PdfReader, is_pdf
 from ferrule.readers.json_stream import DECODER
 from ferrule.readers.objects import ObjectReader
 from ferrule.readers.options import USUAL_COLUMN, ReadOptions
@@ -103,6 +103,8 @@ def _reader(source: Source, kind: str) -> Reader:
         from ferrule.readers.sheets import SheetReader  # openpyxl is slow to import
 
         return SheetReader(source)
+    if kind == "pdf":
+        return PdfReader(source)
     source.check_is_text()
     if kind == "text":
         return _LineReader(source)
@@ -113,6 +115,8 @@ def _format_of(source: Source) -> str:
     suffix, options = Path(source.name.lower().removesuffix(".gz")).suffix, source.options
     if suffix in _BY_SUFFIX:
         return _BY_SUFFIX[suffix]
+    if is_pdf(source, source.name):
+        return "pdf"
     if source.head.startswith(ZIP_MARK) and not suffix:
         return "xlsx"
     with source.text() as file:
@@ -121,8 +125,13 @@ def _format_of(source: Source) -> str:
         return "csv" if options.columns or options.keep else "text"
     first = start.partition("\n")[0].strip()
     may_be_document = suffix == ".json" or (suffix not in _JSON_SUFFIXES and first == start.strip())
-    is_spread = first == "{" or (may_be_document and not _is_json(first))
+    is_spread = first == "{" or (may_be_document and not _is_json(first) and not _ends_in_object_line(start))
     return "json" if first.startswith("[") or is_spread else "jsonl"
+
+
+def _ends_in_object_line(text: str) -> bool:
+    last = text.rstrip().rpartition("\n")[2]
+    return last.startswith("{") and _is_json(last)
 
 
 def _is_json(text: str) -> bool:

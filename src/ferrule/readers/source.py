@@ -12,24 +12,25 @@ import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from io import BufferedIOBase
 from pathlib import Path
 from typing import IO, TextIO
 
 from ferrule.core.errors import StartupError, first_line
+from ferrule.readers.encoding import WESTERN, detected_encoding
 from ferrule.readers.options import ReadOptions
 
 LONGEST_ROW = 1_000_000  # characters
 TOO_LONG = f"it is longer than {LONGEST_ROW} characters"
 MEGABYTE = 1 << 20
-ZIP_MARK = b"PK\x03\x04"
+ZIP_MARK, PDF_MARK = b"PK\x03\x04", b"%PDF-"
 _GZIP_MARK = b"\x1f\x8b"
 _ALWAYS_UNPACKED, _MOST_EXPANSION = 64 * MEGABYTE, 200
 _NOT_TEXT = {
     ZIP_MARK: "a workbook or an archive",
     b"\xd0\xcf\x11\xe0": "an old or encrypted workbook or document",
-    b"%PDF-": "a PDF",
+    PDF_MARK: "a PDF",
     b"PAR1\x15": "Parquet",
     b"SQLite format 3\0": "a database",
     **dict.fromkeys((b"\x89PNG", b"\xff\xd8\xff", b"GIF87a", b"GIF89a"), "an image"),
@@ -62,6 +63,17 @@ class Source:
             file.seek(0)
             self.sha256 = hashlib.file_digest(file, "sha256").hexdigest()
 
+    @cached_property
+    def encoding(self) -> str | None:
+        """None if the user has to state it."""
+        if self.options.encoding:
+            return self.options.encoding
+        if (encoding := detected_encoding(self.path)) == WESTERN:
+            self.notices.append(
+                f"{self.name} is not UTF-8, so it is read as Windows-1252; if that is wrong, give --encoding."
+            )
+        return encoding
+
     def check_unchanged(self) -> None:
         if _stamp(self.path) != self._stamp:
             raise InputChanged(self.name)
@@ -79,31 +91,30 @@ class Source:
             start = file.read(4096)
         if len(_CONTROL.findall(start)) > max(2, len(start) // 32):
             self.doubt(
-                f"{self.name} is binary, or is not {self.options.encoding or 'UTF-8'}; "
+                f"{self.name} is binary, or is not {self.encoding or 'UTF-8'}; "
                 "if it is text, give its --encoding, such as utf-16."
             )
 
     @contextmanager
     def text(self) -> Iterator[TextIO]:
         """Bytes that do not decode are marked, so that `undecoded` can name their line."""
-        encoding = self.options.encoding or "utf-8"
         try:
-            with self.path.open(encoding=encoding, errors="ferrule-mark") as file:
+            with self.path.open(encoding=self.encoding or "utf-8", errors="ferrule-mark") as file:
                 yield file
         except UnicodeError as error:
-            raise StartupError(f"{self.name} is not {encoding} ({error}); correct --encoding.") from None
+            raise StartupError(f"{self.name} is not {self.encoding} ({error}); correct --encoding.") from None
         except OSError as error:
             raise unreadable(self.name, error) from None
 
     def undecoded(self, text: str, line: int) -> str | None:
-        """In an encoding that the user has stated, stray bytes cost only their row."""
+        """In a known encoding, stray bytes cost only their row."""
         if (at := text.find(_UNDECODED)) < 0:
             return None
-        if self.options.encoding:
-            return f"it has bytes that are not {self.options.encoding}; check --encoding"
+        if self.encoding:
+            return f"it has bytes that are not {self.encoding}; check --encoding"
         line += text.count("\n", 0, at)
         raise StartupError(
-            f"{self.name} is not UTF-8 (see line {line}); give its --encoding, such as cp1252, utf-16 or gbk."
+            f"{self.name} is not UTF-8 (see line {line}); give its --encoding, such as gbk, shift-jis or cp1252."
         )
 
     def lines(self) -> Iterator[Line]:
