@@ -100,7 +100,14 @@ def test_a_number_that_runs_on_closes_the_answer_early(harness, schema, start, d
         harness.write(compiled, model, 300, may_close=False)
 
 
-def test_so_does_a_number_that_is_the_whole_answer(harness):
+@pytest.mark.parametrize(("wish", "written"), [("8", "8e-1"), ("9.5", "9.5e-1"), ("8e-5", "8e-5")])
+def test_a_model_that_stops_at_digits_which_need_an_exponent_gets_the_nearest(harness, wish, written):
+    compiled = harness.compile(spec_of(record(a=NUMBER | {"minimum": 0, "maximum": 1})))
+    text, _, finish = harness.write(compiled, harness.wanting(f'{{"a": {wish}}}'), 300)
+    assert (text, finish.reason) == (f'{{"a": {written}}}', "stop")
+
+
+def test_a_number_that_is_the_whole_answer_cannot_run_on_either(harness):
     finish = harness.write(harness.compile(spec_of(NUMBER)), harness.wanting("3." + "0" * 500), 300)[2]
     assert (finish.reason, finish.filled) == ("length", ("",))
 

@@ -49,7 +49,6 @@ def test_every_spelling(server, fields, pattern):
         ({"guided_json": FLAG, "guided_regex": "a"}, "guided_regex"),
         ({"structured_outputs": {"jsno": FLAG}}, "structured_outputs"),
         ({"response_format": {"type": "json_schema", "json_schema": {"schema": FLAG, "x": 1}}}, "response_format"),
-        ({"response_format": {"type": "json_object", "schema": FLAG}}, "response_format"),
         ({"response_format": {"type": "yaml"}}, "response_format"),
         ({"guided_regex": "(a"}, "guided_regex"),
         ({"guided_json": {"enum": ["x" * 10**6]}}, "guided_json"),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import takewhile
 
 import numpy as np
 
@@ -13,10 +14,13 @@ from ferrule.constraints.closing.planner import Plan, advance, make_plan
 from ferrule.constraints.closing.tracker import Tracker
 from ferrule.constraints.compiled import Compiled
 from ferrule.constraints.outline import Text
+from ferrule.constraints.schema.numbers import runs_on
 from ferrule.core.errors import Refusal
 from ferrule.core.output import Finish
 from ferrule.core.types import Mask
 from ferrule.model.vocabulary import Vocabulary
+
+_NUMBER_BYTES = b"0123456789.eE+-"
 
 
 @dataclass(frozen=True)
@@ -168,11 +172,27 @@ class ClosingCursor(MaskCursor):
         plan = make_plan(tracker, self._vocabulary, self._matcher.allows)
         if plan is None:
             self._matcher.undo(len(tokens))
-            return self._cut_number() if tracker.runs_on else None
+            return self._cut_number() if runs_on(tracker.number) else self._owed_exponent(tokens)
         if len(tokens) + len(plan.tokens) * self._steering.may_close > self._room:
             return self._close()
         self._tracker, self._plan = tracker, plan
         return self._keep(tokens)
+
+    def _owed_exponent(self, refused: list[int]) -> list[int] | None:
+        """Under a maximum of 1, `8` is let through for the sake of `8e-5`.
+
+        A model that would stop there has no exponent in mind and would only add digits, so it gets the nearest one.
+        """
+        pieces = self._vocabulary.pieces
+        if not (refused and self._tracker.number) or pieces[refused[0]][:1] in _NUMBER_BYTES:
+            return None
+        rest = list(takewhile(lambda token: not pieces[token].strip(_NUMBER_BYTES), self._plan.tokens))
+        tokens = [*rest, refused[0]]
+        if not any(b"e" in pieces[token] for token in rest) or not self._matcher.allows(tokens):
+            return None
+        for token in tokens:
+            self._matcher.consume(token)
+        return self._try([*tokens, *self._forced()])
 
     def _cut_number(self) -> list[int]:
         """To end only the number would pass it off as what the model meant."""

@@ -11,7 +11,6 @@ from ferrule.constraints.outline import Chain, Choice, Document, Loop, Outline, 
 from ferrule.constraints.regex.search import shortest
 from ferrule.constraints.regex.terms import NOTHING
 from ferrule.constraints.schema.filler import Filler
-from ferrule.constraints.schema.numbers import runs_on
 from ferrule.constraints.schema.prefix import Prefix
 
 
@@ -48,11 +47,10 @@ class Tracker(NamedTuple):
         return not self.partial and () in self.paths
 
     @property
-    def runs_on(self) -> bool:
-        """Whether the answer is in a number that looks like a model's loop."""
-        return any(
-            isinstance(head, _InDocument) and runs_on(head.prefix.bare) for path in self.paths for head in path[:1]
-        )
+    def number(self) -> str:
+        """The number that the answer is in the middle of, if any."""
+        heads = (head for path in self.paths for head in path[:1] if isinstance(head, _InDocument))
+        return next((head.prefix.bare for head in heads if head.prefix.bare.lstrip("-")[:1].isdigit()), "")
 
     def after_bytes(self, piece: bytes) -> Tracker:
         data, paths = self.partial + piece, self.paths
