@@ -50,23 +50,27 @@ def notify(notice: str) -> None:
 class Extractor:
     extract: Callable[[str], Awaitable[Record]]
     identity: Json  # what a job that is resumed must share with it
+    is_calibrated: bool
 
 
 class Setup:
     """Making one reads the schema and the examples, and loads no model."""
 
-    def __init__(self, options: argparse.Namespace, default_model: str, reading: ReadOptions) -> None:
+    def __init__(
+        self, options: argparse.Namespace, default_model: str, reading: ReadOptions, schema: object = None
+    ) -> None:
+        """`schema` stands in for a --schema that is left out."""
         from ferrule.constraints.schema.mistakes import likely_mistakes
         from ferrule.readers.options import ReadOptions
         from ferrule.tasks.examples import read_examples
         from ferrule.tasks.extraction import Task
         from ferrule.tasks.tuned import read_tuned
 
-        if not (options.schema or options.tuned):
+        if not (options.schema or options.tuned) and schema is None:
             raise StartupError("There is no schema; give --schema or --tuned.")
         self._options, self._default_model = options, default_model
         self.tuned = read_tuned(options.tuned) if options.tuned else None
-        self.given_schema = read_schema(options.schema) if options.schema else None
+        self.given_schema = read_schema(options.schema) if options.schema else schema
         make_task = self.tuned.task if self.tuned else Task
         self.task = make_task(self.given_schema, options.instructions, options.show_schema)
         for warning in likely_mistakes({"": self.task.schema}):
@@ -108,7 +112,7 @@ class Setup:
         stack.callback((runtime := Runtime(model, settings)).close)
         params, adapter = SamplingParams(max_tokens=options.max_tokens), self.tuned.adapter if self.tuned else None
         pipeline = await runtime.run(pipeline_over(LocalBackend(runtime, params, adapter)))
-        return Extractor(lambda text: runtime.run(pipeline.extract(text)), self._identity(model, pipeline))
+        return self._extractor(lambda text: runtime.run(pipeline.extract(text)), model, pipeline)
 
     async def _open_remote(
         self, stack: AsyncExitStack, pipeline_over: Callable[[Backend], Awaitable[Pipeline]], trial: str
@@ -126,7 +130,7 @@ class Setup:
         pipeline = await pipeline_over(backend := RemoteBackend(remote, options.model, options.max_tokens))
         if trial:
             await backend.try_out(pipeline.question(trial))
-        return Extractor(pipeline.extract, self._identity(backend.model, pipeline))
+        return self._extractor(pipeline.extract, backend.model, pipeline)
 
     def _teaching(self, stack: AsyncExitStack) -> Teaching:
         from ferrule.tasks.encoder import Encoder
@@ -140,6 +144,9 @@ class Setup:
             stack.callback((encoder := Encoder(name, options.threads)).close)
         examples = self.examples.labelled if self.examples else ()
         return Teaching(examples=examples, tuned=self.tuned, encoder=encoder, notify=notify)
+
+    def _extractor(self, extract: Callable[[str], Awaitable[Record]], model: str, pipeline: Pipeline) -> Extractor:
+        return Extractor(extract, self._identity(model, pipeline), pipeline.method.calibration is not None)
 
     def _identity(self, model: str, pipeline: Pipeline) -> Json:
         method = pipeline.method

@@ -26,7 +26,7 @@ class Record:
     data: JsonValue = None  # the same as plain data, before any validator
     error: str | None = None
     reply: Reply | None = None  # it is kept when a validator rejects the answer
-    evidence: Evidence | None = None  # if it was asked for
+    evidence: Evidence | None = None  # if it was asked for, and the backend gives token probabilities
 
     def result(self) -> BaseModel | JsonValue | Failure:
         """As `LLM.extract` returns it."""
@@ -110,9 +110,9 @@ class Pipeline:
             raise InvalidAnswer("the schema", fault)
         return Reading(data=data, reply=reply, certainty=certainty)
 
-    def _evidence(self, text: str, reading: Reading) -> Evidence:
+    def _evidence(self, text: str, reading: Reading) -> Evidence | None:
         if reading.certainty is None:
-            raise StartupError("The server gives no token_probs, so there is no confidence; use a Ferrule server.")
+            return None
         curves, finder = self.method.calibration or Calibration(), SpanFinder(text)
         fields = {
             name: FieldEvidence(
