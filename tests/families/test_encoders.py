@@ -181,6 +181,14 @@ def test_the_runner_and_the_longest_text(tmp_path):
         llm.embed({"prompt_token_ids": [5] * 41})
 
 
+def test_an_older_tokenizer_gets_the_install_command(tmp_path, monkeypatch):
+    random_encoder(tmp_path)
+    (tmp_path / "tokenizer.json").rename(tmp_path / "vocab.txt")
+    monkeypatch.setattr("ferrule.core.machine.has_torch", lambda: False)
+    with pytest.raises(StartupError, match=r"no tokenizer\.json.*pip install"):
+        LLM(tmp_path)
+
+
 def test_embedding_imports_no_torch_and_starts_no_process(tmp_path):
     random_encoder(tmp_path)
     program = f"""

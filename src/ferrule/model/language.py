@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ferrule.core import machine
-from ferrule.core.errors import StartupError, first_line
+from ferrule.core.errors import StartupError, first_line, install_hint
 from ferrule.core.settings import Settings
 from ferrule.core.types import Json
 from ferrule.model.checkpoint import Checkpoint
@@ -52,7 +52,11 @@ def _vocabulary(words: Checkpoint, settings: Settings, size: int, ends: list[obj
     if not words.find("tokenizer.json"):
         if settings.skip_tokenizer_init:
             return BareVocabulary(size, ends)
-        if machine.has_torch() and any(words.folder.glob("vocab.*")) | any(words.folder.glob("*.model")):
+        if any(words.folder.glob("vocab.*")) or any(words.folder.glob("*.model")):
+            if not machine.has_torch():
+                raise StartupError(
+                    f"{words.name} has no tokenizer.json, and making one needs Transformers; {install_hint('torch')}"
+                )
             from ferrule.model.transformers_files import convert_tokenizer
 
             return Vocabulary(convert_tokenizer(words, settings), size, ends)
