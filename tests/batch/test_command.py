@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from ferrule.batch.results import Csv, JsonArray, JsonLines
+from ferrule.batch.results import Columns, Csv, JsonArray, JsonLines
 from tests.support import ServerThread, eventually, record, run_cli
 
 # Each text has one span that fits, so even a random model's answer is known.
@@ -82,7 +82,7 @@ def test_no_row_is_lost_or_doubled_by_ctrl_c_or_a_kill(job, name):
     assert results(name) == [(number, "ok", {"code": text}) for number, text in enumerate(texts, 1)]
 
 
-@pytest.mark.parametrize("form", [JsonLines(), JsonArray(2), Csv(SCHEMA, [])])
+@pytest.mark.parametrize("form", [JsonLines(), JsonArray(2), Csv(Columns(SCHEMA, []))])
 def test_a_file_cut_at_any_byte_gives_its_whole_records(tmp_path, form):
     records = [form.encode({"row": row, "status": "ok", "data": {"code": 'é"\r\n,\u2028'}}) for row in (1, 2)]
     whole = form.header + b"".join(records)
@@ -138,7 +138,7 @@ def test_it_refuses_to_resume_another_job_and_harms_no_file(job):
 
 
 def test_csv_holds_no_formula_and_loses_nothing():
-    form, texts = Csv(record(a={}, n={}), ["id"]), ["=1+1", "+x", "-x", "@x", " =x", "\t=x", "\uff1dx"]
+    form, texts = Csv(Columns(record(a={}, n={}), ["id"])), ["=1+1", "+x", "-x", "@x", " =x", "\t=x", "\uff1dx"]
     for text in texts:
         line = form.encode({"row": 1, "status": "ok", "input": {"id": text}, "data": {"a": text, "n": -5}})
         (cells,) = csv.DictReader((form.header + line).decode().splitlines())

@@ -5,7 +5,7 @@ from __future__ import annotations
 import fcntl
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import BinaryIO
@@ -18,14 +18,21 @@ from ferrule.core.errors import StartupError
 
 _SYNC_SECONDS = 2
 
+Watcher = Callable[[Written], None]
+
 
 class Ledger:
-    def __init__(
-        self, file: BinaryIO, done: int = 0, failed: int = 0, earlier: Iterator[Written] | None = None
-    ) -> None:
-        self.done, self.failed = done, failed
-        self.earlier = earlier or iter(())  # in a retry, the old records from row `done + 1` on
-        self._file, self._synced = file, time.monotonic()
+    """`watch` is given each of the output's records once, in order: those that were there, and then the new ones."""
+
+    def __init__(self, file: BinaryIO, watch: Watcher | None = None) -> None:
+        self.done = self.failed = 0
+        self.earlier: Iterator[Written] = iter(())  # in a retry, the old records from row `done + 1` on
+        self._file, self._watch, self._synced = file, watch, time.monotonic()
+
+    def count(self, record: Written) -> None:
+        self.done, self.failed = self.done + 1, self.failed + (not record.is_ok)
+        if self._watch:
+            self._watch(record)
 
     def begin(self, header: bytes) -> None:
         self._file.write(header)
@@ -33,7 +40,7 @@ class Ledger:
     def append(self, record: Written) -> None:
         self._file.write(record.raw)
         self._file.flush()
-        self.done, self.failed = self.done + 1, self.failed + (not record.is_ok)
+        self.count(record)
         if time.monotonic() - self._synced > _SYNC_SECONDS:
             self.sync()
 
@@ -61,7 +68,9 @@ def state_to_resume(files: OutputFiles, overwrites: bool) -> State | None:
 
 
 @contextmanager
-def resumed(files: OutputFiles, form: JsonLines, state: State, retries: bool, overwrites: bool) -> Iterator[Ledger]:
+def resumed(
+    files: OutputFiles, form: JsonLines, state: State, retries: bool, overwrites: bool, watch: Watcher | None
+) -> Iterator[Ledger]:
     with ExitStack() as stack:
         state_to_resume(files, overwrites)  # so that a refusal makes no file
         is_new = not files.rows.exists()
@@ -91,14 +100,15 @@ def resumed(files: OutputFiles, form: JsonLines, state: State, retries: bool, ov
         if retries:
             files.create(target)
         file = stack.enter_context(target.open("ab"))
-        done = failed = size = 0
+        ledger, size = Ledger(file, watch), 0
         for record in form.read(target):
-            done, failed, size = done + 1, failed + (not record.is_ok), size + len(record.raw)
-        file.truncate(len(form.header) + size if done else 0)
-        earlier = form.read(files.rows) if retries else iter(())
-        for _ in zip(range(done), earlier, strict=False):
-            pass
-        ledger = Ledger(file, done, failed, earlier)
+            ledger.count(record)
+            size += len(record.raw)
+        file.truncate(len(form.header) + size if ledger.done else 0)
+        if retries:
+            ledger.earlier = form.read(files.rows)
+            for _ in zip(range(ledger.done), ledger.earlier, strict=False):
+                pass
         yield ledger
         ledger.sync()
         if retries:

@@ -12,9 +12,10 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+from ferrule.batch.details import Details
 from ferrule.batch.files import OutputFiles, has_content
-from ferrule.batch.ledger import Ledger, resumed, state_to_resume
-from ferrule.batch.results import Csv, JsonArray, JsonLines
+from ferrule.batch.ledger import Ledger, Watcher, resumed, state_to_resume
+from ferrule.batch.results import Columns, Csv, JsonArray, JsonLines
 from ferrule.batch.state import State
 from ferrule.batch.workbook import Workbook
 from ferrule.core.errors import StartupError
@@ -63,17 +64,20 @@ class Output:
         encoding, kind = self.begun.origin.get("encoding"), self.begun.origin.get("input_format")
         return replace(options, encoding=options.encoding or encoding, format=options.format or kind, is_under_way=True)
 
-    def form(self, schema: Json, kept: Sequence[str], total: int) -> JsonLines:
+    def form(self, schema: Json, kept: Sequence[str], total: int, details: Details | None) -> JsonLines:
+        columns = Columns(schema, kept, details is not None, details is not None and details.review_below is not None)
         if self._kind == "xlsx":
-            return Workbook(schema, kept, total)
-        return Csv(schema, kept) if self._kind == "csv" else JsonArray(total) if self._kind == "json" else JsonLines()
+            return Workbook(columns, total)
+        return Csv(columns) if self._kind == "csv" else JsonArray(total) if self._kind == "json" else JsonLines()
 
     @contextmanager
-    def ledger(self, form: JsonLines, rows: Rows, schema: Json, method: Json) -> Iterator[Ledger]:
+    def ledger(
+        self, form: JsonLines, rows: Rows, schema: Json, method: Json, details: Details | None, watch: Watcher | None
+    ) -> Iterator[Ledger]:
         if self._files is None:
             is_standard = self._name == "-"
             with open(sys.stdout.fileno() if is_standard else self._name, "wb", closefd=not is_standard) as file:
-                yield Ledger(file)
+                yield Ledger(file, watch)
             return
         options = rows.source.options
         origin = {
@@ -84,9 +88,12 @@ class Output:
             "choice_of_columns": [list(options.columns), list(options.keep)],
             "output_format": self._kind,
             **{name: getattr(options, name) for name in ("quoting", "header_line", "sheet", "records")},
+            # None without the flags, which is what a state that lacks these keys reads as.
+            "use_of_details": True if details else None,
+            "review_threshold": details.review_below if details else None,
         }
         state = State(origin=origin, method=method)
-        with resumed(self._files, form, state, self._retries, self._overwrites) as ledger:
+        with resumed(self._files, form, state, self._retries, self._overwrites, watch) as ledger:
             yield ledger
 
     def _check_stream(self, inputs: Sequence[os.stat_result]) -> None:

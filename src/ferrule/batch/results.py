@@ -17,6 +17,7 @@ from ferrule.core.types import Json
 OK = "ok"
 _STARTS = (b'{"row": 1,', b'[\n{"row": 1,', b'"row","status"')
 _FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r\n]")
+_GUARDED_FORMULA = re.compile(f"'*(?:{_FORMULA.pattern})")
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,11 @@ class JsonLines:
 
     def encode(self, result: Json) -> bytes:
         return json.dumps(result, ensure_ascii=False).encode(errors="backslashreplace") + b"\n"
+
+    def decode(self, raw: bytes) -> Json:
+        """The result that a whole record holds."""
+        result: Json = json.loads(raw)
+        return result
 
     def read(self, path: Path) -> Iterator[Written]:
         """The whole records. Only the last can be cut; any other damage means that the file was edited."""
@@ -65,6 +71,9 @@ class JsonArray(JsonLines):
     def encode(self, result: Json) -> bytes:
         return super().encode(result).removesuffix(b"\n") + (self._END if result["row"] == self._total else b",\n")
 
+    def decode(self, raw: bytes) -> Json:
+        return super().decode(raw.removesuffix(b",\n").removesuffix(self._END))
+
     def _whole_records(self, file: BinaryIO) -> Iterator[bytes]:
         for line in super()._whole_records(file):
             if line.endswith(b",\n"):
@@ -77,30 +86,50 @@ class JsonArray(JsonLines):
 
 
 class Columns:
-    """`data` holds the whole answer as JSON, and each of its fields has a column too, for people."""
+    """`data` holds the whole answer as JSON, and each of its fields has a column too, for people. So does `fields`."""
 
-    def __init__(self, schema: Json, kept: Sequence[str]) -> None:
+    def __init__(self, schema: Json, kept: Sequence[str], has_details: bool = False, has_review: bool = False) -> None:
         properties = schema.get("properties")
         self._fields, self._kept = list(properties) if isinstance(properties, dict) else [], kept
         own = [*(f"input.{name}" for name in kept), *(f"data.{name}" for name in self._fields)]
-        self.names = ["row", "status", *own, "data"]
+        self._details = ["text", *["review"] * has_review, "confidence", "calibrated"] if has_details else []
+        evidence = [*(f"confidence.{name}" for name in self._fields), "fields"] if has_details else []
+        self.names = ["row", "status", *self._details, *own, "data", *evidence]
 
     def cells(self, result: Json) -> list[object]:
         data = result["data"]
-        cells = [result["row"], result["status"], *(result["input"].get(name) for name in self._kept)]
+        cells = [result["row"], result["status"], *(result[name] for name in self._details)]
+        cells += [result["input"].get(name) for name in self._kept]
         cells += [data.get(name) if isinstance(data, dict) else None for name in self._fields]
-        return [*cells, json.dumps(data, ensure_ascii=False) if result["status"] == OK else ""]
+        cells.append(json.dumps(data, ensure_ascii=False) if result["status"] == OK else "")
+        if self._details:
+            cells += [result["fields"].get(name, {}).get("confidence") for name in self._fields]
+            cells.append(json.dumps(result["fields"], ensure_ascii=False))
+        return cells
 
 
 class Csv(JsonLines):
-    def __init__(self, schema: Json, kept: Sequence[str]) -> None:
+    def __init__(self, columns: Columns) -> None:
         csv.field_size_limit(1 << 30)
-        self._columns = Columns(schema, kept)
+        self._columns = columns
         self.header = _line([*self._columns.names])
 
     def encode(self, result: Json) -> bytes:
-        *cells, data = self._columns.cells(result)
-        return _line([*map(_cell, cells), data])
+        cells = zip(self._columns.names, self._columns.cells(result), strict=True)
+        return _line([cell if name == "data" else _cell(cell, is_exact=name == "text") for name, cell in cells])
+
+    def decode(self, raw: bytes) -> Json:
+        """Of a record with details. Kept values come back as text."""
+        row = next(csv.reader(io.StringIO(raw.decode(), newline="")))
+        cells = {
+            name: cell.removeprefix("'") if _GUARDED_FORMULA.match(cell) else cell
+            for name, cell in zip(self._columns.names, row, strict=True)
+        }
+        kept = {name.removeprefix("input."): cell for name, cell in cells.items() if name.startswith("input.")}
+        parsed = {
+            name: json.loads(cells.get(name) or "null") for name in ("row", "review", "confidence", "data", "fields")
+        }
+        return parsed | {"status": cells["status"], "text": cells["text"], "input": kept}
 
     def _whole_records(self, file: BinaryIO) -> Iterator[bytes]:
         record = b""
@@ -121,9 +150,11 @@ def begins_like_output(path: Path) -> bool:
     return any(head.startswith(start) or start.startswith(head) for start in _STARTS)
 
 
-def _cell(value: object) -> object:
+def _cell(value: object, is_exact: bool) -> object:
+    """An exact text gets a guard even if it seems to have one, so that taking one off always restores it."""
     if isinstance(value, str):
-        return f"'{value}" if _FORMULA.match(value) else value  # or a spreadsheet would run it
+        needs_guard = (_GUARDED_FORMULA if is_exact else _FORMULA).match(value)
+        return f"'{value}" if needs_guard else value  # or a spreadsheet would run it
     return json.dumps(value, ensure_ascii=False) if isinstance(value, bool | list | dict) else value
 
 

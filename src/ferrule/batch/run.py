@@ -12,6 +12,7 @@ from itertools import islice
 from pydantic import BaseModel
 from tqdm import tqdm
 
+from ferrule.batch.details import Details
 from ferrule.batch.ledger import Ledger
 from ferrule.batch.results import OK, JsonLines, Written
 from ferrule.core.errors import first_line
@@ -25,7 +26,14 @@ Extract = Callable[[str], Awaitable[Record]]
 
 
 async def run_rows(
-    rows: Iterable[Row], total: int, extract: Extract, ledger: Ledger, form: JsonLines, concurrency: int, keeps: bool
+    rows: Iterable[Row],
+    total: int,
+    extract: Extract,
+    ledger: Ledger,
+    form: JsonLines,
+    concurrency: int,
+    keeps: bool,
+    details: Details | None,
 ) -> None:
     places, window = asyncio.Semaphore(concurrency), deque[asyncio.Task[Written]]()
 
@@ -38,7 +46,8 @@ async def run_rows(
         if status != OK:
             bar.write(f"Row {number}, {status}", sys.stderr)
         kept = {"input": row.kept} if keeps else {}
-        return Written(status == OK, form.encode({"row": number, "status": status, **kept, "data": record.value}))
+        result = {"row": number, "status": status, **kept, "data": record.value}
+        return Written(status == OK, form.encode(result | details.of(record, row.text) if details else result))
 
     async def write_oldest() -> None:
         ledger.append(await window[0])

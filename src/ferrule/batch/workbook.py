@@ -8,7 +8,6 @@ import math
 import re
 import sys
 import tempfile
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import IO
@@ -17,7 +16,6 @@ from ferrule.batch.files import OutputFiles, has_content, rewrite
 from ferrule.batch.results import Columns, JsonLines
 from ferrule.batch.state import AFRESH, State
 from ferrule.core.errors import StartupError
-from ferrule.core.types import Json
 
 _MOST_ROWS, _MOST_COLUMNS, _LONGEST_CELL = (1 << 20) - 1, 1 << 14, 32_767
 _EXACT_DIGITS = 15
@@ -27,8 +25,8 @@ _UNWRITABLE = re.compile("[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]|_(?=x[0-
 
 
 class Workbook(JsonLines):
-    def __init__(self, schema: Json, kept: Sequence[str], total: int) -> None:
-        self._columns = Columns(schema, kept)
+    def __init__(self, columns: Columns, total: int) -> None:
+        self._columns = columns
         if total > _MOST_ROWS or len(self._columns.names) > _MOST_COLUMNS:
             raise StartupError(f"A sheet holds {_MOST_ROWS} rows and {_MOST_COLUMNS} columns; name a .csv output.")
 

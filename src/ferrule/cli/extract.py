@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import argparse
-import os
 import sys
-from contextlib import AsyncExitStack
-from pathlib import Path
+from contextlib import AsyncExitStack, suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from ferrule.cli.common import positive, recommend_better_model
 from ferrule.cli.reading import declare_reading, read_options
-from ferrule.cli.setups import Setup, declare_setup
+from ferrule.cli.setups import Setup, declare_setup, notify
 from ferrule.core.errors import StartupError
 from ferrule.core.settings import DEFAULT_MODEL
 
 if TYPE_CHECKING:
     from ferrule.batch.output import Output
+    from ferrule.batch.report.page import Page
     from ferrule.readers.rows import Rows
 
 SOME_ROWS_FAILED = 3
@@ -43,22 +43,35 @@ def declare(parser: argparse.ArgumentParser) -> None:
     again = parser.add_mutually_exclusive_group()
     again.add_argument("--retry-failed", action="store_true", help="try the output's failed rows again")
     again.add_argument("--overwrite", action="store_true", help="start the output afresh")
+    add = parser.add_argument_group("evidence").add_argument
+    add("--details", action="store_true", help="add each row's text, its confidence, and each field's with its spans")
+    add("--review-below", type=_share, metavar="P", help="mark failed rows and those less confident; implies --details")
+    add("--report", metavar="FILE.html", help="show texts with their spans, least confident first; implies --details")
     declare_reading(parser)
     declare_setup(parser, DEFAULT_MODEL)
     parser.set_defaults(run=run)
+
+
+def _share(text: str) -> float:
+    with suppress(ValueError):
+        if 0 <= float(text) <= 1:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"should be a number from 0 to 1, such as 0.8, but is {text!r}")
 
 
 def run(options: argparse.Namespace) -> int:
     import asyncio
 
     from ferrule.batch.output import Output
+    from ferrule.batch.report.page import Page
     from ferrule.readers.rows import open_rows
 
     if options.input == "-" and (options.schema == "-" or sys.stdin.isatty()):
         raise StartupError("There is no input; give a file, or pipe texts in.")
     setup = Setup(options, DEFAULT_MODEL, read_options(options))
     try:
-        inputs = _input_files(options, setup.given_schema)
+        inputs = setup.files(options.input)
+        page = Page(options.report, inputs, options.output) if options.report else None
         output = Output(options.output, options.output_format, inputs, options.retry_failed, options.overwrite)
         with open_rows(options.input, output.reading(read_options(options))) as rows:
             if not (total := sum(1 for _ in rows)):
@@ -69,46 +82,53 @@ def run(options: argparse.Namespace) -> int:
                 messages = asyncio.run(setup.messages(_first_text(rows)))
                 print("\n\n".join(f"[{message['role']}]\n{message['content']}" for message in messages))
                 return 0
-            return asyncio.run(_extract(options, setup, rows, total, output))
+            return asyncio.run(_extract(options, setup, rows, total, output, page))
     except OSError as error:
         raise StartupError(f"{error.filename or options.output} cannot be written ({error.strerror}).") from None
-
-
-def _input_files(options: argparse.Namespace, schema: object) -> list[os.stat_result]:
-    module = sys.modules.get(schema.__module__) if isinstance(schema, type) else None
-    names = [options.input, options.examples, options.schema, (options.schema or "").rpartition(":")[0]]
-    names += [getattr(module, "__file__", None), *(Path(options.tuned).iterdir() if options.tuned else ())]
-    return [os.stat(0 if name == "-" else name) for name in names if name and (name == "-" or os.path.exists(name))]
 
 
 def _first_text(rows: Rows) -> str:
     return next((row.text for row in rows if not row.fault), "")
 
 
-async def _extract(options: argparse.Namespace, setup: Setup, rows: Rows, total: int, output: Output) -> int:
+async def _extract(
+    options: argparse.Namespace, setup: Setup, rows: Rows, total: int, output: Output, page: Page | None
+) -> int:
+    from ferrule.batch.details import Details
+    from ferrule.batch.review import UNCALIBRATED, Review
     from ferrule.batch.run import run_rows
     from ferrule.readers.source import InputChanged
 
-    form = output.form(setup.task.schema, rows.kept, total)
+    has_details = options.details or options.review_below is not None or page is not None
+    details = Details(review_below=options.review_below) if has_details else None
+    form = output.form(setup.task.schema, rows.kept, total, details)
     async with AsyncExitStack() as stack:
         if not (options.model or options.url or options.tuned or output.begun):
             recommend_better_model()
         is_old_job = output.begun is not None and output.begun.format == 1
-        extractor = await setup.open(
-            stack, is_old_job=is_old_job, trial=_first_text(rows) if output.replaces_rows else ""
-        )
-        with output.ledger(form, rows, setup.task.declared_schema, extractor.identity) as ledger:
-            before = ledger.done
+        trial = _first_text(rows) if output.replaces_rows else ""
+        extractor = await setup.open(stack, has_details=has_details, is_old_job=is_old_job, trial=trial)
+        if details:
+            details = replace(details, is_calibrated=extractor.is_calibrated)
+            if options.url and not output.begun:  # before any file is touched, whether the server gives confidences
+                details.evidence(await extractor.extract(_first_text(rows)))
+        review = Review(form, details, page) if details else None
+        schema, watch = setup.task.declared_schema, review.watch if review else None
+        with output.ledger(form, rows, schema, extractor.identity, details, watch) as ledger:
+            if details and not details.is_calibrated:
+                notify(UNCALIBRATED)
+            before, keeps = ledger.done, bool(rows.kept)
             try:
-                await run_rows(rows, total, extractor.extract, ledger, form, options.concurrency, bool(rows.kept))
+                await run_rows(rows, total, extractor.extract, ledger, form, options.concurrency, keeps, details)
                 rows.source.check_unchanged()
             except BaseException as error:
                 goes_on = output.is_resumable and not isinstance(error, InputChanged)
                 advice = "; the same command goes on from there" if goes_on else ""
-                print(f"Stopped after {ledger.done} of {total} rows{advice}.", file=sys.stderr)
+                notify(f"Stopped after {ledger.done} of {total} rows{advice}.")
                 raise
-    summary = f"{total} rows: {total - ledger.failed} ok, {ledger.failed} failed."
-    summary += f" {before} were done before." * bool(before)
-    summary += " --retry-failed tries those that failed again." * bool(ledger.failed and output.is_resumable)
-    print(summary, file=sys.stderr)
+    counts = f"{total} rows: {total - ledger.failed} ok, {ledger.failed} failed.{review.summary if review else ''}"
+    summary = counts + f" {before} were done before." * bool(before)
+    notify(summary + " --retry-failed tries those that failed again." * bool(ledger.failed and output.is_resumable))
+    if review:
+        review.write_report(f"Records from {rows.source.name}", counts)
     return SOME_ROWS_FAILED if ledger.failed else 0

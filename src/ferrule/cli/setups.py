@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import argparse
+import os
 import sys
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ferrule.cli.common import SCHEMA_HELP, declare_model_or_url, engine_settings, positive, read_schema
@@ -81,6 +83,14 @@ class Setup:
             self.examples = read_examples(options.examples, self.task.record, own)
             for notice in self.examples.notices:
                 notify(notice)
+
+    def files(self, texts: str) -> list[os.stat_result]:
+        """All that a job on these texts reads, which nothing that it writes may replace."""
+        options, schema = self._options, self.given_schema
+        module = sys.modules.get(schema.__module__) if isinstance(schema, type) else None
+        names = [texts, options.examples, options.schema, (options.schema or "").rpartition(":")[0]]
+        names += [getattr(module, "__file__", None), *(Path(options.tuned).iterdir() if options.tuned else ())]
+        return [os.stat(0 if name == "-" else name) for name in names if name and (name == "-" or os.path.exists(name))]
 
     async def messages(self, text: str) -> list[Message]:
         async with AsyncExitStack() as stack:

@@ -12,6 +12,7 @@ from ferrule.tasks.examples import Example
 from ferrule.tasks.pipeline import Record
 
 WHOLE_RECORD = "(record)"  # the one field of a record that is no object
+CONFIDENCE_DIGITS = 6  # as `extract` writes it, so that a threshold found by `eval` marks the same rows
 
 Fact = tuple[str, str]
 

@@ -1,0 +1,79 @@
+"""A record as a report shows it. Texts are cut at their spans here, since JavaScript does not count code points."""
+
+from __future__ import annotations
+
+import heapq
+import json
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import pairwise
+from typing import NotRequired, TypedDict
+
+from pydantic import JsonValue
+
+_MOST_CHARACTERS = 100_000_000  # a browser still opens such a page in seconds
+
+Part = tuple[str, list[str]]  # a piece of a text, and the fields that quote it
+
+
+class Passage(TypedDict):
+    caption: str
+    parts: list[Part]
+
+
+class CardField(TypedDict):
+    name: str
+    value: str
+    confidence: float | None
+    wanted: NotRequired[str]  # if the value is known to be wrong
+
+
+class Card(TypedDict):
+    title: str
+    note: str
+    confidence: float | None
+    tags: list[str]
+    error: str | None
+    passages: list[Passage]
+    fields: list[CardField]
+
+
+class Deck:
+    """Keeps the least confident cards that fit a page."""
+
+    def __init__(self) -> None:
+        self._heap: list[tuple[float, int, str]] = []
+        self._size = self.count = 0
+
+    def add(self, card: Card) -> None:
+        # With no "<", nothing in it can end the page's script element.
+        encoded = json.dumps(card, ensure_ascii=False, separators=(",", ":")).replace("<", "\\u003c")
+        self.count, self._size = self.count + 1, self._size + len(encoded)
+        heapq.heappush(self._heap, (-(card["confidence"] or 0), -self.count, encoded))
+        while self._size > _MOST_CHARACTERS:
+            self._size -= len(heapq.heappop(self._heap)[2])
+
+    def encoded(self) -> list[str]:
+        """Least confident first, and otherwise in the order given."""
+        return [encoded for _, _, encoded in sorted(self._heap, reverse=True)]
+
+
+def highlighted(text: str, spans: Mapping[str, Iterable[Sequence[int]]]) -> list[Part]:
+    """Spans may overlap."""
+    changes = defaultdict[int, Counter[str]](Counter)
+    for name, own in spans.items():
+        for start, end in own:
+            changes[start][name] += 1
+            changes[end][name] -= 1
+    parts, open_spans = [], Counter[str]()
+    for start, end in pairwise(sorted({0, len(text), *changes})):
+        open_spans += changes[start]
+        parts.append((text[start:end], list(open_spans)))
+    return parts
+
+
+def shown(value: JsonValue) -> str:
+    """Empty for null and for an empty list."""
+    if isinstance(value, str) and value:
+        return value
+    return "" if value in (None, []) else json.dumps(value, ensure_ascii=False)

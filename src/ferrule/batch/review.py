@@ -1,0 +1,64 @@
+"""Follows an output's rows, old and new, to count those that need checking and to gather them for a report."""
+
+from __future__ import annotations
+
+from ferrule.batch.details import Details
+from ferrule.batch.report.cards import Card, CardField, Deck, Passage, highlighted, shown
+from ferrule.batch.report.page import Page
+from ferrule.batch.results import OK, JsonLines, Written
+from ferrule.batch.state import AFRESH
+from ferrule.core.errors import StartupError
+from ferrule.core.types import Json
+from ferrule.tasks.scores import fields_of
+
+UNCALIBRATED = (
+    "Confidences are uncalibrated: they rank the rows, but are not the chance of being right. "
+    "A model from `ferrule tune` gives calibrated ones, with --tuned."
+)
+
+
+class Review:
+    def __init__(self, form: JsonLines, details: Details, page: Page | None) -> None:
+        self._form, self._details, self._page = form, details, page
+        self._deck, self._seen, self.marked = Deck(), 0, 0
+
+    def watch(self, written: Written) -> None:
+        self._seen += 1
+        try:
+            result = self._form.decode(written.raw)
+            self.marked += result.get("review") is True
+            if self._page:
+                self._deck.add(_card(result))
+        except (ValueError, LookupError, TypeError, AttributeError):
+            raise StartupError(
+                f"The output was changed at row {self._seen}, so it cannot be resumed; {AFRESH}."
+            ) from None
+
+    @property
+    def summary(self) -> str:
+        threshold = self._details.review_below
+        return "" if threshold is None else f" {self.marked} to review (failed, or confidence below {threshold:g})."
+
+    def write_report(self, title: str, summary: str) -> None:
+        if self._page:
+            notices = [] if self._details.is_calibrated else [UNCALIBRATED]
+            self._page.write(title=title, summary=[summary], notices=notices, deck=self._deck, heading="Records")
+
+
+def _card(result: Json) -> Card:
+    """The user may have corrected the row since it was written, so its values need not match its evidence."""
+    has_failed, evidence = result["status"] != OK, result.get("fields") or {}
+    values = {} if has_failed else fields_of(result.get("data"))
+    spans = {name: field.get("spans", ()) for name, field in evidence.items()}
+    return Card(
+        title=f"Row {result['row']}",
+        note=", ".join(f"{name}: {shown(value)}" for name, value in (result.get("input") or {}).items()),
+        confidence=result.get("confidence"),
+        tags=["to review"] * (result.get("review") is True) + ["failed"] * has_failed,
+        error=result["status"] if has_failed else None,
+        passages=[Passage(caption="", parts=highlighted(result.get("text") or "", spans))],
+        fields=[
+            CardField(name=name, value=shown(value), confidence=evidence.get(name, {}).get("confidence"))
+            for name, value in values.items()
+        ],
+    )
