@@ -13,7 +13,7 @@ from ferrule.core.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from ferrule.core.params import LoRARequest, SamplingParams, StructuredOutputsParams
-    from ferrule.core.quote import Quote
+    from ferrule.core.quote import Quote, QuotedAmount, QuotedDate
     from ferrule.library.asynchronous import AsyncLLM
     from ferrule.library.blocking import LLM
     from ferrule.library.extracting import Extraction
@@ -35,6 +35,8 @@ __all__ = [
     "PoolingOutput",
     "PoolingRequestOutput",
     "Quote",
+    "QuotedAmount",
+    "QuotedDate",
     "Refusal",
     "RequestOutput",
     "SamplingParams",
@@ -50,6 +52,8 @@ _HOMES = {
     "Extraction": "library.extracting",
     "Failure": "tasks.extraction",
     "Quote": "core.quote",
+    "QuotedAmount": "core.quote",
+    "QuotedDate": "core.quote",
     "CompletionOutput": "library.outputs",
     "LoRARequest": "core.params",
     "Logprob": "serving.reports",

@@ -75,9 +75,9 @@ def test_a_large_pdf_in_a_folder_is_judged_by_its_text(tmp_path):
 def test_a_missing_extra_is_named_and_installing_it_keeps_the_job(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setitem(sys.modules, "pypdfium2", None)
-        with pytest.raises(StartupError, match=r"a\.pdf is a PDF.*ferrule\[pdf\]"):
+        with pytest.raises(StartupError, match=r"a\.pdf is a PDF.*\[pdf\]"):
             read(tmp_path, pdf(["Hi"]), "a.pdf")
         with open_rows(str(tmp_path), ReadOptions()) as before:
-            assert "ferrule[pdf]" in next(iter(before)).fault
+            assert ".[pdf]" in next(iter(before)).fault
     with open_rows(str(tmp_path), ReadOptions()) as after:
         assert after.source.sha256 == before.source.sha256

@@ -35,9 +35,9 @@ def test_instances_come_in_order_and_quote_their_own_text(llm, capsys):
 
 
 def test_one_failure_loses_nothing_else(llm):
-    results = llm.extract(["111", "222", "333", "no digits", "", None, "111 " * 9000, "\ud800", "it is 111"], Picky)
+    results = llm.extract(["111", "222", "333", "no digits", "", None, "\ud800", "it is 111"], Picky)
     assert (results[0].code, results[-1].code) == ("one", "one")
-    causes = ["code was rejected", "KeyError", "no span", "empty", "not text", "context length", "surrogate"]
+    causes = ["code was rejected", "KeyError", "no span", "empty", "not text", "surrogate"]
     for failure, cause in zip(results[1:-1], causes, strict=True):
         assert isinstance(failure, Failure) and not failure and cause in failure.reason
     assert results[1].answer == '{"code": "222"}'

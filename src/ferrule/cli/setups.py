@@ -35,9 +35,14 @@ def declare_setup(parser: argparse.ArgumentParser, default_model: str) -> None:
     add("--tuned", metavar="DIR", help="a folder that `ferrule tune` has written")
     add("--instructions", metavar="TEXT", help="what to tell the model, instead of the default")
     add("--show-schema", choices=SCHEMA_VIEWS, default=DEFAULT_SCHEMA_VIEW, help="to the model (default %(default)s)")
+    declare_locale(add)
     add("--max-tokens", type=positive, metavar="N", help="a longer answer fails its row (default 1024)")
     declare_encoder(add)
     declare_model_or_url(parser, default_model)
+
+
+def declare_locale(add: Callable[..., object]) -> None:
+    add("--locale", metavar="NAME", help="such as en-GB; settles dates and amounts like 01/02/2024 and 1.250")
 
 
 def declare_encoder(add: Callable[..., object]) -> None:
@@ -74,8 +79,8 @@ class Setup:
         self.tuned = read_tuned(options.tuned) if options.tuned else None
         self.given_schema = read_schema(options.schema) if options.schema else schema
         make_task = self.tuned.task if self.tuned else Task
-        self.task = make_task(self.given_schema, options.instructions, options.show_schema)
-        for warning in likely_mistakes({"": self.task.schema}):
+        self.task = make_task(self.given_schema, options.instructions, options.show_schema, options.locale)
+        for warning in likely_mistakes({"": self.task.schema}, is_for_extract=True):
             notify(f"Warning at {warning['pointer']} of the schema: {warning['message']}")
         self.examples = None
         if options.examples:
@@ -163,6 +168,7 @@ class Setup:
         parts = {
             "model": model,
             "prompt": [self._options.instructions, self._options.show_schema],
+            "locale": self.task.locale,
             "file_of_examples": self.examples.digest if self.examples else None,
             "tuned_model": self.tuned.digest if self.tuned else None,
             "encoder": method.encoder.model if method.encoder and method.heads else None,

@@ -26,6 +26,7 @@ V = TypeVar("V")
 class ExtractOptions(TypedDict, total=False):
     instructions: str | None
     show_schema: Literal["fields", "json", "none"]
+    locale: str | None
     examples: GivenExamples | None
     sampling_params: SamplingParams | None
     lora_request: LoRARequest | None
@@ -59,6 +60,7 @@ class Pipelines:
         *,
         instructions: str | None = None,
         show_schema: str = DEFAULT_SCHEMA_VIEW,
+        locale: str | None = None,
         examples: GivenExamples | None = None,
         sampling_params: SamplingParams | None = None,
         lora_request: LoRARequest | None = None,
@@ -67,7 +69,7 @@ class Pipelines:
         """Await it on the runtime's loop."""
         if self._tuned and lora_request:
             raise Refusal("lora_request", "cannot replace a tuned model's adapter")
-        task = self._task(schema, instructions, show_schema)
+        task = self._task(schema, instructions, show_schema, locale)
         backend = LocalBackend(self._runtime, sampling_params, self._tuned.adapter if self._tuned else lora_request)
         teaching = Teaching(tuned=self._tuned, encoder=self._encoder, notify=warn)
         if examples is not None:
@@ -89,5 +91,5 @@ class Pipelines:
         if self._encoder:
             self._encoder.close()
 
-    def _task(self, schema: object, instructions: str | None, show_schema: str) -> Task:
-        return (self._tuned.task if self._tuned else Task)(schema, instructions, show_schema)
+    def _task(self, schema: object, instructions: str | None, show_schema: str, locale: str | None = None) -> Task:
+        return (self._tuned.task if self._tuned else Task)(schema, instructions, show_schema, locale)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing
 from typing import Any
 
-from ferrule.core.errors import StartupError, brief
+from ferrule.core.errors import StartupError, brief, install_hint
 from ferrule.readers.source import LONGEST_ROW, Source
 
 _LONGEST_STAMP = 50  # characters, such as a page number or a scanner's name
@@ -33,7 +33,7 @@ def _pages(source: Source) -> Iterator[tuple[str, bool]]:
     try:
         import pypdfium2 as pdfium
     except ImportError:
-        raise StartupError(f"{source.name} is a PDF; to read it, pip install 'ferrule[pdf]'.") from None
+        raise StartupError(f"{source.name} is a PDF; to read it, {install_hint('pdf')}.") from None
     try:
         with closing(pdfium.PdfDocument(source.path)) as document:
             for page in document:

@@ -9,6 +9,8 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from datetime import date
+from decimal import Decimal
 from typing import Any
 
 from pydantic import BaseModel, JsonValue
@@ -17,6 +19,7 @@ from ferrule.core.errors import Refusal, StartupError, brief
 from ferrule.readers.entries import MISSING, NoSuchColumn, look_up
 from ferrule.readers.options import USUAL_COLUMN, ReadOptions
 from ferrule.readers.rows import Row, Rows, open_rows
+from ferrule.tasks.parsing import Unparsed
 from ferrule.tasks.record_schema import RecordSchema
 
 GivenExamples = str | os.PathLike[str] | Iterable[Mapping[str, Any]]
@@ -74,8 +77,7 @@ def read_examples(
                 examples.unlabelled.append(row.text)
                 continue
             example = _example(row, data, schema)
-            if fault := schema.fault(example.data, row.text):
-                message = f"its quote {fault.partition('x-quote ')[2]} is not in its text as whole words"
+            if message := _why_unquotable(example, schema):
                 if not is_for_scoring:
                     raise _Unusable(message)
                 examples.faults.append(f"{examples.name}, {row.place}, cannot be answered rightly: {message}.")
@@ -85,6 +87,16 @@ def read_examples(
     if not examples.labelled and not examples.unlabelled:
         raise StartupError(" ".join([f"{examples.name} has no example that can be used.", *examples.faults[:1]]))
     return examples
+
+
+def _why_unquotable(example: Example, schema: RecordSchema) -> str | None:
+    if fault := schema.fault(example.data, example.text):
+        return f"its quote {fault.partition('x-quote ')[2]} is not in its text as whole words"
+    try:
+        schema.parsing.quoted(example.data, example.text)
+    except Unparsed as error:
+        return str(error)
+    return None
 
 
 def _example(row: Row, data: Any, schema: RecordSchema) -> Example:
@@ -115,6 +127,8 @@ def _python_rows(given: Any) -> Iterator[tuple[Row, bool]]:
 
 
 def _dumped(value: object) -> object:
+    if isinstance(value, date | Decimal):
+        return value.isoformat() if isinstance(value, date) else float(value)
     if not isinstance(value, BaseModel):
         raise TypeError(f"it holds {brief(value)}")
     return value.model_dump(mode="json", by_alias=True)

@@ -13,6 +13,7 @@ from ferrule.core.errors import Refusal, brief, first_line
 from ferrule.core.settings import DEFAULT_SCHEMA_VIEW, SCHEMA_VIEWS
 from ferrule.core.types import Json
 from ferrule.tasks.field_list import field_lines
+from ferrule.tasks.parsing import Parser
 from ferrule.tasks.record_schema import RecordSchema
 
 _INSTRUCTIONS = "Extract the data from the user's text, as JSON."
@@ -31,7 +32,13 @@ class Failure:
 
 
 class Task:
-    def __init__(self, schema: object, instructions: str | None = None, show_schema: str = DEFAULT_SCHEMA_VIEW) -> None:
+    def __init__(
+        self,
+        schema: object,
+        instructions: str | None = None,
+        show_schema: str = DEFAULT_SCHEMA_VIEW,
+        locale: str | None = None,
+    ) -> None:
         if show_schema not in SCHEMA_VIEWS:
             raise Refusal("show_schema", f"should be one of {', '.join(SCHEMA_VIEWS)}, but is {brief(show_schema)}")
         self._model = schema if isinstance(schema, type) and issubclass(schema, BaseModel) else None
@@ -43,6 +50,7 @@ class Task:
             raise Refusal("schema", f"should be a Pydantic model or a JSON schema, but is {brief(schema)}")
         self.schema: Json = given
         self.instructions, self.show_schema = instructions, show_schema
+        self.locale, self._parser = locale, Parser(locale)
         self.system = (instructions or _INSTRUCTIONS) + _view(given, show_schema)
 
     @property
@@ -52,7 +60,7 @@ class Task:
 
     @cached_property
     def record(self) -> RecordSchema:
-        return RecordSchema(self.schema)
+        return RecordSchema(self.schema, self._parser)
 
     def parse(self, answer: str) -> BaseModel | JsonValue | Failure:
         """An instance, or plain data for a plain schema."""

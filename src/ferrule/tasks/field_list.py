@@ -10,6 +10,7 @@ from ferrule.constraints.schema.decimals import is_decimal_text
 from ferrule.constraints.schema.places import Place, SchemaError
 from ferrule.constraints.schema.spelling import standard_schema
 from ferrule.core.quote import KEYWORD as QUOTE
+from ferrule.core.quote import PARSE
 from ferrule.core.types import Json
 from ferrule.tasks.schema_parts import alternatives, items_of, listed_values, type_names
 
@@ -38,6 +39,7 @@ def _fields(place: Place, depth: int, within: tuple[int, ...] = ()) -> Iterator[
 
 def _kind(place: Place, depth: int = 0) -> str:
     kinds: list[str] = []
+    parsed = next((each.schema[PARSE] for each in alternatives(place) if PARSE in each.schema), None)
     for each in alternatives(place):
         schema = each.schema
         if "number" in kinds and is_decimal_text(schema):
@@ -48,6 +50,8 @@ def _kind(place: Place, depth: int = 0) -> str:
         for name in type_names(each):
             if name == "array" and depth < _DEEPEST:
                 kinds.append(f"list of {_kind(items_of(each), depth + 1)}")
+            elif parsed and name != "null":
+                kinds.append(f"exact quote of the {parsed}")
             elif name == "string":
                 kinds.append("exact quote" if schema.get(QUOTE) else str(schema.get("format", "text")))
             elif name:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import asyncio
 import json
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from pydantic import BaseModel, JsonValue
@@ -12,10 +14,13 @@ from ferrule.core.errors import FerruleError, InvalidAnswer, StartupError, Unava
 from ferrule.core.types import Json
 from ferrule.tasks.backend import Backend, Question, Reply
 from ferrule.tasks.calibration import Calibration
-from ferrule.tasks.evidence import Certainty, Evidence, FieldEvidence, SpanFinder, certainty_of
+from ferrule.tasks.evidence import Certainty, Evidence, FieldEvidence, Span, SpanFinder, certainty_of
 from ferrule.tasks.extraction import Failure, Task
+from ferrule.tasks.long_texts import read_parts
+from ferrule.tasks.merging import PartRecord, merge
 from ferrule.tasks.method import Method
 from ferrule.tasks.repeats import without_repeats
+from ferrule.tasks.splitting import is_about_length
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,9 +44,10 @@ class Record:
 class Reading:
     """What the model and the heads have made of a text."""
 
-    data: JsonValue
+    data: JsonValue  # with quotes for its dates and amounts
     reply: Reply | None  # None if heads chose every field
     certainty: Certainty | None
+    spans: Mapping[str, tuple[Span, ...]] | None = None  # by field, if the text was read in parts
 
 
 class Pipeline:
@@ -63,32 +69,62 @@ class Pipeline:
         if not isinstance(text, str) or not text.strip():
             return Record(error="the text is empty" if isinstance(text, str) else f"it is not text: {brief(text)}")
         try:
-            reading = await self._read(text)
+            reading = await self._read_any_length(text)
+            data = await self._checked_data(text, reading)
         except (Unavailable, StartupError):
             raise
         except FerruleError as error:
             return Record(error=str(error))
-        is_as_written = reading.reply is not None and json.loads(reading.reply.text) == reading.data
-        value = self.task.parse(reading.reply.text if reading.reply and is_as_written else json.dumps(reading.data))
+        value = self.task.parse(
+            reading.reply.text if reading.reply and _is_as_written(data, reading) else json.dumps(data)
+        )
         if isinstance(value, Failure):
             return Record(error=value.reason, reply=reading.reply)
         evidence = self._evidence(text, reading) if self._has_details else None
-        return Record(value=value, data=reading.data, reply=reading.reply, evidence=evidence)
+        return Record(value=value, data=data, reply=reading.reply, evidence=evidence)
 
     @cached_property
     def _asked_schema(self) -> Json:
         method = self.method
         if not (method.heads or method.is_sparse or method.has_unique_quotes):
-            return self.task.schema
+            return self.task.record.written if self.task.record.parsing else self.task.schema
         return self.task.record.asked(method.heads, method.is_sparse, method.has_unique_quotes)
 
-    async def _read(self, text: str) -> Reading:
+    async def _read_any_length(self, text: str) -> Reading:
+        """Only the backend knows what fits, so it is offered the whole text first."""
+        try:
+            return await self._read(text, self._asked_schema)
+        except FerruleError as error:
+            if not is_about_length(error):
+                raise
+        parts = await read_parts(text, self._asked_schema, self._backend.context_length, self._read)
+        records = [PartRecord(span, each.data, each.certainty) for span, each in parts]
+        merged = await asyncio.to_thread(merge, text, records, self._asked_schema)
+        replies = [each.reply for _, each in parts if each.reply]
+        reply = Reply(
+            text=json.dumps(merged.data, ensure_ascii=False),
+            prompt_tokens=sum(each.prompt_tokens or 0 for each in replies) or None,
+            completion_tokens=sum(each.completion_tokens or 0 for each in replies) or None,
+        )
+        return Reading(data=merged.data, reply=reply, certainty=merged.certainty, spans=merged.spans)
+
+    async def _checked_data(self, text: str, reading: Reading) -> JsonValue:
+        """The backend has checked only what the model wrote, against what it was asked."""
+        schema, data = self.task.record, reading.data
+        if schema.parsing:
+            data = await asyncio.to_thread(schema.parsing.parsed, data, text)
+        is_checked = not schema.parsing and reading.spans is None and _is_as_written(data, reading)
+        if not is_checked and (fault := schema.fault(data, None)):
+            raise InvalidAnswer("the schema", fault)
+        return data
+
+    async def _read(self, text: str, asked: Json) -> Reading:
         method, schema = self.method, self.task.record
         certainty: Certainty | None
         if method.heads and method.heads.keys() == schema.fields.keys():
             reply, written, certainty = None, Json(), Certainty(1, {}, 1)
         else:
-            reply = await self._backend.answer(self.question(text))
+            reply = await self._backend.answer(replace(self.question(text), schema=asked))
             written = json.loads(reply.text)
             certainty = certainty_of(reply.text, reply.token_probs) if reply.token_probs else None
         if not schema.fields:
@@ -106,20 +142,22 @@ class Pipeline:
             if method.is_sparse
             else {name: data[name] for name in schema.fields if name in data} | data
         )
-        if data != written and (fault := schema.fault(data, text)):
-            raise InvalidAnswer("the schema", fault)
         return Reading(data=data, reply=reply, certainty=certainty)
 
     def _evidence(self, text: str, reading: Reading) -> Evidence | None:
         if reading.certainty is None:
             return None
-        curves, finder = self.method.calibration or Calibration(), SpanFinder(text)
+        curves, finder = self.method.calibration or Calibration(), SpanFinder(text if reading.spans is None else "")
         fields = {
             name: FieldEvidence(
                 confidence=curves.field(reading.certainty.of_field(name)),
-                spans=finder.spans(self.task.record.quotes(value, name)),
+                spans=reading.spans[name] if reading.spans else finder.spans(self.task.record.quotes(value, name)),
             )
             for name, value in (reading.data.items() if isinstance(reading.data, dict) else ())
         }
-        is_calibrated = self.method.calibration is not None
+        is_calibrated = self.method.calibration is not None and reading.spans is None
         return Evidence(confidence=curves.record(reading.certainty.whole), calibrated=is_calibrated, fields=fields)
+
+
+def _is_as_written(data: JsonValue, reading: Reading) -> bool:
+    return reading.reply is not None and bool(json.loads(reading.reply.text) == data)

@@ -15,6 +15,8 @@ from ferrule.constraints.schema.spelling import standard_schema
 from ferrule.constraints.spec import ConstraintError, Spec
 from ferrule.core.errors import Refusal, first_line
 from ferrule.core.types import Json
+from ferrule.tasks.parsed_fields import ParsedFields
+from ferrule.tasks.parsing import Parser
 from ferrule.tasks.schema_parts import alternatives, is_quote, items_of, listed_values, members, quotes_in, type_names
 
 # With any other keyword, one field's value may depend on another's.
@@ -33,13 +35,15 @@ class Field:
 class RecordSchema:
     """`fields` is empty for a schema that is no plain record, and the model then writes every answer whole."""
 
-    def __init__(self, schema: Json) -> None:
+    def __init__(self, schema: Json, parser: Parser | None = None) -> None:
         self.schema: Json = standard_schema(as_source("schema", schema))
         self._source = json.dumps(self.schema)
         if '"pattern' in self._source:
             validation.read_ecma_patterns()
         try:
-            self._root = Place.root(self.schema)
+            self.parsing = ParsedFields(self.schema, parser or Parser())
+            self.written = self.parsing.written_schema  # with quotes for its dates and amounts
+            self._root, self._written_root = Place.root(self.schema), Place.root(self.written)
             self.fields = {name: self._field(name) for name in self._plain_names()}
         except SchemaError as error:
             raise Refusal("schema", f"cannot be enforced: {error}") from None
@@ -47,20 +51,21 @@ class RecordSchema:
     def asked(self, without: Collection[str], is_sparse: bool, has_unique_quotes: bool) -> Json:
         """What the model is held to. In a sparse answer, the fields that are empty are left out."""
         if not self.fields:
-            return self.schema
+            return self.written
         fields = {name: field for name, field in self.fields.items() if name not in without}
         needed = self.schema.get("required", [])
         required = [name for name in fields if name in needed and not (is_sparse and fields[name].empty)]
         properties = {
-            name: self.schema["properties"][name] | {"uniqueItems": True}
+            name: self.written["properties"][name] | {"uniqueItems": True}
             if has_unique_quotes and fields[name].lists_quotes
-            else self.schema["properties"][name]
+            else self.written["properties"][name]
             for name in ([*required, *fields] if is_sparse else fields)
         }
-        return self.schema | {"properties": properties, "required": required}
+        return self.written | {"properties": properties, "required": required}
 
     def sparse(self, data: JsonValue, text: str, without: Collection[str]) -> JsonValue:
         """The answer that stands for this record. Its fields follow the text, which small models find easier."""
+        data = self.parsing.quoted(data, text)
         if not (self.fields and isinstance(data, dict)):
             return data
         required = self.asked(without, True, False)["required"]
@@ -75,8 +80,8 @@ class RecordSchema:
         return {name: (empty | dict(data))[name] for name in self.fields if name in data or name in empty} | dict(data)
 
     def quotes(self, value: JsonValue, name: str | None = None) -> Iterator[str]:
-        """Those in one field's value, or in a whole record."""
-        return quotes_in(value, [self._root] if name is None else members(self._root, name))
+        """Those in one field's value, or in a whole record, as the model writes it."""
+        return quotes_in(value, [self._written_root] if name is None else members(self._written_root, name))
 
     def fault(self, data: JsonValue, text: str | None) -> str | None:
         """Without a text, quotes are not checked."""
@@ -108,7 +113,9 @@ class RecordSchema:
         candidates: list[JsonValue] = [None] * (None in values) + [[] for kind in kinds if kind == "array"]
         return Field(
             empty=tuple(value for value in candidates if not self.field_fault(name, value, None))[:1],
-            labels=() if is_open or is_quote(place) else tuple(map(json.loads, by_text)),
+            labels=()
+            if is_open or is_quote(self._written_root.child("properties", name))
+            else tuple(map(json.loads, by_text)),
             lists_quotes=any(is_quote(items_of(part)) for part in parts)
             and not any("uniqueItems" in part.schema for part in parts),
         )

@@ -51,6 +51,7 @@ class Manifest(BaseModel):
     encoder: str | None
     heads: dict[str, HeadEntry]
     calibration: Calibration | None = None
+    locale: str | None = None
     training: Json = {}  # counts and scores, for people
 
 
@@ -76,12 +77,16 @@ class Tuned:
         return base | {"enable_lora": self.manifest.has_adapter}
 
     def task(
-        self, schema: object = None, instructions: str | None = None, show_schema: str = DEFAULT_SCHEMA_VIEW
+        self,
+        schema: object = None,
+        instructions: str | None = None,
+        show_schema: str = DEFAULT_SCHEMA_VIEW,
+        locale: str | None = None,
     ) -> Task:
         """`schema` may be the Pydantic model that it was tuned for, so that records are instances."""
         if instructions or show_schema != DEFAULT_SCHEMA_VIEW:
             raise Refusal("instructions" if instructions else "show_schema", "cannot change a tuned model's prompt")
-        task = Task(self.manifest.record_schema if schema is None else schema)
+        task = Task(self.manifest.record_schema if schema is None else schema, locale=locale or self.manifest.locale)
         if json.loads(json.dumps(task.schema)) != self.manifest.record_schema:
             raise Refusal("schema", f"is not the one that {self.folder} was tuned for; leave it out, or tune again")
         return task

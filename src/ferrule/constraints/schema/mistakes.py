@@ -11,6 +11,7 @@ from ferrule.constraints.schema.spelling import type_named
 from ferrule.constraints.schema.subschemas import subschemas
 from ferrule.core.errors import brief
 from ferrule.core.quote import KEYWORD as QUOTE
+from ferrule.core.quote import PARSE
 from ferrule.core.types import Json
 
 _FOR_TYPE = {
@@ -37,9 +38,10 @@ _ANNOTATIONS = {
     *("title", "description", "default", "example", "examples", "deprecated", "readOnly", "writeOnly", "discriminator"),
     *("$schema", "$id", "id", "$anchor", "$dynamicAnchor", "$recursiveAnchor", "$comment", "$defs", "definitions"),
     *("contentEncoding", "contentMediaType", "contentSchema", "$vocabulary", "enumNames", "propertyOrdering"),
+    PARSE,
 }
 _KEYWORDS = _ASSERTIONS | _ANNOTATIONS
-_SYNONYMS = {"regex": "pattern", "choices": "enum", "fields": "properties", "quote": QUOTE}
+_SYNONYMS = {"regex": "pattern", "choices": "enum", "fields": "properties", "quote": QUOTE, "parse": PARSE}
 _FORMATS = ("date", "time", "date-time", "duration", "email", "hostname", "ipv4", "ipv6", "uri", "uuid")
 _FORMAT_SYNONYMS = {"url": "uri", "guid": "uuid", "timestamp": "date-time"}
 _WRAPPED_IN = ("schema", "json_schema", "parameters", "input_schema", "function")
@@ -48,9 +50,9 @@ _MOST_COMPARISONS = 500  # of names, which are slow; a schema may have a million
 _LONGEST_NAME = 40
 
 
-def likely_mistakes(schemas: Mapping[str, object]) -> list[Json]:
+def likely_mistakes(schemas: Mapping[str, object], is_for_extract: bool = False) -> list[Json]:
     """Each has a `pointer` and a `message` with the likely fix. A schema is under its tool's name, or else under ""."""
-    reviewer = _Reviewer()
+    reviewer = _Reviewer(is_for_extract)
     found = (
         {"pointer": f"{name}#{pointer[-200:]}", "message": message}
         for name, schema in schemas.items()
@@ -71,13 +73,15 @@ def _wrapper(schema: Json) -> str | None:
 
 
 class _Reviewer:
-    def __init__(self) -> None:
-        self._comparisons = 0
+    def __init__(self, is_for_extract: bool) -> None:
+        self._comparisons, self._is_for_extract = 0, is_for_extract
 
     def mistakes(self, part: Json, is_root: bool) -> list[str]:
         if is_root and (wrapper := _wrapper(part)):
             return [wrapper]
         found = [*self._unknown_keywords(part), *_for_another_type(part), *self._names(part), *self._format(part)]
+        if PARSE in part and not self._is_for_extract:
+            found.append(f'Only `extract` follows "{PARSE}". In any other request, the model writes the value itself.')
         if is_root and part and not found and not _ASSERTIONS.intersection(part):
             return ['This allows any JSON at all. A record is written {"type": "object", "properties": {...}}.']
         return found
@@ -86,7 +90,7 @@ class _Reviewer:
         fields = []
         # A leading underscore is how people comment a keyword out.
         for key in (key for key in part if key not in _KEYWORDS and not key.startswith("_")):
-            meant = _SYNONYMS.get(key) or self._nearest(key, _ASSERTIONS | {"description"})
+            meant = _SYNONYMS.get(key) or self._nearest(key, _ASSERTIONS | {"description", PARSE})
             if meant:
                 yield f'{brief(key)} is no keyword, so it is ignored; write "{meant}".'
             elif "properties" not in part and not key.startswith(("x-", "$")) and _as_schema(part[key]):
