@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from ferrule.library.outputs import CompletionOutput, PoolingOutput, PoolingRequestOutput, RequestOutput
     from ferrule.serving.reports import Logprob
     from ferrule.tasks.classification import Classification
+    from ferrule.tasks.evaluation.result import Evaluation
     from ferrule.tasks.extraction import Failure
 
 __all__ = [
@@ -27,6 +28,7 @@ __all__ = [
     "AsyncLLM",
     "Classification",
     "CompletionOutput",
+    "Evaluation",
     "Extraction",
     "Failure",
     "FerruleError",
@@ -49,6 +51,7 @@ _HOMES = {
     "LLM": "library.blocking",
     "AsyncLLM": "library.asynchronous",
     "Classification": "tasks.classification",
+    "Evaluation": "tasks.evaluation.result",
     "Extraction": "library.extracting",
     "Failure": "tasks.extraction",
     "Quote": "core.quote",

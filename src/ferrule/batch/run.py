@@ -5,9 +5,10 @@ from __future__ import annotations
 import asyncio
 import sys
 from collections import deque
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import replace
 from itertools import islice
+from typing import NoReturn
 
 from pydantic import BaseModel
 from tqdm import tqdm
@@ -54,8 +55,7 @@ async def run_rows(
         window.popleft()
         bar.update()
 
-    pause = 0.2 if sys.stderr.isatty() else _LOGGED_EVERY_SECONDS
-    with tqdm(total=total, initial=ledger.done, unit="row", smoothing=0, mininterval=pause, maxinterval=pause) as bar:
+    with _progress(total, ledger.done) as bar:
         if not ledger.done:
             ledger.begin(form.header)
         try:
@@ -69,6 +69,31 @@ async def run_rows(
             for task in window:
                 task.cancel()
             await asyncio.gather(*window, return_exceptions=True)
+
+
+async def answer_all(texts: Sequence[str], extract: Extract, concurrency: int) -> list[Record]:
+    """For a job whose records are kept in memory."""
+    records, upcoming = dict[int, Record](), enumerate(texts)
+
+    async def take_turns() -> None:
+        for index, text in upcoming:
+            records[index] = await extract(text)
+            bar.update()
+
+    with _progress(len(texts), 0) as bar:
+        tasks = [asyncio.create_task(take_turns()) for _ in texts[:concurrency]]
+        try:
+            await asyncio.gather(*tasks)
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+    return [records[index] for index in range(len(texts))]
+
+
+def _progress(total: int, done: int) -> tqdm[NoReturn]:
+    pause = 0.2 if sys.stderr.isatty() else _LOGGED_EVERY_SECONDS
+    return tqdm(total=total, initial=done, unit="row", smoothing=0, mininterval=pause, maxinterval=pause)
 
 
 def _plain(record: Record) -> Record:

@@ -17,6 +17,7 @@ from ferrule.core.errors import Refusal
 from ferrule.core.params import LoRARequest, SamplingParams, with_fields
 from ferrule.core.settings import DEFAULT_ENCODER, DEFAULT_MODEL, DEFAULT_SCHEMA_VIEW
 from ferrule.core.types import Json
+from ferrule.library.evaluating import evaluate
 from ferrule.library.extracting import Extraction, ExtractOptions, Pipelines, with_evidence
 from ferrule.library.outputs import (
     CompletionOutput,
@@ -41,6 +42,7 @@ from ferrule.library.prompts import (
 from ferrule.library.runtime import Runtime
 from ferrule.serving.job import Job
 from ferrule.tasks.classification import CONTENT_FREE, Classification, Labelling, classification
+from ferrule.tasks.evaluation.result import Evaluation
 from ferrule.tasks.examples import GivenExamples
 from ferrule.tasks.extraction import Failure
 from ferrule.tasks.scoring import Pairs
@@ -182,6 +184,15 @@ class AsyncLLM:
         pipeline = await self._runtime.run(opening)
         records = await self._runtime.run(self._runtime.each(as_batch(texts), pipeline.extract, use_tqdm))
         return [with_evidence(record) if details else record.result() for record in records]
+
+    async def evaluate(
+        self,
+        labelled: GivenExamples,
+        schema: type[BaseModel] | dict[str, Any] | None = None,
+        **options: Unpack[ExtractOptions],
+    ) -> Evaluation:
+        """How often `extract` with these options is right. `labelled` is a file, or dicts of `text` and `data`."""
+        return await self._runtime.run(evaluate(self._runtime, self._pipelines, labelled, schema, **options))
 
     def extraction_prompt(
         self,

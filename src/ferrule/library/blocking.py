@@ -51,6 +51,7 @@ class LLM:
 
     generate = _waited(AsyncLLM.generate)
     chat = _waited(AsyncLLM.chat)
+    evaluate = _waited(AsyncLLM.evaluate)
     classify = _waited(AsyncLLM.classify)
     embed = _waited(AsyncLLM.embed)
     encode = _waited(AsyncLLM.encode)

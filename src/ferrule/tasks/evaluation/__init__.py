@@ -1,0 +1,1 @@
+"""What `ferrule eval` and `LLM.evaluate` find out from labelled texts and the records made of them."""
