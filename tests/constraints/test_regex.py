@@ -77,6 +77,7 @@ def test_assertions_that_stay_inside_their_repetition_hold_in_every_round():
         (r"\D", "٣", False),
         (r"\D", "é", True),
         (r"\W", "é", False),
+        (r"\W", "\u0301", False),
         (r"\S", "\ufeff", False),
         (r"[\s\S]", "\ufeff", True),
         (".", "\r", False),

@@ -73,8 +73,10 @@ _ECMA_CLASSES = {
 @lru_cache(64)
 def _members(expression: str) -> Ranges:
     every_character = array("I", range(ranges.LAST + 1)).tobytes().decode("utf-32", "surrogatepass")
-    engine = regex if expression[1] in "pP" else re
-    return ranges.union((run.start(), run.end() - 1) for run in engine.finditer(expression + "+", every_character))
+    # The final check uses `regex`, to which combining marks are word characters too.
+    engines = {"p": [regex], "w": [re, regex]}.get(expression[1].lower(), [re])
+    runs = (run for engine in engines for run in engine.finditer(expression + "+", every_character))
+    return ranges.union((run.start(), run.end() - 1) for run in runs)
 
 
 def shorthand(letter: str) -> Chars:
