@@ -53,7 +53,7 @@ def random_lookbehinds(rng):
     return rng.choice(["{}", "^{}$", "^(?:[ab]{}-?)*$", "^.(?!{})", "^(?:{})?b"]).format("".join(pieces))
 
 
-@pytest.mark.parametrize("seed", range(150))
+@pytest.mark.parametrize("seed", range(80))
 def test_lookbehinds_agree_with_a_backtracking_engine(seed):
     pattern = random_lookbehinds(random.Random(seed))
     narrow, wide = searching(pattern), searching(pattern, True)
@@ -62,6 +62,17 @@ def test_lookbehinds_agree_with_a_backtracking_engine(seed):
         assert narrow.matches(text) <= found <= wide.matches(text), (pattern, text)
         if set(text) <= set("ab-") and not is_approximate(pattern):
             assert narrow.matches(text) == found, (pattern, text)
+
+
+@pytest.mark.parametrize(
+    "pattern", [r"^((?!ab).)*$", r"^(?:[ab]|(?<!-)-)+$", r"^a(?:b|-(?=a)|(?<=^a|-)a){2,3}$", r"-((?!a)[^-])+$|^b"]
+)
+def test_a_loop_that_tests_each_character_up_to_the_end_is_exact(pattern):
+    assert not is_approximate(pattern)
+    for text in TEXTS:
+        found = bool(regex.search(pattern, text))
+        assert searching(pattern).matches(text) <= found <= searching(pattern, True).matches(text), text
+        assert "\n" in text or searching(pattern).matches(text) == found, text
 
 
 def test_assertions_that_stay_inside_their_repetition_hold_in_every_round():

@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from ferrule.constraints.regex import ranges, syntax
 from ferrule.constraints.regex.automaton import Automaton, State
+from ferrule.constraints.regex.loops import without_testing_loops
 from ferrule.constraints.regex.reach import children, descendants, looks_outside, reach
 from ferrule.constraints.regex.syntax import (
     Chars,
@@ -67,19 +68,19 @@ _AFTER_TEXT = (_Last.WORD, _Last.OTHER, _Last.UNSURE)
 @lru_cache(1024)
 def searching(pattern: str, wide: bool = False) -> Term:
     """The texts that hold a match, as JSON Schema reads `pattern`."""
-    return _translate((_ANYTHING_FIRST, syntax.parse(pattern)), wide, ANY)
+    return _translate((_ANYTHING_FIRST, _parsed(pattern)), wide, ANY)
 
 
 @lru_cache(1024)
 def matching(pattern: str) -> Term:
     """The texts that match as a whole."""
-    return _translate((syntax.parse(pattern),), False, EMPTY)
+    return _translate((_parsed(pattern),), False, EMPTY)
 
 
 def is_approximate(pattern: str) -> bool:
     return any(
         isinstance(node, Repeat) and (node.high is None or node.high > 2) and looks_outside(node)
-        for node in descendants(syntax.parse(pattern))
+        for node in descendants(_parsed(pattern))
     )
 
 
@@ -95,6 +96,10 @@ def depends_on_dialect(pattern: str) -> bool:
 
 def has_assertions(pattern: str) -> bool:
     return not all(isinstance(node, Chars | Group | Repeat) for node in descendants(syntax.parse(pattern)))
+
+
+def _parsed(pattern: str) -> Group:
+    return without_testing_loops(syntax.parse(pattern))
 
 
 def _translate(items: tuple[Node, ...], wide: bool, ending: Term) -> Term:
