@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from ferrule.library.blocking import LLM
     from ferrule.library.extracting import Extraction
     from ferrule.library.outputs import CompletionOutput, PoolingOutput, PoolingRequestOutput, RequestOutput
+    from ferrule.library.tuning.api import tune
     from ferrule.serving.reports import Logprob
     from ferrule.tasks.classification import Classification
     from ferrule.tasks.evaluation.result import Evaluation
@@ -44,6 +45,7 @@ __all__ = [
     "SamplingParams",
     "StartupError",
     "StructuredOutputsParams",
+    "tune",
 ]
 
 # Imported on first use, so that `ferrule --help` is quick.
@@ -65,6 +67,7 @@ _HOMES = {
     "RequestOutput": "library.outputs",
     "SamplingParams": "core.params",
     "StructuredOutputsParams": "core.params",
+    "tune": "library.tuning.api",
 }
 
 

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from ferrule.cli import bench, chat, check, eval, extract, replay, serve, worker
+from ferrule.cli import bench, chat, check, eval, extract, replay, serve, tune, worker
 from ferrule.core.errors import FerruleError
 from ferrule.core.version import __version__
 
@@ -34,6 +34,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         (serve, "serve a model over HTTP"),
         (extract, "turn a file of texts into records"),
         (eval, "measure how often records are right, on labelled texts"),
+        (tune, "teach a model from labelled examples"),
         (chat, "talk to a model in the terminal"),
         (check, "tell whether a JSON schema is accepted"),
         (bench, "measure an OpenAI-compatible server"),

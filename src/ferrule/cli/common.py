@@ -16,7 +16,7 @@ from ferrule.core.setting_spec import flag
 from ferrule.core.settings import BETTER_MODEL, DEFAULT_MODEL, Settings
 
 SCHEMA_HELP = "a file with a JSON schema, or a Pydantic model as module:Class or file.py:Class"
-_ENGINE_FLAGS = ("threads", "max_model_len", "device")
+ENGINE_FLAGS = ("threads", "max_model_len", "device")
 
 
 def positive(text: str) -> int:
@@ -31,6 +31,10 @@ def declare_model_or_url(parser: argparse.ArgumentParser, default_model: str = D
     add("--model", help=f"a hub name or a folder (default {default_model}); with --url, one that the server has")
     add("--url", help="ask this OpenAI-compatible server, instead of loading the model")
     add("--api-key", help="for --url (default: FERRULE_API_KEY)")
+    declare_engine(section)
+
+
+def declare_engine(section: argparse._ArgumentGroup) -> None:
     add_flag(section, Settings, "threads", type=positive)
     add_flag(section, Settings, "max_model_len", type=positive)
     add_flag(section, Settings, "device")
@@ -41,7 +45,7 @@ def recommend_better_model() -> None:
 
 
 def engine_settings(options: argparse.Namespace) -> dict[str, Any]:
-    given = {name: value for name in _ENGINE_FLAGS if (value := getattr(options, name)) is not None}
+    given = {name: value for name in ENGINE_FLAGS if (value := getattr(options, name)) is not None}
     if given and options.url:
         raise StartupError(f"{flag(next(iter(given)))} is the server's to set; leave it out with --url.")
     return given

@@ -53,6 +53,13 @@ def notify(notice: str) -> None:
     print(notice, file=sys.stderr)
 
 
+def warn_of_mistakes(schema: Json) -> None:
+    from ferrule.constraints.schema.mistakes import likely_mistakes
+
+    for warning in likely_mistakes({"": schema}, is_for_extract=True):
+        notify(f"Warning at {warning['pointer']} of the schema: {warning['message']}")
+
+
 @dataclass(frozen=True)
 class Extractor:
     extract: Callable[[str], Awaitable[Record]]
@@ -67,7 +74,6 @@ class Setup:
         self, options: argparse.Namespace, default_model: str, reading: ReadOptions, schema: object = None
     ) -> None:
         """`schema` stands in for a --schema that is left out."""
-        from ferrule.constraints.schema.mistakes import likely_mistakes
         from ferrule.readers.options import ReadOptions
         from ferrule.tasks.examples import read_examples
         from ferrule.tasks.extraction import Task
@@ -80,8 +86,7 @@ class Setup:
         self.given_schema = read_schema(options.schema) if options.schema else schema
         make_task = self.tuned.task if self.tuned else Task
         self.task = make_task(self.given_schema, options.instructions, options.show_schema, options.locale)
-        for warning in likely_mistakes({"": self.task.schema}, is_for_extract=True):
-            notify(f"Warning at {warning['pointer']} of the schema: {warning['message']}")
+        warn_of_mistakes(self.task.schema)
         self.examples = None
         if options.examples:
             own = ReadOptions(columns=reading.columns, encoding=reading.encoding)

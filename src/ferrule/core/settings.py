@@ -11,6 +11,7 @@ from ferrule.core.setting_spec import POSITIVE, Group, Limit, at_least, setting,
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"  # of the released commands, so that old programs and jobs go on
 BETTER_MODEL = "ibm-granite/granite-4.0-350m"  # the default of every other
+DEFAULT_TUNING_MINUTES = 15
 DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 
 SCHEMA_VIEWS = ("fields", "json", "none")  # how `extract` shows a schema to the model

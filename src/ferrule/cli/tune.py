@@ -1,0 +1,70 @@
+"""`ferrule tune`: a schema and labelled examples in, a tuned model out."""
+
+from __future__ import annotations
+
+import argparse
+
+from ferrule.cli.common import ENGINE_FLAGS, SCHEMA_HELP, declare_engine, read_schema
+from ferrule.cli.reading import declare_reading, read_options
+from ferrule.cli.setups import declare_encoder, warn_of_mistakes
+from ferrule.core.settings import BETTER_MODEL, DEFAULT_ENCODER, DEFAULT_TUNING_MINUTES
+from ferrule.core.types import Json
+
+_FIGURES = {"f1": "F1", "records_right": "Records right", "absent_but_filled": "Absent but filled"}
+
+
+def declare(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("inputs", nargs="+", metavar="EXAMPLES", help="files of texts with their right records, as for --examples")
+    add("--schema", required=True, help=SCHEMA_HELP)
+    add("-o", "--output", required=True, metavar="DIR", help="the folder to write")
+    add("--overwrite", action="store_true", help="replace the tuned model that the folder holds")
+    add("--minutes", type=float, default=DEFAULT_TUNING_MINUTES, help="the most time to take (default %(default)s)")
+    add = (section := parser.add_argument_group("model")).add_argument
+    add("--model", default=BETTER_MODEL, help="a hub name or a folder (default %(default)s)")
+    declare_encoder(add)
+    declare_engine(section)
+    add = parser.add_argument_group("teacher").add_argument
+    add("--teacher", metavar="URL", help="an OpenAI-compatible server that labels the texts which have no data")
+    add("--teacher-model", metavar="NAME", help="default: the server's first")
+    add("--teacher-api-key", metavar="KEY", help="default: FERRULE_API_KEY")
+    declare_reading(parser)
+    parser.set_defaults(run=run)
+
+
+def run(options: argparse.Namespace) -> int:
+    from ferrule.client.remote import Remote
+    from ferrule.library.tuning.api import run_tuning
+    from ferrule.library.tuning.destination import Destination
+    from ferrule.tasks.examples import read_examples
+    from ferrule.tasks.extraction import Task
+
+    task, destination = Task(read_schema(options.schema)), Destination(options.output, options.overwrite)
+    warn_of_mistakes(task.schema)
+    reading, has_teacher = read_options(options), bool(options.teacher)
+    report = run_tuning(
+        task,
+        [read_examples(name, task.record, reading, takes_unlabelled=has_teacher) for name in options.inputs],
+        destination,
+        {name: value for name in ("model", *ENGINE_FLAGS) if (value := getattr(options, name)) is not None},
+        minutes=options.minutes,
+        encoder=None if options.encoder == "none" else options.encoder or DEFAULT_ENCODER,
+        teacher=(Remote(options.teacher, options.teacher_api_key), options.teacher_model) if has_teacher else None,
+        verbose=True,
+    )
+    print(_table(report))
+    return 0
+
+
+def _table(report: Json) -> str:
+    def row(title: str, name: str, form: str) -> str:
+        values = ((report[when] or {}).get(name) for when in ("before", "after"))
+        return f"{title:<18}" + "".join(f"{'-' if value is None else format(value, form):>8}" for value in values)
+
+    rows = [row(title, name, ".2f" if name == "f1" else ".0%") for name, title in _FIGURES.items()]
+    caveat = (
+        []
+        if report["held_out_by_people"]
+        else ["These examples are model-labelled, so this is agreement with that model."]
+    )
+    return "\n".join([f"{'':<18}{'Before':>8}{'After':>8}", *rows, row("Held-out examples", "records", "d"), *caveat])

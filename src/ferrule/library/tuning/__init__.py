@@ -1,0 +1,1 @@
+"""`ferrule tune`: from labelled examples to a folder that `extract` runs."""

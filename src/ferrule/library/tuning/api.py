@@ -1,0 +1,109 @@
+"""`ferrule.tune`."""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from typing import Any
+
+from ferrule.client.remote import Remote
+from ferrule.core.errors import Refusal, StartupError, brief
+from ferrule.core.settings import BETTER_MODEL, DEFAULT_ENCODER, DEFAULT_TUNING_MINUTES
+from ferrule.core.types import Json
+from ferrule.library.extracting import warn
+from ferrule.library.runtime import Runtime
+from ferrule.library.tuning.destination import Destination
+from ferrule.library.tuning.held_out import held_out
+from ferrule.library.tuning.teacher import label
+from ferrule.library.tuning.tuner import Tuner
+from ferrule.tasks.encoder import Encoder
+from ferrule.tasks.examples import Examples, GivenExamples, read_examples
+from ferrule.tasks.extraction import Task
+from ferrule.tasks.local_backend import LocalBackend
+from ferrule.tasks.tuned import MODEL_LABELLED
+
+_LEAST_EXAMPLES = 5
+_USED_SHARE = 0.98  # of the time; the rest is for starting and for the last writes
+_PREFIX_BYTES = 64 << 20
+
+
+def tune(
+    schema: object,
+    examples: GivenExamples,
+    output: str | os.PathLike[str],
+    *,
+    model: str = BETTER_MODEL,
+    minutes: float = DEFAULT_TUNING_MINUTES,
+    encoder: str | None = DEFAULT_ENCODER,
+    teacher: str | None = None,
+    teacher_model: str | None = None,
+    teacher_api_key: str | None = None,
+    overwrite: bool = False,
+    verbose: bool = True,
+    **settings: Any,
+) -> Json:
+    """Teaches `model` from examples, and writes a folder for `LLM(tuned=output)`. Gives the scores before and after.
+
+    `examples` is a file, or dicts of `text` and `data`. The server at the URL `teacher` labels those without `data`.
+    """
+    task = Task(schema)
+    return run_tuning(
+        task,
+        [read_examples(examples, task.record, takes_unlabelled=bool(teacher))],
+        Destination(output, overwrite),
+        settings | {"model": model},
+        minutes=minutes,
+        encoder=encoder,
+        teacher=(Remote(teacher, teacher_api_key), teacher_model) if teacher else None,
+        verbose=verbose,
+    )
+
+
+def run_tuning(
+    task: Task,
+    sources: Sequence[Examples],
+    destination: Destination,
+    settings: Json,
+    *,
+    minutes: float,
+    encoder: str | None,
+    teacher: tuple[Remote, str | None] | None,
+    verbose: bool,
+) -> Json:
+    if isinstance(minutes, bool) or not isinstance(minutes, int | float) or not 0 < minutes < 10**6:
+        raise Refusal("minutes", f"should be a number above 0, but is {brief(minutes)}")
+    notify: Callable[[str], object] = (lambda line: print(line, file=sys.stderr)) if verbose else lambda line: None
+    for notice in (notice for source in sources for notice in source.notices):
+        (notify if verbose else warn)(notice)
+    examples = [example for source in sources for example in source.labelled]
+    known = {example.text for example in examples}
+    unlabelled = list(dict.fromkeys(text for source in sources for text in source.unlabelled if text not in known))
+    _require_enough(len(known) + len(unlabelled))
+    with ExitStack() as stack:
+        own = {name: value for name, value in settings.items() if name != "model"}
+        runtime = Runtime(settings["model"], {"prefix_cache_bytes": _PREFIX_BYTES, **own, "enable_lora": True})
+        stack.callback(runtime.close)
+        runtime.wait(LocalBackend(runtime).vet(task.schema))
+        started = time.monotonic()  # after any download
+        if teacher and unlabelled:
+            with destination.staging():
+                path = destination.folder / MODEL_LABELLED
+                examples += runtime.wait(
+                    label(unlabelled, task, examples, teacher, path, started + minutes * 30, notify)
+                )
+            _require_enough(len({example.text for example in examples}))
+        opened = Encoder(encoder, settings.get("threads")) if encoder else None
+        if opened:
+            stack.callback(opened.close)
+        tuner = Tuner(task, runtime, opened, destination, notify, verbose)
+        return tuner.run(examples, held_out(examples), started + minutes * 60 * _USED_SHARE)
+
+
+def _require_enough(count: int) -> None:
+    if count < _LEAST_EXAMPLES:
+        raise StartupError(
+            f"Tuning needs {_LEAST_EXAMPLES} different examples or more, and has {count}; try --examples."
+        )

@@ -1,0 +1,59 @@
+"""Has a larger model label the texts that people have not."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from ferrule.client.remote import Remote
+from ferrule.tasks.examples import Example
+from ferrule.tasks.extraction import Task
+from ferrule.tasks.remote_backend import RemoteBackend
+from ferrule.tasks.teaching import Teaching
+
+_AT_ONCE = 16
+
+
+async def label(
+    texts: Sequence[str],
+    task: Task,
+    shown: Sequence[Example],
+    server: tuple[Remote, str | None],
+    path: Path,
+    deadline: float,
+    notify: Callable[[str], object],
+) -> list[Example]:
+    """Each label is added to `path` as it comes, so that none is paid for twice. `server` has the model's name."""
+    remote, model = server
+    backend, upcoming = RemoteBackend(remote, model), iter(texts)
+    labelled: list[Example] = []
+    faults: list[str] = []
+
+    async def take_turns() -> None:
+        for text in upcoming:
+            record = await pipeline.extract(text)
+            if record.error is not None:
+                faults.append(record.error)
+                continue
+            labelled.append(Example(f"text {len(labelled) + 1}", text, record.data, backend.model))
+            file.write(json.dumps({"text": text, "data": record.data, "labelled_by": backend.model}) + "\n")
+            file.flush()
+
+    try:
+        pipeline = await Teaching(examples=shown, notify=notify).pipeline(task, backend)
+        with path.open("a", encoding="utf-8") as file, suppress(TimeoutError):
+            async with asyncio.timeout(deadline - time.monotonic()):
+                await asyncio.gather(*(take_turns() for _ in range(_AT_ONCE)))
+    finally:
+        await remote.close()
+    notify(f"{backend.model} labelled {len(labelled)} of {len(texts)} texts; they are model-labelled, and in {path}.")
+    if faults:
+        notify(f"It failed on {len(faults)}, first because {faults[0]}")
+    if len(labelled) + len(faults) < len(texts):
+        notify("Labelling stopped at half of the time; raise --minutes to label the rest.")
+    order = {text: index for index, text in enumerate(texts)}
+    return sorted(labelled, key=lambda example: order[example.text])

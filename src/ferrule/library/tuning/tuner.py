@@ -1,0 +1,178 @@
+"""One run of tuning: score, train, score again, and calibrate."""
+
+from __future__ import annotations
+
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from importlib.util import find_spec
+from pathlib import Path
+
+from ferrule.core.errors import Refusal, StartupError, install_hint
+from ferrule.core.types import Json
+from ferrule.library.runtime import Runtime
+from ferrule.library.tuning.destination import Destination
+from ferrule.library.tuning.held_out import Answered, answer_until, calibrate
+from ferrule.model.checkpoint import Checkpoint
+from ferrule.tasks.calibration import LEAST_EXAMPLES
+from ferrule.tasks.encoder import Encoder
+from ferrule.tasks.examples import Example
+from ferrule.tasks.extraction import Task
+from ferrule.tasks.local_backend import LocalBackend
+from ferrule.tasks.pipeline import Pipeline
+from ferrule.tasks.scores import score
+from ferrule.tasks.teaching import Teaching, fit_heads, have_unique_quotes, refit_heads, tuned_method, turn_of
+from ferrule.tasks.tuned import HeadEntry, Manifest, Tuned
+
+_PROMPT = "Extract."  # the examples teach the rest, and every token here is paid for in each step
+_SCORING_SHARE = 0.12  # of the time, for each of the two scorings
+_SAVING_SECONDS = 10
+_LONGEST_SAMPLE = 4096  # tokens; memory grows with the square of this
+
+
+class Tuner:
+    def __init__(
+        self,
+        task: Task,
+        runtime: Runtime,
+        encoder: Encoder | None,
+        destination: Destination,
+        notify: Callable[[str], object],
+        shows_progress: bool,
+    ) -> None:
+        self._task, self._runtime, self._encoder, self._destination = task, runtime, encoder, destination
+        self._notify, self._shows_progress = notify, shows_progress
+
+    def run(self, examples: Sequence[Example], held: Sequence[Example], deadline: float) -> Json:
+        """Gives the counts and scores, which the folder keeps too."""
+        held_texts = {example.text for example in held}
+        training = [example for example in examples if example.text not in held_texts]
+        self._notify(f"Of {len(examples)} examples, {len(held)} are held out to score and to calibrate.")
+        tuned = self._with_heads(training)
+        if tuned.manifest.has_adapter:
+            _require_training_libraries()
+
+        started = time.monotonic()
+        before = self._answer(Teaching(encoder=self._encoder), held, started + (deadline - started) * _SCORING_SHARE)
+        reserve = min((time.monotonic() - started) * 1.5 + _SAVING_SECONDS, (deadline - started) / 3)
+        report: Json = {"examples": len(examples), "model_labelled": sum(bool(each.labelled_by) for each in examples)}
+        with self._destination.staging() as staged:
+            if tuned.manifest.has_adapter:
+                report |= self._train(tuned, training, staged, deadline - reserve)
+            replace(tuned, folder=staged).write()
+            self._destination.take(staged)
+
+        self._notify(f"{tuned.folder} is ready for use. Scoring it...")
+        after = self._answer(Teaching(tuned=tuned, encoder=self._encoder), held, deadline - 1)
+        report |= {"held_out": len(after), "held_out_by_people": not any(each.labelled_by for each in held)}
+        report |= {"before": _summary(before), "after": _summary(after)}
+        if not (calibration := calibrate(after)):
+            self._notify(
+                f"Its confidence is uncalibrated, since fewer than {LEAST_EXAMPLES} held-out examples were scored."
+            )
+        if tuned.heads and self._encoder:  # a head is quick to fit, so the held-out examples need not go to waste
+            heads = self._runtime.wait(refit_heads(tuned.heads, self._task.record, examples, self._encoder))
+            tuned = replace(
+                tuned, heads={name: replace(head, scale=tuned.heads[name].scale) for name, head in heads.items()}
+            )
+        replace(
+            tuned, manifest=tuned.manifest.model_copy(update={"calibration": calibration, "training": report})
+        ).write()
+        return report
+
+    def _with_heads(self, training: Sequence[Example]) -> Tuned:
+        schema, settings = self._task.record, self._runtime.service.settings
+        heads = self._runtime.wait(fit_heads(schema, training, self._encoder))
+        has_adapter = not heads or heads.keys() != schema.fields.keys()
+        parts = [f"a head chooses {', '.join(heads)}"] * bool(heads)
+        parts += [f"an adapter writes {'the rest' if heads else 'each record'}"] * has_adapter
+        self._notify(f"The method: {', and '.join(parts)}.")
+        checkpoint = Checkpoint(settings.model, revision=settings.revision)
+        manifest = Manifest(
+            base_model=settings.model if checkpoint.revision else str(checkpoint.folder.absolute()),
+            revision=checkpoint.revision,
+            record_schema=self._task.schema,
+            prompt=self._task.instructions or _PROMPT,
+            has_adapter=has_adapter,
+            has_unique_quotes=have_unique_quotes(schema, training),
+            encoder=self._encoder.model if heads and self._encoder else None,
+            heads={name: HeadEntry(labels=list(head.labels), scale=head.scale) for name, head in heads.items()},
+        )
+        return Tuned(self._destination.folder, manifest, heads)
+
+    def _answer(self, teaching: Teaching, examples: Sequence[Example], deadline: float) -> Answered:
+        backend = LocalBackend(self._runtime, adapter=teaching.tuned.adapter if teaching.tuned else None)
+        pipeline = self._runtime.wait(teaching.pipeline(self._task, backend, has_details=True))
+        return self._runtime.wait(answer_until(deadline, pipeline, examples))
+
+    def _train(self, tuned: Tuned, training: Sequence[Example], folder: Path, deadline: float) -> Json:
+        from ferrule.library.tuning.lora import Sample, train_adapter
+
+        model, backend = self._runtime.service.model, LocalBackend(self._runtime)
+        pipeline = Pipeline(self._task, backend, tuned_method(tuned, self._encoder))
+        samples = []
+        for example in training:
+            answer = turn_of(example, self._task.record, tuned.heads).answer
+            try:
+                sample = Sample(
+                    backend.prompt_tokens(pipeline.question(example.text)),
+                    [*model.vocabulary.spell(answer.encode()), *model.vocabulary.eos_ids[:1]],
+                )
+            except (Refusal, UnicodeError) as error:
+                self._notify(f"The example at {example.place} is left out: {error}")
+                continue
+            if sample.length > min(backend.context_length, _LONGEST_SAMPLE):
+                self._notify(f"The example at {example.place} is left out: it is too long to train on; split it.")
+            else:
+                samples.append(sample)
+        if not samples:
+            raise StartupError("No example is left to train on.")
+        assert model.runner.abilities.adapters
+        layers = sorted({name.rpartition(".")[2] for name in model.runner.abilities.adapters.shapes} - {"lm_head"})
+        settings = replace(
+            self._runtime.service.settings, model=tuned.manifest.base_model, revision=tuned.manifest.revision
+        )
+        with _stopped_by_interrupt() as stop:
+            trained = train_adapter(samples, settings, layers, folder, deadline, stop, self._shows_progress)
+        if stop.is_set() and not trained.steps:
+            raise KeyboardInterrupt
+        if stop.is_set():
+            self._notify("Training was stopped, and what it has learnt is kept.")
+        elif trained.passes < 1:
+            self._notify(f"There was time for only {trained.passes:.0%} of the examples; raise --minutes.")
+        return {"passes": round(trained.passes, 2), "interrupted": stop.is_set()}
+
+
+def _require_training_libraries() -> None:
+    if not all(map(find_spec, ("torch", "transformers", "peft"))):
+        raise StartupError(f"Training an adapter needs PyTorch and PEFT; {install_hint('tune')}")
+
+
+@contextmanager
+def _stopped_by_interrupt() -> Iterator[threading.Event]:
+    """The first Ctrl-C lets the step finish and the adapter be saved. A second acts as usual."""
+    stop, usual = threading.Event(), signal.getsignal(signal.SIGINT)
+    if threading.current_thread() is not threading.main_thread() or not callable(usual):
+        yield stop
+        return
+
+    def ask_to_stop(*_: object) -> None:
+        stop.set()
+        signal.signal(signal.SIGINT, usual)
+
+    signal.signal(signal.SIGINT, ask_to_stop)
+    try:
+        yield stop
+    finally:
+        signal.signal(signal.SIGINT, usual)
+
+
+def _summary(answered: Answered) -> Json | None:
+    if not answered:
+        return None
+    scores = score([example for example, _ in answered], [record for _, record in answered])
+    figures = {name: getattr(scores, name) for name in ("f1", "records_right", "absent_but_filled")}
+    return {"records": len(answered), **figures}
