@@ -54,7 +54,9 @@ def schema_file(tmp_path_factory):
 def tuned(tmp_path_factory, base, schema_file):
     folder = tmp_path_factory.mktemp("tuning")
     labelled = write_lines(folder / "labelled.jsonl", examples(160))
-    done = run_cli("tune", "--schema", schema_file, labelled, "-o", folder / "tuned", "--model", base, "--threads", 1)
+    done = run_cli(
+        "tune", "--schema", schema_file, labelled, "-o", folder / "tuned", "--model", base, "--encoder", "none"
+    )
     assert done.returncode == 0, done.stderr
     assert "Before" in done.stdout and "Training: 100%" in done.stderr
     return folder / "tuned"
@@ -184,5 +186,5 @@ def test_samples_in_one_row_have_the_loss_that_they_have_alone(base, attention):
 
 def test_a_folder_of_format_1_opens(base):
     with LLM(str(base), tuned=FIXTURE) as llm:
-        (found,) = llm.extract("Our puppy is sick", details=True, use_tqdm=False)
-    assert found.calibrated and list(found.value) == ["code", "animal"] and found.value["code"] == "K3"
+        (found,) = llm.extract("My dog is sick", details=True, use_tqdm=False)
+    assert found.calibrated and found.value == {"code": "K3", "animal": "dog", "mark": 1}

@@ -21,11 +21,11 @@ SCHEMA = record(
 ) | {"$defs": {"team": {"enum": ["a", "b"]}}}
 
 
-def test_a_sparse_answer_follows_the_text_and_becomes_whole_again(vocabulary):
+def test_a_sparse_answer_lacks_the_empty_fields_and_becomes_whole_again(vocabulary):
     schema, text = RecordSchema(SCHEMA), "Monday in Oslo"
     data = {"city": "Oslo", "day": "Monday", "tags": [], "some": [1], "team": "a"}
     sparse = schema.sparse(data, text, ())
-    assert list(sparse) == ["some", "team", "day", "city"]
+    assert list(sparse) == ["some", "team", "city", "day"]
     assert json.dumps(schema.whole(sparse)) == json.dumps(data)
     harness = Harness(vocabulary)
     compiled = harness.compile(spec_of(schema.asked((), True, True), quotable=(text,)))

@@ -46,7 +46,11 @@ def declare_locale(add: Callable[..., object]) -> None:
 
 
 def declare_encoder(add: Callable[..., object]) -> None:
-    add("--encoder", metavar="MODEL", help=f"chooses among many labels; may be none (default {DEFAULT_ENCODER})")
+    add(
+        "--encoder",
+        metavar="MODEL",
+        help=f"embeds texts, to choose labels and find quotes; may be none (default {DEFAULT_ENCODER})",
+    )
 
 
 def notify(notice: str) -> None:
@@ -163,7 +167,9 @@ class Setup:
         if name not in (None, "none"):
             stack.callback((encoder := Encoder(name, options.threads)).close)
         examples = self.examples.labelled if self.examples else ()
-        return Teaching(examples=examples, tuned=self.tuned, encoder=encoder, notify=notify)
+        return Teaching(
+            examples=examples, tuned=self.tuned, encoder=encoder, may_tag=not options.url, notify=notify, inform=notify
+        )
 
     def _extractor(self, extract: Callable[[str], Awaitable[Record]], model: str, pipeline: Pipeline) -> Extractor:
         return Extractor(extract, self._identity(model, pipeline), pipeline.method.calibration is not None)
@@ -176,6 +182,6 @@ class Setup:
             "locale": self.task.locale,
             "file_of_examples": self.examples.digest if self.examples else None,
             "tuned_model": self.tuned.digest if self.tuned else None,
-            "encoder": method.encoder.model if method.encoder and method.heads else None,
+            "encoder": method.encoder.model if method.encoder and (method.heads or method.tagger) else None,
         }
         return {name: part for name, part in parts.items() if part is not None}

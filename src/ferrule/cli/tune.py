@@ -6,7 +6,7 @@ import argparse
 
 from ferrule.cli.common import ENGINE_FLAGS, SCHEMA_HELP, declare_engine, read_schema
 from ferrule.cli.reading import declare_reading, read_options
-from ferrule.cli.setups import declare_encoder, warn_of_mistakes
+from ferrule.cli.setups import declare_encoder, declare_locale, warn_of_mistakes
 from ferrule.core.settings import BETTER_MODEL, DEFAULT_ENCODER, DEFAULT_TUNING_MINUTES
 from ferrule.core.types import Json
 
@@ -17,6 +17,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("inputs", nargs="+", metavar="EXAMPLES", help="files of texts with their right records, as for --examples")
     add("--schema", required=True, help=SCHEMA_HELP)
+    declare_locale(add)
     add("-o", "--output", required=True, metavar="DIR", help="the folder to write")
     add("--overwrite", action="store_true", help="replace the tuned model that the folder holds")
     add("--minutes", type=float, default=DEFAULT_TUNING_MINUTES, help="the most time to take (default %(default)s)")
@@ -39,7 +40,10 @@ def run(options: argparse.Namespace) -> int:
     from ferrule.tasks.examples import read_examples
     from ferrule.tasks.extraction import Task
 
-    task, destination = Task(read_schema(options.schema)), Destination(options.output, options.overwrite)
+    task, destination = (
+        Task(read_schema(options.schema), locale=options.locale),
+        Destination(options.output, options.overwrite),
+    )
     warn_of_mistakes(task.schema)
     reading, has_teacher = read_options(options), bool(options.teacher)
     report = run_tuning(

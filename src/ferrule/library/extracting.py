@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import json
 import warnings
 from dataclasses import dataclass, replace
 from typing import Any, Generic, Literal, TypedDict, TypeVar
@@ -16,6 +17,7 @@ from ferrule.tasks.evidence import Evidence
 from ferrule.tasks.examples import GivenExamples, read_examples
 from ferrule.tasks.extraction import Failure, Task
 from ferrule.tasks.local_backend import LocalBackend
+from ferrule.tasks.method import Method
 from ferrule.tasks.pipeline import Pipeline, Record
 from ferrule.tasks.teaching import Teaching, tuned_method
 from ferrule.tasks.tuned import Tuned
@@ -53,6 +55,7 @@ class Pipelines:
     def __init__(self, runtime: Runtime, tuned: Tuned | None, encoder: str | None) -> None:
         self._runtime, self._tuned = runtime, tuned
         self._encoder = Encoder(encoder, runtime.service.settings.threads) if encoder else None
+        self._last_taught: tuple[object, Method | None] = None, None  # since fitting takes seconds
 
     async def open(
         self,
@@ -71,13 +74,19 @@ class Pipelines:
             raise Refusal("lora_request", "cannot replace a tuned model's adapter")
         task = self._task(schema, instructions, show_schema, locale)
         backend = LocalBackend(self._runtime, sampling_params, self._tuned.adapter if self._tuned else lora_request)
-        teaching = Teaching(tuned=self._tuned, encoder=self._encoder, notify=warn)
+        teaching = Teaching(tuned=self._tuned, encoder=self._encoder, may_tag=True, notify=warn)
         if examples is not None:
             read = await asyncio.to_thread(read_examples, examples, task.record)
             for notice in read.notices:
                 warn(notice)
-            teaching = replace(teaching, examples=read.labelled)
-        elif lora_request:  # the caller's own adapter has been taught, and is asked plainly
+            key = (json.dumps(task.schema), task.system, locale, read.digest, lora_request)
+            if self._last_taught[0] != key:
+                self._last_taught = (
+                    key,
+                    (await replace(teaching, examples=read.labelled).pipeline(task, backend)).method,
+                )
+            return Pipeline(task, backend, self._last_taught[1], details)
+        if lora_request:  # the caller's own adapter has been taught, and is asked plainly
             await backend.vet(task.schema)
             return Pipeline(task, backend, None, details)
         return await teaching.pipeline(task, backend, details)

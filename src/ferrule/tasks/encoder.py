@@ -5,18 +5,30 @@ from __future__ import annotations
 import asyncio
 import weakref
 from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
 
 import numpy as np
 
 from ferrule.admission.request_input import RequestInput
+from ferrule.admission.tokens import check_text
+from ferrule.constraints.words import words
 from ferrule.core.errors import Refusal, StartupError
 from ferrule.core.settings import Settings
 from ferrule.core.types import Floats
 from ferrule.serving.job import Caller, Cause
 from ferrule.serving.service import Service, new_id
+from ferrule.tasks.evidence import Span
 
 _AT_ONCE = 64
+_LONGEST_TOKEN = 8  # characters, on average in the most favourable text
 _CHARACTERS_PER_TOKEN = 3  # fewer than most texts have, so that a piece seldom needs cutting again
+
+
+@dataclass(frozen=True, eq=False)
+class Words:
+    spans: list[Span]
+    vectors: Floats  # of each word, in its context
 
 
 class Encoder:
@@ -36,6 +48,10 @@ class Encoder:
             vectors += await asyncio.gather(*(_embed(service, text) for text in texts[start : start + _AT_ONCE]))
         return np.stack([vector / max(float(np.linalg.norm(vector)), 1e-12) for vector in vectors])
 
+    async def embed_words(self, text: str) -> Words:
+        spans = await asyncio.to_thread(_word_spans, text)
+        return Words(spans, await _embed_spans(await self._loaded(), text, spans))
+
     def close(self) -> None:
         for close in self._closers:
             close()
@@ -54,17 +70,44 @@ class Encoder:
 async def _embed(service: Service, text: str) -> Floats:
     context = service.model.runner.context_length
     if len(text) <= context * _CHARACTERS_PER_TOKEN:
-        job = service.start(Caller(id=new_id()), [RequestInput(prompt=text, task="embed")])
         try:
-            (answer,) = await job.result()
-            assert answer.pooled is not None
-            return answer.pooled
+            return await _pooled(service, RequestInput(prompt=text, task="embed"))
         except Refusal:
             if len(text.encode(errors="replace")) < context // 2:  # so its length is not the cause
                 raise
-        finally:
-            job.abort(Cause.ASKED)
     middle = len(text) // 2
     space = text.find(" ", middle, middle + middle // 4)
     pieces = (text[:space], text[space:]) if space > 0 else (text[:middle], text[middle:])
     return np.asarray(np.mean([await _embed(service, piece) for piece in pieces if piece.strip()], axis=0))
+
+
+def _word_spans(text: str) -> list[Span]:
+    spans = pairwise(accumulate(map(len, words(text)), initial=0))
+    return [(start, end) for start, end in spans if not text[start:end].isspace()]
+
+
+async def _embed_spans(service: Service, text: str, spans: Sequence[Span]) -> Floats:
+    """Each word gets the mean of its tokens' vectors. A long text is read in pieces."""
+    context, first = service.model.runner.context_length, spans[0][0]
+    piece = text[first : spans[-1][1]][: context * _LONGEST_TOKEN]
+    check_text(piece, context)
+    encoding = service.model.vocabulary.encode_marked([piece], add_special_tokens=True)
+    if len(spans) > 1 and (len(encoding.ids) > context or first + len(piece) < spans[-1][1]):
+        halves = (spans[: len(spans) // 2], spans[len(spans) // 2 :])
+        return np.concatenate([await _embed_spans(service, text, half) for half in halves])
+    tokens = await _pooled(service, RequestInput(prompt=encoding.ids[:context], task="token_embed"))
+    starts, ends = (np.array(encoding.offsets[:context]) + first).T
+    bounds = np.array(spans)
+    overlaps = (starts < bounds[:, 1:]) & (ends > bounds[:, :1])
+    overlaps[~overlaps.any(1)] = True  # a word that the tokenizer drops
+    return np.asarray(overlaps / overlaps.sum(1, keepdims=True) @ tokens, np.float32)
+
+
+async def _pooled(service: Service, request_input: RequestInput) -> Floats:
+    job = service.start(Caller(id=new_id()), [request_input])
+    try:
+        (answer,) = await job.result()
+    finally:
+        job.abort(Cause.ASKED)
+    assert answer.pooled is not None
+    return answer.pooled

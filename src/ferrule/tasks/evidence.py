@@ -42,8 +42,10 @@ class Certainty:
         return self.written.get(name, self.left_out)
 
     def including(self, others: Mapping[str, float]) -> Certainty:
-        """With fields that were chosen apart from the answer."""
-        return Certainty(self.whole * math.prod(others.values()), {**self.written, **others}, self.left_out)
+        """With fields that were settled apart from the answer, in place of what it said of them."""
+        replaced = math.prod(self.written.get(name, 1) for name in others)
+        whole = min(1, self.whole / replaced) if replaced else 0
+        return Certainty(whole * math.prod(others.values()), {**self.written, **others}, self.left_out)
 
 
 def certainty_of(answer: str, tokens: TokenProbs) -> Certainty:

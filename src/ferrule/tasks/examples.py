@@ -91,7 +91,7 @@ def read_examples(
 
 def _why_unquotable(example: Example, schema: RecordSchema) -> str | None:
     if fault := schema.fault(example.data, example.text):
-        return f"its quote {fault.partition('x-quote ')[2]} is not in its text as whole words"
+        return f"its quote at {fault.partition(' at ')[2]} is not in its text as whole words"
     try:
         schema.parsing.quoted(example.data, example.text)
     except Unparsed as error:
@@ -154,8 +154,8 @@ def _check_columns(rows: Rows, schema: RecordSchema) -> None:
     if first is None or rows.format not in _TABLES:
         return
     names = {name for row in rows for name in row.fields}
-    missing = [name for name in schema.fields if _cell(dict.fromkeys(names, ""), name) is MISSING]
-    if 0 < len(missing) < len(schema.fields):
+    missing = [name for name in schema.columns if _cell(dict.fromkeys(names, ""), name) is MISSING]
+    if 0 < len(missing) < len(schema.columns):
         raise StartupError(
             f"{rows.source.name} has no column for the field {brief(missing[0])}; add one, even if empty."
         )
@@ -169,7 +169,7 @@ def _cell(fields: Mapping[str, object], name: str) -> object:
 def _data(row: Row, is_table: bool, schema: RecordSchema) -> object:
     if row.fault:
         raise _Unusable(row.fault)
-    cells = {name: cell for name in schema.fields if (cell := _cell(row.fields, name)) is not MISSING}
+    cells = {name: cell for name in schema.columns if (cell := _cell(row.fields, name)) is not MISSING}
     whole = row.fields.get("data", MISSING)
     has_failed = "row" in row.fields and row.fields.get("status", "ok") != "ok"
     if has_failed and not (any(cells.values()) and is_table) and whole in (None, "", MISSING):

@@ -28,7 +28,7 @@ class Head:
 
     def choose(self, vector: Floats) -> tuple[JsonValue, float]:
         """The likeliest label, and its probability."""
-        (probs,) = _softmax(_kernel(vector[None], self.vectors) @ self.weights * self.scale)
+        (probs,) = softmax(kernel(vector[None], self.vectors) @ self.weights * self.scale)
         return self.labels[int(probs.argmax())], float(probs.max())
 
 
@@ -52,20 +52,20 @@ def fit_head(labels: Sequence[JsonValue], names: Floats, vectors: Floats, classe
     named = [index for index, label in enumerate(labels) if label_text(label)]
     points = np.concatenate([vectors[kept].reshape(-1, vectors.shape[1]), names]).astype(np.float64)
     targets = np.eye(len(labels))[[*truth, *named]]
-    inverse = np.linalg.inv(_kernel(points, points) + _RIDGE * np.eye(len(points)))
+    inverse = np.linalg.inv(kernel(points, points) + _RIDGE * np.eye(len(points)))
     weights = inverse @ targets
     scale, accuracy = _UNFITTED_SCALE, None
     if len(truth):
         left_out = (targets - weights / np.diag(inverse)[:, None])[: len(truth)]  # exact, with no refitting
-        losses = [-np.log(_softmax(left_out * each)[np.arange(len(truth)), truth] + 1e-9).sum() for each in _SCALES]
+        losses = [-np.log(softmax(left_out * each)[np.arange(len(truth)), truth] + 1e-9).sum() for each in _SCALES]
         scale, accuracy = float(_SCALES[np.argmin(losses)]), float((left_out.argmax(1) == truth).mean())
     return Fit(Head(tuple(labels), points.astype(np.float32), weights.astype(np.float32), scale), accuracy)
 
 
-def _kernel(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+def kernel(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
     return np.asarray(np.exp(_KERNEL_SHARPNESS * (rows @ columns.T - 1)))
 
 
-def _softmax(logits: np.ndarray) -> np.ndarray:
+def softmax(logits: np.ndarray) -> np.ndarray:
     odds = np.exp(logits - logits.max(1, keepdims=True))
     return np.asarray(odds / odds.sum(1, keepdims=True))

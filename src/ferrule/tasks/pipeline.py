@@ -45,7 +45,7 @@ class Reading:
     """What the model and the heads have made of a text."""
 
     data: JsonValue  # with quotes for its dates and amounts
-    reply: Reply | None  # None if heads chose every field
+    reply: Reply | None  # None if embeddings settled every field
     certainty: Certainty | None
     spans: Mapping[str, tuple[Span, ...]] | None = None  # by field, if the text was read in parts
 
@@ -121,7 +121,8 @@ class Pipeline:
     async def _read(self, text: str, asked: Json) -> Reading:
         method, schema = self.method, self.task.record
         certainty: Certainty | None
-        if method.heads and method.heads.keys() == schema.fields.keys():
+        settled, probs = await method.from_embeddings(text, schema)
+        if probs and probs.keys() == schema.fields.keys():
             reply, written, certainty = None, Json(), Certainty(1, {}, 1)
         else:
             reply = await self._backend.answer(replace(self.question(text), schema=asked))
@@ -132,11 +133,9 @@ class Pipeline:
         data = written
         if method.drops_repeats and certainty:
             data, certainty = without_repeats(data, certainty, text, schema)
-        if method.heads and method.encoder:
-            (vector,) = await method.encoder.embed([text])
-            choices = {name: head.choose(vector) for name, head in method.heads.items()}
-            data = data | {name: label for name, (label, _) in choices.items()}
-            certainty = certainty and certainty.including({name: prob for name, (_, prob) in choices.items()})
+        if probs:
+            data = {name: value for name, value in data.items() if name not in probs} | settled
+            certainty = certainty and certainty.including(probs)
         data = (
             schema.whole(data)
             if method.is_sparse

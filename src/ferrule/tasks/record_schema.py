@@ -5,11 +5,13 @@ from __future__ import annotations
 import json
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
+from typing import Literal
 
 from pydantic import JsonValue
 
 from ferrule.admission.constraint_fields import as_source
 from ferrule.constraints import validation
+from ferrule.constraints.schema.logic import ASSERTIONS
 from ferrule.constraints.schema.places import Place, SchemaError
 from ferrule.constraints.schema.spelling import standard_schema
 from ferrule.constraints.spec import ConstraintError, Spec
@@ -20,8 +22,7 @@ from ferrule.tasks.parsing import Parser
 from ferrule.tasks.schema_parts import alternatives, is_quote, items_of, listed_values, members, quotes_in, type_names
 
 # With any other keyword, one field's value may depend on another's.
-_PLAIN_KEYWORDS = {"type", "properties", "required", "additionalProperties", "$defs", "definitions", "$schema", "$id"}
-_PLAIN_KEYWORDS |= {"title", "description", "examples", "$comment"}
+_PLAIN_ASSERTIONS = {"type", "properties", "required", "additionalProperties"}
 _INNER_REFERENCES = ('"$ref": "#"', '"$ref": "#/properties')
 
 
@@ -29,6 +30,7 @@ _INNER_REFERENCES = ('"$ref": "#"', '"$ref": "#/properties')
 class Field:
     empty: tuple[JsonValue, ...]  # null or [], if the field may be empty
     labels: tuple[JsonValue, ...]  # all of its values, if they are listed
+    holds: Literal["quote", "quotes"] | None  # if it holds nothing else, as the model writes it
     lists_quotes: bool  # and the schema does not say whether they may repeat
 
 
@@ -64,14 +66,13 @@ class RecordSchema:
         return self.written | {"properties": properties, "required": required}
 
     def sparse(self, data: JsonValue, text: str, without: Collection[str]) -> JsonValue:
-        """The answer that stands for this record. Its fields follow the text, which small models find easier."""
+        """The answer that stands for this record."""
         data = self.parsing.quoted(data, text)
         if not (self.fields and isinstance(data, dict)):
             return data
         required = self.asked(without, True, False)["required"]
         kept = [name for name in self.fields if name in data and name not in without]
         optional = [name for name in kept if name not in required and (data[name],) != self.fields[name].empty]
-        optional.sort(key=lambda name: min(map(text.find, self.quotes(data[name], name)), default=len(text)))
         return {name: data[name] for name in (*required, *optional)}
 
     def whole(self, data: Mapping[str, JsonValue]) -> dict[str, JsonValue]:
@@ -90,10 +91,20 @@ class RecordSchema:
     def field_fault(self, name: str, value: JsonValue, text: str | None) -> str | None:
         return _fault(json.dumps(self.schema | {"required": []}), {name: value}, text)
 
+    def can_write(self, name: str, value: JsonValue) -> bool:
+        """Whether the model could give a field this value, if its quotes are in the text."""
+        return not _fault(json.dumps(self.written | {"required": []}), {name: value}, None)
+
+    @property
+    def columns(self) -> list[str]:
+        properties = self.schema.get("properties")
+        return list(properties) if isinstance(properties, dict) else []
+
     def _plain_names(self) -> list[str]:
         properties, required = self.schema.get("properties"), self.schema.get("required", [])
         is_plain = (
-            all(keyword in _PLAIN_KEYWORDS or keyword.startswith("x-") for keyword in self.schema)
+            ASSERTIONS.intersection(self.schema) <= _PLAIN_ASSERTIONS
+            and not self.schema.get("nullable")
             and self.schema.get("type") == "object"
             and isinstance(properties, dict)
             and isinstance(required, list)
@@ -116,9 +127,20 @@ class RecordSchema:
             labels=()
             if is_open or is_quote(self._written_root.child("properties", name))
             else tuple(map(json.loads, by_text)),
+            holds=_holds(self._written_root.child("properties", name)),
             lists_quotes=any(is_quote(items_of(part)) for part in parts)
             and not any("uniqueItems" in part.schema for part in parts),
         )
+
+
+def _holds(place: Place) -> Literal["quote", "quotes"] | None:
+    def kinds(of: Place) -> set[str]:
+        return {kind for part in alternatives(of) for kind in type_names(part)} - {"null"}
+
+    items = [items_of(part) for part in alternatives(place) if "array" in type_names(part)]
+    if kinds(place) == {"array"} and all(kinds(item) == {"string"} and is_quote(item) for item in items):
+        return "quotes"
+    return "quote" if kinds(place) == {"string"} and is_quote(place) else None
 
 
 def _fault(source: str, data: JsonValue, text: str | None) -> str | None:

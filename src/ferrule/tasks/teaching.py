@@ -17,14 +17,18 @@ from ferrule.tasks.example_choice import ExampleChooser, Turn
 from ferrule.tasks.examples import Example
 from ferrule.tasks.extraction import Task
 from ferrule.tasks.heads import Fit, Head, fit_head, label_text
+from ferrule.tasks.held_out import answer_until, calibrate, f1_of, split
 from ferrule.tasks.method import Method
 from ferrule.tasks.pipeline import Pipeline
 from ferrule.tasks.record_schema import RecordSchema
+from ferrule.tasks.tagger import fit_tagger
 from ferrule.tasks.tuned import Tuned
 
 _NULL_BIAS = 2.5
 _MANY_LABELS = 10
 _MANY_LABELS_UNTAUGHT = 20
+_LEAST_FOR_TAGGER, _MOST_TRIED = 20, 20
+_GOOD_TAGGER = 0.85
 _GOOD_HEAD = 0.8  # a head this accurate is used for few labels too
 
 
@@ -35,14 +39,37 @@ class Teaching:
     examples: Sequence[Example] = ()
     tuned: Tuned | None = None
     encoder: Encoder | None = None  # None leaves every field to the model
-    notify: Callable[[str], object] = lambda notice: None
+    may_tag: bool = False  # whether the encoder may find quotes in the model's place
+    notify: Callable[[str], object] = lambda notice: None  # of a fault
+    inform: Callable[[str], object] = lambda news: None
 
     async def pipeline(self, task: Task, backend: Backend, has_details: bool = False) -> Pipeline:
         """Raises what would be wrong for every text."""
         await backend.vet(task.schema)
-        is_plain = not (backend.is_ferrule or self.examples or self.tuned)
-        return Pipeline(
-            task, backend, None if is_plain else await self.method(task, backend.context_length), has_details
+        if not (backend.is_ferrule or self.examples or self.tuned):
+            return Pipeline(task, backend, None, has_details)
+        method = await self.method(task, backend.context_length)
+        if self.may_tag and self.encoder and len(self.examples) >= _LEAST_FOR_TAGGER:
+            try:
+                method = await self._with_tagger_if_better(method, task, backend, self.encoder)
+            except StartupError as error:
+                self.notify(f"The model writes the quotes itself, which may be less often right: {error}")
+        return Pipeline(task, backend, method, has_details)
+
+    async def _with_tagger_if_better(self, method: Method, task: Task, backend: Backend, encoder: Encoder) -> Method:
+        """Both are tried on examples that they have not seen, unless the tagger is plainly good enough."""
+        held, rest = split(self.examples)
+        if not (tagger := await fit_tagger(task.record, rest, encoder)):
+            return method
+        shown = await _shown_examples(task, rest, encoder, backend.context_length, lambda notice: None)
+        tagged = await answer_until(None, Pipeline(task, backend, replace(shown, tagger=tagger), True), held)
+        if (f1 := f1_of(tagger.fields, tagged)) < _GOOD_TAGGER:
+            written = await answer_until(None, Pipeline(task, backend, shown), held[:_MOST_TRIED])
+            if f1_of(tagger.fields, written) >= f1_of(tagger.fields, tagged[:_MOST_TRIED]):
+                return method
+        self.inform(f"Quotes are found by the encoder, with an F1 of {f1:.2f} on {len(held)} held-out examples.")
+        return replace(
+            method, tagger=await fit_tagger(task.record, self.examples, encoder), calibration=calibrate(tagged)
         )
 
     async def method(self, task: Task, context: int) -> Method:
@@ -56,14 +83,15 @@ class Teaching:
 
 
 def tuned_method(tuned: Tuned, encoder: Encoder | None) -> Method:
-    if tuned.heads and encoder is None:
-        raise Refusal("encoder", f"is needed, since {tuned.folder} chooses labels with it")
+    if tuned.manifest.encoder and encoder is None:
+        raise Refusal("encoder", f"is needed, since {tuned.folder} was tuned with one")
     return Method(
         system=tuned.manifest.prompt,
         may_think=False,
         is_sparse=True,
         has_unique_quotes=tuned.manifest.has_unique_quotes,
         heads=tuned.heads,
+        tagger=tuned.tagger,
         encoder=encoder,
         calibration=tuned.manifest.calibration,
     )

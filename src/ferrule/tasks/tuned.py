@@ -3,7 +3,7 @@
 tuned.json                   the format, base model, schema, prompt, calibration and scores; written last
 adapter_config.json          a standard PEFT adapter, if the model writes any field
 adapter_model.safetensors
-heads.safetensors            for the fields whose label is chosen from an embedding
+heads.safetensors            for the fields that are settled from embeddings
 model-labelled.jsonl         what a teacher labelled
 """
 
@@ -13,7 +13,7 @@ import hashlib
 import json
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +29,7 @@ from ferrule.model.peft import FILES as ADAPTER_FILES
 from ferrule.tasks.calibration import Calibration
 from ferrule.tasks.extraction import Task
 from ferrule.tasks.heads import Head
+from ferrule.tasks.tagger import Tagger
 
 FORMAT = 1
 MANIFEST, HEADS, MODEL_LABELLED = "tuned.json", "heads.safetensors", "model-labelled.jsonl"
@@ -50,6 +51,7 @@ class Manifest(BaseModel):
     has_unique_quotes: bool
     encoder: str | None
     heads: dict[str, HeadEntry]
+    tagged_fields: list[str] = []
     calibration: Calibration | None = None
     locale: str | None = None
     training: Json = {}  # counts and scores, for people
@@ -60,6 +62,7 @@ class Tuned:
     folder: Path
     manifest: Manifest
     heads: Mapping[str, Head]
+    tagger: Tagger | None = None
 
     @property
     def adapter(self) -> LoRARequest | None:
@@ -69,6 +72,10 @@ class Tuned:
     def digest(self) -> str:
         paths = (self.folder / name for name in (*ADAPTER_FILES, HEADS, MANIFEST))
         return hashlib.sha256(b"".join(path.read_bytes() for path in paths if path.exists())).hexdigest()
+
+    def having(self, **changes: object) -> Tuned:
+        """With these changes to its manifest."""
+        return replace(self, manifest=self.manifest.model_copy(update=changes))
 
     def engine_settings(self, model: str | None) -> dict[str, Any]:
         """`model` may name a copy of the base model."""
@@ -98,6 +105,8 @@ class Tuned:
             for index, head in enumerate(self.heads.values())
             for part in ("vectors", "weights")
         }
+        if self.tagger:
+            tensors |= {"tagger.vectors": self.tagger.vectors, "tagger.weights": self.tagger.weights}
         if tensors:
             (self.folder / HEADS).write_bytes(safetensors.numpy.save(tensors))
         (self.folder / MANIFEST).write_text(self.manifest.model_dump_json(indent=2) + "\n", encoding="utf-8")
@@ -112,7 +121,9 @@ def read_tuned(name: str | os.PathLike[str]) -> Tuned:
         if content["format"] > FORMAT:
             raise StartupError(f"{name} has format {content['format']}, from a later release; upgrade Ferrule.")
         manifest = Manifest.model_validate(content)
-        tensors = safetensors.numpy.load_file(folder / HEADS) if manifest.heads else {}
+        tensors = safetensors.numpy.load_file(folder / HEADS) if manifest.encoder else {}
+        tagged = tuple(manifest.tagged_fields)
+        tagger = Tagger(tagged, tensors["tagger.vectors"], tensors["tagger.weights"]) if tagged else None
         heads = {
             field: Head(tuple(entry.labels), tensors[f"{index}.vectors"], tensors[f"{index}.weights"], entry.scale)
             for index, (field, entry) in enumerate(manifest.heads.items())
@@ -123,7 +134,7 @@ def read_tuned(name: str | os.PathLike[str]) -> Tuned:
         raise _damaged(name, first_line(error)) from None
     if missing := [each for each in ADAPTER_FILES if manifest.has_adapter and not (folder / each).is_file()]:
         raise _damaged(name, f"it has no {missing[0]}")
-    return Tuned(folder, manifest, heads)
+    return Tuned(folder, manifest, heads, tagger)
 
 
 def _damaged(name: object, why: str) -> StartupError:

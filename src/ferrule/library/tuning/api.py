@@ -16,7 +16,6 @@ from ferrule.core.types import Json
 from ferrule.library.extracting import warn
 from ferrule.library.runtime import Runtime
 from ferrule.library.tuning.destination import Destination
-from ferrule.library.tuning.held_out import held_out
 from ferrule.library.tuning.teacher import label
 from ferrule.library.tuning.tuner import Tuner
 from ferrule.tasks.encoder import Encoder
@@ -37,6 +36,7 @@ def tune(
     *,
     model: str = BETTER_MODEL,
     minutes: float = DEFAULT_TUNING_MINUTES,
+    locale: str | None = None,
     encoder: str | None = DEFAULT_ENCODER,
     teacher: str | None = None,
     teacher_model: str | None = None,
@@ -49,7 +49,7 @@ def tune(
 
     `examples` is a file, or dicts of `text` and `data`. The server at the URL `teacher` labels those without `data`.
     """
-    task = Task(schema)
+    task = Task(schema, locale=locale)
     return run_tuning(
         task,
         [read_examples(examples, task.record, takes_unlabelled=bool(teacher))],
@@ -99,7 +99,7 @@ def run_tuning(
         if opened:
             stack.callback(opened.close)
         tuner = Tuner(task, runtime, opened, destination, notify, verbose)
-        return tuner.run(examples, held_out(examples), started + minutes * 60 * _USED_SHARE)
+        return tuner.run(examples, started + minutes * 60 * _USED_SHARE)
 
 
 def _require_enough(count: int) -> None:

@@ -15,21 +15,24 @@ from ferrule.core.errors import Refusal, StartupError, install_hint
 from ferrule.core.types import Json
 from ferrule.library.runtime import Runtime
 from ferrule.library.tuning.destination import Destination
-from ferrule.library.tuning.held_out import Answered, answer_until, calibrate
 from ferrule.model.checkpoint import Checkpoint
 from ferrule.tasks.calibration import LEAST_EXAMPLES
 from ferrule.tasks.encoder import Encoder
 from ferrule.tasks.examples import Example
 from ferrule.tasks.extraction import Task
+from ferrule.tasks.held_out import Answered, answer_until, calibrate, f1_of, split
 from ferrule.tasks.local_backend import LocalBackend
 from ferrule.tasks.pipeline import Pipeline
 from ferrule.tasks.scores import score
+from ferrule.tasks.tagger import fit_tagger
 from ferrule.tasks.teaching import Teaching, fit_heads, have_unique_quotes, refit_heads, tuned_method, turn_of
 from ferrule.tasks.tuned import HeadEntry, Manifest, Tuned
 
 _PROMPT = "Extract."  # the examples teach the rest, and every token here is paid for in each step
 _SCORING_SHARE = 0.12  # of the time, for each of the two scorings
-_SAVING_SECONDS = 10
+_SAVING_SECONDS = 30  # with fitting a tagger twice
+_TAGGING_SECONDS = 10
+_CLEARLY_BETTER = 0.02
 _LONGEST_SAMPLE = 4096  # tokens; memory grows with the square of this
 
 
@@ -46,10 +49,9 @@ class Tuner:
         self._task, self._runtime, self._encoder, self._destination = task, runtime, encoder, destination
         self._notify, self._shows_progress = notify, shows_progress
 
-    def run(self, examples: Sequence[Example], held: Sequence[Example], deadline: float) -> Json:
+    def run(self, examples: Sequence[Example], deadline: float) -> Json:
         """Gives the counts and scores, which the folder keeps too."""
-        held_texts = {example.text for example in held}
-        training = [example for example in examples if example.text not in held_texts]
+        held, training = split(examples)
         self._notify(f"Of {len(examples)} examples, {len(held)} are held out to score and to calibrate.")
         tuned = self._with_heads(training)
         if tuned.manifest.has_adapter:
@@ -67,20 +69,18 @@ class Tuner:
 
         self._notify(f"{tuned.folder} is ready for use. Scoring it...")
         after = self._answer(Teaching(tuned=tuned, encoder=self._encoder), held, deadline - 1)
+        try:
+            tuned, after = self._with_tagger_if_better(tuned, after, training, deadline - 1)
+        except StartupError as error:
+            self._notify(f"The adapter was not compared with the encoder: {error}")
         report |= {"held_out": len(after), "held_out_by_people": not any(each.labelled_by for each in held)}
         report |= {"before": _summary(before), "after": _summary(after)}
         if not (calibration := calibrate(after)):
             self._notify(
                 f"Its confidence is uncalibrated, since fewer than {LEAST_EXAMPLES} held-out examples were scored."
             )
-        if tuned.heads and self._encoder:  # a head is quick to fit, so the held-out examples need not go to waste
-            heads = self._runtime.wait(refit_heads(tuned.heads, self._task.record, examples, self._encoder))
-            tuned = replace(
-                tuned, heads={name: replace(head, scale=tuned.heads[name].scale) for name, head in heads.items()}
-            )
-        replace(
-            tuned, manifest=tuned.manifest.model_copy(update={"calibration": calibration, "training": report})
-        ).write()
+        tuned = self._runtime.wait(self._refitted(tuned, examples))
+        tuned.having(calibration=calibration, training=report).write()
         return report
 
     def _with_heads(self, training: Sequence[Example]) -> Tuned:
@@ -95,13 +95,41 @@ class Tuner:
             base_model=settings.model if checkpoint.revision else str(checkpoint.folder.absolute()),
             revision=checkpoint.revision,
             record_schema=self._task.schema,
-            prompt=self._task.instructions or _PROMPT,
+            prompt=_PROMPT,
+            locale=self._task.locale,
             has_adapter=has_adapter,
             has_unique_quotes=have_unique_quotes(schema, training),
             encoder=self._encoder.model if heads and self._encoder else None,
             heads={name: HeadEntry(labels=list(head.labels), scale=head.scale) for name, head in heads.items()},
         )
         return Tuned(self._destination.folder, manifest, heads)
+
+    def _with_tagger_if_better(
+        self, tuned: Tuned, written: Answered, training: Sequence[Example], deadline: float
+    ) -> tuple[Tuned, Answered]:
+        """After little training, the tagger that `--examples` uses may find quotes better than the adapter does."""
+        if not (self._encoder and len(training) >= LEAST_EXAMPLES and time.monotonic() + _TAGGING_SECONDS < deadline):
+            return tuned, written
+        if not (tagger := self._runtime.wait(fit_tagger(self._task.record, training, self._encoder))):
+            return tuned, written
+        rival = replace(tuned, tagger=tagger).having(tagged_fields=list(tagger.fields), encoder=self._encoder.model)
+        tagged = self._answer(Teaching(tuned=rival, encoder=self._encoder), [each for each, _ in written], deadline)
+        own, other = f1_of(tagger.fields, written), f1_of(tagger.fields, tagged)
+        if len(tagged) < len(written) or other <= own + _CLEARLY_BETTER:
+            return tuned, written
+        self._notify(f"The encoder will find the quotes, since its F1 is {other:.2f}, and the adapter's {own:.2f}.")
+        return rival, tagged
+
+    async def _refitted(self, tuned: Tuned, examples: Sequence[Example]) -> Tuned:
+        """Heads and taggers are quick to fit, so the held-out examples need not go to waste."""
+        if not self._encoder:
+            return tuned
+        heads = await refit_heads(tuned.heads, self._task.record, examples, self._encoder)
+        return replace(
+            tuned,
+            heads={name: replace(head, scale=tuned.heads[name].scale) for name, head in heads.items()},
+            tagger=tuned.tagger and await fit_tagger(self._task.record, examples, self._encoder),
+        )
 
     def _answer(self, teaching: Teaching, examples: Sequence[Example], deadline: float) -> Answered:
         backend = LocalBackend(self._runtime, adapter=teaching.tuned.adapter if teaching.tuned else None)

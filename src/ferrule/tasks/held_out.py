@@ -1,11 +1,11 @@
-"""The examples that tuning keeps aside, to score and to calibrate."""
+"""The examples that are kept aside, to choose a method, to score it and to calibrate it."""
 
 from __future__ import annotations
 
 import asyncio
 import random
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 
 from ferrule.tasks.calibration import LEAST_EXAMPLES, Calibration, fit_curve
@@ -19,14 +19,16 @@ _AT_ONCE = 16
 Answered = list[tuple[Example, Record]]
 
 
-def held_out(examples: Sequence[Example]) -> list[Example]:
-    """People's labels, if there are any: a model's would measure only agreement with that model."""
+def split(examples: Sequence[Example]) -> tuple[list[Example], list[Example]]:
+    """Those held out, and the rest. People's labels are held out: a model's would measure only agreement with it."""
     by_text = {example.text: example for example in examples}
     own = [example for example in by_text.values() if not example.labelled_by] or list(by_text.values())
-    return random.Random(0).sample(own, min(len(own), _MOST, max(1, round(len(by_text) * _SHARE))))
+    held = random.Random(0).sample(own, min(len(own), _MOST, max(2, round(len(by_text) * _SHARE))))
+    texts = {example.text for example in held}
+    return held, [example for example in examples if example.text not in texts]
 
 
-async def answer_until(deadline: float, pipeline: Pipeline, examples: Sequence[Example]) -> Answered:
+async def answer_until(deadline: float | None, pipeline: Pipeline, examples: Sequence[Example]) -> Answered:
     """Those that were done in time, in order."""
     upcoming, records = enumerate(examples), dict[int, Record]()
 
@@ -35,7 +37,7 @@ async def answer_until(deadline: float, pipeline: Pipeline, examples: Sequence[E
             records[index] = await pipeline.extract(example.text)
 
     with suppress(TimeoutError):
-        async with asyncio.timeout(deadline - time.monotonic()):
+        async with asyncio.timeout(deadline and deadline - time.monotonic()):
             await asyncio.gather(*(take_turns() for _ in range(_AT_ONCE)))
     return [(examples[index], records[index]) for index in sorted(records)]
 
@@ -49,3 +51,12 @@ def calibrate(answered: Answered) -> Calibration | None:
             wholes.append((record.evidence.confidence, not wrong))
             fields += [(each.confidence, name not in wrong) for name, each in record.evidence.fields.items()]
     return Calibration(fit_curve(wholes), fit_curve(fields)) if len(wholes) >= LEAST_EXAMPLES else None
+
+
+def f1_of(names: Collection[str], answered: Answered) -> float:
+    """Over these fields alone."""
+    right = stated = 0
+    for example, record in answered:
+        wanted, given = ({fact for fact in facts(each.data) if fact[0] in names} for each in (example, record))
+        right, stated = right + len(wanted & given), stated + len(wanted) + len(given)
+    return 2 * right / stated if stated else 0
