@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -35,6 +36,7 @@ class Destination:
         (self.folder / MANIFEST).unlink(missing_ok=True)
         for name in FILES:
             if (staged / name).exists():
+                shutil.copymode(staged / MANIFEST, staged / name)  # PEFT lets only the owner read its weights
                 (staged / name).replace(self.folder / name)
             elif name != MODEL_LABELLED:  # that may be among this run's examples
                 (self.folder / name).unlink(missing_ok=True)
