@@ -28,6 +28,7 @@ CROSS_ENCODER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 HUB_MODELS = (SMALL, EMBEDDER, CROSS_ENCODER)
 CAT = 2644  # " cat"
 EOS = 2
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
 
 
 def eventually(condition, seconds=30):

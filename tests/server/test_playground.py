@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import shutil
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -12,9 +11,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from ferrule.core.settings import ServerSettings
-from tests.support import ServerThread, eventually, record
-
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+from tests.support import CHROMIUM, ServerThread, eventually, record
 
 pytestmark = pytest.mark.skipif(not CHROMIUM and not os.environ.get("CI"), reason="needs Chromium")
 expect.set_options(timeout=60_000)

@@ -1,0 +1,52 @@
+"""Both reports in headless Chromium."""
+
+import json
+import os
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from ferrule.cli import main
+from tests.scripted_answers import SCHEMA, script, trip
+from tests.support import CHROMIUM
+
+pytestmark = pytest.mark.skipif(not CHROMIUM and not os.environ.get("CI"), reason="needs Chromium")
+
+MARKUP = '👩‍👩‍👧 </script><!--<img src="http://127.0.0.1/x" onerror="alert(1)"> &amp; Oslo {{ 1 }} today'
+
+
+@pytest.mark.full
+def test_spans_are_in_place_and_text_stays_text(extract, echo):
+    answers = {f"Day {n} in Rome": (trip("Rome"), 0.5 + n / 1000) for n in range(120)}
+    answers[MARKUP] = (trip("Oslo", "today"), 0.1)
+    echo.script, labels = script(answers), {MARKUP: trip("Oslo")}
+    Path("schema.json").write_text(json.dumps(SCHEMA))
+    rows = [{"text": text, "data": labels.get(text, data)} for text, (data, _) in answers.items()]
+    Path("<b>.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    extract("<b>.jsonl", "--review-below", "0.502", "--report", "records.html")
+    assert main(["eval", "<b>.jsonl", "--schema", "schema.json", "--url", echo.url, "--report", "scores.html"]) == 0
+
+    with sync_playwright() as playwright:
+        page, faults, asked = playwright.chromium.launch(executable_path=CHROMIUM).new_page(), [], []
+        page.on("pageerror", lambda error: faults.append(error))
+        page.on("console", lambda message: faults.append(message.text))
+        page.on("request", lambda request: asked.append(request.url))
+        cards = page.locator("article")
+
+        page.goto(records := Path("records.html").resolve().as_uri())
+        assert page.locator("h1").text_content() == "Records from <b>.jsonl" and cards.count() == 100
+        assert cards.first.locator(".text").text_content() == MARKUP
+        assert cards.first.locator("mark").all_text_contents() == ["Oslo", "today"]
+        page.get_by_role("button", name="Next").click()
+        expect(page.get_by_role("status")).to_have_text("101 to 121 of 121")
+        page.get_by_label("Show").select_option("to review")
+        expect(cards.locator("h3")).to_have_text(["Row 121", "Row 1", "Row 2"])
+        page.get_by_label("Search").fill("day 1 IN")
+        expect(cards.locator("h3")).to_have_text(["Row 2"])
+
+        page.goto(scores := Path("scores.html").resolve().as_uri())
+        assert page.locator("svg").count() == 3 and cards.count() == 1
+        assert cards.locator("mark").all_text_contents() == ["Oslo", "today", "Oslo"]
+        assert cards.locator(".value .wrong").all_text_contents() == ["today"]
+        assert not faults and asked == [records, scores]
