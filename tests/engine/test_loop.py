@@ -77,7 +77,7 @@ def test_choices_far_back_in_the_line_have_not_begun(engine):
     submit(engine, max_tokens=200, n=400)
     eventually(lambda: engine.steps > 3)
     begun = engine.call(lambda: [each.has_begun for each in engine.scheduler.running + engine.scheduler.waiting])
-    assert len(begun.result()) == 400 and sum(begun.result()) <= 128
+    assert len(begun.result()) == 400 and sum(begun.result()) <= 65
 
 
 def test_a_costly_request_takes_turns_and_gets_the_same_answers(engine, monkeypatch):

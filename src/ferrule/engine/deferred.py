@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import threading
+import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 _THREADS = 2
+_REST_PER_SECOND, _LONGEST_REST_SECONDS = 2 * _THREADS, 0.5
 
 
 class DeferredWork:
     """Callers take turns, so that one with many choices does not keep another waiting for them all."""
 
-    def __init__(self) -> None:
+    def __init__(self, has_others: Callable[[object], bool]) -> None:
+        self._has_others = has_others
         self._threads = ThreadPoolExecutor(_THREADS, "ferrule-slow-grammar")
         self._lines: dict[object, deque[Callable[[], None]]] = {}  # the first is next
         self._lock = threading.Lock()
@@ -33,4 +36,8 @@ class DeferredWork:
             work = line.popleft()
             if line:
                 self._lines[caller] = line
+        started = time.thread_time()
         work()
+        if line and self._has_others(caller):
+            # Unbroken work would keep the GIL from the engine's thread, at each of its many calls into native code.
+            time.sleep(min(_REST_PER_SECOND * (time.thread_time() - started), _LONGEST_REST_SECONDS))

@@ -48,7 +48,7 @@ class Engine:
         self.steps = 0  # that have been finished
         self._speculates = settings.speculation
         self._live: dict[Request, list[Sequence]] = {}
-        self._deferred_work = DeferredWork()
+        self._deferred_work = DeferredWork(self._has_others)
         self._arrivals = itertools.count()
         self._inbox: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._inbox_lock = threading.Lock()
@@ -139,7 +139,12 @@ class Engine:
 
     def _begin_next_in_line(self) -> bool:
         """Those further back wait without a grammar's state. Returns whether any had not begun."""
-        fresh = [sequence for sequence in self.scheduler.next_in_line if not sequence.has_begun]
+        free_places = self.scheduler.max_running - len(self.scheduler.running)
+        fresh = [
+            sequence
+            for ahead, sequence in enumerate(self.scheduler.next_in_line)
+            if not sequence.has_begun and (ahead <= free_places or not sequence.urgency.is_surplus)
+        ]
         for sequence in fresh:
             if not self._shares.is_used_up(sequence.request.caller):
                 sequence.has_begun = True
@@ -149,7 +154,10 @@ class Engine:
         return bool(fresh)
 
     def _others_wait(self, caller: object) -> bool:
-        return not self._inbox.empty() or any(request.caller is not caller for request in self._live)
+        return not self._inbox.empty() or self._has_others(caller)
+
+    def _has_others(self, caller: object) -> bool:
+        return any(request.caller is not caller for request in list(self._live))
 
     def _step(self) -> bool:
         """Returns whether there was anything to do."""
