@@ -99,6 +99,7 @@ def test_no_other_output_is_lost_to_a_name_clash(extract, name, flags):
         "in.txt --schema kinds:Kind -o kinds.py --overwrite",
     ],
 )
+@pytest.mark.full
 def test_clashes_that_no_name_shows(extract, echo, ending):
     Path("kinds.py").write_text("from pydantic import BaseModel\nclass Kind(BaseModel):\n    t: str\n")
     before, command = contents(), f"{sys.executable} -B -m ferrule extract --schema schema.json --url {echo.url}"

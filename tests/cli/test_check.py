@@ -25,6 +25,7 @@ def test_a_terminal_without_unicode(tmp_path, tiny_model):
 @pytest.mark.parametrize(
     ("content", "words"), [('{"enum": []}', "enum at #"), ("{", "is not JSON"), (None, "cannot be read")]
 )
+@pytest.mark.full
 def test_a_schema_that_is_not(tmp_path, tiny_model, content, words):
     if content:
         (tmp_path / "schema.json").write_text(content)

@@ -40,6 +40,7 @@ def random_number(rng, schema):
 
 
 @pytest.mark.parametrize("batch", range(4))
+@pytest.mark.full
 def test_a_number_is_writable_just_if_it_is_valid(harness, batch):
     verdicts = []
     for seed in range(40 * batch, 40 * batch + 40):

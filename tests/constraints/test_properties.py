@@ -31,6 +31,7 @@ def parts(value):
 
 
 @pytest.mark.parametrize("batch", range(8))
+@pytest.mark.full
 def test_a_valid_value_is_writable_or_covered_by_a_reported_narrowing(harness, batch):
     unexcused = 0
     for seed in range(60 * batch, 60 * batch + 60):

@@ -54,6 +54,7 @@ def random_lookbehinds(rng):
 
 
 @pytest.mark.parametrize("seed", range(80))
+@pytest.mark.full
 def test_lookbehinds_agree_with_a_backtracking_engine(seed):
     pattern = random_lookbehinds(random.Random(seed))
     narrow, wide = searching(pattern), searching(pattern, True)

@@ -59,6 +59,7 @@ def add_modules(folder, **modules):
 @pytest.mark.parametrize(
     "name", [family + head for family in ("Bert", "Roberta", "XLMRoberta") for head in HEADS] + ["BertForPreTraining"]
 )
+@pytest.mark.full
 def test_states_and_logits_are_those_of_transformers(tmp_path, name):
     model, classifies = random_encoder(tmp_path, name, num_labels=3), name.endswith("Classification")
     runner = runner_for(tmp_path, runner="cpu", quantization="none")
@@ -79,6 +80,7 @@ def test_states_and_logits_are_those_of_transformers(tmp_path, name):
         {"num_labels": 1, "problem_type": "regression"},
     ],
 )
+@pytest.mark.full
 def test_both_runners_classify_alike(tmp_path, config):
     model = random_encoder(tmp_path, "XLMRobertaForSequenceClassification", **config)
     ours, theirs = (runner_for(tmp_path, runner=name, quantization="none") for name in ("cpu", "torch"))

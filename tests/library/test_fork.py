@@ -3,6 +3,7 @@ import sys
 
 SCRIPT = """
 import os, signal, sys
+import pytest
 from ferrule import LLM, FerruleError
 
 def code(llm):
@@ -24,6 +25,7 @@ else:
 """
 
 
+@pytest.mark.full
 def test_a_forked_child_is_told_and_harms_no_parent(tiny_model):
     done = subprocess.run([sys.executable, "-c", SCRIPT, tiny_model], capture_output=True, text=True, timeout=120)
     assert done.stdout.splitlines() == ["before 12", "refused True", "own 12", "after 0 12"], done.stderr

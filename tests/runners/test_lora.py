@@ -62,6 +62,7 @@ def load(server, name, path, **fields):
 
 
 @pytest.mark.parametrize("runner", ["cpu", "torch"])
+@pytest.mark.full
 def test_adapters_of_one_name_share_a_batch_and_no_prefix(tiny_model, adapters, runner):
     order = ["a", None, "b", "b", "a", None]
     requests = [name and LoRARequest("same", 1, adapters[name][0]) for name in order]
@@ -190,6 +191,7 @@ def test_the_launch_and_the_library_name_what_is_wrong(llm, adapters):
         LLM(SMALL, enable_lora=True, lora_modules={"a": adapters["a"][0]})
 
 
+@pytest.mark.full
 def test_the_log_names_the_adapter_and_replays_it(tiny_model, adapters, tmp_path):
     flags = [
         "--log-requests",

@@ -51,6 +51,7 @@ def test_json_object_with_a_schema_is_held_to_it(random_server):
         ),
     ],
 )
+@pytest.mark.full
 def test_null_keywords_and_other_spellings_of_types(random_server, schema, shortest):
     tools = [tool("run", schema | {"additionalProperties": False})]
     needed = check(random_server, tools=tools, tool_choice=tools[0])["shortest_tokens"]

@@ -100,6 +100,7 @@ def test_an_example_holds_values_and_shows_quotes():
     assert examples.faults == ["examples, item 2, is left out: day: '2018-01-14' is no date that its text has."]
 
 
+@pytest.mark.full
 def test_the_command_takes_a_locale_with_any_server(tmp_path):
     (schema := tmp_path / "s.json").write_text(json.dumps(record(t=DATE)))
     (texts := tmp_path / "in.txt").write_text("01/02/2024\n")

@@ -85,6 +85,7 @@ def test_a_wrong_schema_is_raised(extract):
     assert caught.value.param == "schema"
 
 
+@pytest.mark.full
 def test_without_a_chat_template_only_the_text_is_quoted(editable_model):
     edit_json(editable_model / "tokenizer_config.json", chat_template=None)
     runtime, task = Runtime(editable_model, {}), Task(Code, "Find a code like <9>.", "none")
