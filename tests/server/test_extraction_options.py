@@ -41,9 +41,11 @@ def test_forced_tokens_are_certain_and_lengths_add_up(random_server):
     assert min(prob for _, prob in by_origin) < 1
 
 
-def test_null_bias_empties_fields_and_leaves_texts_alone(server):
-    schema = record(note=QUOTE, a={"type": ["string", "null"]}, b={"type": "array"})
-    reply = server.chat("Ada says null", guided_json=schema, null_bias=100, temperature=0, max_tokens=40)
+def test_null_bias_empties_its_own_fields_and_no_other(server):
+    schema = record(note=QUOTE | {"type": ["string", "null"]}, a={"type": ["string", "null"]}, b={"type": "array"})
+    reply = server.chat(
+        "Ada says null", guided_json=schema, null_bias={"a": 100, "b": 100}, temperature=0, max_tokens=40
+    )
     plain = server.chat("Ada says null", guided_json=schema, temperature=0, max_tokens=40)
     biased, unbiased = (json.loads(first_choice(each)["message"]["content"]) for each in (reply, plain))
     assert biased == {"note": unbiased["note"], "a": None, "b": []}

@@ -73,3 +73,11 @@ def test_a_doubtful_repeat_is_emptied(text, doubtful, day):
     certainty = Certainty(0.1, {"day": doubtful, "city": 0.95}, 1)
     data, _ = without_repeats({"day": "Oslo", "city": "Oslo"}, certainty, text, RecordSchema(SCHEMA))
     assert data == {"day": day, "city": "Oslo"}
+
+
+def test_a_field_with_a_pattern_is_not_pushed_toward_null():
+    schema = record(
+        order={"anyOf": [QUOTE | {"pattern": "^ORD"}, {"type": "null"}]},
+        home=record(zip=QUOTE | {"pattern": "1"}, city=MAYBE),
+    )
+    assert RecordSchema(schema).keys_without_pattern() == ["home", "city"]

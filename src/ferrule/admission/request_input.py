@@ -16,6 +16,9 @@ from ferrule.admission.tools import Tool, ToolChoice
 from ferrule.core.params import Checked, Int64, Listed, LoRARequest, SamplingParams, TextOrIds, TokenIds
 from ferrule.model.template import ChatOptions
 
+_Key = Annotated[str, Field(max_length=128)]
+_Bias = Annotated[float, Field(ge=-100, le=100)]
+
 
 class Options(ChatOptions):
     """What a request may say beside its prompt and its `SamplingParams`."""
@@ -35,7 +38,7 @@ class Options(ChatOptions):
     tool_choice: SkipValidation[ToolChoice | None] = None
     parallel_tool_calls: bool = True
     quote_from: Literal["all", "last"] = "all"  # of the user's messages
-    null_bias: Annotated[float, Field(ge=-100, le=100)] = 0
+    null_bias: Annotated[dict[_Key, _Bias], Field(max_length=1024)] = Field(default={})
     return_token_probs: bool = False
     lora_path: Annotated[str | None, BeforeValidator(lambda name: name or None)] = None
     decoder_prompt: TextOrIds | None = None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import secrets
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
@@ -70,7 +71,7 @@ class SamplingRules:
             logit_bias=_bias(params.logit_bias) if params.logit_bias else None,
             allowed_token_ids=self._vocabulary.mask_of(params.allowed_token_ids) if params.allowed_token_ids else None,
             bad_words=self._bad_words(tuple(params.bad_words)) if params.bad_words else None,
-            null_bias=options.null_bias,
+            null_bias={_as_written(key): bias for key, bias in options.null_bias.items()},
             reports_probs=options.return_token_probs,
             stop=tuple(params.stop or ()),
             stop_regex={pattern: _stop_pattern(pattern) for pattern in options.stop_regex},
@@ -101,6 +102,10 @@ class SamplingRules:
                 else:
                     always += tokens
         return BadWords(self._vocabulary.mask_of(always), after)
+
+
+def _as_written(key: str) -> bytes:
+    return json.dumps(key, ensure_ascii=False)[1:-1].encode(errors="replace")
 
 
 def _bias(by_token: Mapping[int, float]) -> Bias:

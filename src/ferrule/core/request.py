@@ -56,7 +56,7 @@ class Sampling:
     logit_bias: Bias | None = None
     allowed_token_ids: Mask | None = None
     bad_words: BadWords | None = None
-    null_bias: float = 0.0  # for null and [], where they would be a key's value
+    null_bias: Mapping[bytes, float] = field(default_factory=dict)  # for null and [] after each key, as JSON spells it
     stop: tuple[str, ...] = ()
     stop_regex: Mapping[str, Pattern] = field(default_factory=dict)
     stop_token_ids: frozenset[int] = frozenset()

@@ -18,6 +18,7 @@ from ferrule.model.vocabulary import Vocabulary
 
 _LOWEST_LOGPROB = -9999.0
 _LARGEST_LOGIT = 1e30
+_KEY_TOKENS = 48
 
 
 class Sampler:
@@ -65,8 +66,8 @@ class Sampler:
         rules = self._rules
         if rules.logit_bias:
             logits[rules.logit_bias.tokens] += rules.logit_bias.values
-        if rules.null_bias and tokens and self._vocabulary.pieces[tokens[-1]].rstrip().endswith(b":"):
-            logits[self._vocabulary.empty_value_ids] += rules.null_bias
+        if rules.null_bias and (key := self._key_before(tokens)) and key in rules.null_bias:
+            logits[self._vocabulary.empty_value_ids] += rules.null_bias[key]
         self._counts.update(tokens[self._counted :])
         self._counted = len(tokens)
         if rules.repetition_penalty != 1:
@@ -78,6 +79,11 @@ class Sampler:
         if rules.presence_penalty or rules.frequency_penalty:
             counts = np.fromiter(self._counts.values(), np.float32)
             logits[np.fromiter(self._counts, np.intp)] -= rules.presence_penalty + rules.frequency_penalty * counts
+
+    def _key_before(self, tokens: list[int]) -> bytes | None:
+        """The key whose value comes next, if the answer stands just there."""
+        tail = b"".join(self._vocabulary.pieces[token] for token in tokens[-_KEY_TOKENS:]).rstrip()
+        return tail.removesuffix(b'":').rpartition(b'"')[2] if tail.endswith(b'":') else None
 
     def pick(self, logits: Floats, mask: Mask | None, position: int) -> int | None:
         rules = self._rules

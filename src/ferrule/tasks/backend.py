@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from ferrule.admission.chat import Message
@@ -14,7 +15,7 @@ from ferrule.tasks.evidence import TokenProbs
 class Question:
     messages: list[Message]  # the last is the text, which alone may be quoted
     schema: Json
-    null_bias: float = 0
+    null_bias: Mapping[str, float] = field(default_factory=dict)  # by key
     may_think: bool = True
     wants_probs: bool = False
 
@@ -26,7 +27,11 @@ class Question:
     def options(self) -> Json:
         """Ferrule's own request fields."""
         thought = {} if self.may_think else {"chat_template_kwargs": {"enable_thinking": False}}
-        return {"quote_from": "last", "null_bias": self.null_bias, "return_token_probs": self.wants_probs} | thought
+        return {
+            "quote_from": "last",
+            "null_bias": dict(self.null_bias),
+            "return_token_probs": self.wants_probs,
+        } | thought
 
 
 @dataclass(frozen=True, kw_only=True)

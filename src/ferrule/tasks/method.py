@@ -21,7 +21,7 @@ class Method:
     system: str
     examples: ExampleChooser | None = None
     may_think: bool = True
-    null_bias: float = 0
+    null_bias: Mapping[str, float] = field(default_factory=dict)  # by key
     is_sparse: bool = False  # the model leaves out the fields that are empty
     has_unique_quotes: bool = False  # in each list, so that a small model cannot go round in circles
     drops_repeats: bool = False  # of one quote in several fields

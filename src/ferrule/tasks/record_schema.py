@@ -14,6 +14,7 @@ from ferrule.constraints import validation
 from ferrule.constraints.schema.logic import ASSERTIONS
 from ferrule.constraints.schema.places import Place, SchemaError
 from ferrule.constraints.schema.spelling import standard_schema
+from ferrule.constraints.schema.subschemas import subschemas
 from ferrule.constraints.spec import ConstraintError, Spec
 from ferrule.core.errors import Refusal, first_line
 from ferrule.core.types import Json
@@ -23,6 +24,7 @@ from ferrule.tasks.schema_parts import alternatives, is_quote, items_of, listed_
 
 # With any other keyword, one field's value may depend on another's.
 _PLAIN_ASSERTIONS = {"type", "properties", "required", "additionalProperties"}
+_LONGEST_KEY = 128
 _INNER_REFERENCES = ('"$ref": "#"', '"$ref": "#/properties')
 
 
@@ -100,6 +102,13 @@ class RecordSchema:
         properties = self.schema.get("properties")
         return list(properties) if isinstance(properties, dict) else []
 
+    def keys_without_pattern(self) -> list[str]:
+        """At any depth. A pattern already keeps a model from filling a field with whatever is at hand."""
+        objects = (part.get("properties") for _, part in subschemas(self.schema))
+        fields = [each for properties in objects if isinstance(properties, dict) for each in properties.items()]
+        patterned = {name for name, field in fields if _has_pattern(field)}
+        return list(dict.fromkeys(name for name, _ in fields if name not in patterned and len(name) <= _LONGEST_KEY))
+
     def _plain_names(self) -> list[str]:
         properties, required = self.schema.get("properties"), self.schema.get("required", [])
         is_plain = (
@@ -131,6 +140,10 @@ class RecordSchema:
             lists_quotes=any(is_quote(items_of(part)) for part in parts)
             and not any("uniqueItems" in part.schema for part in parts),
         )
+
+
+def _has_pattern(field: object) -> bool:
+    return any("pattern" in part for pointer, part in subschemas(field) if "/properties/" not in pointer)
 
 
 def _holds(place: Place) -> Literal["quote", "quotes"] | None:

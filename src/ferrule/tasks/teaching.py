@@ -24,7 +24,7 @@ from ferrule.tasks.record_schema import RecordSchema
 from ferrule.tasks.tagger import fit_tagger
 from ferrule.tasks.tuned import Tuned
 
-_NULL_BIAS = 2.5
+_NULL_BIAS, _MOST_BIASED = 2.5, 1024
 _MANY_LABELS = 10
 _MANY_LABELS_UNTAUGHT = 20
 _LEAST_FOR_TAGGER, _MOST_TRIED = 20, 20
@@ -98,7 +98,8 @@ def tuned_method(tuned: Tuned, encoder: Encoder | None) -> Method:
 
 
 async def _untaught(task: Task, encoder: Encoder | None, notify: Callable[[str], object]) -> Method:
-    method = Method(system=task.system, null_bias=_NULL_BIAS, has_unique_quotes=True, drops_repeats=True)
+    null_bias = dict.fromkeys(task.record.keys_without_pattern()[:_MOST_BIASED], _NULL_BIAS)
+    method = Method(system=task.system, null_bias=null_bias, has_unique_quotes=True, drops_repeats=True)
     match list(task.record.fields.items()):
         # The names alone can choose only what the whole text is about, and they cannot follow instructions.
         case [(name, field)] if encoder and not task.instructions and _are_many_topics(field.labels):
