@@ -8,7 +8,10 @@ from pathlib import Path
 import openpyxl
 import pytest
 
+from ferrule.batch.details import Details
 from ferrule.batch.report import cards
+from ferrule.batch.results import JsonLines, Written
+from ferrule.batch.review import Review
 from ferrule.cli import main
 from ferrule.tasks.examples import read_examples
 from ferrule.tasks.record_schema import RecordSchema
@@ -215,3 +218,10 @@ def test_details_from_a_model_in_the_process(run, tiny_model):
     assert main(["extract", "in.jsonl", "-o", "out.jsonl", *flags]) == 0
     (result,) = lines()
     assert result["fields"]["code"]["spans"] == [[5, 8]] and 0 < result["confidence"] <= 1
+
+
+def test_rows_that_a_calibrated_model_left_uncalibrated_are_counted():
+    review = Review(JsonLines(), Details(review_below=None, is_calibrated=True), None)
+    for is_calibrated in (False, True, False):
+        review.watch(Written(True, json.dumps({"calibrated": is_calibrated}).encode()))
+    assert "2 rows is uncalibrated" in review.late_notices[0]

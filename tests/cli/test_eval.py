@@ -1,13 +1,17 @@
 """`ferrule eval`, against a server with scripted answers."""
 
+import argparse
 import json
 from pathlib import Path
 
 import pytest
 
+from ferrule.cli import eval as eval_command
 from ferrule.cli import main
+from ferrule.cli.versus import described, setups_of
 from tests.echo_server import EchoServer
 from tests.scripted_answers import SCHEMA, script, trip
+from tests.support import record
 
 LABELS = {"Sun in Oslo today": trip("Oslo", "today"), "Wet Rome": trip("Rome", sky="rain"), "Snow": trip(sky="snow")}
 ANSWERS = {"Sun in Oslo today": (trip("Oslo", "today"), 0.9), "Wet Rome": (trip(day="Rome"), 0.4)}
@@ -102,3 +106,28 @@ def test_a_wrong_command_is_refused_before_any_row_is_asked(run, echo, flags, ca
     Path("other.json").write_text('{"type": "string"}')
     status, _, messages = run(*flags)
     assert status and cause in messages and not echo.asked
+
+
+def test_a_date_is_scored_as_parsed_and_highlighted_as_written(run, echo):
+    Path("schema.json").write_text(json.dumps(record(due={"type": "string", "format": "date", "x-parse": "date"})))
+    text = "Sent 13/01/2018, due 14/02/2018"
+    Path("dates.csv").write_text(f'text,due\n"{text}",2018-02-14\n')
+    echo.script = script({text: ({"due": "13/01/2018"}, 0.5)})
+    result = json.loads(run("dates.csv", "--json", "--report", "report.html")[1])
+    assert result["wrong"][0]["given"] == {"due": "2018-01-13"}
+    assert all(f'["{quote}",["due"]]' in Path("report.html").read_text() for quote in ("13/01/2018", "14/02/2018"))
+
+
+@pytest.mark.parametrize(
+    ("flags", "second"),
+    [
+        ("--schema s --examples e --model m --threads 1 --versus --tuned t", "--schema s --tuned t --threads 1"),
+        ("--tuned t --versus --examples e", "--examples e --model usual"),
+        ("--schema s --examples e --versus --model m", "--schema s --examples e --model m"),
+        ("--schema s --model m --threads 1 --versus --url http://me:secret@host", "--schema s --url http://host"),
+    ],
+)
+def test_the_second_setup_drops_what_cannot_go_with_it(flags, second):
+    eval_command.declare(parser := argparse.ArgumentParser())
+    _, options = setups_of(parser, parser.parse_args(flags.split()), "usual")
+    assert described(parser, options, "usual") == second

@@ -55,7 +55,8 @@ def test_examples(page, folder, monkeypatch):
     with ExitStack() as server:
         for kind, text in blocks:
             if kind == "json":
-                assert json.loads(text).keys() in ({"error"}, {"row", "status", "input", "data"})
+                keys = json.loads(text).keys() - {"confidence", "calibrated", "review", "fields", "text"}
+                assert keys in ({"error"}, {"row", "status", "input", "data"})
             elif re.search(r"^ferrule serve|start\.sh", text):
                 server.close()
                 server.enter_context(started("bash", "-c", f"exec env {text}", env=ENVIRONMENT))

@@ -15,6 +15,7 @@ from ferrule.core.errors import StartupError
 from ferrule.core.types import Json
 
 OK = "ok"
+_JSON_COLUMNS = ("row", "review", "confidence", "calibrated", "data", "fields")
 _STARTS = (b'{"row": 1,', b'[\n{"row": 1,', b'"row","status"')
 _FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r\n]")
 _GUARDED_FORMULA = re.compile(f"'*(?:{_FORMULA.pattern})")
@@ -126,9 +127,7 @@ class Csv(JsonLines):
             for name, cell in zip(self._columns.names, row, strict=True)
         }
         kept = {name.removeprefix("input."): cell for name, cell in cells.items() if name.startswith("input.")}
-        parsed = {
-            name: json.loads(cells.get(name) or "null") for name in ("row", "review", "confidence", "data", "fields")
-        }
+        parsed = {name: json.loads(cells.get(name) or "null") for name in _JSON_COLUMNS}
         return parsed | {"status": cells["status"], "text": cells["text"], "input": kept}
 
     def _whole_records(self, file: BinaryIO) -> Iterator[bytes]:

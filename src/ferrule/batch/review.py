@@ -20,13 +20,15 @@ UNCALIBRATED = (
 class Review:
     def __init__(self, form: JsonLines, details: Details, page: Page | None) -> None:
         self._form, self._details, self._page = form, details, page
-        self._deck, self._seen, self.marked = Deck(), 0, 0
+        self._deck = Deck()
+        self._seen = self._marked = self._uncalibrated = 0
 
     def watch(self, written: Written) -> None:
         self._seen += 1
         try:
             result = self._form.decode(written.raw)
-            self.marked += result.get("review") is True
+            self._marked += result.get("review") is True
+            self._uncalibrated += result.get("calibrated") is False
             if self._page:
                 self._deck.add(_card(result))
         except (ValueError, LookupError, TypeError, AttributeError):
@@ -37,11 +39,18 @@ class Review:
     @property
     def summary(self) -> str:
         threshold = self._details.review_below
-        return "" if threshold is None else f" {self.marked} to review (failed, or confidence below {threshold:g})."
+        return "" if threshold is None else f" {self._marked} to review (failed, or confidence below {threshold:g})."
+
+    @property
+    def late_notices(self) -> list[str]:
+        """Calibration does not reach a text that is read in parts, or rows from before a retry with another model."""
+        if not (self._details.is_calibrated and self._uncalibrated):
+            return []
+        return [f"The confidence of {self._uncalibrated} rows is uncalibrated, as that of any text read in parts is."]
 
     def write_report(self, title: str, summary: str) -> None:
         if self._page:
-            notices = [] if self._details.is_calibrated else [UNCALIBRATED]
+            notices = self.late_notices if self._details.is_calibrated else [UNCALIBRATED]
             self._page.write(title=title, summary=[summary], notices=notices, deck=self._deck, heading="Records")
 
 

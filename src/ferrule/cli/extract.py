@@ -130,5 +130,7 @@ async def _extract(
     summary = counts + f" {before} were done before." * bool(before)
     notify(summary + " --retry-failed tries those that failed again." * bool(ledger.failed and output.is_resumable))
     if review:
+        for notice in review.late_notices:
+            notify(notice)
         review.write_report(f"Records from {rows.source.name}", counts)
     return SOME_ROWS_FAILED if ledger.failed else 0

@@ -3,6 +3,7 @@
 
 const PAGE_SIZE = 100;
 const COLOURS = 8;
+const SURE = 0.9; // an empty field with less confidence gets a line of its own
 const byId = (id) => document.getElementById(id);
 const cards = JSON.parse(byId("data").textContent);
 const names = [...new Set(cards.flatMap((card) => card.fields.map((field) => field.name)))].sort();
@@ -56,8 +57,8 @@ function rowOf({ name, value, wanted, confidence }) {
 }
 
 function articleOf(card) {
-  const isEmpty = (field) => !field.value && field.wanted === undefined;
-  const empty = card.fields.filter(isEmpty).map((field) => `${field.name} ${figure(field.confidence)}`.trim());
+  const isSurelyEmpty = (field) => !field.value && field.wanted === undefined && (field.confidence ?? 1) >= SURE;
+  const empty = card.fields.filter(isSurelyEmpty).map((field) => field.name);
   return element("article", "", [
     element("header", "", [
       element("h3", "", [card.title]),
@@ -68,7 +69,7 @@ function articleOf(card) {
     element("div", "", card.passages.map(passageOf)),
     element("div", "", [
       card.error && element("p", "wrong", [card.error]),
-      element("table", "", card.fields.filter((field) => !isEmpty(field)).map(rowOf)),
+      element("table", "", card.fields.filter((field) => !isSurelyEmpty(field)).map(rowOf)),
       empty.length && element("p", "quiet", [`Empty: ${empty.join(", ")}`]),
     ]),
   ]);

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
 from pydantic import JsonValue
 
 from ferrule.batch.report.cards import Card, CardField, Deck, Passage, highlighted, shown
 from ferrule.tasks.evaluation.tables import SETUP_NAMES
 from ferrule.tasks.evaluation.trial import Trial
-from ferrule.tasks.evidence import SpanFinder
+from ferrule.tasks.evidence import Span, SpanFinder
+from ferrule.tasks.parsing import Unparsed
+from ferrule.tasks.record_schema import RecordSchema
 from ferrule.tasks.scores import WHOLE_RECORD, fields_of
 
 
@@ -34,15 +37,9 @@ def _card(trial: Trial, row: int, tags: list[str]) -> Card:
             field["wanted"] = shown(wanted.get(name))
         fields.append(field)
 
-    def passage(caption: str, values: dict[str, JsonValue]) -> Passage:
-        finder = SpanFinder(example.text)
-        spans = {
-            name: finder.spans(trial.schema.quotes(value, None if name == WHOLE_RECORD else name))
-            for name, value in values.items()
-        }
-        return Passage(caption=caption, parts=highlighted(example.text, spans))
-
-    answer, label = passage("Answer", given), passage("Label", wanted)
+    label = _passage("Label", example.text, _spans(trial.schema, example.text, wanted))
+    known = {name: field.spans for name, field in evidence.items()}
+    answer = _passage("Answer", example.text, known or _spans(trial.schema, example.text, given))
     return Card(
         title=example.place[:1].upper() + example.place[1:],
         note="",
@@ -52,3 +49,16 @@ def _card(trial: Trial, row: int, tags: list[str]) -> Card:
         passages=[Passage(caption="", parts=label["parts"])] if answer["parts"] == label["parts"] else [answer, label],
         fields=fields,
     )
+
+
+def _passage(caption: str, text: str, spans: Mapping[str, Sequence[Span]]) -> Passage:
+    return Passage(caption=caption, parts=highlighted(text, spans))
+
+
+def _spans(schema: RecordSchema, text: str, values: Mapping[str, JsonValue]) -> dict[str, tuple[Span, ...]]:
+    finder, spans = SpanFinder(text), {}
+    for name, value in values.items():
+        with suppress(Unparsed):  # a date or an amount that is not in the text
+            written = schema.parsing.quoted(value if name == WHOLE_RECORD else {name: value}, text)
+            spans[name] = finder.spans(schema.quotes(written))
+    return spans

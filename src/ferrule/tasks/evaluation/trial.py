@@ -25,7 +25,7 @@ class Trial:
     ) -> None:
         self.schema, self.examples, self.records, self._seconds = schema, examples, records, seconds
         self.marks = [mark(*pair, schema.fields) for pair in zip(examples, records, strict=True)]
-        self._evidence = next((record.evidence for record in records if record.evidence), None)
+        self._evidence = [record.evidence for record in records if record.evidence]
         self.confidences = [self._confidence(record) for record in records]
         known = [
             (each, mark.is_right) for each, mark in zip(self.confidences, self.marks, strict=True) if each is not None
@@ -41,7 +41,7 @@ class Trial:
         return Evaluation(
             rows=len(self.marks),
             **as_figures(self._estimates.overall),
-            calibrated=self._evidence.calibrated if self._evidence else None,
+            calibrated=all(each.calibrated for each in self._evidence) if self._ranking else None,
             fields={name: {"values": values[name]} | as_figures(own) for name, own in self._estimates.fields.items()},
             confusions=commonest_confusions(self.schema, self.examples, self.records, self.marks),
             kept=self._ranking.kept() if self._ranking else [],
