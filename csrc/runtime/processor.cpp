@@ -10,10 +10,9 @@ extern const Kernels kPortable, kAvx2, kAvx512, kNeon;
 std::vector<const Kernels*> runnable_kernels() {
   std::vector<const Kernels*> found;
 #if defined(__x86_64__)
+  if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vnni")) found.push_back(&kAvx512);
   // Every processor with AVX2 and FMA has F16C too.
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) found.push_back(&kAvx2);
-  // Second, so that it is used only when asked for: it has not yet run on real hardware.
-  if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vnni")) found.push_back(&kAvx512);
 #elif defined(__aarch64__)
   found.push_back(&kNeon);
 #endif
