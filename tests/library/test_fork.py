@@ -1,9 +1,10 @@
 import subprocess
 import sys
 
+import pytest
+
 SCRIPT = """
 import os, signal, sys
-import pytest
 from ferrule import LLM, FerruleError
 
 def code(llm):
