@@ -39,10 +39,10 @@ class Adapters:
     def is_enabled(self) -> bool:
         return self._host is not None
 
-    def find(self, wanted: LoRARequest | str | None) -> Adapter | None:
+    def find(self, wanted: Adapter | LoRARequest | str | None) -> Adapter | None:
         """By a loaded adapter's name or path. Only the Python API can make one load."""
-        if wanted is None:
-            return None
+        if wanted is None or isinstance(wanted, Adapter):
+            return wanted
         self._require_enabled("model")
         if isinstance(wanted, LoRARequest):
             path = str(wanted.lora_path)

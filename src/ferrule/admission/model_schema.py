@@ -12,6 +12,7 @@ from ferrule.core.types import Json
 
 _LOCAL_DATE_TIME = r"^\d{4}-\d{2}-\d{2}T\d{2}:\d{2}:\d{2}(\.\d{1,6})?$"
 _DECIMAL = r"^(?!^[-+.]*$)[+-]?0*\d*\.?\d*$"  # some versions write this, and others leave the string free
+ADDED_PATTERNS = (_LOCAL_DATE_TIME, _DECIMAL)
 
 
 class _Generator(GenerateJsonSchema):

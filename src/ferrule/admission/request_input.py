@@ -14,6 +14,7 @@ from ferrule.admission.constraint_fields import ConstraintFields, holds_constrai
 from ferrule.admission.media.items import Window
 from ferrule.admission.tools import Tool, ToolChoice
 from ferrule.core.params import Checked, Int64, Listed, LoRARequest, SamplingParams, TextOrIds, TokenIds
+from ferrule.core.request import Adapter
 from ferrule.model.template import ChatOptions
 
 _Key = Annotated[str, Field(max_length=128)]
@@ -66,7 +67,7 @@ class RequestInput:
     constraints: ConstraintFields = field(default_factory=ConstraintFields)
     pooling: PoolingOptions = field(default_factory=PoolingOptions)
     unsupported: Mapping[str, object] = field(default_factory=dict)  # refused, unless they ask for nothing
-    lora_request: LoRARequest | None = None  # only the Python API can make an adapter load
+    lora_request: Adapter | LoRARequest | None = None  # only the Python API can make an adapter load
     task: str = "generate"  # or one of `Pooling`'s; "pool" is the model's own
     pair: str | None = None  # the second text, for a cross-encoder
     quotable: str | None = None  # the user's own text, within a prompt that a door has written
@@ -80,7 +81,7 @@ class RequestInput:
     may_only_score: bool = False  # whether `max_tokens` can be 0 without `echo`
 
     @property
-    def adapter(self) -> LoRARequest | str | None:
+    def adapter(self) -> Adapter | LoRARequest | str | None:
         return self.lora_request or self.options.lora_path
 
     @property

@@ -9,7 +9,14 @@ from collections.abc import AsyncGenerator, Callable
 from contextlib import ExitStack, aclosing, suppress
 from typing import Any
 
-from ferrule.cli.common import SCHEMA_HELP, declare_model_or_url, engine_settings, positive, read_schema
+from ferrule.cli.common import (
+    SCHEMA_HELP,
+    declare_model_or_url,
+    engine_settings,
+    positive,
+    read_schema,
+    recommend_better_model,
+)
 from ferrule.core.errors import FerruleError
 from ferrule.core.settings import DEFAULT_MODEL
 
@@ -87,10 +94,13 @@ def _connect(options: argparse.Namespace, stack: ExitStack) -> Ask:
         from ferrule.client.remote import CHAT, Remote, response_format
 
         remote = Remote(options.url, options.api_key)
-        fields["model"] = remote.choose_model(options.model)["id"]
+        card = remote.choose_model(options.model)
+        fields["model"] = card["id"]
         fields |= {} if schema is None else {"response_format": response_format(schema)}
 
         async def ask_remote(messages: list[Json]) -> AsyncGenerator[tuple[str, str | None]]:
+            if "tuned" in card:  # it reads each text alone
+                messages = [each for each in messages if each["role"] == "system"] + messages[-1:]
             async with aclosing(remote.stream_async(CHAT, fields | {"messages": messages})) as choices:
                 async for choice in choices:
                     yield choice.get("delta", {}).get("content") or "", choice.get("finish_reason")
@@ -99,6 +109,8 @@ def _connect(options: argparse.Namespace, stack: ExitStack) -> Ask:
     from ferrule import AsyncLLM, SamplingParams
 
     params = SamplingParams(**fields, structured_outputs=None if schema is None else {"json": schema})
+    if not options.model:
+        recommend_better_model()
     llm = AsyncLLM(options.model or DEFAULT_MODEL, **settings)
     stack.callback(llm.close)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 
+from ferrule.cli.common import recommend_better_model
 from ferrule.cli.flags import add_group, filled
 from ferrule.core.errors import StartupError
 from ferrule.core.settings import GROUPS, EngineSettings, ModelSettings, ObserverSettings, ServerSettings, Settings
@@ -52,11 +53,20 @@ def settings_from(options: argparse.Namespace) -> tuple[Settings, ServerSettings
     if len(dict(modules)) < len(modules):
         raise StartupError("--lora-modules gives two adapters one name; rename one.")
     given["lora_modules"] = dict(modules)
+    if options.tuned:
+        from ferrule.tasks.tuned import read_tuned
+
+        if given.get("data_parallel_size", 1) > 1 or given.get("skip_tokenizer_init"):
+            raise StartupError("--tuned takes no --data-parallel-size or --skip-tokenizer-init; leave that out.")
+        own = read_tuned(options.tuned).engine_settings(given.get("model"))
+        given = own | given | {"enable_lora": own["enable_lora"] or given.get("enable_lora", False)}
     return filled(Settings, given), filled(ServerSettings, given)
 
 
 def run(options: argparse.Namespace) -> int:
     settings, server_settings = settings_from(options)
+    if not (options.model or options.positional_model or options.tuned):
+        recommend_better_model()
     if settings.data_parallel_size > 1:
         from ferrule.cluster.launch import serve_replicas
 

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from ferrule.readers.options import ReadOptions
     from ferrule.tasks.backend import Backend
     from ferrule.tasks.pipeline import Pipeline, Record
+    from ferrule.tasks.remote_tuned import RemoteTuned
     from ferrule.tasks.teaching import Teaching
 
 # Only the instructions and the fixed examples come again, and a larger cache would fill with rows that do not.
@@ -83,12 +85,14 @@ class Setup:
         from ferrule.tasks.extraction import Task
         from ferrule.tasks.tuned import read_tuned
 
-        if not (options.schema or options.tuned) and schema is None:
-            raise StartupError("There is no schema; give --schema or --tuned.")
         self._options, self._default_model = options, default_model
         self.tuned = read_tuned(options.tuned) if options.tuned else None
         self.given_schema = read_schema(options.schema) if options.schema else schema
-        make_task = self.tuned.task if self.tuned else Task
+        self._served = self._find_served() if options.url else None
+        tuned = self._served or self.tuned
+        if not (tuned or options.schema) and schema is None:
+            raise StartupError("There is no schema; give --schema or --tuned.")
+        make_task = tuned.task if tuned else Task
         self.task = make_task(self.given_schema, options.instructions, options.show_schema, options.locale)
         warn_of_mistakes(self.task.schema)
         self.examples = None
@@ -97,6 +101,27 @@ class Setup:
             self.examples = read_examples(options.examples, self.task.record, own)
             for notice in self.examples.notices:
                 notify(notice)
+
+    def _find_served(self) -> RemoteTuned | None:
+        """The server's model, if it is a tuned one."""
+        from ferrule.client.remote import Remote
+        from ferrule.tasks.remote_tuned import RemoteTuned
+
+        options = self._options
+        try:
+            served = RemoteTuned.of(Remote(options.url, options.api_key).choose_model(options.model))
+        except StartupError:
+            if self.tuned or self.given_schema is None:
+                raise
+            return None  # it is reported when the server is needed
+        if self.tuned and not (served and served.digest == self.tuned.digest):
+            raise StartupError(
+                f"The model at {options.url} is not {options.tuned}; start it with `ferrule serve --tuned`, "
+                "or leave out --url."
+            )
+        if served and (options.examples or options.encoder):
+            raise served.refusal("examples" if options.examples else "encoder", "cannot change a tuned model")
+        return served
 
     def files(self, texts: str) -> list[os.stat_result]:
         """All that a job on these texts reads, which nothing that it writes may replace."""
@@ -107,6 +132,8 @@ class Setup:
         return [os.stat(0 if name == "-" else name) for name in names if name and (name == "-" or os.path.exists(name))]
 
     async def messages(self, text: str) -> list[Message]:
+        if self._served and not self.tuned:
+            raise StartupError("A tuned model's prompt is in its folder; give that with --tuned.")
         async with AsyncExitStack() as stack:
             context = self._options.max_model_len or _USUAL_CONTEXT
             return (await self._teaching(stack).method(self.task, context)).messages(text)
@@ -145,12 +172,13 @@ class Setup:
         from ferrule.tasks.remote_backend import RemoteBackend
 
         options = self._options
-        if self.tuned:
-            raise StartupError(
-                "--tuned runs here; for a server, give it to `ferrule serve`, and leave it out with --url."
-            )
         remote = Remote(options.url, options.api_key)
         stack.push_async_callback(remote.close)
+        if served := self._served:
+            identity = {"model": served.name, "tuned_model": served.digest}
+            return Extractor(
+                partial(served.extract, remote, self.task, options.max_tokens), identity, served.is_calibrated
+            )
         pipeline = await pipeline_over(backend := RemoteBackend(remote, options.model, options.max_tokens))
         if trial:
             await backend.try_out(pipeline.question(trial))

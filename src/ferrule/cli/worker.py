@@ -22,6 +22,8 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    if options.tuned:
+        raise StartupError("A worker takes no --tuned; use `ferrule serve`.")
     settings, server_settings = serve.settings_from(options)
     own = filled(WorkerSettings, vars(options))
     if settings.data_parallel_size > 1 or settings.enable_lora or settings.enable_priority_scheduling:

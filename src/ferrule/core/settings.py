@@ -202,6 +202,9 @@ class ServerSettings(Group):
 
     title = "Server"
 
+    tuned: str | None = setting(
+        None, "Serve a folder that `ferrule tune` has written, beside its base model", metavar="DIR"
+    )
     host: str = setting("127.0.0.1", "The address to listen on")
     port: int = setting(8000, "0 takes any free one")
     api_key: Sequence[str] = setting(

@@ -13,11 +13,14 @@ from ferrule.core.errors import FerruleError, Refusal, brief, first_line
 from ferrule.core.settings import ServerSettings
 from ferrule.server import routes
 from ferrule.server.access import Guard
+from ferrule.server.tuned_model import TunedModel
 from ferrule.serving.job import Caller
 from ferrule.serving.service import Service, new_id
 
 
-def create_app(service: Service, settings: ServerSettings, takes_work: bool = True) -> Starlette:
+def create_app(
+    service: Service, settings: ServerSettings, takes_work: bool = True, tuned: TunedModel | None = None
+) -> Starlette:
     middleware = [Middleware(Guard, service, settings)]
     if settings.allowed_origins:
         cors = Middleware(
@@ -30,7 +33,7 @@ def create_app(service: Service, settings: ServerSettings, takes_work: bool = Tr
         middleware=middleware,
         exception_handlers=handlers,
     )
-    app.state.service = service
+    app.state.service, app.state.tuned = service, tuned
     return app
 
 

@@ -12,6 +12,7 @@ from ferrule.core.settings import ServerSettings
 from ferrule.serving.service import Service
 
 _QUESTION = "Is the sea salty?"
+_TEXT = "Put your text here."
 _ANSWERS = {"structured_outputs": {"choice": ["yes", "no"]}}
 
 
@@ -31,6 +32,8 @@ class Banner:
             memory += f", and up to {room:,.0f} MB of KV cache for {tokens:,} tokens"
         model = f"{service.settings.name}, context {runner.context_length}: {runner.kernel} on {where}\n{memory}"
         key = ' -H "Authorization: Bearer $FERRULE_API_KEY"' * bool(settings.api_key)
+        if service.tuned_name:
+            model = f"{service.tuned_name}, tuned from {model}"
         request = _example(service)
         return cls(model, request + key, request.startswith("/v1/chat"))
 
@@ -39,7 +42,10 @@ def _example(service: Service) -> str:
     abilities, body = service.model.runner.abilities, dict[str, object]()
     if abilities.speech:
         return "/v1/audio/transcriptions -F file=@recording.wav"
-    if service.settings.skip_tokenizer_init:
+    if service.tuned_name:
+        route = "/v1/chat/completions"
+        body = {"model": service.tuned_name, "messages": [{"role": "user", "content": _TEXT}]}
+    elif service.settings.skip_tokenizer_init:
         route, body = "/encode" if abilities.pooler else "/generate", {"input_ids": [11, 12, 13]}
     elif abilities.pooler:
         route, body = "/v1/embeddings" if "embed" in abilities.pooler.tasks else "/classify", {"input": _QUESTION}

@@ -15,7 +15,7 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from ferrule.admission.request_input import RequestInput
-from ferrule.core.errors import FerruleError, NotFound, brief
+from ferrule.core.errors import FerruleError, NotFound, Refusal, brief
 from ferrule.core.types import Json
 from ferrule.server.body import Body, Sent
 from ferrule.server.dialect import Dialect
@@ -33,12 +33,15 @@ _HEADER_FIELDS = {"x-vllm-priority": "priority", "x-data-parallel-rank": "data_p
 def require_model(service: Service, name: object) -> str | None:
     """Returns the adapter that the name asks for, if any."""
     own = service.settings.name
+    if service.tuned_name and name == service.tuned_name:
+        raise Refusal("model", f"is tuned, and answers only at /v1/chat/completions; for this route, ask {own!r}")
     if isinstance(name, str) and name in service.gate.adapters.named:
         return name
     if isinstance(name, str) and name.startswith(f"{own}:"):
         return name.removeprefix(f"{own}:")
     if name not in (None, "", own):
-        raise NotFound("model", f"does not exist: {brief(name)}; this server has {own!r}")
+        served = " and ".join(repr(each) for each in (service.tuned_name, own) if each)
+        raise NotFound("model", f"does not exist: {brief(name)}; this server has {served}")
     return None
 
 
@@ -134,7 +137,13 @@ class Exchange(ABC, Generic[B]):
             size=size,
         )
         self._reply_headers["x-request-id"] = quote(self._given_id or self._id, safe="/:=@+,;")
-        self.job = self.service.start(caller, inputs, error)
+        self.job = self.start(caller, inputs, error)
+
+    def start(self, caller: Caller, inputs: list[RequestInput], error: FerruleError | None) -> Job:
+        return self.service.start(caller, inputs, error)
+
+    def adapter_for(self, model: object) -> str | None:
+        return require_model(self.service, model)
 
     def _name_by(self, param: str, value: object, prefix: str) -> None:
         if value is not None and not self._given_id:
@@ -151,7 +160,7 @@ class Exchange(ABC, Generic[B]):
                 sent.rest[name] = headers[header]
                 with suppress(ValueError):  # the body's type refuses what is not a number
                     sent.rest[name] = int(headers[header])
-        if adapter := require_model(self.service, sent.rest.get("model")):
+        if adapter := self.adapter_for(sent.rest.get("model")):
             sent.rest["lora_path"] = adapter
         inputs = self.parse(sent)
         self._reply_headers |= sent.ignored_header()

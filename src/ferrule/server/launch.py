@@ -8,7 +8,8 @@ import logging
 import signal
 import socket
 import time
-from contextlib import suppress
+from contextlib import ExitStack, closing, suppress
+from dataclasses import replace
 from types import FrameType
 
 import uvicorn
@@ -19,8 +20,10 @@ from ferrule.core.settings import ServerSettings, Settings
 from ferrule.server.app import create_app
 from ferrule.server.banner import Banner, greet
 from ferrule.server.connections import Connection, raise_descriptor_limit
+from ferrule.server.tuned_model import TunedModel
 from ferrule.serving.job import Cause
 from ferrule.serving.service import Service
+from ferrule.tasks.tuned import read_tuned
 
 LAST_WORDS_SECONDS = 5  # for clients to read their final events
 _TICKS_BEFORE_WARMING = 10  # of 0.1 s; a request that is already waiting has the cores first
@@ -51,8 +54,10 @@ def quiet_config(app: ASGIApp) -> uvicorn.Config:
 
 
 class _Server(uvicorn.Server):
-    def __init__(self, service: Service, settings: ServerSettings, attachment: Attachment) -> None:
-        self._app = create_app(service, settings, attachment.takes_http_work)
+    def __init__(
+        self, service: Service, settings: ServerSettings, attachment: Attachment, tuned: TunedModel | None = None
+    ) -> None:
+        self._app = create_app(service, settings, attachment.takes_http_work, tuned)
         super().__init__(quiet_config(self._app))
         self._service, self._patience, self._attachment = service, settings.shutdown_timeout, attachment
 
@@ -94,16 +99,21 @@ def run_service(
     settings: Settings, server_settings: ServerSettings, listener: socket.socket | None, attachment: Attachment
 ) -> int:
     start_logging()
-    service = Service(settings)
-    try:
+    folder = read_tuned(server_settings.tuned) if server_settings.tuned else None
+    with ExitStack() as stack:
+        # The name that was given is the tuned model's, if there is one.
+        service = stack.enter_context(
+            closing(Service(replace(settings, served_model_name=None) if folder else settings))
+        )
+        tuned = (
+            stack.enter_context(closing(TunedModel(service, folder, settings.served_model_name))) if folder else None
+        )
         service.log.notify_on_stderr()
-        server = _Server(service, server_settings, attachment)
+        server = _Server(service, server_settings, attachment, tuned)
         if listener:
             listen(listener)
             greet(Banner.of(service, server_settings), listener, attachment.takes_http_work)
         server.run([listener] if listener else [])
-    finally:
-        service.close()
     return 1 if service.engine.stopped.result() else 0
 
 

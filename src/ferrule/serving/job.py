@@ -98,8 +98,13 @@ class Job:
         self.task = self._loop.create_task(self._run())
 
     @property
+    def prompt_lengths(self) -> list[int]:
+        """Empty unless it has reached the model."""
+        return [request.input_length for request in self.requests]
+
+    @property
     def prompt_tokens(self) -> int:
-        return sum(request.input_length for request in self.requests)
+        return sum(self.prompt_lengths)
 
     @property
     def completion_tokens(self) -> int:

@@ -56,7 +56,7 @@ def meta_info(job: Job, answer: Answer, discreet: bool = False) -> Json:
     meta: Json = {
         "id": (job.inputs[answer.prompt_index].id if job.inputs else None) or job.id,
         "finish_reason": finish,
-        "prompt_tokens": job.requests[answer.prompt_index].input_length if job.requests else 0,
+        "prompt_tokens": job.requests[answer.prompt_index].input_length if job.requests else job.prompt_tokens,
         "completion_tokens": len(answer.tokens),
         "cached_tokens": answer.cached_tokens,
         "weight_version": "default",

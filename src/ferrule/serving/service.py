@@ -13,6 +13,7 @@ from ferrule.core.errors import FerruleError, Refusal, StartupError, Unavailable
 from ferrule.core.settings import Settings
 from ferrule.engine.loop import Engine
 from ferrule.runners.loading import load_model
+from ferrule.serving.compound_job import CompoundJob, Work
 from ferrule.serving.job import Caller, Cause, Job, Observer, Preparation
 from ferrule.serving.observe.metrics import Metrics
 from ferrule.serving.observe.request_log import RequestLog
@@ -34,6 +35,7 @@ class Service:
         self.jobs: dict[Job, int] = {}  # with the number of sequences in each
         self.started = time.time()
         self.draining = False
+        self.tuned_name: str | None = None  # of a tuned model that a server runs on top of this one
         self._observers: list[Observer] = [self.log, self.metrics, *tracing]
 
     @property
@@ -46,11 +48,13 @@ class Service:
         inputs: Sequence[RequestInput],
         error: FerruleError | None = None,
         prepare: Preparation | None = None,
+        work: Work | None = None,
     ) -> Job:
         """The inputs are admitted together or refused together. With an `error`, the job only reports that."""
         sequences = sum(request_input.params.n for request_input in inputs)
         error = error or self._objection(sequences)
-        job = Job(self.gate, self.engine, self._observers, caller, inputs, error, prepare)
+        shared = (self.gate, self.engine, self._observers, caller, inputs, error)
+        job = CompoundJob(*shared, work, self.metrics) if work else Job(*shared, prepare)
         self.jobs[job] = 0 if error else sequences
         job.task.add_done_callback(lambda _: self.jobs.pop(job))
         if self.settings.request_timeout:

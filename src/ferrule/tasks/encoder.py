@@ -52,6 +52,10 @@ class Encoder:
         spans = await asyncio.to_thread(_word_spans, text)
         return Words(spans, await _embed_spans(await self._loaded(), text, spans))
 
+    async def load(self) -> None:
+        """Ahead of its first use, from any event loop."""
+        await self._loaded()
+
     def close(self) -> None:
         for close in self._closers:
             close()

@@ -9,6 +9,7 @@ from ferrule.admission.constraint_fields import ConstraintFields
 from ferrule.admission.request_input import Options, RequestInput
 from ferrule.core.errors import Refusal, brief
 from ferrule.core.params import LoRARequest, SamplingParams, given_fields
+from ferrule.core.request import Adapter
 from ferrule.core.types import Json
 from ferrule.serving.job import Job
 from ferrule.serving.service import Service
@@ -28,7 +29,7 @@ class LocalBackend:
     is_ferrule = True
 
     def __init__(
-        self, jobs: JobRunner, params: SamplingParams | None = None, adapter: LoRARequest | None = None
+        self, jobs: JobRunner, params: SamplingParams | None = None, adapter: Adapter | LoRARequest | None = None
     ) -> None:
         if not isinstance(params, SamplingParams | None):
             raise Refusal("sampling_params", f"should be a SamplingParams, but is {brief(params)}")

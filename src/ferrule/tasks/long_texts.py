@@ -33,7 +33,8 @@ async def read_parts(
             raise
         except FerruleError as error:
             if not is_about_length(error) or end - start <= SHORTEST_PART:
-                raise FerruleError(f"in characters {start} to {end} of a text read in parts: {error}") from None
+                reason = f"in characters {start} to {end} of a text read in parts: {error}"
+                raise (Refusal(None, reason) if isinstance(error, Refusal) else FerruleError(reason)) from None
         # Its script takes many tokens, or the prompt leaves little room.
         smaller = split(text, (start, end), (end - start) * 2 // 3)
         return [each for span in smaller for each in await read_one(*span)]

@@ -69,12 +69,16 @@ class Pipeline:
         if not isinstance(text, str) or not text.strip():
             return Record(error="the text is empty" if isinstance(text, str) else f"it is not text: {brief(text)}")
         try:
-            reading = await self._read_any_length(text)
-            data = await self._checked_data(text, reading)
+            return await self.record_of(text)
         except (Unavailable, StartupError):
             raise
         except FerruleError as error:
             return Record(error=str(error))
+
+    async def record_of(self, text: str) -> Record:
+        """Raises whatever goes wrong, but for a validator's verdict."""
+        reading = await self._read_any_length(text)
+        data = await self._checked_data(text, reading)
         value = self.task.parse(
             reading.reply.text if reading.reply and _is_as_written(data, reading) else json.dumps(data)
         )

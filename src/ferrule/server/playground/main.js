@@ -143,7 +143,8 @@ async function copy(write) {
 async function connect() {
   try {
     const { data } = await (await call("v1/models", { key: key() })).json();
-    element("model").replaceChildren(...data.map(({ id }) => new Option(id)));
+    const plain = data.filter(({ tuned }) => !tuned); // a tuned model takes no other schema
+    element("model").replaceChildren(...plain.map(({ id }) => new Option(id)));
     if (!running) say("outcome", "");
   } catch (error) {
     say("outcome", error.message, "bad");

@@ -204,7 +204,7 @@ class Metrics(Observer, Collector):
         elif job.error:
             self._errors.labels(job.error.status).inc()
             self._invalid.inc(isinstance(job.error, InvalidAnswer))
-        if not job.requests:
+        if not (prompt_lengths := job.prompt_lengths):
             return
         self._requests.inc()
         self._whole.observe(job.seconds)
@@ -212,7 +212,7 @@ class Metrics(Observer, Collector):
         for answer in job.answers:
             self._choices.labels(answer.finish.reason if answer.finish else "error").inc()
             self._closed.inc(answer.closed_early)
-            self._prompt_sizes.observe(job.requests[answer.prompt_index].input_length)
+            self._prompt_sizes.observe(prompt_lengths[answer.prompt_index])
             self._answer_sizes.observe(len(answer.tokens))
             for name, seconds in answer.phases(job.arrived).items():
                 {"queue": self._queued, "prefill": self._prefill, "decode": self._decode}[name].observe(seconds)

@@ -13,18 +13,20 @@ from ferrule.serving.service import Service
 
 
 async def list_models(request: Request) -> Response:
-    return json_response({"object": "list", "data": list(_cards(request.app.state.service).values())})
+    return json_response({"object": "list", "data": list(_cards(request).values())})
 
 
 async def get_model(request: Request) -> Response:
     service, name = request.app.state.service, request.path_params["name"]
-    card = _cards(service).get(require_model(service, name) or service.settings.name)
+    cards = _cards(request)
+    card = cards.get(name) or cards.get(require_model(service, name) or service.settings.name)
     if card is None:
         raise NotFound("model", f"does not exist: {brief(name)}")
     return json_response(card)
 
 
-def _cards(service: Service) -> dict[str, Json]:
+def _cards(request: Request) -> dict[str, Json]:
+    service: Service = request.app.state.service
     own = service.settings.name
     base = {
         "id": own,
@@ -36,4 +38,6 @@ def _cards(service: Service) -> dict[str, Json]:
         "max_model_len": service.model.runner.context_length,
     }
     adapters = service.gate.adapters.named.values()
-    return {own: base} | {each.name: base | {"id": each.name, "root": each.path, "parent": own} for each in adapters}
+    cards = [base | tuned.card] if (tuned := request.app.state.tuned) else []
+    cards += [base, *(base | {"id": each.name, "root": each.path, "parent": own} for each in adapters)]
+    return {str(card["id"]): card for card in cards}

@@ -34,6 +34,8 @@ def _adapters(request: Request) -> Adapters:
 
 async def load(request: Request, body: LoadBody) -> Response:
     adapters, name = _adapters(request), checked_id("lora_name", body.lora_name)
+    if name == request.app.state.service.tuned_name:
+        raise Refusal("lora_name", "is the tuned model's; choose another")
     if not body.lora_path:
         raise Refusal("lora_path", "is required, as a folder or a hub name")
     await asyncio.to_thread(adapters.load, name, body.lora_path, body.load_inplace)

@@ -1,0 +1,66 @@
+"""The tuned model of `ferrule serve --tuned`: a pipeline over the service's model, under a name of its own."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from ferrule.admission.request_input import RequestInput
+from ferrule.core.errors import Refusal, StartupError
+from ferrule.core.params import given_fields, with_fields
+from ferrule.core.types import Json
+from ferrule.serving.compound_job import CompoundJob
+from ferrule.serving.job import Job
+from ferrule.serving.service import Service
+from ferrule.tasks.encoder import Encoder
+from ferrule.tasks.local_backend import LocalBackend
+from ferrule.tasks.pipeline import Pipeline, Record
+from ferrule.tasks.teaching import tuned_method
+from ferrule.tasks.tuned import Tuned
+
+
+class TunedModel:
+    """All of it is loaded at the start, so that tuning again into its folder changes nothing here."""
+
+    def __init__(self, service: Service, tuned: Tuned, name: str | None = None) -> None:
+        self.name, self.task = name or tuned.folder.resolve().name, tuned.task()
+        if self.name == service.settings.name or self.name in service.gate.adapters.named:
+            raise StartupError(f"Two models would be named {self.name}; give the tuned one a --served-model-name.")
+        try:
+            self._adapter = service.gate.adapters.find(tuned.adapter)
+        except Refusal as refusal:
+            raise StartupError(f"The adapter in {tuned.folder} {refusal.reason}") from None
+        manifest, self._service = tuned.manifest, service
+        self._encoder = Encoder(manifest.encoder, service.settings.threads) if manifest.encoder else None
+        if self._encoder:
+            asyncio.run(self._encoder.load())
+        self._method = tuned_method(tuned, self._encoder)
+        self.card: Json = {
+            "id": self.name,
+            "root": str(tuned.folder),
+            "parent": service.settings.name,
+            "schema": manifest.record_schema,
+            "tuned": {"digest": tuned.digest, "calibrated": bool(manifest.calibration), "locale": manifest.locale},
+        }
+        service.tuned_name = self.name
+
+    async def extract(self, job: CompoundJob, text: str) -> Record:
+        backend = LocalBackend(_Steps(self._service, job), job.inputs[0].params, self._adapter)
+        return await Pipeline(self.task, backend, self._method, has_details=True).record_of(text)
+
+    def close(self) -> None:
+        if self._encoder:
+            self._encoder.close()
+
+
+@dataclass
+class _Steps:
+    """Runs the pipeline's questions within a job, with its caller's priority and cache salt."""
+
+    service: Service
+    job: CompoundJob
+
+    async def finish(self, inputs: Sequence[RequestInput]) -> Job:
+        given = given_fields(self.job.inputs[0].options)
+        return await self.job.step([replace(each, options=with_fields(each.options, **given)) for each in inputs])
