@@ -15,10 +15,10 @@ from typing import TYPE_CHECKING
 from ferrule.cli.common import SCHEMA_HELP, declare_model_or_url, engine_settings, positive, read_schema
 from ferrule.core.errors import StartupError
 from ferrule.core.settings import DEFAULT_ENCODER, DEFAULT_SCHEMA_VIEW, SCHEMA_VIEWS
-from ferrule.core.types import Json
 
 if TYPE_CHECKING:
     from ferrule.admission.chat import Message
+    from ferrule.core.types import Json
     from ferrule.readers.options import ReadOptions
     from ferrule.tasks.backend import Backend
     from ferrule.tasks.pipeline import Pipeline, Record

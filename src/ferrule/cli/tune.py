@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import argparse
+from typing import TYPE_CHECKING
 
 from ferrule.cli.common import ENGINE_FLAGS, SCHEMA_HELP, declare_engine, read_schema
 from ferrule.cli.reading import declare_reading, read_options
 from ferrule.cli.setups import declare_encoder, declare_locale, warn_of_mistakes
 from ferrule.core.settings import BETTER_MODEL, DEFAULT_ENCODER, DEFAULT_TUNING_MINUTES
-from ferrule.core.types import Json
 
 _FIGURES = {"f1": "F1", "records_right": "Records right", "absent_but_filled": "Absent but filled"}
+
+if TYPE_CHECKING:
+    from ferrule.core.types import Json
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
