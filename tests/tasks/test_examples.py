@@ -118,3 +118,9 @@ def test_the_command_shows_them_and_a_job_keeps_them(tmp_path, tiny_model):
     assert "Warning at # of the schema: 'requried'" in shown.stderr
     assert run_cli(*command, *examples, *output).returncode == 0
     assert "file of examples has changed" in run_cli(*command, *output).stderr
+
+
+def test_the_guard_against_formulas_is_no_part_of_a_text(tmp_path):
+    header = "row,status,text,data.zip,data.count,data.urgent,data.tags\n"
+    (example,) = read(tmp_path / "out.csv", header + "1,ok,'-5 in Oslo,'-5,,true,\n").labelled
+    assert (example.text, example.data["zip"]) == ("-5 in Oslo", "-5")

@@ -26,7 +26,7 @@ GivenExamples = str | os.PathLike[str] | Iterable[Mapping[str, Any]]
 
 _TABLES = ("csv", "tsv", "xlsx")
 _MOST_NOTICES = 20
-_GUARDED_FORMULA = re.compile(r"^'(?=\s*[=+\-@])")  # as `extract` writes one
+_GUARDED_FORMULA = re.compile(r"^'(?=[\s']*[=+\-@\uff1d\uff0b\uff0d\uff20])")
 
 
 @dataclass(frozen=True)
@@ -140,12 +140,20 @@ def _file_rows(name: str, schema: RecordSchema, options: ReadOptions) -> Iterato
     for choice in dict.fromkeys([tuple(options.columns), (USUAL_COLUMN,), tuple(f"input.{each}" for each in columns)]):
         with suppress(NoSuchColumn), open_rows(name, replace(options, columns=choice)) as rows:
             _check_columns(rows, schema)
-            yield from ((row, rows.format in _TABLES) for row in rows)
+            yield from ((_unguarded(row, rows.format), rows.format in _TABLES) for row in rows)
             return
     raise StartupError(
         f"{name} has no column {columns[0]!r} with the examples' texts; name it with --column. "
         "The output of `extract` has them if it was made with --details or --keep."
     )
+
+
+def _unguarded(row: Row, kind: str) -> Row:
+    """Without the apostrophe that `extract` puts before a text which a spreadsheet would run."""
+    if kind != "csv" or not {"row", "status"} <= row.fields.keys():
+        return row
+    cells = {name: _GUARDED_FORMULA.sub("", str(cell)) for name, cell in row.fields.items()}
+    return replace(row, text=_GUARDED_FORMULA.sub("", row.text), fields=cells)
 
 
 def _check_columns(rows: Rows, schema: RecordSchema) -> None:
@@ -186,7 +194,6 @@ def _data(row: Row, is_table: bool, schema: RecordSchema) -> object:
 
 def _value(cell: str, name: str, schema: RecordSchema) -> JsonValue:
     """The first reading of a cell that its field allows: as text, as JSON, or as a list with semicolons."""
-    cell = _GUARDED_FORMULA.sub("", cell)
     items = [item.strip() for item in re.split(r"[;\n]", cell) if item.strip()]
     readings: list[Any] = [cell, _as_json(cell), items, [_as_json(item) for item in items]]
     value: JsonValue = next((each for each in readings if not schema.field_fault(name, each, None)), cell)
