@@ -19,7 +19,7 @@ from ferrule.tasks.extraction import Failure, Task
 from ferrule.tasks.local_backend import LocalBackend
 from ferrule.tasks.method import Method
 from ferrule.tasks.pipeline import Pipeline, Record
-from ferrule.tasks.teaching import Teaching, tuned_method
+from ferrule.tasks.teaching import Teaching, tuned_method, untaught_method
 from ferrule.tasks.tuned import Tuned
 
 V = TypeVar("V")
@@ -93,7 +93,7 @@ class Pipelines:
 
     def prompt(self, text: str, schema: object, instructions: str | None, show_schema: str) -> str:
         task, backend = self._task(schema, instructions, show_schema), LocalBackend(self._runtime)
-        method = tuned_method(self._tuned, self._encoder) if self._tuned else None
+        method = tuned_method(self._tuned, self._encoder) if self._tuned else untaught_method(task)
         return backend.prompt(Pipeline(task, backend, method).question(text))
 
     def close(self) -> None:

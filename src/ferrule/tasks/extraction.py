@@ -51,7 +51,8 @@ class Task:
         self.schema: Json = given
         self.instructions, self.show_schema = instructions, show_schema
         self.locale, self._parser = locale, Parser(locale)
-        self.system = (instructions or _INSTRUCTIONS) + _view(given, show_schema)
+        self._view = _view(given, show_schema)
+        self.system = self.system_with("")
 
     @property
     def declared_schema(self) -> Json:
@@ -61,6 +62,10 @@ class Task:
     @cached_property
     def record(self) -> RecordSchema:
         return RecordSchema(self.schema, self._parser)
+
+    def system_with(self, advice: str) -> str:
+        """The advice follows the default instructions, and never the user's own."""
+        return (self.instructions or _INSTRUCTIONS + advice) + self._view
 
     def parse(self, answer: str) -> BaseModel | JsonValue | Failure:
         """An instance, or plain data for a plain schema."""

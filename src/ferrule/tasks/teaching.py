@@ -24,7 +24,11 @@ from ferrule.tasks.record_schema import RecordSchema
 from ferrule.tasks.tagger import fit_tagger
 from ferrule.tasks.tuned import Tuned
 
-_NULL_BIAS, _MOST_BIASED = 2.5, 1024
+_ON_OPTIONAL_QUOTES = (
+    " Copy each value from the text in full, and put it in the one field that fits it best."
+    " Most fields are not mentioned in the text: leave those empty, and do not guess."
+)
+_NULL_BIAS, _MOST_BIASED = 2.0, 1024
 _MANY_LABELS = 10
 _MANY_LABELS_UNTAUGHT = 20
 _LEAST_FOR_TAGGER, _MOST_TRIED = 20, 20
@@ -97,9 +101,19 @@ def tuned_method(tuned: Tuned, encoder: Encoder | None) -> Method:
     )
 
 
+def untaught_method(task: Task) -> Method:
+    fields = task.record.fields.values()
+    has_optional_quotes = sum(bool(field.holds and field.empty) for field in fields) > max(2, len(fields) / 2)
+    return Method(
+        system=task.system_with(_ON_OPTIONAL_QUOTES * has_optional_quotes),
+        null_bias=dict.fromkeys(task.record.keys_without_pattern()[:_MOST_BIASED], _NULL_BIAS),
+        has_unique_quotes=True,
+        drops_repeats=True,
+    )
+
+
 async def _untaught(task: Task, encoder: Encoder | None, notify: Callable[[str], object]) -> Method:
-    null_bias = dict.fromkeys(task.record.keys_without_pattern()[:_MOST_BIASED], _NULL_BIAS)
-    method = Method(system=task.system, null_bias=null_bias, has_unique_quotes=True, drops_repeats=True)
+    method = untaught_method(task)
     match list(task.record.fields.items()):
         # The names alone can choose only what the whole text is about, and they cannot follow instructions.
         case [(name, field)] if encoder and not task.instructions and _are_many_topics(field.labels):
