@@ -21,7 +21,7 @@ from tests.support import SMALL, eventually, random_adapter
 
 PAGES = [Path("README.md"), *sorted(Path("docs").glob("*.md"))]
 # scripts/check-packages installs, and scripts/test is what runs this.
-RUN_BY_CI = ("pip install .", "scripts/test")
+RUN_BY_CI = ('pip install ".[tune]"', "pip install .", "scripts/test")
 ENVIRONMENT = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
 
 
@@ -64,6 +64,7 @@ def test_examples(page, folder, monkeypatch):
             elif text.strip() not in RUN_BY_CI:
                 # A benchmark takes minutes and needs its peers, so it only has to take its flags.
                 text = f"{text.strip()} --help" if text.startswith("python -m benchmarks") else text
+                text = text.replace("ferrule tune ", "ferrule tune --minutes 0.7 ")  # and tuning only has to run
                 program = {"python": [sys.executable, "-c"], "sh": ["bash", "-ec"]}[kind]
                 done = subprocess.run([*program, text], capture_output=True, text=True, env=os.environ | ENVIRONMENT)
                 assert done.returncode == 0 and "Failure" not in done.stdout, (text, done.stdout, done.stderr)

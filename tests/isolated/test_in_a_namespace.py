@@ -8,11 +8,18 @@ from pathlib import Path
 
 import pytest
 
-from ferrule.core.settings import DEFAULT_MODEL
+from ferrule.core.settings import BETTER_MODEL, DEFAULT_MODEL
 from ferrule.model.checkpoint import Checkpoint
 from tests.support import EMBEDDER, SMALL
 
-DOCS_MODELS = [SMALL, DEFAULT_MODEL, EMBEDDER, "HuggingFaceTB/SmolVLM-256M-Instruct", "openai/whisper-tiny"]
+DOCS_MODELS = [
+    SMALL,
+    DEFAULT_MODEL,
+    BETTER_MODEL,
+    EMBEDDER,
+    "HuggingFaceTB/SmolVLM-256M-Instruct",
+    "openai/whisper-tiny",
+]
 UNSHARE = ["unshare", "--net", *(["--map-root-user"] if os.geteuid() else [])]
 
 
