@@ -63,7 +63,12 @@ class Encoder:
     async def _loaded(self) -> Service:
         async with self._loading:
             if self._service is None:
-                service = await asyncio.to_thread(Service, self._settings)
+                try:
+                    service = await asyncio.to_thread(Service, self._settings)
+                except StartupError as error:
+                    raise StartupError(
+                        f"The encoder cannot be loaded, and `--encoder none` does without: {error}"
+                    ) from None
                 self._closers.append(weakref.finalize(self, service.close))
                 if not (pooler := service.model.runner.abilities.pooler) or "embed" not in pooler.tasks:
                     raise StartupError(f"{self.model} does not embed texts; give --encoder a sentence encoder.")

@@ -6,9 +6,6 @@ import json
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
-from pydantic import JsonValue
-
 from ferrule.core.errors import Refusal, StartupError
 from ferrule.tasks.backend import Backend
 from ferrule.tasks.calibration import LEAST_EXAMPLES, Calibration
@@ -16,8 +13,8 @@ from ferrule.tasks.encoder import Encoder
 from ferrule.tasks.example_choice import ExampleChooser, Turn
 from ferrule.tasks.examples import Example
 from ferrule.tasks.extraction import Task
-from ferrule.tasks.heads import Fit, Head, fit_head, label_text
 from ferrule.tasks.held_out import answer_until, calibrate, f1_of, split
+from ferrule.tasks.label_fields import are_many_topics, heads_for, useful_heads
 from ferrule.tasks.method import Method
 from ferrule.tasks.pipeline import Pipeline
 from ferrule.tasks.record_schema import RecordSchema
@@ -29,11 +26,8 @@ _ON_OPTIONAL_QUOTES = (
     " Most fields are not mentioned in the text: leave those empty, and do not guess."
 )
 _NULL_BIAS, _MOST_BIASED = 2.0, 1024
-_MANY_LABELS = 10
-_MANY_LABELS_UNTAUGHT = 20
 _LEAST_FOR_TAGGER, _MOST_TRIED = 20, 20
 _GOOD_TAGGER = 0.85
-_GOOD_HEAD = 0.8  # a head this accurate is used for few labels too
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -116,29 +110,19 @@ async def _untaught(task: Task, encoder: Encoder | None, notify: Callable[[str],
     method = untaught_method(task)
     match list(task.record.fields.items()):
         # The names alone can choose only what the whole text is about, and they cannot follow instructions.
-        case [(name, field)] if encoder and not task.instructions and _are_many_topics(field.labels):
+        case [(name, field)] if encoder and not task.instructions and are_many_topics(field.labels):
             try:
-                return replace(
-                    method, heads={name: (await _fit(name, field.labels, [], encoder)).head}, encoder=encoder
-                )
+                return replace(method, heads=await heads_for([name], task.record, [], encoder), encoder=encoder)
             except StartupError as error:
                 notify(f"The model chooses among the labels itself, which is less often right: {error}")
     return method
-
-
-def _are_many_topics(labels: Sequence[object]) -> bool:
-    """Codes such as "USD" mean little to an encoder."""
-    names = [label_text(label) if isinstance(label, str) else None for label in labels]
-    return (
-        len(names) >= _MANY_LABELS_UNTAUGHT and all(names) and sum(len(name or "") for name in names) > 5 * len(names)
-    )
 
 
 async def _shown_examples(
     task: Task, examples: Sequence[Example], encoder: Encoder | None, context: int, notify: Callable[[str], object]
 ) -> Method:
     schema = task.record
-    heads = await fit_heads(schema, examples, encoder)
+    heads = await useful_heads(schema, examples, encoder)
     # In characters: under half of the context, since a token has two or more.
     chooser = ExampleChooser([turn_of(example, schema, heads) for example in examples], room=context)
     has_only_heads = bool(heads) and heads.keys() == schema.fields.keys()
@@ -167,37 +151,3 @@ def have_unique_quotes(schema: RecordSchema, examples: Sequence[Example]) -> boo
     records = [example.data for example in examples if isinstance(example.data, dict)]
     lists = (data.get(name) for data in records for name, field in schema.fields.items() if field.lists_quotes)
     return all(len(set(map(json.dumps, each))) == len(each) for each in lists if isinstance(each, list))
-
-
-async def fit_heads(schema: RecordSchema, examples: Sequence[Example], encoder: Encoder | None) -> dict[str, Head]:
-    """For the fields that a head does better than the model."""
-    heads = {}
-    for name, field in schema.fields.items() if encoder else ():
-        values = [example.data.get(name, ...) for example in examples if isinstance(example.data, dict)]
-        stated = [str(value).casefold() in each.text.casefold() for value, each in zip(values, examples, strict=True)]
-        # A label that stands in the text, such as a currency, is a matter of copying, which the model does well.
-        if encoder is None or len(field.labels) < 2 or ... in values or sum(stated) > len(stated) / 2:
-            continue
-        fit = await _fit(name, field.labels, examples, encoder)
-        commonest = max(map(values.count, field.labels)) / len(values)
-        if len(field.labels) >= _MANY_LABELS or (fit.accuracy or 0) >= max(_GOOD_HEAD, (1 + commonest) / 2):
-            heads[name] = fit.head
-    return heads
-
-
-async def refit_heads(
-    names: Collection[str], schema: RecordSchema, examples: Sequence[Example], encoder: Encoder
-) -> dict[str, Head]:
-    return {name: (await _fit(name, schema.fields[name].labels, examples, encoder)).head for name in names}
-
-
-async def _fit(name: str, labels: Sequence[JsonValue], examples: Sequence[Example], encoder: Encoder) -> Fit:
-    places = {json.dumps(label): index for index, label in enumerate(labels)}
-    known = [
-        (example.text, places[label])
-        for example in examples
-        if isinstance(example.data, dict) and (label := json.dumps(example.data.get(name))) in places
-    ]
-    vectors = await encoder.embed([text for text, _ in known] + list(filter(None, map(label_text, labels))))
-    examples_part, names_part = np.split(vectors, [len(known)])
-    return fit_head(labels, names_part, examples_part, [index for _, index in known])

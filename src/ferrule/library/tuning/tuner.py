@@ -21,11 +21,12 @@ from ferrule.tasks.encoder import Encoder
 from ferrule.tasks.examples import Example
 from ferrule.tasks.extraction import Task
 from ferrule.tasks.held_out import Answered, answer_until, calibrate, f1_of, split
+from ferrule.tasks.label_fields import heads_for, useful_heads
 from ferrule.tasks.local_backend import LocalBackend
 from ferrule.tasks.pipeline import Pipeline
 from ferrule.tasks.scores import score
 from ferrule.tasks.tagger import fit_tagger
-from ferrule.tasks.teaching import Teaching, fit_heads, have_unique_quotes, refit_heads, tuned_method, turn_of
+from ferrule.tasks.teaching import Teaching, have_unique_quotes, tuned_method, turn_of
 from ferrule.tasks.tuned import HeadEntry, Manifest, Tuned
 
 _PROMPT = "Extract."  # the examples teach the rest, and every token here is paid for in each step
@@ -85,7 +86,7 @@ class Tuner:
 
     def _with_heads(self, training: Sequence[Example]) -> Tuned:
         schema, settings = self._task.record, self._runtime.service.settings
-        heads = self._runtime.wait(fit_heads(schema, training, self._encoder))
+        heads = self._runtime.wait(useful_heads(schema, training, self._encoder))
         has_adapter = not heads or heads.keys() != schema.fields.keys()
         parts = [f"a head chooses {', '.join(heads)}"] * bool(heads)
         parts += [f"an adapter writes {'the rest' if heads else 'each record'}"] * has_adapter
@@ -124,7 +125,7 @@ class Tuner:
         """Heads and taggers are quick to fit, so the held-out examples need not go to waste."""
         if not self._encoder:
             return tuned
-        heads = await refit_heads(tuned.heads, self._task.record, examples, self._encoder)
+        heads = await heads_for(tuned.heads, self._task.record, examples, self._encoder)
         return replace(
             tuned,
             heads={name: replace(head, scale=tuned.heads[name].scale) for name, head in heads.items()},
