@@ -18,7 +18,7 @@ from ferrule.constraints.words import words
 _MOST_FIXED, _FIXED_CHARACTERS = 12, 3000
 _MOST_NEAR = 4
 # Near examples are computed for each text. These bound them, in characters, to a small multiple of the text's own cost.
-_NEAR_CHARACTERS, _NEAR_PER_CHARACTER = 350, 2
+_NEAR_CHARACTERS, _NEAR_PER_CHARACTER = 200, 1.5
 _IN_ANSWER = 2.0  # a word counts for more where the example shows which field it belongs to
 _ALREADY_SHOWN = 0.3
 

@@ -27,7 +27,8 @@ _ON_OPTIONAL_QUOTES = (
 )
 _NULL_BIAS, _MOST_BIASED = 2.0, 1024
 _LEAST_FOR_TAGGER, _MOST_TRIED = 20, 20
-_GOOD_TAGGER = 0.85
+_LEAST_TAGGER, _GOOD_TAGGER = 0.3, 0.85
+_MODEL_MARGIN = 0.1  # so few trials are noisy, and in doubt the tagger is many times as fast
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,9 +62,11 @@ class Teaching:
             return method
         shown = await _shown_examples(task, rest, encoder, backend.context_length, lambda notice: None)
         tagged = await answer_until(None, Pipeline(task, backend, replace(shown, tagger=tagger), True), held)
-        if (f1 := f1_of(tagger.fields, tagged)) < _GOOD_TAGGER:
+        if (f1 := f1_of(tagger.fields, tagged)) < _LEAST_TAGGER:
+            return method
+        if f1 < _GOOD_TAGGER:
             written = await answer_until(None, Pipeline(task, backend, shown), held[:_MOST_TRIED])
-            if f1_of(tagger.fields, written) >= f1_of(tagger.fields, tagged[:_MOST_TRIED]):
+            if f1_of(tagger.fields, written) >= f1_of(tagger.fields, tagged[:_MOST_TRIED]) + _MODEL_MARGIN:
                 return method
         self.inform(f"Quotes are found by the encoder, with an F1 of {f1:.2f} on {len(held)} held-out examples.")
         return replace(
