@@ -80,7 +80,8 @@ def test_the_live_check_and_model_text_that_looks_like_html(browser, server):
         for schema, verdict in (
             ("{", "not JSON"),
             ('{"type": "thing"}', "thing"),
-            ('{"multipleOf": 0.01}', "Narrowed"),
+            ('{"contains": {"const": 1}}', "Narrowed"),
+                ('{"type": "string", "maxlength": 3}', "maxLength"),
         ):
             page.get_by_label("JSON schema").fill(schema)
             expect(page.locator("#verdict")).to_contain_text(verdict)
