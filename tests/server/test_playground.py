@@ -81,7 +81,7 @@ def test_the_live_check_and_model_text_that_looks_like_html(browser, server):
             ("{", "not JSON"),
             ('{"type": "thing"}', "thing"),
             ('{"contains": {"const": 1}}', "Narrowed"),
-                ('{"type": "string", "maxlength": 3}', "maxLength"),
+            ('{"type": "string", "maxlength": 3}', "maxLength"),
         ):
             page.get_by_label("JSON schema").fill(schema)
             expect(page.locator("#verdict")).to_contain_text(verdict)

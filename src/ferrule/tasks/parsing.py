@@ -1,4 +1,4 @@
-"""Dates and amounts as people write them. dateparser and Babel read them; a quote with two readings is an error."""
+"""Dates and amounts as people write them. Libraries read them, and a quote with two readings is an error."""
 
 from __future__ import annotations
 
@@ -9,14 +9,11 @@ from contextlib import suppress
 from datetime import date
 from decimal import Decimal
 from functools import lru_cache
-from typing import TYPE_CHECKING
 
 from ferrule.constraints.words import boundaries
-from ferrule.core.errors import FerruleError, Refusal, brief
+from ferrule.core.errors import FerruleError, brief
 from ferrule.core.quote import AMOUNT, DATE
-
-if TYPE_CHECKING:
-    from babel import Locale
+from ferrule.tasks.locales import read_locale
 
 _DATE_SHAPES = (
     r"[0-9]{1,4} ?[./-] ?[0-9]{1,2} ?[./-] ?[0-9]{1,4}(T[0-9:.+Z-]{4,24})?",  # 13/01/2018, 2018-01-13T10:00Z
@@ -48,7 +45,11 @@ PATTERNS = {DATE: f"^({'|'.join(_DATE_SHAPES)})$", AMOUNT: rf"^({_AMOUNT}|\({_AM
 
 _LONGEST_QUOTE = 48
 _USUAL_LANGUAGES = ("en", "de", "fr", "es", "it", "pt", "nl", "ru", "zh", "ja", "ko")
-_NUMBER_STYLES = ("en_US", "en_IN", "de_DE")
+# By decimal sign. Groups have three digits, or two as in India.
+_WELL_GROUPED = {
+    ".": re.compile(r"(\d*|[1-9]\d{0,2}(,\d{3})+|[1-9]\d?(,\d\d)+,\d{3})(\.\d+)?"),
+    ",": re.compile(r"(\d+|[1-9]\d{0,2}(\.\d{3})+)(,\d+)?"),
+}
 _WITH_DECIMAL_POINT = re.compile(r"[$£¥₹円元]|USD|GBP|JPY|INR")
 _DATEPARSER = threading.Lock()  # it keeps a call's settings in shared objects
 
@@ -68,7 +69,7 @@ class Parser:
     """A locale settles only what has two readings, so 13/01/2018 is in January for en-US too."""
 
     def __init__(self, locale: str | None = None) -> None:
-        self._locale = None if locale is None else _known_locale(locale)
+        self._locale = None if locale is None else read_locale(locale)
 
     def parse(self, kind: str, quote: str, text: str = "") -> str | int | float:
         """A date in ISO form, or a number. `text` shows a word such as "million" that the quote stops short of."""
@@ -94,7 +95,7 @@ class Parser:
             raise Unparsed(f"{brief(quote)} is no date with a day, a month and a year")
         written = re.sub(r"(?<=\d)T\d.*", "", " ".join(quote.split()))
         languages = (self._locale.language, *_USUAL_LANGUAGES) if self._locale else _USUAL_LANGUAGES
-        own = _date_order(self._locale)
+        own = self._locale.date_order if self._locale else None
         if own and (found := _read_date(written, own, languages)):
             return found
         orders = ["YMD"] if re.match(r"\d{4}", written) else ["DMY", "MDY"]
@@ -107,14 +108,12 @@ class Parser:
         return readings.pop()
 
     def _amount(self, quote: str) -> Decimal:
-        from babel.numbers import get_decimal_symbol
-
         parts = re.fullmatch(r"(\D*?)((?:(?<![A-Za-z])\.)?\d(?:.*\d)?)(\D*)", quote)
         before, digits, after = parts.groups() if parts else ("", "", "")
         readings = _read_number(digits)
         if len(set(readings.values())) > 1:
             point = "." if "," in digits and _WITH_DECIMAL_POINT.search(quote) else None
-            point = get_decimal_symbol(self._locale) if self._locale else point
+            point = self._locale.decimal_sign if self._locale else point
             if point not in readings:
                 raise Ambiguous(quote, set(readings.values()))
             readings = {point: readings[point]}
@@ -125,21 +124,6 @@ class Parser:
             raise Unparsed(f"{brief(quote)} has no currency, so its last letter may be a unit or a multiple")
         is_negative = before.startswith("(") or any(minus in before for minus in _MINUS)
         return next(iter(readings.values())).scaleb(_SCALES.get(word, 0)) * (-1 if is_negative else 1)
-
-
-def _known_locale(name: str) -> Locale:
-    from babel import Locale, UnknownLocaleError
-
-    try:
-        return Locale.parse(name.replace("-", "_"))
-    except (UnknownLocaleError, ValueError, TypeError, AttributeError):
-        raise Refusal("locale", f"should be a name such as en-GB, en-US or de, but is {brief(name)}") from None
-
-
-def _date_order(locale: Locale | None) -> str | None:
-    if locale is None or (locale.language == "en" and not locale.territory):  # English has both orders
-        return None
-    return "".join(dict.fromkeys(re.findall("[DMY]", locale.date_formats["short"].pattern.upper())))
 
 
 @lru_cache(4096)
@@ -165,13 +149,13 @@ def _read_date(written: str, order: str, languages: tuple[str, ...]) -> date | N
 
 def _read_number(digits: str) -> dict[str, Decimal]:
     """By the decimal sign that it may have."""
-    from babel.numbers import NumberFormatError, get_decimal_symbol, get_group_symbol, parse_decimal
+    from price_parser import Price
 
     readings = {}
-    for style in _NUMBER_STYLES:
-        grouped = re.sub(f"[{_GROUPING}]", get_group_symbol(style), digits)
-        with suppress(NumberFormatError):
-            readings[get_decimal_symbol(style)] = parse_decimal(grouped, style, strict=True)
+    for point, well_grouped in _WELL_GROUPED.items():
+        grouped = re.sub(f"[{_GROUPING}]", "," if point == "." else ".", digits)
+        if well_grouped.fullmatch(grouped) and (amount := Price.fromstring(grouped, None, point).amount) is not None:
+            readings[point] = amount
     return readings
 
 
