@@ -16,6 +16,7 @@ from tqdm import tqdm
 from ferrule.batch.details import Details
 from ferrule.batch.ledger import Ledger
 from ferrule.batch.results import OK, JsonLines, Written
+from ferrule.core.concurrency import for_each
 from ferrule.core.errors import first_line
 from ferrule.readers.rows import Row
 from ferrule.tasks.pipeline import Record
@@ -73,21 +74,14 @@ async def run_rows(
 
 async def answer_all(texts: Sequence[str], extract: Extract, concurrency: int) -> list[Record]:
     """For a job whose records are kept in memory."""
-    records, upcoming = dict[int, Record](), enumerate(texts)
+    records: dict[int, Record] = {}
 
-    async def take_turns() -> None:
-        for index, text in upcoming:
-            records[index] = await extract(text)
-            bar.update()
+    async def answer(index: int) -> None:
+        records[index] = await extract(texts[index])
+        bar.update()
 
     with _progress(len(texts), 0) as bar:
-        tasks = [asyncio.create_task(take_turns()) for _ in texts[:concurrency]]
-        try:
-            await asyncio.gather(*tasks)
-        finally:
-            for task in tasks:
-                task.cancel()
-            await asyncio.gather(*tasks, return_exceptions=True)
+        await for_each(range(len(texts)), answer, min(len(texts), concurrency))
     return [records[index] for index in range(len(texts))]
 
 

@@ -15,6 +15,7 @@ from starlette.types import Receive, Scope, Send
 from ferrule.cluster import link, merging
 from ferrule.cluster.link import Lost, RelayedRequest, Reply
 from ferrule.cluster.supervisor import Replica
+from ferrule.core.concurrency import unless
 from ferrule.core.errors import FerruleError, Unavailable
 from ferrule.server.estimate import SCOPE_KEY, Estimate
 from ferrule.server.routes import CHANGING_PATHS, WORKING_PATHS, dialect_at
@@ -152,13 +153,7 @@ async def _reply(replica: Replica, call: RelayedRequest) -> Reply | None:
 async def _reply_unless_stalled(replica: Replica, call: RelayedRequest) -> Reply | None:
     if not replica.is_up:
         return None
-    reply, stall = asyncio.create_task(_reply(replica, call)), asyncio.create_task(replica.stalled.wait())
-    try:
-        await asyncio.wait([reply, stall], return_when=asyncio.FIRST_COMPLETED)
-        return reply.result() if reply.done() else None
-    finally:
-        reply.cancel()
-        stall.cancel()
+    return await unless(replica.stalled.wait(), _reply(replica, call))
 
 
 async def _estimate(replica: Replica, call: RelayedRequest) -> Estimate | None:

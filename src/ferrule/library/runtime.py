@@ -12,6 +12,7 @@ from contextlib import asynccontextmanager, suppress
 from typing import Any, TypeVar
 
 from ferrule.admission.request_input import RequestInput
+from ferrule.core.concurrency import for_each
 from ferrule.core.errors import Refusal, StartupError, Unavailable
 from ferrule.core.settings import Settings
 from ferrule.library.outputs import CompletionOutput, completion_output
@@ -70,21 +71,14 @@ class Runtime:
     ) -> list[R]:
         """Keeps the engine fed and its queue short. `weight` is the sequences in each item's work."""
         listed, results = list(items), dict[int, R]()
-        upcoming = enumerate(listed)
 
-        async def take_turns() -> None:
-            for index, item in upcoming:
-                results[index] = await work(item)
-                advance()
+        async def answer(index: int) -> None:
+            results[index] = await work(listed[index])
+            advance()
 
         async with _progress(len(listed) if shows_progress else 0) as advance:
             count = min(len(listed), max(2, 2 * self.service.settings.max_num_seqs // weight))
-            tasks = [asyncio.create_task(take_turns()) for _ in range(count)]
-            try:
-                await asyncio.gather(*tasks)
-            finally:
-                for task in tasks:
-                    task.cancel()
+            await for_each(range(len(listed)), answer, count)
         return [results[index] for index in range(len(listed))]
 
     def _submit(self, work: Coroutine[Any, Any, T]) -> Future[T]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import json
 from collections.abc import Awaitable, Mapping
 from contextlib import suppress
@@ -13,6 +12,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Receive
 
+from ferrule.core.concurrency import unless
 from ferrule.core.errors import FerruleError, Refusal, brief
 from ferrule.core.types import Json
 
@@ -117,13 +117,7 @@ def short_message(error: FerruleError) -> str:
 
 
 async def unless_disconnected(awaitable: Awaitable[T], receive: Receive) -> T | None:
-    work, gone = asyncio.ensure_future(awaitable), asyncio.ensure_future(_disconnected(receive))
-    try:
-        await asyncio.wait([work, gone], return_when=asyncio.FIRST_COMPLETED)
-        return work.result() if work.done() else None
-    finally:
-        work.cancel()
-        gone.cancel()
+    return await unless(_disconnected(receive), awaitable)
 
 
 async def _disconnected(receive: Receive) -> None:

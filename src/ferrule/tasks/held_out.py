@@ -8,6 +8,7 @@ import time
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 
+from ferrule.core.concurrency import for_each
 from ferrule.tasks.calibration import LEAST_EXAMPLES, Calibration, fit_curve
 from ferrule.tasks.examples import Example
 from ferrule.tasks.pipeline import Pipeline, Record
@@ -30,15 +31,14 @@ def split(examples: Sequence[Example]) -> tuple[list[Example], list[Example]]:
 
 async def answer_until(deadline: float | None, pipeline: Pipeline, examples: Sequence[Example]) -> Answered:
     """Those that were done in time, in order."""
-    upcoming, records = enumerate(examples), dict[int, Record]()
+    records: dict[int, Record] = {}
 
-    async def take_turns() -> None:
-        for index, example in upcoming:
-            records[index] = await pipeline.extract(example.text)
+    async def answer(index: int) -> None:
+        records[index] = await pipeline.extract(examples[index].text)
 
     with suppress(TimeoutError):
         async with asyncio.timeout(deadline and deadline - time.monotonic()):
-            await asyncio.gather(*(take_turns() for _ in range(_AT_ONCE)))
+            await for_each(range(len(examples)), answer, _AT_ONCE)
     return [(examples[index], records[index]) for index in sorted(records)]
 
 

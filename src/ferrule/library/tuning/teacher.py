@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ferrule.client.remote import Remote
+from ferrule.core.concurrency import for_each
 from ferrule.tasks.examples import Example
 from ferrule.tasks.extraction import Task
 from ferrule.tasks.remote_backend import RemoteBackend
@@ -29,25 +30,24 @@ async def label(
 ) -> list[Example]:
     """Each label is added to `path` as it comes, so that none is paid for twice. `server` has the model's name."""
     remote, model = server
-    backend, upcoming = RemoteBackend(remote, model), iter(texts)
+    backend = RemoteBackend(remote, model)
     labelled: list[Example] = []
     faults: list[str] = []
 
-    async def take_turns() -> None:
-        for text in upcoming:
-            record = await pipeline.extract(text)
-            if record.error is not None:
-                faults.append(record.error)
-                continue
-            labelled.append(Example(f"text {len(labelled) + 1}", text, record.data, backend.model))
-            file.write(json.dumps({"text": text, "data": record.data, "labelled_by": backend.model}) + "\n")
-            file.flush()
+    async def label_one(text: str) -> None:
+        record = await pipeline.extract(text)
+        if record.error is not None:
+            faults.append(record.error)
+            return
+        labelled.append(Example(f"text {len(labelled) + 1}", text, record.data, backend.model))
+        file.write(json.dumps({"text": text, "data": record.data, "labelled_by": backend.model}) + "\n")
+        file.flush()
 
     try:
         pipeline = await Teaching(examples=shown, notify=notify).pipeline(task, backend)
         with path.open("a", encoding="utf-8") as file, suppress(TimeoutError):
             async with asyncio.timeout(deadline - time.monotonic()):
-                await asyncio.gather(*(take_turns() for _ in range(_AT_ONCE)))
+                await for_each(texts, label_one, _AT_ONCE)
     finally:
         await remote.close()
     notify(f"{backend.model} labelled {len(labelled)} of {len(texts)} texts; they are model-labelled, and in {path}.")
