@@ -196,7 +196,7 @@ def _value(cell: str, name: str, schema: RecordSchema) -> JsonValue:
     """The first reading of a cell that its field allows: as text, as JSON, or as a list with semicolons."""
     items = [item.strip() for item in re.split(r"[;\n]", cell) if item.strip()]
     readings: list[Any] = [cell, _as_json(cell), items, [_as_json(item) for item in items]]
-    value: JsonValue = next((each for each in readings if not schema.field_fault(name, each, None)), cell)
+    value: JsonValue = next((each for each in readings if not schema.field_fault(name, each)), cell)
     return value
 
 

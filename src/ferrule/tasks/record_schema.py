@@ -48,6 +48,9 @@ class RecordSchema:
             self.parsing = ParsedFields(self.schema, parser or Parser())
             self.written = self.parsing.written_schema  # with quotes for its dates and amounts
             self._root, self._written_root = Place.root(self.schema), Place.root(self.written)
+            # With nothing required, one field can be checked alone.
+            self._any_fields = json.dumps(self.schema | {"required": []})
+            self._any_written_fields = json.dumps(self.written | {"required": []})
             self.fields = {name: self._field(name) for name in self._plain_names()}
         except SchemaError as error:
             raise Refusal("schema", f"cannot be enforced: {error}") from None
@@ -80,7 +83,8 @@ class RecordSchema:
     def whole(self, data: Mapping[str, JsonValue]) -> dict[str, JsonValue]:
         """With the fields that were left out, in the schema's order."""
         empty = {name: json.loads(json.dumps(field.empty[0])) for name, field in self.fields.items() if field.empty}
-        return {name: (empty | dict(data))[name] for name in self.fields if name in data or name in empty} | dict(data)
+        values = empty | dict(data)
+        return {name: values[name] for name in self.fields if name in values} | values
 
     def quotes(self, value: JsonValue, name: str | None = None) -> Iterator[str]:
         """Those in one field's value, or in a whole record, as the model writes it."""
@@ -90,12 +94,12 @@ class RecordSchema:
         """Without a text, quotes are not checked."""
         return _fault(self._source, data, text)
 
-    def field_fault(self, name: str, value: JsonValue, text: str | None) -> str | None:
-        return _fault(json.dumps(self.schema | {"required": []}), {name: value}, text)
+    def field_fault(self, name: str, value: JsonValue) -> str | None:
+        return _fault(self._any_fields, {name: value}, None)
 
     def can_write(self, name: str, value: JsonValue) -> bool:
         """Whether the model could give a field this value, if its quotes are in the text."""
-        return not _fault(json.dumps(self.written | {"required": []}), {name: value}, None)
+        return not _fault(self._any_written_fields, {name: value}, None)
 
     @property
     def columns(self) -> list[str]:
@@ -132,7 +136,7 @@ class RecordSchema:
         by_text = {json.dumps(value): value for value in values}
         candidates: list[JsonValue] = [None] * (None in values) + [[] for kind in kinds if kind == "array"]
         return Field(
-            empty=tuple(value for value in candidates if not self.field_fault(name, value, None))[:1],
+            empty=tuple(value for value in candidates if not self.field_fault(name, value))[:1],
             labels=()
             if is_open or is_quote(self._written_root.child("properties", name))
             else tuple(map(json.loads, by_text)),
