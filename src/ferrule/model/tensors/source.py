@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 from ferrule.core.types import Floats
 
 FLOAT_DTYPES = ("bfloat16", "float16", "float32")
+# GGUF's quantized types. A row is a whole number of blocks, each with its own scales.
+BLOCK_DTYPES = ("q8_0", "q4_0", "q4_1", "q5_0", "q5_1", "q4_k", "q5_k", "q6_k", "iq4_nl")
 
 
 @dataclass(frozen=True)
@@ -21,18 +23,22 @@ class Tensor:
     name: str
     path: Path
     offset: int
-    dtype: str  # one of FLOAT_DTYPES, or else the file's own word for it
-    shape: tuple[int, ...]
+    dtype: str  # one of FLOAT_DTYPES or BLOCK_DTYPES, or else the file's own word for it
+    shape: tuple[int, ...]  # in values, whatever their size
     size: int  # in bytes
 
     def rows(self, start: int, stop: int) -> NDArray[np.uint8]:
-        """Raw bytes, since NumPy has no bfloat16."""
+        """The bytes as they are stored, since NumPy has neither bfloat16 nor blocks."""
         row_bytes = self.size // self.shape[0]
         raw = np.fromfile(self.path, np.uint8, (stop - start) * row_bytes, offset=self.offset + start * row_bytes)
         return raw.reshape(stop - start, row_bytes)
 
     def float_rows(self, start: int, stop: int) -> Floats:
         raw = self.rows(start, stop)
+        if self.dtype in BLOCK_DTYPES:
+            import gguf  # slow to import, and safetensors need none of it
+
+            return gguf.dequantize(raw, gguf.GGMLQuantizationType[self.dtype.upper()])
         if self.dtype == "bfloat16":
             return (raw.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
         return raw.view(self.dtype).astype(np.float32)
