@@ -17,8 +17,9 @@ find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(nanobind CONFIG REQUIRED)
 find_package(Threads REQUIRED)
 
+file(GLOB OPERATIONS CONFIGURE_DEPENDS csrc/runtime/operations/*.cpp)
 nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS
-  csrc/bindings.cpp csrc/isa/portable.cpp
+  csrc/bindings.cpp csrc/isa/portable.cpp ${OPERATIONS}
   csrc/runtime/processor.cpp csrc/runtime/program.cpp csrc/runtime/sampling.cpp csrc/runtime/thread_pool.cpp)
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")

@@ -1,0 +1,35 @@
+// Operations that read rows of a table.
+#include "../program.h"
+
+#include <algorithm>
+
+namespace ferrule {
+
+void Program::embed(const Matrix& table, Columns out) {
+  expect(out, table.inputs);
+  vocabulary_ = table.outputs;
+  hidden_ = table.inputs;
+  const auto unpack_row = processor.kernels.format(table.dtype).unpack_row;
+  operations_.push_back([=, this] {
+    processor.for_rows(batch_.rows(), [&](int row) {
+      const int token = batch_.tokens[row];
+      if (token >= 0) unpack_row(panel_of(table, token / kLanes), token % kLanes, hidden_, at(out, row));
+      else std::copy_n(batch_.vectors + size_t(-1 - token) * hidden_, hidden_, at(out, row));
+    });
+  });
+}
+
+void Program::add_rows(std::vector<float> table, int lookup, Columns out) {
+  expect(out, out.width);
+  require(lookup >= 0 && table.size() % out.width == 0, "no such lookup or table");
+  lookups_.emplace_back(lookup, int(table.size() / out.width));
+  operations_.push_back([=, this] {
+    processor.for_rows(batch_.rows(), [&](int row) {
+      const float* added = table.data() + size_t(batch_.lookups[lookup][row]) * out.width;
+      float* values = at(out, row);
+      for (int i = 0; i < out.width; i++) values[i] += added[i];
+    });
+  });
+}
+
+}  // namespace ferrule
