@@ -65,20 +65,17 @@ void bind_program(nb::module_& module) {
       .def("part", [](Columns whole, int offset, int width) { return Columns{whole.buffer, whole.offset + offset, width}; },
            "offset"_a, "width"_a);
 
-  module.def("kv_page_bytes", [](int layers, int heads, int dim, Dtype dtype) {
-    return KvCache(layers, heads, dim, dtype).page_bytes();
-  }, "layers"_a, "heads"_a, "dim"_a, "dtype"_a);
+  module.def("kv_head_bytes", KvLayer::head_bytes, "dim"_a, "dtype"_a);
 
   nb::class_<Adapter>(module, "Adapter").def(nb::init<>());
 
   nb::class_<Program>(module, "Program")
-      .def("__init__", [](Program* self, Processor& processor, Array<uint8_t, 1> memory, int layers, int heads, int dim, Dtype dtype) {
-        require(layers > 0 && heads > 0 && dim > 0 && (dtype == Dtype::float16 || dtype == Dtype::float32), "no such cache");
-        KvCache cache(layers, heads, dim, dtype);
-        cache.data = reinterpret_cast<char*>(memory.data());
-        cache.pages = int(memory.size() / cache.page_bytes());
-        new (self) Program(processor, cache);
-      }, "processor"_a, "kv_memory"_a.noconvert(), "layers"_a, "heads"_a, "dim"_a, "dtype"_a, nb::keep_alive<1, 2>(), nb::keep_alive<1, 3>())
+      .def(nb::init<Processor&>(), "processor"_a, nb::keep_alive<1, 2>())
+      .def("place_kv", [](Program& self, int layer, Array<uint8_t, 2> pages, size_t offset, int heads, int dim, Dtype dtype, bool slides) {
+        require(heads > 0 && dim > 0 && (dtype == Dtype::float16 || dtype == Dtype::float32), "no such cache");
+        require(offset <= pages.shape(1) && heads * KvLayer::head_bytes(dim, dtype) <= pages.shape(1) - offset, "a page is too small");
+        self.place_kv(layer, {reinterpret_cast<char*>(pages.data()) + offset, pages.shape(1), int(pages.shape(0)), heads, dim, dtype, slides});
+      }, "layer"_a, "pages"_a.noconvert(), "offset"_a, "heads"_a, "dim"_a, "dtype"_a, "slides"_a = false, nb::keep_alive<1, 3>())
       .def("buffer", &Program::buffer, "width"_a)
       .def("embed", &Program::embed, "table"_a, "out"_a, nb::keep_alive<1, 2>())
       .def("add_rows", [](Program& self, Array<const float, 2> table, int lookup, Columns out) {
@@ -110,10 +107,10 @@ void bind_program(nb::module_& module) {
       .def("keep_output_rows", &Program::keep_output_rows, "live"_a)
       .def("run", [](Program& self, Integers tokens, Integers positions, Integers tables, Integers pages, Integers outputs,
                      Columns result, Array<float, 2> out, std::vector<const Adapter*> adapters, std::optional<Array<const float, 2>> vectors,
-                     std::vector<Integers> lookups) {
+                     std::vector<Integers> lookups, Integers window_pages) {
         require(out.shape(0) == outputs.size() && int(out.shape(1)) == result.width, "shapes differ");
         Batch batch{std::move(tokens), std::move(positions), std::move(tables), std::move(pages), std::move(outputs), std::move(adapters),
-                    std::move(lookups)};
+                    std::move(lookups), std::move(window_pages)};
         if (vectors) {
           batch.vectors = vectors->data();
           batch.vector_count = int(vectors->shape(0));
@@ -122,7 +119,8 @@ void bind_program(nb::module_& module) {
         Exclusive exclusive(self.processor);
         self.run(std::move(batch), result, out.data());
       }, "tokens"_a, "positions"_a, "tables"_a, "pages"_a, "outputs"_a, "result"_a, "out"_a.noconvert(),
-         "adapters"_a.none() = nb::tuple(), "vectors"_a.none() = nb::none(), "lookups"_a = nb::tuple());
+         "adapters"_a.none() = nb::tuple(), "vectors"_a.none() = nb::none(), "lookups"_a = nb::tuple(),
+         "window_pages"_a = nb::tuple());
 }
 
 void bind_sampling(nb::module_& module) {

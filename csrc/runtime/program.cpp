@@ -2,6 +2,7 @@
 #include "program.h"
 
 #include <algorithm>
+#include <climits>
 #include <cstring>
 #include <numeric>
 #include <stdexcept>
@@ -12,8 +13,7 @@ void require(bool condition, const char* what) {
   if (!condition) throw std::invalid_argument(what);
 }
 
-Program::Program(Processor& processor, const KvCache& cache)
-    : processor(processor), cache_(cache), scratch_(processor.pool.threads()) {}
+Program::Program(Processor& processor) : processor(processor), scratch_(processor.pool.threads()) {}
 
 void Program::expect(Columns columns, int width) const {
   require(columns.buffer >= 0 && columns.buffer < int(buffers_.size()), "no such buffer");
@@ -52,7 +52,13 @@ void Program::check(const Batch& batch) const {
     require(lookup < int(batch.lookups.size()), "a lookup is missing");
     for (int index : batch.lookups[lookup]) require(index >= 0 && index < table_rows, "no such row in a table");
   }
-  for (int page : batch.pages) require(page >= 0 && page < cache_.pages, "no such page");
+  int page_count[2] = {INT_MAX, INT_MAX};  // of the layers that do not slide, and of those that do
+  for (const auto& [layer, kv] : kv_layers_) {
+    page_count[kv.slides] = std::min(page_count[kv.slides], kv.pages);
+    require(!kv.slides || batch.window_pages.size() == batch.pages.size(), "the page tables differ in length");
+  }
+  for (int page : batch.pages) require(page >= 0 && page < page_count[0], "no such page");
+  for (int page : batch.window_pages) require(page >= 0 && page < page_count[1], "no such page");
   for (int row = 0; row < batch.rows(); row++) {
     const int position = batch.positions[row], table = batch.tables[row];
     require(batch.tokens[row] >= -batch.vector_count && batch.tokens[row] < vocabulary_, "no such token");

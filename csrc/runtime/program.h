@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <optional>
 #include <vector>
 
@@ -11,21 +12,17 @@ namespace ferrule {
 // Some columns of a buffer that has one row per token.
 struct Columns { int buffer, offset, width; };
 
-// Pages of [layer][KV head][keys, values]; a page is contiguous, so an unused one costs no memory.
-struct KvCache {
-  KvCache(int layers, int heads, int dim, Dtype dtype)
-      : layers(layers), heads(heads), dim(dim), dtype(dtype), head_bytes(layout_of(dtype).panel_bytes(dim + pad_to_lanes(dim))) {}
-
-  char* data = nullptr;
-  int pages = 0, layers, heads, dim;
+// One layer's part of each page: [KV head][keys, values].
+struct KvLayer {
+  char* first_page;
+  size_t page_bytes;
+  int pages, heads, dim;
   Dtype dtype;
-  size_t head_bytes;  // its keys and values lie as one dense panel does
+  bool slides;  // its pages are those in `Batch::window_pages`
 
-  // An odd number of heads' room, or the same head of every page would fall into the same cache sets.
-  size_t page_bytes() const { return (size_t(layers) * heads | 1) * head_bytes; }
-  HeadCache head(int layer, int index) const {
-    return {data + (size_t(layer) * heads + index) * head_bytes, page_bytes(), dtype, dim};
-  }
+  // A head's keys and values lie as one dense panel does.
+  static size_t head_bytes(int dim, Dtype dtype) { return layout_of(dtype).panel_bytes(dim + pad_to_lanes(dim)); }
+  HeadCache head(int index) const { return {first_page + index * head_bytes(dim, dtype), page_bytes, dtype, dim}; }
 };
 
 // Adds up(down(input)) to some columns of a matmul's output. Both matrices are float32.
@@ -44,6 +41,7 @@ struct Batch {
   std::vector<int32_t> outputs;  // the rows whose result is wanted, ascending
   std::vector<const Adapter*> adapters;  // per row, null for the base model; or empty
   std::vector<std::vector<int32_t>> lookups;  // each has an index per row, for `Program::add_rows`
+  std::vector<int32_t> window_pages;  // as `pages`, for the layers that slide
   const float* vectors = nullptr;
   int vector_count = 0, vector_width = 0;
 
@@ -53,8 +51,10 @@ struct Batch {
 // A list of operations, recorded once and replayed for each step. It borrows weights and cache.
 class Program {
  public:
-  Program(Processor& processor, const KvCache& cache);
+  explicit Program(Processor& processor);
 
+  // Says where a layer's keys and values are, before any operation on them.
+  void place_kv(int layer, const KvLayer& kv);
   Columns buffer(int width);
   void embed(const Matrix& table, Columns out);
   // Adds to each row the row of `table` that the batch's lookup of this number names.
@@ -99,10 +99,12 @@ class Program {
   void expect(Columns columns, int width) const;
   void check(const Batch& batch) const;
   void in_place(void (*kernel)(float*, int), Columns columns);
-  void run_attention(Columns queries, int layer, int window, float scale, bool causal, Columns out);
+  const KvLayer& kv_of(int layer) const;
+  const int32_t* pages_of(const KvLayer& kv, int row) const;
+  void run_attention(Columns queries, const KvLayer& kv, int window, float scale, bool causal, Columns out);
   void run_adapters(int site);
 
-  KvCache cache_;
+  std::map<int, KvLayer> kv_layers_;
   int vocabulary_ = 0, hidden_ = 0;
   std::vector<std::pair<Columns, Columns>> sites_;
   std::vector<std::pair<int, int>> lookups_;  // each one's number, and the rows of its table

@@ -34,8 +34,9 @@ class Bench:
 
     def __init__(self, kernel, rows, heads=1, dim=2, kv=Dtype.float32, threads=2):
         processor = _native.Processor(kernel, threads)
-        memory = np.zeros(16 * _native.kv_page_bytes(2, heads, dim, kv), np.uint8)
-        self.program = _native.Program(processor, memory, 2, heads, dim, kv)
+        head_bytes = _native.kv_head_bytes(dim, kv)
+        self.program = _native.Program(processor)
+        self.program.place_kv(1, np.zeros((16, (heads + 1) * head_bytes), np.uint8), head_bytes, heads, dim, kv)
         self.source = self.program.buffer(rows.shape[1])
         self.program.embed(pack(processor, rows, Dtype.float32), self.source)
         self._count = len(rows)

@@ -9,18 +9,32 @@ namespace ferrule {
 // Queries that share each pass over a KV head.
 constexpr int kQueriesPerTask = 12;
 
+void Program::place_kv(int layer, const KvLayer& kv) {
+  require(kv_layers_.emplace(layer, kv).second, "the layer has its pages already");
+}
+
+const KvLayer& Program::kv_of(int layer) const {
+  require(kv_layers_.contains(layer), "the layer has no keys and values");
+  return kv_layers_.at(layer);
+}
+
+const int32_t* Program::pages_of(const KvLayer& kv, int row) const {
+  return &(kv.slides ? batch_.window_pages : batch_.pages)[batch_.tables[row]];
+}
+
 void Program::store_kv(Columns keys, Columns values, int layer) {
-  for (Columns columns : {keys, values}) expect(columns, cache_.heads * cache_.dim);
-  require(layer >= 0 && layer < cache_.layers, "no such layer");
+  const KvLayer kv = kv_of(layer);
+  for (Columns columns : {keys, values}) expect(columns, kv.heads * kv.dim);
   operations_.push_back([=, this] {
     // Split by head: neighbouring rows write to the same cache lines.
-    const int tasks = batch_.rows() > 4 ? cache_.heads : 1;
+    const int tasks = batch_.rows() > 4 ? kv.heads : 1;
     processor.pool.run(tasks, [&](int task, int) {
-      for (int head = task; head < cache_.heads; head += tasks) {
+      for (int head = task; head < kv.heads; head += tasks) {
+        const HeadCache cache = kv.head(head);
         for (int row = 0; row < batch_.rows(); row++) {
-          const int position = batch_.positions[row], column = head * cache_.dim;
-          processor.kernels.store_kv(cache_.head(layer, head), batch_.pages[batch_.tables[row] + position / kLanes],
-                                     position % kLanes, at(keys, row) + column, at(values, row) + column);
+          const int position = batch_.positions[row], column = head * kv.dim;
+          processor.kernels.store_kv(cache, pages_of(kv, row)[position / kLanes], position % kLanes,
+                                     at(keys, row) + column, at(values, row) + column);
         }
       }
     });
@@ -28,16 +42,17 @@ void Program::store_kv(Columns keys, Columns values, int layer) {
 }
 
 void Program::attend(Columns queries, int layer, int window, Columns out, std::optional<float> scale, bool causal) {
-  const int kv_width = cache_.heads * cache_.dim;
+  const KvLayer kv = kv_of(layer);
+  const int kv_width = kv.heads * kv.dim;
   for (Columns columns : {queries, out}) expect(columns, queries.width / kv_width * kv_width);
-  require(layer >= 0 && layer < cache_.layers && window >= 0, "no such layer or window");
+  require(window >= int(kv.slides), "no such window");
   require(causal || window == 0, "a window needs a causal mask");
-  const float factor = scale.value_or(1 / std::sqrt(float(cache_.dim)));
-  operations_.push_back([=, this] { run_attention(queries, layer, window, factor, causal, out); });
+  const float factor = scale.value_or(1 / std::sqrt(float(kv.dim)));
+  operations_.push_back([=, this] { run_attention(queries, kv, window, factor, causal, out); });
 }
 
-void Program::run_attention(Columns queries, int layer, int window, float scale, bool causal, Columns out) {
-  const int group = queries.width / (cache_.heads * cache_.dim), most_rows = std::max(1, kQueriesPerTask / group);
+void Program::run_attention(Columns queries, const KvLayer& kv, int window, float scale, bool causal, Columns out) {
+  const int group = queries.width / (kv.heads * kv.dim), most_rows = std::max(1, kQueriesPerTask / group);
   std::vector<int> starts;
   int context = 0;
   for (int row = 0; row < batch_.rows(); row++) {
@@ -46,15 +61,15 @@ void Program::run_attention(Columns queries, int layer, int window, float scale,
   }
   const int runs = int(starts.size());
   starts.push_back(batch_.rows());
-  const size_t room = size_t(most_rows) * group * (2 * pad_to_lanes(cache_.dim) + pad_to_lanes(context) + kLanes);
+  const size_t room = size_t(most_rows) * group * (2 * pad_to_lanes(kv.dim) + pad_to_lanes(context) + kLanes);
   for (auto& scratch : scratch_) aligned_room(scratch, room);
   // Head by head, so that pages which several tasks read are still in the processor's cache.
-  processor.pool.run(runs * cache_.heads, [&](int task, int thread) {
-    const int head = task / runs, row = starts[task % runs], column = head * group * cache_.dim;
+  processor.pool.run(runs * kv.heads, [&](int task, int thread) {
+    const int head = task / runs, row = starts[task % runs], column = head * group * kv.dim;
     const Queries part{at(queries, row) + column, stride(queries), at(out, row) + column, stride(out),
-                       starts[task % runs + 1] - row, group, &batch_.positions[row], &batch_.pages[batch_.tables[row]], window, scale,
+                       starts[task % runs + 1] - row, group, &batch_.positions[row], pages_of(kv, row), window, scale,
                        causal ? 0 : lengths_[row]};
-    processor.kernels.attend(cache_.head(layer, head), part, aligned_room(scratch_[thread], room));
+    processor.kernels.attend(kv.head(head), part, aligned_room(scratch_[thread], room));
   });
 }
 

@@ -69,7 +69,10 @@ class Recorder(Protocol[C]):
     def store_kv(self, keys: C, values: C, layer: int) -> None: ...
 
     def attend(self, queries: C, layer: int, window: int, out: C, scale: float | None, causal: bool = True) -> None:
-        """A window of 0 sees everything. Without a scale, scores are divided by the root of a head's size."""
+        """Reads what `layer` has stored, which may be an earlier layer than the one that asks.
+
+        A window of 0 sees everything. Without a scale, scores are divided by the root of a head's size.
+        """
 
     def keep_output_rows(self, live: Sequence[C]) -> None:
         """From here on, only the rows whose logits are wanted are computed. `live` is what is still to be read."""
@@ -78,10 +81,15 @@ class Recorder(Protocol[C]):
         """Comes last, and makes the logits. A tensor left over is an error, unless its name ends in `unread`."""
 
 
-class KvShape(NamedTuple):
-    layers: int
+class PagedKv(NamedTuple):
+    """A layer's keys and values, which it keeps for each token."""
+
     heads: int
     head_dim: int
+    window: int = 0  # no layer that reads them looks further back than this; 0 keeps them all
+
+
+LayerState = PagedKv | None  # None for a layer that keeps nothing, such as one that reads another's keys and values
 
 
 class Sizes(Protocol):
@@ -95,7 +103,8 @@ class Sizes(Protocol):
     def hidden_size(self) -> int: ...
 
     @property
-    def kv_shape(self) -> KvShape: ...
+    def layer_states(self) -> Sequence[LayerState]:
+        """What each layer keeps from step to step. The operations name a layer by its place here."""
 
 
 class Architecture(Sizes, Protocol):

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from ferrule.core.types import Floats
 from ferrule.families.blocks.attention import Attention
 from ferrule.families.blocks.feed_forward import FeedForward
-from ferrule.families.protocol import C, KvShape, Recorder
+from ferrule.families.protocol import C, LayerState, PagedKv, Recorder
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,8 +38,8 @@ class Decoder:
     logit_scale: float = 1
 
     @property
-    def kv_shape(self) -> KvShape:
-        return KvShape(len(self.windows), self.attention.kv_heads, self.attention.head_dim)
+    def layer_states(self) -> list[LayerState]:
+        return [PagedKv(self.attention.kv_heads, self.attention.head_dim, window) for window in self.windows]
 
     def record(self, ops: Recorder[C]) -> None:
         modules = self.modules

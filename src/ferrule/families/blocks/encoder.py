@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ferrule.families.protocol import C, KvShape, Recorder
+from ferrule.families.protocol import C, LayerState, PagedKv, Recorder
 
 _OLDER_NAMES = {"gamma": "weight", "beta": "bias"}
 
@@ -43,8 +43,8 @@ class Encoder:
         return self.position_count - (0 if self.padding_token is None else self.padding_token + 1)
 
     @property
-    def kv_shape(self) -> KvShape:
-        return KvShape(1, self.heads, self.hidden_size // self.heads)  # no step follows, so the layers take turns
+    def layer_states(self) -> list[LayerState]:
+        return [PagedKv(self.heads, self.hidden_size // self.heads)]  # no step follows, so the layers take turns
 
     def positions(self, tokens: Sequence[int]) -> Sequence[int]:
         if self.padding_token is None:

@@ -16,6 +16,7 @@ from ferrule.families.protocol import EncoderArchitecture, Unimplemented
 from ferrule.model.checkpoint import Checkpoint
 from ferrule.model.tensors import open_tensors
 from ferrule.runners.cpu.base import CpuBase
+from ferrule.runners.cpu.kv_layout import KvLayout
 from ferrule.runners.cpu.recorder import CpuRecorder
 from ferrule.runners.pooling.base import PoolingBase
 from ferrule.runners.pooling.classifier import Classifier
@@ -50,9 +51,10 @@ class CpuPoolingRunner(CpuBase, PoolingBase):
         return [result for texts in self._passes(chunks) for result in self._pool(texts)]
 
     def _record(self) -> None:
-        layout = (*self._architecture.kv_shape, _native.Dtype[self.kv_cache_dtype])
-        pages = machine.reserve(self._pages_per_pass * _native.kv_page_bytes(*layout))
-        self._program = _native.Program(self._processor, pages, *layout)
+        layout = KvLayout(self._architecture.layer_states, self.kv_cache_dtype)
+        pages = machine.reserve(self._pages_per_pass * layout.page_bytes).reshape(self._pages_per_pass, -1)
+        self._program = _native.Program(self._processor)
+        layout.place(self._program, pages)
         self._result = self._architecture.record(CpuRecorder(self._program, self._weights, None, self.vocabulary_size))
         if unused := self._weights.unused():
             raise Unimplemented(f"The weights hold {unused[0]}, which the CPU runner does not implement")

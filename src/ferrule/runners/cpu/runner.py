@@ -18,6 +18,7 @@ from ferrule.model.abilities import Abilities
 from ferrule.model.checkpoint import Checkpoint
 from ferrule.model.tensors import open_tensors
 from ferrule.runners.cpu.base import CpuBase
+from ferrule.runners.cpu.kv_layout import KvLayout
 from ferrule.runners.cpu.lora import AdapterSites
 from ferrule.runners.cpu.recorder import CpuRecorder
 from ferrule.runners.protocol import Chunk
@@ -35,8 +36,8 @@ class CpuRunner(CpuBase):
         self.kv_cache_dtype = settings.kv_cache_dtype.replace(
             "auto", "float32" if settings.dtype == "float32" else "float16"
         )
-        layout = (*architecture.kv_shape, _native.Dtype[self.kv_cache_dtype])
-        self.page_bytes = _native.kv_page_bytes(*layout)
+        layout = KvLayout(architecture.layer_states, self.kv_cache_dtype)
+        self.page_bytes = layout.page_bytes
         self.page_count, self.context_length = fit_pages(
             settings,
             context,
@@ -47,7 +48,8 @@ class CpuRunner(CpuBase):
         )
 
         def record() -> None:
-            self._program = _native.Program(self._processor, self._pages.ravel(), *layout)
+            self._program = _native.Program(self._processor)
+            layout.place(self._program, self._pages)
             sites = AdapterSites(self._program, self.kernel)
             recorder = CpuRecorder(self._program, self._weights, sites, self.vocabulary_size)
             architecture.record(recorder)
