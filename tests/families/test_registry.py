@@ -15,8 +15,8 @@ def config(tiny_model):
 
 def test_a_family_is_found_by_its_architecture_or_else_its_model_type(config):
     assert families()["Qwen3ForCausalLM"] is families()["qwen3"] is qwen3.FAMILY
-    assert read_architecture(config | {"model_type": "qwen3"}).attention.head_norms is None
-    assert read_architecture(config | {"model_type": "qwen3", "architectures": None}).attention.head_norms
+    assert read_architecture(config | {"model_type": "qwen3"}).layers[0].mixer.head_norms is None
+    assert read_architecture(config | {"model_type": "qwen3", "architectures": None}).layers[0].mixer.head_norms
     with pytest.raises(Unimplemented, match="LlamaForSequenceClassification"):
         read_architecture(config | {"architectures": ["LlamaForSequenceClassification"]})
 

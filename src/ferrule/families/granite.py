@@ -21,8 +21,7 @@ _MAMBA_LAYERS = ("mamba", "linear_attention")
 def read(config: Json) -> Decoder:
     decoder = _read_hybrid(config) if architecture_name(config) in _HYBRID_NAMES else llama.read(config)
     return replace(
-        decoder,
-        attention=replace(decoder.attention, score_scale=number(config, "attention_multiplier", 1)),
+        decoder.with_attention(score_scale=number(config, "attention_multiplier", 1)),
         embedding_scale=number(config, "embedding_multiplier", 1),
         residual_scale=number(config, "residual_multiplier", 1),
         logit_scale=1 / number(config, "logits_scaling", 1),
@@ -46,7 +45,8 @@ def _read_hybrid(config: Json) -> Decoder:
         gate_up_modules=("shared_mlp.input_linear",),
         down_module="shared_mlp.output_linear",
     )
-    return replace(decoder, feed_forward=feed_forward, frequencies=decoder.frequencies if positions == "rope" else None)
+    decoder = decoder.with_feed_forward(feed_forward)
+    return decoder if positions == "rope" else decoder.with_attention(rope=None)
 
 
 FAMILY = Family(("GraniteForCausalLM", "granite", *_HYBRID_NAMES), read)

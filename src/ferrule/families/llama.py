@@ -7,9 +7,9 @@ from dataclasses import replace
 from ferrule.core.types import Json
 from ferrule.families.blocks.attention import Attention
 from ferrule.families.blocks.config import count, layer_types, number, require_neutral, unimplemented
-from ferrule.families.blocks.decoder import Decoder, DecoderModules
+from ferrule.families.blocks.decoder import Decoder, DecoderModules, Layer
 from ferrule.families.blocks.feed_forward import FeedForward
-from ferrule.families.blocks.rope import rope_frequencies
+from ferrule.families.blocks.rope import read_rope
 from ferrule.families.protocol import Family
 
 _MODULES = DecoderModules(
@@ -33,25 +33,25 @@ def read_plain(config: Json, default_head_dim: int | None = None) -> Decoder:
         raise unimplemented("num_key_value_heads", kv_heads)
     if head_dim % 2:
         raise unimplemented("head_dim", head_dim)
+    attention = Attention(
+        heads=heads,
+        kv_heads=kv_heads,
+        head_dim=head_dim,
+        qkv_modules=("self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"),
+        output_module="self_attn.o_proj",
+        rope=read_rope(config, head_dim),
+    )
+    feed_forward = FeedForward(
+        width=count(config, "intermediate_size"),
+        gate_up_modules=("mlp.gate_proj", "mlp.up_proj"),
+        down_module="mlp.down_proj",
+    )
     return Decoder(
         vocabulary_size=count(config, "vocab_size"),
         context_length=count(config, "max_position_embeddings", 2048),
         hidden_size=hidden_size,
         modules=_MODULES,
-        attention=Attention(
-            heads=heads,
-            kv_heads=kv_heads,
-            head_dim=head_dim,
-            qkv_modules=("self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"),
-            output_module="self_attn.o_proj",
-        ),
-        feed_forward=FeedForward(
-            width=count(config, "intermediate_size"),
-            gate_up_modules=("mlp.gate_proj", "mlp.up_proj"),
-            down_module="mlp.down_proj",
-        ),
-        windows=(0,) * count(config, "num_hidden_layers"),
-        frequencies=rope_frequencies(config, head_dim),
+        layers=(Layer(attention, feed_forward),) * count(config, "num_hidden_layers"),
         epsilon=number(config, "rms_norm_eps", 1e-6),
         tied=bool(config.get("tie_word_embeddings")),
     )
@@ -59,15 +59,20 @@ def read_plain(config: Json, default_head_dim: int | None = None) -> Decoder:
 
 def with_attention_bias(decoder: Decoder, config: Json) -> Decoder:
     bias = bool(config.get("attention_bias"))
-    return replace(decoder, attention=replace(decoder.attention, qkv_bias=bias, output_bias=bias))
+    return decoder.with_attention(qkv_bias=bias, output_bias=bias)
+
+
+def with_biases(decoder: Decoder, config: Json) -> Decoder:
+    feed_forward = replace(decoder.layers[0].feed_forward, bias=bool(config.get("mlp_bias")))
+    return with_attention_bias(decoder, config).with_feed_forward(feed_forward)
 
 
 def read(config: Json) -> Decoder:
-    decoder = with_attention_bias(read_plain(config), config)
+    decoder = with_biases(read_plain(config), config)
     layer_types(config)
     if config.get("sliding_window"):
         raise unimplemented("sliding_window", config["sliding_window"])
-    return replace(decoder, feed_forward=replace(decoder.feed_forward, bias=bool(config.get("mlp_bias"))))
+    return decoder
 
 
 FAMILY = Family(("LlamaForCausalLM", "llama"), read)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from ferrule.core.types import Json
 from ferrule.families import llama
 from ferrule.families.blocks.config import sliding_windows
@@ -12,7 +10,7 @@ from ferrule.families.protocol import Family
 
 
 def read(config: Json) -> Decoder:
-    return replace(llama.read_plain(config), windows=sliding_windows(config, first_layer=0))
+    return llama.read_plain(config).with_windows(sliding_windows(config, first_layer=0))
 
 
 FAMILY = Family(("MistralForCausalLM", "mistral"), read)

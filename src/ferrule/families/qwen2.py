@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from ferrule.core.types import Json
 from ferrule.families import llama
 from ferrule.families.blocks.config import sliding_windows
@@ -19,8 +17,7 @@ def read_windows(config: Json) -> tuple[int, ...]:
 
 
 def read(config: Json) -> Decoder:
-    decoder = llama.read_plain(config)
-    return replace(decoder, attention=replace(decoder.attention, qkv_bias=True), windows=read_windows(config))
+    return llama.read_plain(config).with_attention(qkv_bias=True).with_windows(read_windows(config))
 
 
 FAMILY = Family(("Qwen2ForCausalLM", "qwen2"), read)

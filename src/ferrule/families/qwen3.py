@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from ferrule.core.types import Json
 from ferrule.families import llama, qwen2
 from ferrule.families.blocks.attention import HeadNorms
@@ -14,7 +12,7 @@ from ferrule.families.protocol import Family
 def read(config: Json) -> Decoder:
     decoder = llama.with_attention_bias(llama.read_plain(config, default_head_dim=128), config)
     norms = HeadNorms("self_attn.q_norm", "self_attn.k_norm", decoder.epsilon)
-    return replace(decoder, attention=replace(decoder.attention, head_norms=norms), windows=qwen2.read_windows(config))
+    return decoder.with_attention(head_norms=norms).with_windows(qwen2.read_windows(config))
 
 
 FAMILY = Family(("Qwen3ForCausalLM", "qwen3"), read)

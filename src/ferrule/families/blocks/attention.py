@@ -5,7 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ferrule.families.protocol import C, Recorder
+from ferrule.families.blocks.residual import Residual
+from ferrule.families.blocks.rope import Rope
+from ferrule.families.protocol import C, LayerState, PagedKv, Recorder
 
 
 class HeadNorms(NamedTuple):
@@ -23,10 +25,16 @@ class Attention:
     head_dim: int
     qkv_modules: tuple[str, str, str]
     output_module: str
+    rope: Rope | None  # None if nothing marks positions
+    window: int = 0  # 0 sees everything
     qkv_bias: bool = False
     output_bias: bool = False
     head_norms: HeadNorms | None = None
     score_scale: float | None = None
+
+    @property
+    def state(self) -> LayerState:
+        return PagedKv(self.kv_heads, self.head_dim, self.window)
 
     def project(self, ops: Recorder[C], prefix: str, layer: int, source: C, angles: C | None) -> C:
         """Stores the layer's keys and values, and returns its queries."""
@@ -47,9 +55,7 @@ class Attention:
         ops.store_kv(keys, values, layer)
         return queries
 
-    def add(self, ops: Recorder[C], prefix: str, layer: int, window: int, queries: C, stream: C, scale: float) -> None:
-        """Attends, and adds `scale` times the result to `stream`."""
+    def add(self, ops: Recorder[C], prefix: str, layer: int, queries: C, residual: Residual[C]) -> None:
         attended = ops.buffer("attended", queries.width)
-        ops.attend(queries, layer, window, attended, self.score_scale)
-        output = {prefix + self.output_module: stream.width}
-        ops.linear(attended, output, stream, bias=self.output_bias, add=True, scale=scale)
+        ops.attend(queries, layer, self.window, attended, self.score_scale)
+        residual.add_linear(ops, attended, prefix + self.output_module, bias=self.output_bias)

@@ -9,7 +9,6 @@ from ferrule.families.protocol import Unimplemented
 # Settings that change the arithmetic, with the values that leave it as the blocks compute it.
 NEUTRAL: dict[str, tuple[object, ...]] = {
     "hidden_act": ("silu", "swish"),
-    "partial_rotary_factor": (1,),
     "rope_interleaved": (False,),
     "is_causal": (True,),
     "use_bidirectional_attention": (False,),

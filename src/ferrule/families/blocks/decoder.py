@@ -1,13 +1,15 @@
-"""A stack of like layers: a norm and attention, then a norm and a feed-forward, each added to the residual stream."""
+"""A stack of layers: a norm and a mixer of tokens, then a norm and a feed-forward, each added to the stream."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Container, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
-from ferrule.core.types import Floats
 from ferrule.families.blocks.attention import Attention
 from ferrule.families.blocks.feed_forward import FeedForward
-from ferrule.families.protocol import C, LayerState, PagedKv, Recorder
+from ferrule.families.blocks.residual import Residual
+from ferrule.families.protocol import C, LayerState, Recorder
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,16 +23,19 @@ class DecoderModules:
     unread: tuple[str, ...] = ()  # how the tensors end that a checkpoint may hold and nothing needs
 
 
+@dataclass(frozen=True)
+class Layer:
+    mixer: Attention
+    feed_forward: FeedForward
+
+
 @dataclass(frozen=True, kw_only=True)
 class Decoder:
     vocabulary_size: int
     context_length: int
     hidden_size: int
     modules: DecoderModules
-    attention: Attention
-    feed_forward: FeedForward
-    windows: tuple[int, ...]  # one for each layer; 0 sees everything
-    frequencies: Floats | None  # None if nothing marks positions
+    layers: tuple[Layer, ...]
     epsilon: float
     tied: bool
     embedding_scale: float = 1
@@ -39,11 +44,32 @@ class Decoder:
 
     @property
     def layer_states(self) -> list[LayerState]:
-        return [PagedKv(self.attention.kv_heads, self.attention.head_dim, window) for window in self.windows]
+        return [layer.mixer.state for layer in self.layers]
+
+    def with_attention(self, among: Container[int] | None = None, /, **changes: Any) -> Decoder:
+        """Changes some fields of the attention, in the layers of these numbers or in all."""
+        layers = (
+            replace(layer, mixer=replace(layer.mixer, **changes)) if among is None or index in among else layer
+            for index, layer in enumerate(self.layers)
+        )
+        return replace(self, layers=tuple(layers))
+
+    def with_windows(self, windows: Sequence[int]) -> Decoder:
+        pairs = zip(self.layers, windows, strict=True)
+        layers = (replace(layer, mixer=replace(layer.mixer, window=window)) for layer, window in pairs)
+        return replace(self, layers=tuple(layers))
+
+    def with_feed_forward(self, feed_forward: FeedForward, among: Container[int] | None = None) -> Decoder:
+        layers = (
+            replace(layer, feed_forward=feed_forward) if among is None or index in among else layer
+            for index, layer in enumerate(self.layers)
+        )
+        return replace(self, layers=tuple(layers))
 
     def record(self, ops: Recorder[C]) -> None:
         modules = self.modules
         stream, normed = ops.buffer("stream", self.hidden_size), ops.buffer("normed", self.hidden_size)
+        residual = Residual(stream, self.residual_scale)
 
         def normalize(module: str) -> C:
             ops.rms_norm(stream, module, self.hidden_size, self.epsilon, normed)
@@ -52,19 +78,17 @@ class Decoder:
         ops.embed(modules.embeddings, stream)
         if self.embedding_scale != 1:
             ops.scale(stream, self.embedding_scale)
-        angles = None
-        if self.frequencies is not None:
-            angles = ops.buffer("angles", self.attention.head_dim)
-            ops.angles(self.frequencies, angles)
-        for layer, window in enumerate(self.windows):
-            prefix = f"{modules.layers}.{layer}."
-            queries = self.attention.project(ops, prefix, layer, normalize(prefix + modules.attention_norm), angles)
-            if layer == len(self.windows) - 1:
-                ops.keep_output_rows([stream, queries])  # the other rows were needed for their KV alone
-            self.attention.add(ops, prefix, layer, window, queries, stream, self.residual_scale)
-            self.feed_forward.add(
-                ops, prefix, normalize(prefix + modules.feed_forward_norm), stream, self.residual_scale
+        ropes = dict.fromkeys(layer.mixer.rope for layer in self.layers)
+        angles = {rope: rope and rope.record(ops, f"angles.{index}") for index, rope in enumerate(ropes)}
+        for index, layer in enumerate(self.layers):
+            prefix, mixer = f"{modules.layers}.{index}.", layer.mixer
+            projected = mixer.project(
+                ops, prefix, index, normalize(prefix + modules.attention_norm), angles[mixer.rope]
             )
+            if index == len(self.layers) - 1:
+                ops.keep_output_rows([stream, projected])  # the other rows were needed for their state alone
+            mixer.add(ops, prefix, index, projected, residual)
+            layer.feed_forward.add(ops, prefix, normalize(prefix + modules.feed_forward_norm), residual)
         final = normalize(modules.final_norm)
         if self.logit_scale != 1:
             ops.scale(final, self.logit_scale)  # the head is linear, and its input is far narrower than its output

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from ferrule.families.blocks.residual import Residual
 from ferrule.families.protocol import C, Recorder
 
 
@@ -14,11 +15,10 @@ class FeedForward:
     down_module: str
     bias: bool = False
 
-    def add(self, ops: Recorder[C], prefix: str, source: C, stream: C, scale: float) -> None:
-        """Adds `scale` times its result to `stream`."""
+    def add(self, ops: Recorder[C], prefix: str, source: C, residual: Residual[C]) -> None:
         both = ops.buffer("gate_up", 2 * self.width)
         gate, up = both.part(0, self.width), both.part(self.width, self.width)
         modules = {prefix + module: both.width // len(self.gate_up_modules) for module in self.gate_up_modules}
         ops.linear(source, modules, both, bias=self.bias)
         ops.swiglu(gate, up, gate)
-        ops.linear(gate, {prefix + self.down_module: stream.width}, stream, bias=self.bias, add=True, scale=scale)
+        residual.add_linear(ops, gate, prefix + self.down_module, bias=self.bias)
