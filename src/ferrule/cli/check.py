@@ -24,12 +24,12 @@ def run(options: argparse.Namespace) -> int:
     from ferrule.admission.gate import Gate
     from ferrule.admission.request_input import RequestInput
     from ferrule.admission.verdict import verdict_on
-    from ferrule.model.checkpoint import Checkpoint
     from ferrule.model.language import load_language
+    from ferrule.model.opening import open_checkpoint
 
     schema: Any = read_schema(options.schema)
     settings = Settings(model=options.model)
-    language = load_language(Checkpoint(settings.model), settings)
+    language = load_language(open_checkpoint(settings.model), settings)
     gate = Gate(language, 0, settings)
     try:
         request_input = RequestInput(

@@ -28,7 +28,10 @@ def positive(text: str) -> int:
 def declare_model_or_url(parser: argparse.ArgumentParser, default_model: str = DEFAULT_MODEL) -> None:
     section = parser.add_argument_group("model")
     add = section.add_argument
-    add("--model", help=f"a hub name or a folder (default {default_model}); with --url, one that the server has")
+    add(
+        "--model",
+        help=f"a hub name, folder or GGUF file (default {default_model}); with --url, one that the server has",
+    )
     add("--url", help="ask this OpenAI-compatible server, instead of loading the model")
     add("--api-key", help="for --url (default: FERRULE_API_KEY)")
     declare_engine(section)

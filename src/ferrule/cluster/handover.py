@@ -20,7 +20,7 @@ from ferrule.core.errors import Unavailable, first_line
 from ferrule.core.request import Request, Sampling
 from ferrule.core.types import Json
 from ferrule.engine.pages import PrefixLink, prompt_hashes, root_hash
-from ferrule.model.checkpoint import Checkpoint
+from ferrule.model.opening import open_checkpoint
 from ferrule.model.tensors import open_tensors
 from ferrule.serving.service import Service
 
@@ -45,7 +45,7 @@ def fingerprint(service: Service) -> str:
     layout = [LAYOUT_VERSION, type(runner).__name__, runner.quantization, runner.kv_cache_dtype, runner.page_bytes]
     digest.update(json.dumps([layout, config], sort_keys=True).encode())
     for name, tensor in sorted(
-        open_tensors(Checkpoint(service.settings.model, revision=service.settings.revision)).tensors.items()
+        open_tensors(open_checkpoint(service.settings.model, service.settings.revision)).tensors.items()
     ):
         with tensor.path.open("rb") as file:
             file.seek(tensor.offset)

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-import gc
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import TypeVar
+from typing import BinaryIO, TypeVar
+
+from tokenizers import Tokenizer
 
 from ferrule.core.errors import StartupError, first_line
 from ferrule.core.types import Json
@@ -17,37 +19,39 @@ T = TypeVar("T")
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 _WEIGHTS, _INDEX = "model.safetensors", "model.safetensors.index.json"
-_SMALL_FILES = ["config.json", "generation_config.json", "chat_template.jinja", _INDEX]
-_SMALL_FILES += ["modules.json", "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"]
+_OFTEN_ABSENT = ["generation_config.json", "chat_template.jinja"]  # and answers differ without them
+_SMALL_FILES = ["config.json", *_OFTEN_ABSENT, _INDEX, "modules.json", "tokenizer.json", "tokenizer_config.json"]
+_SMALL_FILES += ["special_tokens_map.json", "chat_template.json", "preprocessor_config.json", "processor_config.json"]
 _SENTENCE_OPTIONS = ["sentence_bert_config.json", "config_sentence_transformers.json"]
-# What Transformers and sentence-transformers read besides.
-_OTHER_FILES = ["preprocessor_config.json", "processor_config.json", "chat_template.json", "added_tokens.json"]
-_OTHER_FILES += ["vocab.txt", "vocab.json", "merges.txt", "*.model", "[0-9]_*/config.json", "[0-9]_*/*.safetensors"]
-_OTHER_FILES += _SENTENCE_OPTIONS
+_SENTENCE_FILES = [*_SENTENCE_OPTIONS, "[0-9]_*/config.json", "[0-9]_*/*.safetensors"]
+_OLDER_TOKENIZER_FILES = ["added_tokens.json", "vocab.txt", "vocab.json", "merges.txt", "*.model"]
 _MODULE_FILES = {"Pooling": ["config.json"], "Dense": ["config.json", _WEIGHTS]}
 
 
 class Checkpoint:
     """Weights are fetched last, so a model that cannot run costs no large download."""
 
+    is_gguf = False
+
     def __init__(self, name: str, files: Sequence[str] = _SMALL_FILES, revision: str | None = None) -> None:
         self.name = name
         self.folder = Path(name).expanduser()
-        self._on_hub = not self.folder.is_dir()
-        if self._on_hub and (self.folder.exists() or not _HUB_NAME.fullmatch(name)):
+        self._repo = None if self.folder.is_dir() else name
+        if self._repo and (self.folder.exists() or not _HUB_NAME.fullmatch(name)):
             raise StartupError(f"{name!r} is not a folder; give a folder that holds {files[0]}, or a hub name.")
-        if self._on_hub and not self._open_cached(revision):
+        if self._repo and not self._open_cached(revision):
             self.folder = self._download(list(files), revision)
 
     @property
     def revision(self) -> str | None:
         """Its commit on the hub."""
-        return self.folder.name if self._on_hub else None
+        return self.folder.name if self._repo else None
 
     def complete(self, with_code: bool) -> None:
-        """Fetches the small files that a decoder on the CPU does without. Without a network, the cache's will do."""
-        if self._on_hub:
-            self.folder = self._download([*_SMALL_FILES, *_OTHER_FILES, *["*.py"] * with_code], self.folder.name)
+        """Fetches the small files that a decoder on the CPU does without, if the model has any."""
+        if self._repo:
+            others = [] if self.find("tokenizer.json") else _OLDER_TOKENIZER_FILES
+            self._download([*_SMALL_FILES, *_SENTENCE_FILES, *others, *["*.py"] * with_code], self.folder.name)
 
     def has_sentence_files(self) -> bool:
         """Whether all that sentence-transformers saves is here, so that the hub need not be asked."""
@@ -77,9 +81,38 @@ class Checkpoint:
         path = self.find(filename)
         return parse_json(path, dict) if path else {}
 
+    def filenames(self) -> list[str]:
+        """Of a model on the hub, also those that are not downloaded."""
+        if self._repo:
+            from ferrule.model import hub
+
+            return hub.cached_listing(self._repo, self.folder.name) or []
+        return [path.name for path in self.folder.glob("*")]
+
+    def embedded_tokenizer(self) -> Tokenizer | None:
+        """Where it is no file of its own."""
+        return None
+
+    @contextmanager
+    def open(self, path: Path) -> Iterator[BinaryIO]:
+        """A file of `folder` that has not been downloaded is read from the hub, in ranges."""
+        if self._repo and not path.is_file():
+            from ferrule.model import hub
+
+            with hub.open_remote(self._repo, self.folder.name, path.relative_to(self.folder).as_posix()) as stream:
+                yield stream
+            return
+        if not path.is_file():
+            raise StartupError(f"{path} is not a file; check the path, and that every part of the model is there.")
+        try:
+            with path.open("rb") as stream:
+                yield stream
+        except OSError as error:
+            raise StartupError(f"{path} cannot be read ({first_line(error)}); check its permissions.") from error
+
     def weight_files(self) -> list[Path]:
         names = self._weight_names()
-        if self._on_hub and not all(map(self.find, names)):
+        if self._repo and not all(map(self.find, names)):
             self._download(names, revision=self.folder.name)
         return [self.require(name) for name in names]
 
@@ -89,31 +122,21 @@ class Checkpoint:
 
     def _open_cached(self, revision: str | None) -> bool:
         """A model that is whole in the hub's cache starts without the network."""
-        from huggingface_hub import try_to_load_from_cache  # slow to import, and a folder needs none of it
+        from ferrule.model import hub
 
-        try:
-            config = try_to_load_from_cache(self.name, "config.json", revision=revision)
-        except ValueError:
+        if not (folder := hub.cached_snapshot(self.name, revision)):
             return False
-        if not isinstance(config, str):
+        self.folder = folder
+        if not all(map(self.find, ["config.json", "tokenizer.json", "tokenizer_config.json", *self._weight_names()])):
             return False
-        self.folder = Path(config).parent
-        return all(map(self.find, ["tokenizer.json", "tokenizer_config.json", *self._weight_names()]))
+        if not all(self.find(name) or hub.is_known_absent(self.name, folder.name, name) for name in _OFTEN_ABSENT):
+            self._download(_SMALL_FILES, folder.name)  # without a network, this fails only if one is known to exist
+        return True
 
     def _download(self, filenames: list[str], revision: str | None = None) -> Path:
-        from huggingface_hub import errors, snapshot_download
+        from ferrule.model import hub
 
-        try:
-            folder = Path(snapshot_download(self.name, revision=revision, allow_patterns=filenames))
-        except errors.GatedRepoError as error:
-            raise StartupError(f"{self.name} is gated; accept its terms on huggingface.co and set HF_TOKEN.") from error
-        except Exception as error:  # the hub client lets its HTTP library's errors through
-            raise StartupError(
-                f"{self.name} is not a folder, and it could not be downloaded ({first_line(error)}); "
-                "check the name, the network and HF_TOKEN, or give a folder."
-            ) from error
-        gc.collect()  # the hub leaves its progress bars open, and they would draw themselves again at exit
-        return folder
+        return hub.download(str(self._repo), revision, filenames)
 
 
 def parse_json(path: Path, kind: type[T]) -> T:

@@ -5,12 +5,17 @@ from __future__ import annotations
 from dataclasses import dataclass
 from pathlib import Path
 
+from tokenizers import AddedToken
+
 from ferrule.core import machine
 from ferrule.core.errors import StartupError, first_line, install_hint
 from ferrule.core.settings import Settings
 from ferrule.core.types import Json
-from ferrule.model.checkpoint import Checkpoint
+from ferrule.model.checkpoint import Checkpoint, damaged
+from ferrule.model.opening import open_checkpoint
 from ferrule.model.vocabulary import BareVocabulary, Vocabulary
+
+_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 
 
 @dataclass(frozen=True)
@@ -31,7 +36,7 @@ def load_language(checkpoint: Checkpoint, settings: Settings, size: int | None =
     if not isinstance(size, int) or size < 1:
         raise StartupError(f"The config.json of {settings.model} has no vocab_size; use a language model.")
     generation = checkpoint.optional_json("generation_config.json")
-    words = Checkpoint(settings.tokenizer) if settings.tokenizer else checkpoint
+    words = open_checkpoint(settings.tokenizer) if settings.tokenizer else checkpoint
     tokenizer = words.optional_json("special_tokens_map.json") | words.optional_json("tokenizer_config.json")
     named = {name: entry.get("content") if isinstance(entry, dict) else entry for name, entry in tokenizer.items()}
     named_tokens = {name: text for name, text in named.items() if name.endswith("_token") and isinstance(text, str)}
@@ -49,6 +54,8 @@ def load_language(checkpoint: Checkpoint, settings: Settings, size: int | None =
 
 
 def _vocabulary(words: Checkpoint, settings: Settings, size: int, ends: list[object]) -> Vocabulary:
+    if embedded := words.embedded_tokenizer():
+        return Vocabulary(embedded, size, ends)
     if not words.find("tokenizer.json"):
         if settings.skip_tokenizer_init:
             return BareVocabulary(size, ends)
@@ -60,7 +67,19 @@ def _vocabulary(words: Checkpoint, settings: Settings, size: int, ends: list[obj
             from ferrule.model.transformers_files import convert_tokenizer
 
             return Vocabulary(convert_tokenizer(words, settings), size, ends)
-    return Vocabulary(words.require("tokenizer.json"), size, ends)
+    return Vocabulary(words.require("tokenizer.json"), size, ends, _listed_tokens(words))
+
+
+def _listed_tokens(words: Checkpoint) -> list[AddedToken]:
+    """Transformers adds these to those of tokenizer.json, in the order of their ids."""
+    listed = words.optional_json("tokenizer_config.json").get("added_tokens_decoder") or {}
+    try:
+        entries = [listed[token] for token in sorted(listed, key=int)]
+        return [
+            AddedToken(each["content"], **{name: each[name] for name in _FLAGS if name in each}) for each in entries
+        ]
+    except (KeyError, TypeError, ValueError, IndexError) as error:
+        raise damaged(words.require("tokenizer_config.json"), "its added_tokens_decoder is wrong") from error
 
 
 def _given_template(given: str) -> str:

@@ -8,14 +8,14 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
-from tokenizers import Encoding, Tokenizer, normalizers
+from tokenizers import AddedToken, Encoding, Tokenizer, normalizers
 
 from ferrule.core.errors import StartupError, first_line
 from ferrule.core.types import Mask
 from ferrule.model.checkpoint import damaged
 from ferrule.model.pieces import Pieces, splitter
 
-_SPACE = "\N{LOWER ONE EIGHTH BLOCK}"
+SPACE = "\N{LOWER ONE EIGHTH BLOCK}"
 _BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")
 
 
@@ -23,9 +23,13 @@ class Vocabulary(Pieces):
     has_text = True
     spaces_first_word = False
 
-    def __init__(self, tokenizer: Path | Tokenizer, model_size: int, ends: Iterable[object]) -> None:
-        """`ends` holds the ids or texts of the tokens that end an answer."""
+    def __init__(
+        self, tokenizer: Path | Tokenizer, model_size: int, ends: Iterable[object], listed: Sequence[AddedToken] = ()
+    ) -> None:
+        """`ends` holds the ids or texts of the tokens that end an answer. `listed` are added where they are new."""
         self._tokenizer = tokenizer = _read(tokenizer) if isinstance(tokenizer, Path) else tokenizer
+        known = set(map(repr, tokenizer.get_added_tokens_decoder().values()))
+        tokenizer.add_tokens([token for token in listed if repr(token) not in known])
         tokenizer.no_truncation()
         tokenizer.no_padding()
         self.model_size = model_size
@@ -41,7 +45,7 @@ class Vocabulary(Pieces):
             self._plain.pre_tokenizer = tokenizer.pre_tokenizer
             to_bytes = _byte_level_piece
         elif '"ByteFallback"' in decoder or '"Metaspace"' in decoder:
-            self._plain.normalizer = normalizers.Replace(" ", _SPACE)
+            self._plain.normalizer = normalizers.Replace(" ", SPACE)
             to_bytes, self.spaces_first_word = _sentencepiece_piece, True
         elif not self.eos_ids:  # such a model writes nothing
             to_bytes = _word_piece
@@ -133,4 +137,4 @@ def _byte_level_piece(text: str) -> bytes:
 
 def _sentencepiece_piece(text: str) -> bytes:
     byte = _BYTE_TOKEN.fullmatch(text)
-    return bytes.fromhex(byte[1]) if byte else text.replace(_SPACE, " ").encode()
+    return bytes.fromhex(byte[1]) if byte else text.replace(SPACE, " ").encode()

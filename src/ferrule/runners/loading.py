@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ferrule.core import machine
 from ferrule.core.errors import StartupError, install_hint
@@ -13,6 +13,7 @@ from ferrule.families.registry import read_architecture
 from ferrule.model.checkpoint import Checkpoint
 from ferrule.model.formats import check_parser_settings
 from ferrule.model.language import Language, load_language
+from ferrule.model.opening import open_checkpoint
 from ferrule.runners.cpu.pooler import CpuPoolingRunner
 from ferrule.runners.cpu.runner import CpuRunner
 from ferrule.runners.protocol import Runner
@@ -27,12 +28,26 @@ class Model(Language):
 
 def load_model(settings: Settings) -> Model:
     check_parser_settings(settings)
-    checkpoint = Checkpoint(settings.model, revision=settings.revision)
+    checkpoint = open_checkpoint(settings.model, settings.revision)
+    if checkpoint.is_gguf:
+        return _load_gguf(checkpoint, settings)
     try:
         return _load_for_cpu(checkpoint, settings)
     except Unimplemented as lack:
         reason = str(lack)
     return _load_with_torch(checkpoint, settings, reason)
+
+
+def _load_gguf(checkpoint: Checkpoint, settings: Settings) -> Model:
+    """Its values are kept as they are stored, unless the user asks for int8."""
+    quantization, device = settings.quantization.replace("auto", "none"), settings.device.replace("auto", "cpu")
+    try:
+        return _load_for_cpu(checkpoint, replace(settings, quantization=quantization, device=device))
+    except StartupError as error:
+        reason = str(error).replace("config.json", "the GGUF header")
+        if isinstance(error, Unimplemented):
+            reason = f"{reason}, and only the CPU runner reads GGUF; use the model's safetensors."
+        raise StartupError(reason) from error
 
 
 def _load_with_torch(checkpoint: Checkpoint, settings: Settings, reason: str) -> Model:

@@ -23,6 +23,7 @@ from ferrule.core.settings import WorkerSettings
 from ferrule.core.types import Json
 from ferrule.engine.pages import Watcher
 from ferrule.model.checkpoint import Checkpoint
+from ferrule.model.gguf.names import is_gguf
 from ferrule.server.dialects.openai.chat import Chat
 from ferrule.server.dialects.openai.completions import Completions
 from ferrule.server.launch import Attachment
@@ -51,6 +52,8 @@ class DynamoWorker(Attachment):
             raise StartupError(
                 "A Dynamo worker needs a model that is a decoder alone; use `ferrule serve` for this one."
             )
+        if is_gguf(service.settings.model):
+            raise StartupError("Dynamo's frontend does not read GGUF; use the model's safetensors, or `ferrule serve`.")
         self._service = service
         if settings.role != "both":
             self._handover = Handover(service, settings.handover_timeout)

@@ -15,7 +15,7 @@ from ferrule.core.errors import Refusal, StartupError, install_hint
 from ferrule.core.types import Json
 from ferrule.library.runtime import Runtime
 from ferrule.library.tuning.destination import Destination
-from ferrule.model.checkpoint import Checkpoint
+from ferrule.model.opening import open_checkpoint
 from ferrule.tasks.calibration import LEAST_EXAMPLES
 from ferrule.tasks.encoder import Encoder
 from ferrule.tasks.examples import Example
@@ -91,9 +91,13 @@ class Tuner:
         parts = [f"a head chooses {', '.join(heads)}"] * bool(heads)
         parts += [f"an adapter writes {'the rest' if heads else 'each record'}"] * has_adapter
         self._notify(f"The method: {', and '.join(parts)}.")
-        checkpoint = Checkpoint(settings.model, revision=settings.revision)
+        checkpoint = open_checkpoint(settings.model, settings.revision)
+        if has_adapter and checkpoint.is_gguf:
+            raise StartupError(
+                "An adapter is not trained on GGUF; tune the original model, and use that with the file."
+            )
         manifest = Manifest(
-            base_model=settings.model if checkpoint.revision else str(checkpoint.folder.absolute()),
+            base_model=settings.model if checkpoint.revision else str(Path(settings.model).expanduser().absolute()),
             revision=checkpoint.revision,
             record_schema=self._task.schema,
             prompt=_PROMPT,

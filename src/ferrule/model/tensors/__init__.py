@@ -2,11 +2,23 @@
 
 from __future__ import annotations
 
+from typing import Protocol, runtime_checkable
+
 from ferrule.model.checkpoint import Checkpoint
 from ferrule.model.tensors.safetensors_files import read_safetensors
-from ferrule.model.tensors.source import TensorSource
+from ferrule.model.tensors.source import Tensor, TensorSource
+
+
+@runtime_checkable
+class _ListsTensors(Protocol):
+    """A checkpoint whose config and tensors come from one header."""
+
+    def tensors(self) -> dict[str, Tensor]: ...
 
 
 def open_tensors(checkpoint: Checkpoint) -> TensorSource:
     """Downloads the weights if need be, and names a damaged file."""
-    return read_safetensors(checkpoint.weight_files())
+    files = checkpoint.weight_files()
+    return (
+        TensorSource(files, checkpoint.tensors()) if isinstance(checkpoint, _ListsTensors) else read_safetensors(files)
+    )

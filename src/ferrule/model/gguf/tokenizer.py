@@ -1,0 +1,178 @@
+"""Builds the tokenizer whose tokens, merges and name a GGUF header holds."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from gguf import TokenType
+from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
+
+from ferrule.core.errors import first_line
+from ferrule.core.types import Json
+from ferrule.model.checkpoint import damaged
+from ferrule.model.gguf.metadata import Metadata
+from ferrule.model.vocabulary import SPACE
+
+_ADVICE = "name the original model with --tokenizer"
+_ADDED = (TokenType.UNKNOWN, TokenType.CONTROL, TokenType.USER_DEFINED)
+_ROLES = {"bos_token": "bos", "eos_token": "eos", "unk_token": "unknown", "pad_token": "padding"}
+# The converter keeps one of a model's end tokens, which is often not the one that ends a turn.
+_ENDS = ["<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<|end|>", "<end_of_turn>", "<turn|>", "<|tool_response>"]
+_ENDS += ["<|endoftext|>", "<|end_of_text|>", "<eos>"]
+
+_SUFFIX = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
+_LEAD = r"[^\r\n\p{L}\p{N}]?"
+_UPPER, _LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+_CASED_WORDS = (f"{_LEAD}{_UPPER}*{_LOWER}+", f"{_LEAD}{_UPPER}+{_LOWER}*")
+_SPACES = r"\s*[\r\n]+|\s+(?!\S)|\s+"
+
+
+def _plain_words(digits: int, letters: str = r"\p{L}") -> str:
+    return rf"{_SUFFIX}|{_LEAD}[{letters}]+|\p{{N}}{{1,{digits}}}| ?[^\s{letters}\p{{N}}]+[\r\n]*|{_SPACES}"
+
+
+def _cased_words(digits: int, suffix: str = "") -> str:
+    words = "|".join(word + suffix for word in _CASED_WORDS)
+    return rf"{words}|\p{{N}}{{1,{digits}}}| ?[^\s\p{{L}}\p{{N}}]+[\r\n/]*|{_SPACES}"
+
+
+@dataclass(frozen=True)
+class _PreTokenizer:
+    """What the name in tokenizer.ggml.pre stands for. The last two hold unless the header says otherwise."""
+
+    words: str | None = None  # a pattern, or None for GPT-2's
+    splits_digits: bool = False
+    ignores_merges: bool = False  # for a word that is a token
+    composes: bool = False  # Unicode's NFC
+    adds_bos: bool = False
+
+
+_PRE_TOKENIZERS = {
+    name: pre_tokenizer
+    for names, pre_tokenizer in {
+        "gpt-2": _PreTokenizer(),
+        "smollm starcoder refact": _PreTokenizer(splits_digits=True),
+        "llama-bpe llama3 llama-v3 lfm2": _PreTokenizer(_plain_words(3), ignores_merges=True, adds_bos=True),
+        "smaug-bpe": _PreTokenizer(_plain_words(3), ignores_merges=True),
+        "dbrx": _PreTokenizer(_plain_words(3)),
+        "qwen2 deepseek-r1-qwen": _PreTokenizer(_plain_words(1), composes=True),
+        "qwen35": _PreTokenizer(_plain_words(1, r"\p{L}\p{M}"), composes=True),
+        "tekken pixtral": _PreTokenizer(_cased_words(1), ignores_merges=True, adds_bos=True),
+        "gpt-4o": _PreTokenizer(_cased_words(3, f"{_SUFFIX}?")),
+    }.items()
+    for name in names.split()
+}
+
+
+class GgufTokenizer:
+    def __init__(self, metadata: Metadata) -> None:
+        self._metadata, self._keys = metadata, metadata.under("tokenizer.ggml")
+        self._tokens = self._keys.items("tokens", str)
+        self._types = self._keys.items("token_type", int, len(self._tokens))
+        self._added = {self._tokens[token]: token for token, kind in enumerate(self._types) if kind in _ADDED}
+
+    def end_ids(self) -> list[int]:
+        stated = [self._id(role) for role in ("eos", "eot", "eom")]
+        return [token for token in (*stated, *map(self._added.get, _ENDS)) if token is not None]
+
+    def config(self) -> Json:
+        """As tokenizer_config.json would have it."""
+        ids = {name: self._id(role) for name, role in _ROLES.items()}
+        keys, prefix = self._metadata, "tokenizer.chat_template"
+        templates = [
+            {"name": key.removeprefix(prefix).removeprefix(".") or "default", "template": keys.text(key)}
+            for key in keys.values
+            if key == prefix or key.startswith(f"{prefix}.")
+        ]
+        named = {name: self._tokens[token] for name, token in ids.items() if token is not None}
+        return named | {"chat_template": templates}
+
+    def build(self) -> Tokenizer:
+        ids = {text: token for token, text in enumerate(self._tokens) if self._types[token] != TokenType.UNUSED}
+        if len(ids) + self._types.count(TokenType.UNUSED) < len(self._tokens):
+            raise damaged(self._keys.path, "its vocabulary holds a token twice")
+        kind, adds_bos, strips = self._keys.text("model"), True, False
+        if kind == "gpt2":
+            named = _PRE_TOKENIZERS.get(self._keys.text("pre", ""))
+            if named is None:
+                raise self._keys.unimplemented("pre", _ADVICE)
+            tokenizer, adds_bos = self._byte_level(ids, named), named.adds_bos
+        elif kind == "llama":
+            tokenizer = self._sentencepiece(ids, self._merges_by_score(ids))
+            strips = self._metadata.get("general.architecture") == "phi3"
+        elif kind == "gemma4":
+            tokenizer = self._sentencepiece(ids, self._listed_merges())
+        else:
+            raise self._keys.unimplemented("model", _ADVICE)
+        tokenizer.add_tokens([self._added_token(text, token, strips) for text, token in self._added.items()])
+        tokenizer.post_processor = self._wrapping(adds_bos)
+        return tokenizer
+
+    def _byte_level(self, ids: dict[str, int], named: _PreTokenizer) -> Tokenizer:
+        tokenizer = self._bpe(ids, self._listed_merges(), ignore_merges=named.ignores_merges)
+        steps: list[pre_tokenizers.PreTokenizer] = [pre_tokenizers.Digits(individual_digits=True)] * named.splits_digits
+        if named.words:
+            steps.append(pre_tokenizers.Split(Regex(named.words), "isolated"))
+        steps.append(pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=not named.words))
+        tokenizer.pre_tokenizer, tokenizer.decoder = pre_tokenizers.Sequence(steps), decoders.ByteLevel()
+        if self._keys.get("normalizer.nfc", named.composes):
+            tokenizer.normalizer = normalizers.NFC()
+        return tokenizer
+
+    def _sentencepiece(self, ids: dict[str, int], merges: list[tuple[str, str]]) -> Tokenizer:
+        unknown = next((text for text, token in self._added.items() if self._types[token] == TokenType.UNKNOWN), None)
+        tokenizer = self._bpe(ids, merges, unk_token=unknown, fuse_unk=True, byte_fallback=True)
+        reading: list[normalizers.Normalizer] = [normalizers.Replace(" ", SPACE)]
+        writing = [decoders.Replace(SPACE, " "), decoders.ByteFallback(), decoders.Fuse()]
+        if self._keys.get("add_space_prefix", True):
+            writing.append(decoders.Strip(" ", left=1))
+            # Older files do not say where the space goes. Mistral's template writes its own after [INST].
+            scheme = self._keys.text("metaspace.prepend_scheme", "first" if "[INST]" in self._added else "")
+            if scheme in ("first", "always", "never"):
+                tokenizer.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme=scheme, split=False)
+            else:
+                reading.append(normalizers.Prepend(SPACE))
+        tokenizer.normalizer, tokenizer.decoder = normalizers.Sequence(reading), decoders.Sequence(writing)
+        return tokenizer
+
+    def _bpe(self, ids: dict[str, int], merges: list[tuple[str, str]], **options: object) -> Tokenizer:
+        try:
+            return Tokenizer(models.BPE(ids, merges, **options))
+        except Exception as error:  # the library has no narrower type
+            raise damaged(self._keys.path, f"its merges do not fit its tokens: {first_line(error)}") from error
+
+    def _listed_merges(self) -> list[tuple[str, str]]:
+        return [(left, right) for left, _, right in (each.partition(" ") for each in self._keys.items("merges", str))]
+
+    def _merges_by_score(self, ids: Mapping[str, int]) -> list[tuple[str, str]]:
+        """SentencePiece joins whichever two neighbours make the token with the best score."""
+        scores = self._keys.items("scores", float, len(self._tokens))
+        ordinary = (text for text, token in ids.items() if self._types[token] == TokenType.NORMAL)
+        return [
+            (text[:cut], text[cut:])
+            for text in sorted(ordinary, key=lambda text: -scores[ids[text]])
+            for cut in range(len(text) - 1, 0, -1)
+            if text[:cut] in ids and text[cut:] in ids
+        ]
+
+    def _added_token(self, text: str, token: int, strips: bool) -> AddedToken:
+        """Phi-3's chat tokens swallow the white space after them, which no key records."""
+        rstrip = strips and text not in ("<unk>", "<s>", "<|endoftext|>")
+        return AddedToken(text, special=self._types[token] != TokenType.USER_DEFINED, normalized=False, rstrip=rstrip)
+
+    def _wrapping(self, adds_bos: bool) -> processors.TemplateProcessing:
+        defaults = {"bos": adds_bos, "eos": False}
+        ids = {role: self._id(role) for role, adds in defaults.items() if self._keys.get(f"add_{role}_token", adds)}
+        names = {role: self._tokens[token] for role, token in ids.items() if token is not None}
+        parts = [part for part in ("bos", "$A", "eos") if part == "$A" or part in names]
+        special = [{"id": role, "ids": [ids[role]], "tokens": [text]} for role, text in names.items()]
+        return processors.TemplateProcessing(single=parts, special_tokens=special)
+
+    def _id(self, role: str) -> int | None:
+        key = f"{role}_token_id"
+        if self._keys.get(key) is None:
+            return None
+        if (token := self._keys.count(key, least=0)) >= len(self._tokens):
+            raise self._keys.wrong(key, f"one of its {len(self._tokens)} tokens")
+        return token

@@ -1,0 +1,89 @@
+"""The Hugging Face hub and its cache. Its client is slow to import, so only a hub name imports this module."""
+
+from __future__ import annotations
+
+import gc
+import io
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+import huggingface_hub
+from huggingface_hub import constants, errors
+from huggingface_hub.file_download import repo_folder_name
+
+from ferrule.core.errors import FerruleError, StartupError, first_line
+
+_RANGE_BYTES = 1 << 20
+
+
+def cached_snapshot(repo: str, revision: str | None) -> Path | None:
+    """The cache's folder for this revision, which may hold only some of its files."""
+    reference = _storage(repo) / "refs" / (revision or "main")
+    commit = reference.read_text().strip() if reference.is_file() else revision
+    return snapshot_folder(repo, commit) if commit and snapshot_folder(repo, commit).is_dir() else None
+
+
+def snapshot_folder(repo: str, commit: str) -> Path:
+    return _storage(repo) / "snapshots" / commit
+
+
+def cached_listing(repo: str, commit: str) -> list[str] | None:
+    """Every file of the commit, if the hub has ever been asked for them."""
+    try:
+        return [file.path for file in huggingface_hub.get_cached_repo_tree(repo, revision=commit)]
+    except errors.CachedRepoTreeNotFoundError:
+        return None
+
+
+def is_known_absent(repo: str, commit: str, filename: str) -> bool:
+    if (filenames := cached_listing(repo, commit)) is not None:
+        return filename not in filenames
+    found = huggingface_hub.try_to_load_from_cache(repo, filename, revision=commit)
+    return found is huggingface_hub._CACHED_NO_EXIST
+
+
+def listing(repo: str, revision: str | None) -> tuple[str, list[str]]:
+    """The revision's commit, and its files."""
+    with _in_one_line(repo):
+        info = huggingface_hub.model_info(repo, revision=revision)
+    return str(info.sha), [file.rfilename for file in info.siblings or ()]
+
+
+def download(repo: str, revision: str | None, patterns: Sequence[str]) -> Path:
+    with _in_one_line(repo):
+        folder = Path(huggingface_hub.snapshot_download(repo, revision=revision, allow_patterns=list(patterns)))
+    gc.collect()  # the hub leaves its progress bars open, and they would draw themselves again at exit
+    return folder
+
+
+@contextmanager
+def open_remote(repo: str, commit: str, filename: str) -> Iterator[BinaryIO]:
+    """Fetches only the ranges that are read."""
+    with _in_one_line(repo):
+        file = huggingface_hub.HfFileSystem().open(f"{repo}/{filename}", revision=commit, block_size=_RANGE_BYTES)
+        with io.BufferedReader(file) as stream:
+            yield stream
+
+
+def _storage(repo: str) -> Path:
+    with _in_one_line(repo):  # it refuses some names
+        return Path(constants.HF_HUB_CACHE).expanduser().resolve() / repo_folder_name(repo_id=repo, repo_type="model")
+
+
+@contextmanager
+def _in_one_line(repo: str) -> Iterator[None]:
+    try:
+        yield
+    except FerruleError:
+        raise
+    except Exception as error:  # the hub client lets its HTTP library's errors through
+        if isinstance(error, errors.GatedRepoError):
+            raise StartupError(f"{repo} is gated; accept its terms on huggingface.co and set HF_TOKEN.") from error
+        if isinstance(error, errors.RevisionNotFoundError):
+            raise StartupError(f"{repo} has no such revision; give --revision a commit, tag or branch.") from error
+        raise StartupError(
+            f"{repo} is not a folder, and it could not be downloaded ({first_line(error)}); "
+            "check the name, the network and HF_TOKEN, or give a folder."
+        ) from error
