@@ -146,7 +146,17 @@ NB_MODULE(_native, module) {
       .value("int8", Dtype::int8)
       .value("bfloat16", Dtype::bfloat16)
       .value("float16", Dtype::float16)
-      .value("float32", Dtype::float32);
+      .value("float32", Dtype::float32)
+      .value("int8_rotated", Dtype::int8_rotated)
+      .value("q8_0", Dtype::q8_0)
+      .value("q4_0", Dtype::q4_0)
+      .value("q4_1", Dtype::q4_1)
+      .value("q5_0", Dtype::q5_0)
+      .value("q5_1", Dtype::q5_1)
+      .value("q4_k", Dtype::q4_k)
+      .value("q5_k", Dtype::q5_k)
+      .value("q6_k", Dtype::q6_k)
+      .value("iq4_nl", Dtype::iq4_nl);
 
   module.def("packed_bytes", packed_bytes, "outputs"_a, "inputs"_a, "dtype"_a);
   nb::class_<Matrix>(module, "Matrix")

@@ -10,6 +10,8 @@
 #ifndef FERRULE_INLINE
 #define FERRULE_INLINE inline __attribute__((always_inline))
 #endif
+#define FERRULE_INLINE_LAMBDA __attribute__((always_inline))
+#define FERRULE_UNROLL _Pragma("GCC unroll 16")
 
 namespace ferrule {
 
@@ -17,7 +19,7 @@ constexpr int kLanes = 16;       // outputs in a weight panel, and tokens in a K
 constexpr int kStreams = 4;      // the most panels that are read side by side
 constexpr int kBlockRows = 96;   // rows that pass over a panel together; their inputs stay in L2
 
-enum class Dtype { int8, bfloat16, float16, float32 };
+enum class Dtype { int8, bfloat16, float16, float32, int8_rotated, q8_0, q4_0, q4_1, q5_0, q5_1, q4_k, q5_k, q6_k, iq4_nl };
 
 struct Half { uint16_t bits; };
 struct BFloat16 { uint16_t bits; };

@@ -7,15 +7,11 @@ struct Int8Group {
   int8_t weights[kGroup / 2][kLanes][2];
 };
 
-constexpr size_t kPrefetchBytes = 2 * sizeof(Int8Group);  // shared among a tile's panels
-
 template <class Item> void quantize_group(const Item (*columns)[kLanes], Floats peak, Int8Group& group) {
-  store(group.scales, peak * splat(1.f / 127));
-  const Floats inverse = splat(1) / max(load(group.scales), splat(1e-20f));
+  const Floats inverse = write_scales(peak, group.scales);
   for (int pair = 0; pair < kGroup / 2; pair++) {
     int16_t steps[2][kLanes];
-    for (int side = 0; side < 2; side++)
-      store(steps[side], min(max(load(columns[2 * pair + side]) * inverse, splat(-127)), splat(127)));
+    for (int side = 0; side < 2; side++) store(steps[side], steps_of(load(columns[2 * pair + side]), inverse));
     uint16_t both[kLanes];
     for (int lane = 0; lane < kLanes; lane++) both[lane] = uint16_t((steps[0][lane] & 0xff) | (steps[1][lane] * 256));
     __builtin_memcpy(group.weights[pair], both, sizeof both);
@@ -25,8 +21,8 @@ template <class Item> void quantize_group(const Item (*columns)[kLanes], Floats 
 // One group of each panel, a cache line of each in turn. `totals` is [panel][row][16].
 template <int Rows, int Panels>
 FERRULE_INLINE void integer_tile(const Int8Group* const* panels, int group, const int16_t* in, float* totals) {
-  Sums sums[Panels * Rows];
-  FERRULE_UNROLL for (Sums& each : sums) each = no_sums();
+  Words sums[Panels * Rows];
+  FERRULE_UNROLL for (Words& each : sums) each = {};
   _Pragma("GCC unroll 2") for (int line = 0; line < kGroup; line += 4) {
     FERRULE_UNROLL for (int p = 0; p < Panels; p++) {
       const int8_t* weights = &panels[p][group].weights[0][0][0] + line * kLanes;
@@ -48,16 +44,11 @@ template <int Rows> void multiply_streams(const Int8Group* const* panels, int gr
 struct Int8 {
   static size_t panel_bytes(int inputs) { return ceil_div(inputs, kGroup) * sizeof(Int8Group); }
 
-  static int source_inputs(Dtype source, size_t row_bytes) {
-    return is_float(source) ? with_float_type(source, [&](auto item) { return int(row_bytes / sizeof item); }) : 0;
-  }
+  static int source_inputs(Dtype source, size_t row_bytes) { return float_inputs(source, row_bytes); }
 
   static bool pack_panel(const char* source, Dtype source_dtype, int rows, int inputs, char* panel) {
-    return with_float_type(source_dtype, [&](auto item) {
-      const auto write = [&](int first, int, const auto* columns, Floats peak) {
-        quantize_group(columns, peak, reinterpret_cast<Int8Group*>(panel)[first / kGroup]);
-      };
-      return for_groups(reinterpret_cast<const decltype(item)*>(source), rows, inputs, write);
+    return for_float_groups(source, source_dtype, rows, inputs, [&](int first, int, const auto* columns, Floats peak) {
+      quantize_group(columns, peak, reinterpret_cast<Int8Group*>(panel)[first / kGroup]);
     });
   }
 
@@ -80,10 +71,7 @@ struct Int8 {
   static void prepare_row(const Block& block, int row, int inputs) {
     const float* in = block.floats + row * block.stride;
     Floats peaks = splat(0);
-    for (int i = 0; i < inputs; i += kLanes) {
-      const Floats values = load_some(in + i, inputs - i);
-      peaks = max(peaks, max(values, splat(0) - values));
-    }
+    for (int i = 0; i < inputs; i += kLanes) peaks = max(peaks, magnitude(load_some(in + i, inputs - i)));
     const float peak = max_of(max(peaks, splat(1e-30f)));
     scales_of(block)[row] = peak / 32767;
     const Floats inverse = splat(32767 / peak);

@@ -4,11 +4,14 @@
 namespace ferrule {
 namespace {
 
-constexpr int kTileRows = 2;
+constexpr int kTileRows = 2, kDotRows = 1;
+constexpr bool kSignedCodes = false;
 
 struct Floats { float lanes[kLanes]; };
 struct Pairs { int16_t lanes[2 * kLanes]; };
-struct Sums { int32_t lanes[kLanes]; };
+using Vector = uint32_t;
+
+#include "words.h"
 
 template <class To, class From> To same_bits(From from) {
   To to;
@@ -42,9 +45,11 @@ Floats splat(float value) { return each([&](int) { return value; }); }
 Floats load(const float* from) { return each([&](int i) { return from[i]; }); }
 Floats load(const Half* from) { return each([&](int i) { return to_float(from[i]); }); }
 Floats load(const BFloat16* from) { return each([&](int i) { return same_bits<float>(uint32_t(from[i].bits) << 16); }); }
+Floats load(const int8_t* from) { return each([&](int i) { return float(from[i]); }); }
 void store(float* to, Floats x) { for (float lane : x.lanes) *to++ = lane; }
 void store(Half* to, Floats x) { for (float lane : x.lanes) *to++ = to_half(lane); }
 void store(int16_t* to, Floats x) { for (float lane : x.lanes) *to++ = int16_t(same_bits<uint32_t>(lane + 0x1.8p23f)); }
+void store(int8_t* to, Floats x) { for (float lane : x.lanes) *to++ = int8_t(same_bits<uint32_t>(lane + 0x1.8p23f)); }
 
 Floats operator+(Floats a, Floats b) { return each([&](int i) { return a.lanes[i] + b.lanes[i]; }); }
 Floats operator-(Floats a, Floats b) { return each([&](int i) { return a.lanes[i] - b.lanes[i]; }); }
@@ -61,18 +66,31 @@ Floats power_of_two(Floats whole) {
 Floats zero_unless_above(Floats x, Floats limit, Floats value) {
   return each([&](int i) { return x.lanes[i] > limit.lanes[i] ? value.lanes[i] : 0.f; });
 }
+// Each lane changes places with the one at this distance, a power of two.
+template <int Distance> Floats exchanged(Floats x) { return each([&](int i) { return x.lanes[i ^ Distance]; }); }
 
+Floats to_floats(const Words& sums) { return each([&](int i) { return float(int32_t(sums.parts[i])); }); }
+Vector look_up(const uint8_t (&table)[16], Vector codes) {
+  Vector found = 0;
+  for (int shift = 0; shift < 32; shift += 8) found |= Vector(table[codes >> shift & 15]) << shift;
+  return found;
+}
 Pairs load_pairs(const int8_t* from) {
   Pairs pairs;
   for (int16_t& lane : pairs.lanes) lane = *from++;
   return pairs;
 }
-Sums no_sums() { return {}; }
-Floats to_floats(Sums sums) { return each([&](int i) { return float(sums.lanes[i]); }); }
-void add_products(Sums& sums, const Pairs& weights, const int16_t* two_inputs) {
+void add_products(Words& sums, const Pairs& weights, const int16_t* two_inputs) {
   for (int i = 0; i < kLanes; i++)
-    sums.lanes[i] += weights.lanes[2 * i] * two_inputs[0] + weights.lanes[2 * i + 1] * two_inputs[1];
+    sums.parts[i] += weights.lanes[2 * i] * two_inputs[0] + weights.lanes[2 * i + 1] * two_inputs[1];
 }
+Vector dot(Vector sums, Vector codes, Vector inputs) {
+  for (int shift = 0; shift < 32; shift += 8) sums += int16_t(uint8_t(codes >> shift) * int8_t(inputs >> shift));
+  return sums;
+}
+
+#include "tiles/dot.h"
+template <int Bits, int Quads> using CodeTile = DotTile<Bits, Quads>;
 
 #include "../ops/all.h"
 

@@ -2,8 +2,6 @@
 
 #include "common.h"
 
-#include "matmul.h"
-#include "packing.h"
 #include "rowwise.h"
 
 #include "attention.h"

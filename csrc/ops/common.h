@@ -1,10 +1,8 @@
 // Helpers shared by the kernels. Every header in ops/ and formats/ is included by a file in isa/, inside its
-// namespace and after it has defined Floats, Pairs, Sums and kTileRows.
+// namespace and after it has defined Floats, Pairs, Words, CodeTile and kTileRows.
 //
 // A row's result must not depend on its neighbours: every sum here runs in one fixed order,
 // whatever the tile that it is part of, and tails go through the same code as full vectors.
-
-#define FERRULE_UNROLL _Pragma("GCC unroll 16")
 
 constexpr float kInfinity = __builtin_inff();
 
@@ -28,15 +26,16 @@ inline void store_some(float* to, int count, Floats values) {
   for (int i = 0; i < count; i++) to[i] = lanes[i];
 }
 
-template <class Combine> inline float reduce(Floats values, Combine combine) {
+template <int Distance = kLanes / 2, class Combine> FERRULE_INLINE float reduce(Floats values, Combine combine) {
+  values = combine(values, exchanged<Distance>(values));
+  if constexpr (Distance > 1) return reduce<Distance / 2>(values, combine);
   float lanes[kLanes];
   store(lanes, values);
-  FERRULE_UNROLL for (int half = kLanes / 2; half > 0; half /= 2)
-    for (int i = 0; i < half; i++) lanes[i] = combine(lanes[i], lanes[i + half]);
   return lanes[0];
 }
-inline float sum_of(Floats values) { return reduce(values, [](float a, float b) { return a + b; }); }
-inline float max_of(Floats values) { return reduce(values, [](float a, float b) { return a > b ? a : b; }); }
+FERRULE_INLINE float sum_of(Floats values) { return reduce(values, [](Floats a, Floats b) { return a + b; }); }
+FERRULE_INLINE float max_of(Floats values) { return reduce(values, [](Floats a, Floats b) { return max(a, b); }); }
+FERRULE_INLINE Floats magnitude(Floats values) { return max(values, splat(0) - values); }
 
 // Exactly 0 below -60, so that masked terms add nothing and no product is subnormal.
 FERRULE_INLINE Floats exponential(Floats x) {
@@ -49,7 +48,7 @@ FERRULE_INLINE Floats exponential(Floats x) {
   return zero_unless_above(x, splat(-60.f), series * power_of_two(twos));
 }
 
-inline void prefetch(const void* start, size_t bytes) {
+FERRULE_INLINE void prefetch(const void* start, size_t bytes) {
   for (size_t i = 0; i < bytes; i += 64) __builtin_prefetch(static_cast<const char*>(start) + i);
 }
 

@@ -1,14 +1,11 @@
 // Reads a checkpoint's row-major floats in the order that a panel holds them.
 
 constexpr int kGroup = 64;  // inputs that are packed at a time
+constexpr float kLargestWeight = 127 * 65504.f;  // that 8 bits and a float16 scale can hold
 
-inline bool is_float(Dtype dtype) { return dtype == Dtype::bfloat16 || dtype == Dtype::float16 || dtype == Dtype::float32; }
-
-// Calls body with a value of the type that `dtype` names.
-template <class Body> inline auto with_float_type(Dtype dtype, Body body) {
-  if (dtype == Dtype::bfloat16) return body(BFloat16{});
-  if (dtype == Dtype::float16) return body(Half{});
-  return body(float{});
+inline int float_inputs(Dtype source, size_t row_bytes) {
+  if (source == Dtype::bfloat16 || source == Dtype::float16) return int(row_bytes / 2);
+  return source == Dtype::float32 ? int(row_bytes / 4) : 0;
 }
 
 template <class Item>
@@ -31,12 +28,26 @@ template <class Item, class Write> bool for_groups(const Item* source, int rows,
     Floats peak = splat(0), zeros = splat(0);
     for (const auto& column : columns) {
       const Floats weights = load(column);
-      peak = max(peak, max(weights, splat(0) - weights));
+      peak = max(peak, magnitude(weights));
       zeros = zeros + weights * splat(0);  // NaN once a weight is not finite
     }
     poison = poison + zeros;
     largest = max(largest, peak);
     write(first, count, columns, peak);
   }
-  return sum_of(poison) == 0 && max_of(largest) < 127 * 65504.f;
+  return sum_of(poison) == 0 && max_of(largest) < kLargestWeight;
 }
+
+template <class Write> bool for_float_groups(const char* source, Dtype dtype, int rows, int inputs, Write write) {
+  if (dtype == Dtype::bfloat16) return for_groups(reinterpret_cast<const BFloat16*>(source), rows, inputs, write);
+  if (dtype == Dtype::float16) return for_groups(reinterpret_cast<const Half*>(source), rows, inputs, write);
+  return for_groups(reinterpret_cast<const float*>(source), rows, inputs, write);
+}
+
+// Writes the scales that bring `peak` to 127, and returns their inverses.
+inline Floats write_scales(Floats peak, Half* scales) {
+  store(scales, peak * splat(1.f / 127));
+  return splat(1) / max(load(scales), splat(1e-20f));
+}
+
+inline Floats steps_of(Floats weights, Floats inverse) { return min(max(weights * inverse, splat(-127)), splat(127)); }

@@ -15,6 +15,16 @@ class Dtype(enum.Enum):
     bfloat16 = 1
     float16 = 2
     float32 = 3
+    int8_rotated = 4
+    q8_0 = 5
+    q4_0 = 6
+    q4_1 = 7
+    q5_0 = 8
+    q5_1 = 9
+    q4_k = 10
+    q5_k = 11
+    q6_k = 12
+    iq4_nl = 13
 
 def kernels() -> list[str]: ...
 def packed_bytes(outputs: int, inputs: int, dtype: Dtype) -> int: ...

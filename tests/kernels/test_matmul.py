@@ -3,9 +3,12 @@ import pytest
 
 from ferrule import _native
 from ferrule._native import Dtype
+from ferrule.model.tensors.source import FLOAT_DTYPES
 from ferrule.runners.cpu.formats import FORMATS
 from tests.kernels.twins import KERNELS, pack
 
+FROM_FLOATS = [each.dtype for each in FORMATS.values() if each.sources[0] in FLOAT_DTYPES]
+EIGHT_BITS = [Dtype.int8, Dtype.int8_rotated]
 SHAPES = [
     (1, 1, 1),
     (1, 150, 70),
@@ -35,19 +38,18 @@ def operands(rows, outputs, inputs):
 
 @pytest.mark.parametrize("kernel", KERNELS)
 @pytest.mark.parametrize("shape", SHAPES)
-@pytest.mark.parametrize("dtype", Dtype)
+@pytest.mark.parametrize("dtype", FROM_FLOATS)
 def test_matches_numpy_and_the_portable_twin(kernel, shape, dtype):
     weights, rows = operands(*shape)
     result = multiply(kernel, weights, rows, dtype)
-    stored = FORMATS[dtype.name].rounded(weights)
+    stored, inputs = FORMATS[dtype.name].rounded(weights), FORMATS[dtype.name].rounded_inputs(rows)
     rounding = 1e-5 * (np.abs(rows) @ np.abs(stored).T) + 1e-7
-    half_steps = np.abs(rows).max(1, keepdims=True) / 32767 / 2 * np.abs(stored).sum(1) * (dtype == Dtype.int8)
-    assert (np.abs(result - rows.astype(float) @ stored.T) <= rounding + half_steps).all()
+    assert (np.abs(result - inputs.astype(float) @ stored.T) <= rounding).all()
     assert (np.abs(result - multiply("portable", weights, rows, dtype)) <= rounding).all()
 
 
 @pytest.mark.parametrize("kernel", KERNELS)
-@pytest.mark.parametrize("dtype", [Dtype.int8, Dtype.bfloat16])
+@pytest.mark.parametrize("dtype", [*EIGHT_BITS, Dtype.bfloat16])
 def test_a_row_has_the_same_bits_in_any_batch_on_any_threads(kernel, dtype):
     weights, rows = operands(120, 70, 200)
     together = multiply(kernel, weights, rows, dtype, threads=3)
@@ -57,10 +59,19 @@ def test_a_row_has_the_same_bits_in_any_batch_on_any_threads(kernel, dtype):
 
 @pytest.mark.parametrize("kernel", KERNELS)
 @pytest.mark.parametrize("count", [1, 40])
-def test_extreme_inputs_do_not_overflow(kernel, count):
+@pytest.mark.parametrize("dtype", EIGHT_BITS)
+def test_extreme_inputs_do_not_overflow(kernel, count, dtype):
     weights = np.repeat(np.float32([[127], [-127]]), 256, 1)
     rows = np.repeat(np.float32([[1e6], [-1e6], [0]]), 256, 1).repeat(count, 0)
-    assert np.allclose(multiply(kernel, weights, rows, Dtype.int8), rows @ weights.T, rtol=1e-4)
+    assert np.allclose(multiply(kernel, weights, rows, dtype), rows @ weights.T, rtol=1e-4)
+
+
+def test_rotation_keeps_an_outlier_from_drowning_its_group():
+    weights, rows = operands(8, 64, 256)
+    rows[:, ::64], weights[:, ::64] = 100, 0
+    plain = FORMATS["q8_0"].rounded_inputs(rows) @ weights.T
+    rotated = FORMATS["int8_rotated"].rounded_inputs(rows) @ weights.T
+    assert np.std(rotated - rows @ weights.T) < np.std(plain - rows @ weights.T) / 3
 
 
 def test_a_mask_computes_its_panels_alone_and_exactly():
@@ -75,11 +86,12 @@ def test_a_mask_computes_its_panels_alone_and_exactly():
 @pytest.mark.parametrize("kernel", KERNELS)
 @pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf])
 @pytest.mark.parametrize("stored", ["float16", "float32"])
-def test_packing_notices_weights_that_are_not_finite(kernel, bad, stored):
+@pytest.mark.parametrize("dtype", EIGHT_BITS)
+def test_packing_notices_weights_that_are_not_finite(kernel, bad, stored, dtype):
     weights = np.ones((20, 70), stored)
     weights[19, 69] = bad
-    out = np.zeros(_native.packed_bytes(20, 70, Dtype.int8), np.uint8)
-    assert not _native.Processor(kernel, 1).pack(weights.view(np.uint8), Dtype[stored], Dtype.int8, out)
+    out = np.zeros(_native.packed_bytes(20, 70, dtype), np.uint8)
+    assert not _native.Processor(kernel, 1).pack(weights.view(np.uint8), Dtype[stored], dtype, out)
 
 
 def test_many_short_jobs_on_more_threads_than_cores():

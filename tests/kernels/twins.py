@@ -9,13 +9,17 @@ KERNELS = _native.kernels()
 
 
 def pack(processor, weights, dtype):
-    source_dtype = Dtype.float32 if dtype == Dtype.int8 else dtype
+    source_dtype = Dtype.float32 if dtype in (Dtype.int8, Dtype.int8_rotated) else dtype
     source = weights.astype(np.float16) if dtype == Dtype.float16 else weights
     if dtype == Dtype.bfloat16:
         source = (weights.view(np.uint32) >> 16).astype(np.uint16)
-    panels = np.zeros(_native.packed_bytes(*weights.shape, dtype), np.uint8)
-    assert processor.pack(source.view(np.uint8), source_dtype, dtype, panels)
-    return _native.Matrix(panels, *weights.shape, dtype)
+    return pack_stored(processor, source.view(np.uint8), source_dtype, dtype, weights.shape)
+
+
+def pack_stored(processor, raw, source_dtype, dtype, shape):
+    panels = np.zeros(_native.packed_bytes(*shape, dtype), np.uint8)
+    assert processor.pack(raw, source_dtype, dtype, panels)
+    return _native.Matrix(panels, *shape, dtype)
 
 
 def attention(queries, keys, values, window, causal=True):

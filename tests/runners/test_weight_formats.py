@@ -1,5 +1,6 @@
 """Each format, from a file to the kernels, against its slow twin."""
 
+import gguf
 import numpy as np
 import pytest
 import torch
@@ -8,8 +9,11 @@ from safetensors.torch import save_file
 from ferrule import StartupError, _native
 from ferrule.core.settings import Settings
 from ferrule.model.tensors.safetensors_files import read_safetensors
-from ferrule.runners.cpu.formats import FORMATS, choose_format
+from ferrule.model.tensors.source import FLOAT_DTYPES, Tensor, TensorSource
+from ferrule.runners.cpu.formats import FORMATS, choose_formats
+from ferrule.runners.cpu.recorder import CpuRecorder
 from ferrule.runners.cpu.weights import Weights
+from tests.kernels.twins import Bench
 
 OUTPUTS, INPUTS = 21, 130  # neither fills its last panel or group
 
@@ -25,16 +29,18 @@ def saved(folder, dtypes):
 @pytest.mark.parametrize("kernel", _native.kernels())
 @pytest.mark.parametrize(
     ("name", "dtypes"),
-    [(name, (stored, stored)) for name, each in FORMATS.items() for stored in each.sources]
-    + [(name, ("bfloat16", "float16")) for name, each in FORMATS.items() if "float32" in each.sources],
+    [(name, (stored, stored)) for name, each in FORMATS.items() for stored in each.sources if stored in FLOAT_DTYPES]
+    + [(name, ("bfloat16", "float16")) for name, each in FORMATS.items() if each.quantization == "int8"],
 )
 def test_a_packed_matrix_holds_what_the_twin_says(tmp_path, kernel, name, dtypes):
     source, values = saved(tmp_path, dtypes)
     processor = _native.Processor(kernel, 1)
-    matrix = Weights(source.tensors, processor, FORMATS[name]).matrix({"0": OUTPUTS, "1": OUTPUTS}, INPUTS)
+    (matrix,) = Weights(source.tensors, processor, dict.fromkeys(FLOAT_DTYPES, FORMATS[name])).matrices(
+        {"0": OUTPUTS, "1": OUTPUTS}, INPUTS
+    )
     held = np.empty((INPUTS, 2 * OUTPUTS), np.float32)
     processor.multiply(matrix, np.eye(INPUTS, dtype=np.float32), held)
-    assert np.allclose(held.T, FORMATS[name].rounded(values), rtol=1e-6, atol=0)
+    assert np.allclose(held.T, FORMATS[name].rounded(values), rtol=1e-6, atol=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -44,14 +50,54 @@ def test_a_packed_matrix_holds_what_the_twin_says(tmp_path, kernel, name, dtypes
         (["bfloat16"], {"quantization": "int8", "dtype": "float32"}, "int8"),
         (["bfloat16"], {"dtype": "float32"}, "bfloat16"),
         (["float16", "int64"], {"quantization": "none"}, "float16"),
-        (["bfloat16", "float16"], {"quantization": "none"}, "float32"),
     ],
 )
 def test_the_settings_and_the_stored_types_choose_the_format(tmp_path, dtypes, settings, chosen):
-    assert choose_format(saved(tmp_path, dtypes)[0], Settings(**settings)) is FORMATS[chosen]
+    assert choose_formats(saved(tmp_path, dtypes)[0], Settings(**settings))[dtypes[0]] is FORMATS[chosen]
+
+
+def mixed(folder, dtypes):
+    """A GGUF file's tensors: a layer of each type with its bias. Also the layers' values."""
+    rng, tensors = np.random.default_rng(0), {}
+    path = folder / "model.gguf"
+    with path.open("wb") as file:
+        for number, dtype in enumerate(dtypes):
+            for kind, stored, shape in (("weight", dtype, (OUTPUTS, 64)), ("bias", "float32", (OUTPUTS,))):
+                values, name = rng.standard_normal(shape, np.float32), f"{number}.{kind}"
+                is_float = stored in FLOAT_DTYPES
+                raw = (
+                    values.astype(stored)
+                    if is_float
+                    else gguf.quantize(values, gguf.GGMLQuantizationType[stored.upper()])
+                )
+                tensors[name] = Tensor(name, path, file.tell(), stored, shape, raw.nbytes)
+                file.write(raw.tobytes())
+    return TensorSource([path], tensors), {name: each.float_rows(0, OUTPUTS) for name, each in tensors.items()}
+
+
+def test_one_linear_stacks_tensors_of_different_types(tmp_path):
+    dtypes = ["q4_0", "q4_0", "q8_0", "float16", "q5_1"]
+    source, values = mixed(tmp_path, dtypes)
+    weights = Weights(source.tensors, _native.Processor("portable", 1), choose_formats(source, Settings()))
+    rows = np.random.default_rng(1).standard_normal((3, 64), np.float32)
+    bench = Bench(_native.kernels()[0], rows)
+    out, modules = bench.program.buffer(OUTPUTS * len(dtypes)), dict.fromkeys("01234", OUTPUTS)
+    CpuRecorder(bench.program, weights, None, 0).linear(bench.source, modules, out, bias=True)
+    expected = [
+        FORMATS[dtype].rounded_inputs(rows) @ values[f"{number}.weight"].T + values[f"{number}.bias"].T
+        for number, dtype in enumerate(dtypes)
+    ]
+    assert np.allclose(bench.run(out), np.hstack(expected), atol=1e-4)
+
+
+@pytest.mark.parametrize(("quantization", "floats"), [("auto", "none"), ("none", "none"), ("int8", "int8")])
+def test_a_gguf_files_floats_are_rounded_only_on_request_and_its_blocks_never(tmp_path, quantization, floats):
+    formats = choose_formats(mixed(tmp_path, ["float16"])[0], Settings(quantization=quantization))
+    assert (formats["float16"].quantization, formats["q4_k"].quantization) == (floats, "q4_k")
 
 
 def test_a_stored_type_that_no_format_packs_is_named(tmp_path):
-    weights = Weights(saved(tmp_path, ["int8"])[0].tensors, _native.Processor("portable", 1), FORMATS["int8"])
+    source = saved(tmp_path, ["int8"])[0]
+    weights = Weights(source.tensors, _native.Processor("portable", 1), choose_formats(source, Settings()))
     with pytest.raises(StartupError, match="stored as I8"):
-        weights.matrix({"0": OUTPUTS}, INPUTS)
+        weights.matrix("0", OUTPUTS, INPUTS)

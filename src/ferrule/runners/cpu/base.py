@@ -12,7 +12,7 @@ from ferrule.core.errors import StartupError
 from ferrule.core.settings import Settings
 from ferrule.core.types import Json
 from ferrule.model.tensors.source import TensorSource
-from ferrule.runners.cpu.formats import choose_format
+from ferrule.runners.cpu.formats import choose_formats
 from ferrule.runners.cpu.weight_cache import LEAST_BYTES, WeightCache
 from ferrule.runners.cpu.weights import Weights
 
@@ -31,16 +31,16 @@ class CpuBase:
         self._processor = _native.Processor(self.kernel, self.threads)
 
     def _open_weights(self, source: TensorSource) -> None:
-        self._files, self._format = source.files, choose_format(source, self._settings)
-        self._weights = Weights(source.tensors, self._processor, self._format)
-        self.quantization = self._format.quantization
+        self._files = source.files
+        self._weights = Weights(source.tensors, self._processor, choose_formats(source, self._settings))
+        self.quantization = self._weights.main_format.quantization
 
     def _pack_weights(self, config: Json, record: Callable[[], None]) -> None:
         """`record` makes the program, and asks for each weight on the way. It may be called twice."""
         weights, shares = self._weights, self._settings.data_parallel_size > 1
-        saves_time = self._format.worth_caching and weights.most_bytes >= LEAST_BYTES
+        saves_time = weights.main_format.worth_caching and weights.most_bytes >= LEAST_BYTES
         caches = self._settings.weight_cache and (shares or saves_time)
-        cache = WeightCache(self._files, [config, self._format.dtype.name])
+        cache = WeightCache(self._files, [config, weights.layout])
         for _ in range(1 + (caches and shares)):  # what has just been packed is then mapped, like the others' copy
             with weights.through(cache, self.threads, shares) if caches else nullcontext():
                 record()

@@ -55,9 +55,13 @@ class CpuRecorder:
         add: bool = False,
         scale: float = 1,
     ) -> None:
-        matrix = self._weights.matrix({f"{module}.weight": width for module, width in modules.items()}, source.width)
+        outputs = {f"{module}.weight": width for module, width in modules.items()}
         biases = [self._weights.floats(f"{module}.bias", width) for module, width in modules.items() if bias]
-        self._program.matmul(source, matrix, np.concatenate(biases) if bias else None, out, add, scale)
+        start = 0
+        for matrix in self._weights.matrices(outputs, source.width):
+            own_bias = np.concatenate(biases)[start : start + matrix.outputs] if bias else None
+            self._program.matmul(source, matrix, own_bias, out.part(start, matrix.outputs), add, scale)
+            start += matrix.outputs
         if self._sites:
             self._sites.mark(source, modules, out, scale)
 
@@ -75,5 +79,5 @@ class CpuRecorder:
     def _table(self, module: str, width: int) -> Matrix:
         """A matrix with a row for each token. A tied head finds the embeddings here."""
         if module not in self._tables:
-            self._tables[module] = self._weights.matrix({f"{module}.weight": self._vocabulary_size}, width)
+            self._tables[module] = self._weights.matrix(f"{module}.weight", self._vocabulary_size, width)
         return self._tables[module]

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
+from itertools import groupby
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +16,7 @@ from ferrule.core import machine
 from ferrule.core.errors import StartupError
 from ferrule.core.types import Floats
 from ferrule.model.checkpoint import damaged
-from ferrule.model.tensors.source import FLOAT_DTYPES, Tensor
+from ferrule.model.tensors.source import Tensor
 from ferrule.runners.cpu.formats.protocol import WeightFormat
 from ferrule.runners.cpu.weight_cache import WeightCache
 
@@ -26,16 +28,22 @@ class Weights:
     """Hands out each tensor by name and shape. Matrices lie in one region, in the order they are asked for."""
 
     def __init__(
-        self, tensors: Mapping[str, Tensor], processor: _native.Processor, weight_format: WeightFormat
+        self, tensors: Mapping[str, Tensor], processor: _native.Processor, formats: Mapping[str, WeightFormat]
     ) -> None:
+        """`formats` has one for each stored type that can be read."""
         self._tensors = tensors
         self._processor = processor
-        self._format = weight_format
+        self._formats = formats
         self._unused = set(tensors)
         self.was_cached = False
         self.used_bytes = 0
-        matrices = [tensor for tensor in tensors.values() if len(tensor.shape) == 2 and tensor.dtype in FLOAT_DTYPES]
-        self.most_bytes = sum(self._room(*tensor.shape) for tensor in matrices)
+        sizes = Counter[WeightFormat]()
+        for tensor in tensors.values():
+            if len(tensor.shape) == 2 and tensor.dtype in formats:
+                sizes[formats[tensor.dtype]] += _room(*tensor.shape, formats[tensor.dtype])
+        self.most_bytes = sizes.total()
+        self.main_format = max(sizes, key=sizes.__getitem__, default=formats["float32"])
+        self.layout = sorted(each.dtype.name for each in sizes)
 
     @cached_property
     def _region(self) -> NDArray[np.uint8]:
@@ -61,22 +69,13 @@ class Weights:
             raise damaged(tensor.path, f"{name} holds values that are not finite")
         return values
 
-    def matrix(self, outputs: Mapping[str, int], inputs: int) -> _native.Matrix:
-        """The named tensors, each with its number of outputs, stacked into one matrix."""
+    def matrix(self, name: str, outputs: int, inputs: int) -> _native.Matrix:
+        return self._stack([self._take(name, (outputs, inputs))], inputs)
+
+    def matrices(self, outputs: Mapping[str, int], inputs: int) -> list[_native.Matrix]:
+        """The named tensors, each with its number of outputs. Neighbours of one format are stacked into one matrix."""
         parts = [self._take(name, (rows, inputs)) for name, rows in outputs.items()]
-        total, dtype = sum(outputs.values()), self._format.dtype
-        panels = self._region[self.used_bytes :][: _native.packed_bytes(total, inputs, dtype)]
-        self.used_bytes += self._room(total, inputs)
-        stored = parts[0].dtype
-        if stored not in self._format.sources or any(part.dtype != stored for part in parts):
-            stored = "float32"
-        written = 0
-        for tensor, slab in () if self.was_cached else self._slabs(parts, inputs, stored):
-            size = _native.packed_bytes(len(slab), inputs, dtype)
-            if not self._processor.pack(slab, _native.Dtype[stored], dtype, panels[written:][:size]):
-                raise damaged(tensor.path, f"{tensor.name} holds values that are not finite")
-            written += size
-        return _native.Matrix(panels, total, inputs, dtype)
+        return [self._stack(list(run), inputs) for _, run in groupby(parts, lambda part: self._formats[part.dtype])]
 
     def unused(self) -> list[str]:
         return sorted(self._unused)
@@ -85,6 +84,20 @@ class Weights:
         """A tensor that nothing reads stands for a feature that would be silently skipped."""
         if unused := [name for name in self.unused() if not name.endswith(ignorable)]:
             raise StartupError(f"The tensor {unused[0]} is not implemented for this config.json; use another model.")
+
+    def _stack(self, parts: Sequence[Tensor], inputs: int) -> _native.Matrix:
+        weight_format = self._formats[parts[0].dtype]
+        total, dtype = sum(part.shape[0] for part in parts), weight_format.dtype
+        panels = self._region[self.used_bytes :][: _native.packed_bytes(total, inputs, dtype)]
+        self.used_bytes += _room(total, inputs, weight_format)
+        stored = parts[0].dtype if len({part.dtype for part in parts}) == 1 else "float32"
+        written = 0
+        for tensor, slab in () if self.was_cached else self._slabs(parts, inputs, stored):
+            size = _native.packed_bytes(len(slab), inputs, dtype)
+            if not self._processor.pack(slab, _native.Dtype[stored], dtype, panels[written:][:size]):
+                raise damaged(tensor.path, f"{tensor.name} holds values that are not finite")
+            written += size
+        return _native.Matrix(panels, total, inputs, dtype)
 
     def _slabs(self, parts: Sequence[Tensor], inputs: int, dtype: str) -> Iterator[tuple[Tensor, NDArray[np.uint8]]]:
         """The stacked rows, a few whole panels at a time. `dtype` is their own, or float32."""
@@ -107,13 +120,14 @@ class Weights:
         tensor = self._tensors.get(name)
         if tensor is None:
             raise StartupError(f"The weights lack {name}, which config.json calls for; download the model again.")
-        if tensor.dtype not in FLOAT_DTYPES:
+        if tensor.dtype not in self._formats:
             raise StartupError(f"{name} is stored as {tensor.dtype}; use a checkpoint in bfloat16, float16 or float32.")
         if tensor.shape != shape:
             raise StartupError(f"{name} has shape {tensor.shape}, but config.json says {shape}; use matching files.")
         self._unused.discard(name)
         return tensor
 
-    def _room(self, outputs: int, inputs: int) -> int:
-        size = _native.packed_bytes(max(1, outputs), max(1, inputs), self._format.dtype)
-        return size + -size % _ALIGNMENT
+
+def _room(outputs: int, inputs: int, weight_format: WeightFormat) -> int:
+    size = _native.packed_bytes(max(1, outputs), max(1, inputs), weight_format.dtype)
+    return size + -size % _ALIGNMENT

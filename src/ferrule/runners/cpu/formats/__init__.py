@@ -3,16 +3,25 @@
 from __future__ import annotations
 
 from ferrule.core.settings import Settings
-from ferrule.model.tensors.source import FLOAT_DTYPES, TensorSource
+from ferrule.model.tensors.source import BLOCK_DTYPES, FLOAT_DTYPES, TensorSource
+from ferrule.runners.cpu.formats.blocks import Blocks
 from ferrule.runners.cpu.formats.dense import Dense
 from ferrule.runners.cpu.formats.int8 import Int8
 from ferrule.runners.cpu.formats.protocol import WeightFormat
+from ferrule.runners.cpu.formats.rotated import Rotated
 
-FORMATS: dict[str, WeightFormat] = {"int8": Int8(), **{stored: Dense(stored) for stored in FLOAT_DTYPES}}
+_AS_STORED: dict[str, WeightFormat] = {
+    **{stored: Dense(stored) for stored in FLOAT_DTYPES},
+    **{stored: Blocks(stored) for stored in BLOCK_DTYPES},
+}
+FORMATS: dict[str, WeightFormat] = {"int8": Int8(), "int8_rotated": Rotated(), **_AS_STORED}
 
 
-def choose_format(source: TensorSource, settings: Settings) -> WeightFormat:
-    if settings.quantization == "int8" or settings.quantization == settings.dtype == "auto":
-        return FORMATS["int8"]
-    stored = {tensor.dtype for tensor in source.tensors.values() if len(tensor.shape) == 2}.intersection(FLOAT_DTYPES)
-    return FORMATS[stored.pop() if len(stored) == 1 else "float32"]
+def choose_formats(source: TensorSource, settings: Settings) -> dict[str, WeightFormat]:
+    """The format for matrices of each stored type. Blocks are never rounded, nor by default are GGUF's floats."""
+    is_gguf = any(path.suffix.lower() == ".gguf" for path in source.files) or any(
+        tensor.dtype in BLOCK_DTYPES for tensor in source.tensors.values()
+    )
+    if settings.quantization == "int8" or (settings.quantization == settings.dtype == "auto" and not is_gguf):
+        return _AS_STORED | dict.fromkeys(FLOAT_DTYPES, FORMATS["int8"])
+    return _AS_STORED

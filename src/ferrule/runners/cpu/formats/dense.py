@@ -16,3 +16,6 @@ class Dense:
 
     def rounded(self, weights: Floats) -> Floats:
         return weights
+
+    def rounded_inputs(self, rows: Floats) -> Floats:
+        return rows

@@ -1,12 +1,11 @@
-"""Weights of 8 bits, with one float16 scale for every 64 inputs."""
+"""Weights of 8 bits, with one float16 scale for every 64 inputs, and activations of 16 bits with a scale a row."""
 
 from __future__ import annotations
-
-import numpy as np
 
 from ferrule._native import Dtype
 from ferrule.core.types import Floats
 from ferrule.model.tensors.source import FLOAT_DTYPES
+from ferrule.runners.cpu.formats.groups import in_groups, joined, rounded_activations, rounded_weights
 
 _GROUP = 64
 
@@ -18,9 +17,7 @@ class Int8:
     worth_caching = True
 
     def rounded(self, weights: Floats) -> Floats:
-        result = np.empty_like(weights)
-        for start in range(0, weights.shape[1], _GROUP):
-            group = weights[:, start : start + _GROUP]
-            scale = (np.abs(group).max(1, keepdims=True) * np.float32(1 / 127)).astype(np.float16).astype(np.float32)
-            result[:, start : start + _GROUP] = np.rint(group * (1 / np.maximum(scale, 1e-20))).clip(-127, 127) * scale
-        return result
+        return joined(rounded_weights(in_groups(weights, _GROUP)), weights.shape[1])
+
+    def rounded_inputs(self, rows: Floats) -> Floats:
+        return rounded_activations(rows, steps=32767)

@@ -11,8 +11,11 @@ from ferrule.core.types import Floats
 class WeightFormat(Protocol):
     dtype: Dtype
     quantization: str  # as --quantization and /server_info say it
-    sources: tuple[str, ...]  # the stored dtypes that it packs as they are; any other is made float32 first
+    sources: tuple[str, ...]  # the stored dtypes that it can be packed from
     worth_caching: bool  # whether packing takes longer than reading what was packed
 
     def rounded(self, weights: Floats) -> Floats:
         """The slow twin of packing: the values that the kernels will multiply by."""
+
+    def rounded_inputs(self, rows: Floats) -> Floats:
+        """The slow twin of preparing activations: the values that the kernels will multiply."""

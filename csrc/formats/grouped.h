@@ -1,0 +1,140 @@
+// Whole-number weights in groups with a scale each, times activations of 8 bits that have a scale for each group too.
+// A group's sum is an exact integer, and groups are added as floats, in order: a row has the same bits in any tile.
+//
+// A weight is scale * (code - kZero), plus a minimum in some types. A Type says how its codes and scales are kept:
+//
+//   kBits, kZero, kInputs, kGroups   bits in a code; the code of 0; inputs in a group; groups that share a Header
+//   Header                           the scales of 16 outputs
+//   scale(header, group)             and minimum(header, group), if it has one
+//   kLevels                          if present, the code of 8 bits that each stored code stands for
+
+// One row's activations for one group.
+template <int Inputs> struct InputGroup {
+  int8_t steps[Inputs];
+  float scale;
+  int32_t start;  // -kZero times the sum of the steps: a sum that starts here has the zero taken off
+  float sum;      // of the activations, which a minimum multiplies
+};
+
+// One group's codes for 16 outputs. Below 8 bits, a line has the low 4 bits of two quads, and a last line has all the high bits.
+template <int Bits, int Inputs> struct Codes {
+  static constexpr int kQuads = Inputs / 4, kHighBits = Bits % 4;
+  uint32_t lines[kQuads * Bits / 8][kLanes];
+
+  void write(int lane, const uint8_t* codes) {
+    uint32_t quads[kQuads], high = 0;
+    __builtin_memcpy(quads, codes, sizeof quads);
+    for (int q = 0; q < kQuads; q++) {
+      if (Bits == 8) lines[q][lane] = quads[q];
+      else if (q % 2) lines[q / 2][lane] = (quads[q - 1] & in_each_byte(15)) | (quads[q] & in_each_byte(15)) << 4;
+      high |= (quads[q] >> 4 & in_each_byte(15)) << q * kHighBits;
+    }
+    if constexpr (kHighBits > 0) lines[kQuads / 2][lane] = high;
+  }
+
+  FERRULE_INLINE Words quad(int q) const {
+    if constexpr (Bits == 8) return load_words(lines[q]);
+    const Words low = bit_field(load_words(lines[q / 2]), q % 2 * 4, 4);
+    if constexpr (kHighBits > 0) return low | bit_field(load_words(lines[kQuads / 2]), q * kHighBits, kHighBits, 4);
+    return low;
+  }
+};
+
+// Calls body(Count<height>, first row) over tiles of the greatest height, and then of powers of two.
+template <int Height, class Body> FERRULE_INLINE void for_falling_tiles(int first, int rows, Body body) {
+  _Pragma("GCC unroll 1") for (; first + Height <= rows; first += Height) body(Count<Height>{}, first);
+  if constexpr (Height > 1) for_falling_tiles<(Height > 2 ? 1 << (31 - __builtin_clz(Height - 1)) : 1)>(first, rows, body);
+}
+
+template <class Type> struct Grouped {
+  static constexpr int kInputs = Type::kInputs, kQuads = kInputs / 4, kSpan = kInputs * Type::kGroups;
+  static constexpr bool kHasMinimum = requires { Type::minimum; }, kHasLevels = requires { Type::kLevels; };
+  using Input = InputGroup<kInputs>;
+  using Tile = CodeTile<kHasLevels ? 8 : Type::kBits, kQuads>;
+
+  // A panel is a run of these.
+  struct Span {
+    typename Type::Header header;
+    Codes<Type::kBits, kInputs> groups[Type::kGroups];
+  };
+
+  static size_t panel_bytes(int inputs) { return ceil_div(inputs, kSpan) * sizeof(Span); }
+
+  FERRULE_INLINE static Words quad(const Span& span, int group, int q) {
+    const Words stored = span.groups[group].quad(q);
+    if constexpr (kHasLevels) return by_part([&](int i) { return look_up(Type::kLevels, stored.parts[i]); });
+    return stored;
+  }
+
+  // The kSpan weights of one output.
+  static void unpack_span(const Span& span, int lane, float* out) {
+    for (int g = 0; g < Type::kGroups; g++) {
+      float scales[kLanes], minima[kLanes] = {};
+      store(scales, Type::scale(span.header, g));
+      if constexpr (kHasMinimum) store(minima, Type::minimum(span.header, g));
+      for (int q = 0; q < kQuads; q++) {
+        const Words codes = quad(span, g, q);
+        const uint8_t* own = reinterpret_cast<const uint8_t*>(&codes) + 4 * lane;
+        for (int i = 0; i < 4; i++) *out++ = scales[lane] * float(own[i] - Type::kZero) + minima[lane];
+      }
+    }
+  }
+
+  // A prepared block is Input [group][row].
+  static Input* inputs_of(const Block& block) { return static_cast<Input*>(block.prepared); }
+  static size_t prepared_bytes(int rows, int inputs) { return size_t(rows) * ceil_div(inputs, kInputs) * sizeof(Input); }
+  static float row_scale(const Block&, int) { return 1; }
+
+  FERRULE_INLINE static void round_inputs(const Floats (&values)[kInputs / kLanes], Input& to) {
+    Floats peaks = splat(1e-30f), sums = splat(0);
+    FERRULE_UNROLL for (const Floats& each : values) peaks = max(magnitude(each), peaks);
+    const float peak = max_of(peaks);
+    const Floats inverse = splat(127 / peak);
+    FERRULE_UNROLL for (int i = 0; i < kInputs / kLanes; i++) {
+      const Floats steps = nearest(values[i] * inverse);
+      store(to.steps + i * kLanes, steps);
+      sums = sums + steps;
+    }
+    const float sum = sum_of(sums), scale = peak * (1.f / 127);
+    const bool is_finite = sum == sum;
+    to.scale = is_finite ? scale : sum;
+    to.start = is_finite ? -Type::kZero * int32_t(sum) : 0;
+    if constexpr (kHasMinimum) to.sum = sum * scale;
+  }
+
+  // `totals` is [row][16].
+  FERRULE_INLINE static void multiply_group(const Span& span, int group, const Input* in, int rows, float* totals) {
+    Words codes[kQuads];
+    FERRULE_UNROLL for (int q = 0; q < kQuads; q++) codes[q] = quad(span, group, q);
+    const Tile tile(codes);
+    const Floats scale = Type::scale(span.header, group);
+    Floats minimum = splat(0);
+    if constexpr (kHasMinimum) minimum = Type::minimum(span.header, group);
+    for_falling_tiles<Tile::kMostRows>(0, rows, [&](auto height, int first) FERRULE_INLINE_LAMBDA {
+      const Input* own = in + first;
+      float* own_totals = totals + first * kLanes;
+      tile.template multiply<height.value>(own, [&](int r, const Words& sums) FERRULE_INLINE_LAMBDA {
+        Floats total = fma(to_floats(sums), scale * splat(own[r].scale), load(own_totals + r * kLanes));
+        if constexpr (kHasMinimum) total = fma(minimum, splat(own[r].sum), total);
+        store(own_totals + r * kLanes, total);
+      });
+    });
+  }
+
+  static void multiply(const Matrix& matrix, const int* chosen, int count, const Block& block, float* totals) {
+    constexpr size_t kGroupBytes = sizeof(Span) / Type::kGroups;
+    const int rows = block.rows, groups = ceil_div(matrix.inputs, kInputs);
+    const size_t ahead = kPrefetchBytes / count;
+    const typename Tile::Setup setup(rows);
+    const char* panels[kStreams];
+    for (int p = 0; p < count; p++) panels[p] = panel_of(matrix, chosen[p]);
+    for (int r = 0; r < count * rows; r++) store(totals + r * kLanes, splat(0));
+    const Input* in = inputs_of(block);
+    for (unsigned g = 0; g < unsigned(groups); g++, in += rows) {
+      for (int p = 0; p < count; p++) {
+        prefetch(panels[p] + g * kGroupBytes + ahead, kGroupBytes);
+        multiply_group(reinterpret_cast<const Span*>(panels[p])[g / Type::kGroups], g % Type::kGroups, in, rows, totals + p * rows * kLanes);
+      }
+    }
+  }
+};
