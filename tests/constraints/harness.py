@@ -63,6 +63,9 @@ class Harness:
             for length in range(1, min(len(rest), 16) + 1):
                 if (token := self.vocabulary.ordinary_ids.get(rest[:length])) is not None:
                     logits[token] = length
+            for mark, token in self.vocabulary.special_texts.items():
+                if rest.startswith(mark.encode()):
+                    logits[token] = 50
             return logits
 
         return logits_after

@@ -2,12 +2,13 @@ import random
 
 import pytest
 
-from ferrule.model import formats
+from ferrule.model.formats import thoughts
+from ferrule.model.formats import tools as formats
 from ferrule.model.parser import Layout, Parser, Parts
 
 ARGUMENTS = '{"text": "a } \\" </tool_call>", "list": [{}]}'
 CALLS = [("get", ARGUMENTS), ("get_all", "{}")]
-THINK = formats.THOUGHT_FORMATS["qwen3"]
+THINK = thoughts.THINK
 
 
 def parse(layout, text, seed):
@@ -49,6 +50,19 @@ MISTRAL_TEXT = f'[TOOL_CALLS][{{"name": "get", "arguments": {ARGUMENTS}}}, {{"na
             "<think>a <tool_call></think>\n\n" + HERMES_TEXT,
             ("a <tool_call>", "", CALLS),
         ),
+        (
+            with_tools(formats.LLAMA3),
+            'Try {"name": "get", "parameters": {}}',
+            ("", 'Try {"name": "get", "parameters": {}}', []),
+        ),
+        (
+            Layout(thought=thoughts.GRANITE),
+            "<think>so</think><response>a </response> b</response>",
+            ("so", "a </response> b", []),
+        ),
+        (Layout(thought=thoughts.GEMMA4), "<|channel>thought\nso<channel|>yes", ("so", "yes", [])),
+        (Layout(thought=thoughts.MISTRAL), "[THINK]so[/THINK] yes", ("so", " yes", [])),
+        (Layout(thought=THINK), "<think>so</think>\nyes", ("so", "yes", [])),
         (Layout(thought=THINK), "<thin air", ("", "<thin air", [])),
         (Layout(thought=THINK, starts_in_thought=True), "so</think>\n\n\nyes", ("so", "\nyes", [])),
         (Layout(thought=THINK, starts_in_thought=True), "so </thi", ("so </thi", "", [])),

@@ -4,9 +4,9 @@ import pytest
 
 from ferrule.constraints.steering import Steering
 from ferrule.constraints.thought import Thought
-from ferrule.model.formats import THOUGHT_FORMATS
+from ferrule.model.formats.thoughts import THOUGHT_FORMATS
 from tests.constraints.harness import Harness, spec_of
-from tests.support import ServerThread, events, first_choice, record, refusal
+from tests.support import ServerThread, events, first_choice, record
 
 FLAG = record(lit={"type": "boolean"})
 CATS = {"logit_bias": {"2644": 100}, "max_tokens": 60}
@@ -38,7 +38,8 @@ def test_an_endless_thought_leaves_room_for_the_answer(thinker):
     reply = thinker.chat(guided_json=FLAG, **CATS)
     assert list(json.loads(first_choice(reply)["message"]["content"])) == ["lit"]
     assert reply.json()["usage"]["completion_tokens"] <= 60
-    assert refusal(thinker.chat(guided_json=FLAG, on_length="error", **CATS))["param"] == "max_tokens"
+    choice = first_choice(thinker.chat(guided_json=FLAG, on_length="error", **CATS))
+    assert (list(json.loads(choice["message"]["content"])), choice["finish_reason"]) == (["lit"], "stop")
 
 
 @pytest.mark.parametrize("off", [{"reasoning_effort": "none"}, {"chat_template_kwargs": {"enable_thinking": False}}])
@@ -47,7 +48,6 @@ def test_thinking_can_be_turned_off(thinker, off):
 
 
 def test_the_model_can_end_its_own_thought(vocabulary):
-
     harness = Harness(vocabulary)
     answer = Steering(harness.compile(spec_of(FLAG)), vocabulary, "json", True)
     thought = Thought(THOUGHT_FORMATS["qwen3"], True, None, answer, vocabulary)

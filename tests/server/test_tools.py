@@ -2,7 +2,8 @@ import json
 
 import pytest
 
-from tests.support import SMALL, ServerThread, edit_json, first_choice, json_schema, record, refusal
+from tests.chat_templates import SMALL_TEMPLATES, SPECIAL_MARKS
+from tests.support import SMALL, ServerThread, edit_json, events, first_choice, json_schema, record, refusal
 
 
 def tool(name, **properties):
@@ -122,28 +123,22 @@ def add_token(folder, content, token_id):
     (folder / "tokenizer.json").write_text(text.replace(json.dumps(old), json.dumps(content)))
 
 
-@pytest.mark.parametrize(
-    ("marks", "written"),
-    [
-        ("<tool_call>", '<tool_call>\n{"name": "horn", "arguments": {"blasts": 2}}\n</tool_call>'),
-        ('<|start_header_id|> "parameters"', '{"name": "horn", "parameters": {"blasts": 2}}'),
-        ("[TOOL_CALLS] [", '[TOOL_CALLS] [{"name": "horn", "arguments": {"blasts": 2}}]'),
-        ("[TOOL_CALLS][ARGS]", '[TOOL_CALLS]horn[ARGS]{"blasts": 2}'),
-    ],
-)
+@pytest.mark.parametrize("family", ["ministral", "qwen3.5", "gemma4"])
 @pytest.mark.full
-def test_the_format_comes_from_the_template(editable_model, marks, written):
-    add_token(editable_model, "[TOOL_CALLS]", 5)
-    add_token(editable_model, "[ARGS]", 6)
-    template = "{# " + marks + " #}{{ tools[0].function.name }} {{ messages[1].tool_calls[0].function.arguments.lit }}"
-    edit_json(editable_model / "tokenizer_config.json", chat_template=template)
+def test_the_format_comes_from_the_template(editable_model, family):
+    for token_id, mark in enumerate(SPECIAL_MARKS, 3):
+        add_token(editable_model, mark, token_id)
+    edit_json(editable_model / "tokenizer_config.json", chat_template=SMALL_TEMPLATES[family])
     with ServerThread(editable_model) as server:
-        horn = tool("horn", blasts={"const": 2})
-        reply = server.chat(messages=HISTORY, tools=[horn], tool_choice=horn, return_token_ids=True, max_tokens=60)
-        decode = server.service.model.vocabulary.decode
-    assert decode(reply.json()["prompt_token_ids"]) == "horn True"
-    assert decode(first_choice(reply)["token_ids"]) == written
-    assert calls_of(first_choice(reply)) == [("horn", {"blasts": 2})]
+        horn = tool("horn", blasts={"enum": [2, 3]}, tune={"const": 'a "b"'})
+        fields = {"messages": HISTORY, "tools": [horn], "tool_choice": horn, "max_tokens": 120, "temperature": 0}
+        whole = first_choice(server.chat(**fields, reasoning_effort="none"))
+        deltas = [
+            each["choices"][0]["delta"] for each in events(server.chat(**fields, reasoning_effort="none", stream=True))
+        ]
+    assert calls_of(whole) in [[("horn", {"blasts": blasts, "tune": 'a "b"'})] for blasts in (2, 3)]
+    streamed = "".join(call["function"]["arguments"] for delta in deltas for call in delta.get("tool_calls", []))
+    assert streamed == whole["message"]["tool_calls"][0]["function"]["arguments"]
 
 
 def test_under_auto_the_arguments_of_a_call_are_constrained(editable_model):

@@ -20,14 +20,14 @@ from ferrule.constraints.compiler import Compiler
 from ferrule.constraints.prefill import after_prefill
 from ferrule.constraints.spec import FLEXIBLE_WHITESPACE, ConstraintError, Spec
 from ferrule.constraints.steering import Steering
-from ferrule.constraints.thought import Thought
+from ferrule.constraints.thought import OptionalThought, Thought, optional_thought
 from ferrule.constraints.transcript import Transcript
 from ferrule.core.errors import Refusal
 from ferrule.core.quote import KEYWORD as QUOTE
 from ferrule.core.request import Request
 from ferrule.core.settings import Settings
 from ferrule.model.abilities import Abilities
-from ferrule.model.formats import ToolFormat, thought_format_for
+from ferrule.model.formats.traits import Traits
 from ferrule.model.language import Language
 from ferrule.model.parser import Layout
 
@@ -45,11 +45,10 @@ class Uncompiled:
 
 class ConstraintRules:
     def __init__(
-        self, language: Language, settings: Settings, abilities: Abilities, tool_format: ToolFormat, context: int
+        self, language: Language, settings: Settings, abilities: Abilities, traits: Traits, context: int
     ) -> None:
         self._vocabulary, self._settings, self._abilities = language.vocabulary, settings, abilities
-        self._tool_format, self._context = tool_format, context
-        self._marks = thought_format_for(language.chat_template or "", settings.reasoning_parser)
+        self._tool_format, self._marks, self._context = traits.tool_format, traits.thought_format, context
         self.compiler = Compiler(language.vocabulary, settings.grammar_backend, settings.grammar_timeout)
 
     def check_reasoning(self, request_input: RequestInput) -> None:
@@ -73,6 +72,8 @@ class ConstraintRules:
                 raise Refusal("tool_choice", f"names a tool, which conflicts with {wanted.param}")
             content = None  # instructor states the tool's own schema a second time
         form = self._tool_format
+        if form.notation and self._settings.grammar_backend not in ("auto", "guidance"):
+            raise Refusal("tools", f"are called in the {form.name} format, which needs the guidance backend")
         contract = Contract(
             layout=Layout(tools=form, names=tuple(toolbox.schemas), prose_before_calls=content is None),
             param=f"tools or {wanted.param}" if content else "tools",
@@ -110,15 +111,21 @@ class ConstraintRules:
         begins_text = self._abilities.encoder is not None and not options.decoder_prompt
         return self._abilities.speech is not None or (begins_text and self._vocabulary.spaces_first_word)
 
-    def with_thought(self, layout: Layout, prompt: str, options: Options) -> Layout:
-        marks, end = self._marks, prompt.rstrip()
+    def with_thought(self, contract: Contract, prompt: str, options: Options) -> Layout:
+        marks, layout, end = self._marks, contract.layout, prompt.rstrip()
         if marks is None or end.endswith(marks.end):
             return layout
-        is_open = end.endswith(marks.start) or (
+        if end.endswith(marks.start.rstrip()) or (
             options.continue_final_message and end.rfind(marks.start) > end.rfind(marks.end)
-        )
-        declined = options.continue_final_message or options.template_variables().get("enable_thinking") is False
-        return replace(layout, thought=marks, starts_in_thought=is_open) if is_open or not declined else layout
+        ):
+            return replace(layout, thought=marks, starts_in_thought=True)
+        expected = options.wants_thought(marks.switch)
+        if expected is None:
+            expected = marks.cue in prompt if marks.cue else marks.by_default
+        begins_freely = contract.content is None and not contract.call_required
+        if options.continue_final_message or not (expected or begins_freely):
+            return layout
+        return replace(layout, thought=marks, expects_thought=expected)
 
     async def compile(self, uncompiled: Uncompiled) -> Contract:
         if uncompiled.spec is None:
@@ -130,6 +137,7 @@ class ConstraintRules:
         except ConstraintError as error:
             cause = "could not be compiled within its limits" if isinstance(error, Overdue) else "cannot be enforced"
             raise Refusal(contract.param, f"{cause}: {error}") from None
+        contract = replace(contract, layout=replace(contract.layout, value_types=compiled.translation.value_types))
         try:
             return replace(contract, compiled=await self._continued(compiled, contract))
         except ConstraintError as error:
@@ -154,9 +162,12 @@ class ConstraintRules:
         steering = None
         if contract.compiled:
             steering = Steering(contract.compiled, vocabulary, str(contract.param), may_close)
-        constraint: Steering | Thought | Transcript | None = steering
+        constraint: Steering | Thought | OptionalThought | Transcript | None = steering
+        if layout.thought and options.wants_thought(layout.thought.switch) is False:
+            budget = 0  # for a template that has no such switch
         if layout.thought and (steering or budget is not None):
-            constraint = Thought(layout.thought, layout.starts_in_thought, budget, steering, vocabulary)
+            thought = Thought(layout.thought, layout.starts_in_thought, budget, steering, vocabulary)
+            constraint = thought if layout.expects_thought else optional_thought(thought)
         shown = vocabulary.special_ids if steering else frozenset(marks)
         if speech := self._abilities.speech:
             assert self._abilities.encoder

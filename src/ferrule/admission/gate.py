@@ -63,7 +63,7 @@ class Gate:
         names = [settings.model, settings.name, str(language.config.get("_name_or_path"))]
         self.adapters = Adapters(abilities.adapters, names, settings)
         self._sampling = SamplingRules(language.vocabulary, language.generation_config, settings.max_logprobs)
-        self._constraints = ConstraintRules(language, settings, abilities, self.prompts.template.tool_format, context)
+        self._constraints = ConstraintRules(language, settings, abilities, self.prompts.template.traits, context)
         self.compiler = self._constraints.compiler
 
     def close(self) -> None:
@@ -196,7 +196,7 @@ class Gate:
         request_input, contract = reading.request_input, reading.uncompiled.contract
         params, options = request_input.params, request_input.options
         if prompt.chat is not None:
-            contract = replace(contract, layout=self._constraints.with_thought(contract.layout, prompt.chat, options))
+            contract = replace(contract, layout=self._constraints.with_thought(contract, prompt.chat, options))
         tokens, embeddings, source = self.prompts.fit(prompt, list(encoded_images), request_input)
         if request_input.continuation:
             options = with_fields(options, first_scored_position=len(tokens))

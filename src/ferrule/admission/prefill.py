@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from ferrule.admission.chat import read_messages
 from ferrule.admission.contract import Contract
 from ferrule.admission.request_input import RequestInput
 from ferrule.admission.tokens import check_text
 from ferrule.core.errors import Refusal
-from ferrule.model.formats import ThoughtFormat
+from ferrule.model.formats.thoughts import ThoughtFormat
+from ferrule.model.formats.tools import ToolFormat
 
 PARAM = "continue_final_message"
 
@@ -22,13 +25,15 @@ def read_prefill(request_input: RequestInput, contract: Contract, marks: Thought
     if marks and text.rfind(marks.start) > text.rfind(marks.end):
         return ""  # the thought is still open, and the answer comes after it
     if marks and marks.end in text:
-        text = text.rpartition(marks.end)[2].lstrip()
-    if (form := contract.layout.tools) and _begins_call(text, form.trigger):
+        text = text.rpartition(marks.end)[2].lstrip().removeprefix(marks.gap)
+    if (form := contract.layout.tools) and _begins_call(text, form, contract.layout.names):
         raise Refusal(PARAM, "cannot continue a tool call; end the final message before the call begins")
     if contract.content is None or contract.call_required:
         return ""  # prose before a call
     return text.lstrip(" \t\r\n") if contract.content.kind == "json" else text
 
 
-def _begins_call(text: str, trigger: str) -> bool:
-    return trigger in text or any(text.endswith(trigger[:length]) for length in range(1, len(trigger)))
+def _begins_call(text: str, form: ToolFormat, names: Iterable[str]) -> bool:
+    trigger, heads = form.trigger, tuple(opening + name + form.middle for opening in form.openings for name in names)
+    ends_within = any(text.endswith(trigger[:length]) for length in range(1, len(trigger)))
+    return trigger in text or ends_within or text.startswith(heads)

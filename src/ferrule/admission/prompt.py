@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ferrule.admission.chat import Message, read_messages
+from ferrule.admission.constraint_fields import holds_constraint
 from ferrule.admission.embeddings import read_embeddings
 from ferrule.admission.encoder import EncoderRules
 from ferrule.admission.media.image_cache import EncodedImage, ImageCache
@@ -48,6 +49,7 @@ class PromptRules:
             language.chat_template,
             language.named_tokens,
             settings.tool_call_parser,
+            settings.reasoning_parser,
             reads_images=self.image_cache is not None,
         )
 
@@ -61,8 +63,11 @@ class PromptRules:
         options: Options,
         toolbox: Toolbox | None = None,
         images: list[Item] | None = None,
+        is_constrained: bool = False,
     ) -> str:
-        return self.template.render(read_messages(messages, images), options, toolbox.tools if toolbox else [])
+        """A constraint goes on from all of a continued message, so the model must see all of it too."""
+        tools = toolbox.tools if toolbox else []
+        return self.template.render(read_messages(messages, images), options, tools, keeps_last_space=is_constrained)
 
     def read(self, request_input: RequestInput, toolbox: Toolbox | None) -> Prompt:
         options = request_input.options
@@ -82,7 +87,13 @@ class PromptRules:
         chat = (
             None
             if request_input.messages is None
-            else self.render(request_input.messages, options, toolbox, images if self.image_cache else None)
+            else self.render(
+                request_input.messages,
+                options,
+                toolbox,
+                images if self.image_cache else None,
+                holds_constraint(request_input.constraints),
+            )
         )
         special = chat is None if options.add_special_tokens is None else options.add_special_tokens
         return Prompt(

@@ -15,9 +15,10 @@ from ferrule.constraints.spec import Spec
 from ferrule.constraints.tags import Node, read_tags
 from ferrule.core.errors import Refusal, brief
 from ferrule.core.types import Json
-from ferrule.model.formats import ToolFormat
+from ferrule.model.formats.tools import ToolFormat
 
 _NAME = re.compile(r"[\w.:/-]{1,128}")
+_SHORT_ID = {"type": "regex", "pattern": "[A-Za-z0-9]{9}"}
 _MOST_TOOLS = 512
 _NO_PARAMETERS = {"type": "object", "properties": {}, "additionalProperties": False}
 
@@ -53,23 +54,52 @@ class Toolbox:
             if self.parallel and form.separator
             else []
         )
-        calls: Node = {
-            "type": "tag",
-            "begin": form.trigger + form.lead,
-            "content": _sequence(call, *more),
-            "end": form.close,
+        tags = [
+            {"type": "tag", "begin": form.trigger + lead, "content": _sequence(call, *more), "end": form.close}
+            for lead in form.leads
+        ]
+        heads = {
+            lead + name + form.middle: name for lead in form.leads for name in self.schemas if form.may_omit_trigger
         }
+        beside_json = content is not None and content.kind == "json" and not self.required
+        untriggered = [
+            _sequence(_as_json_pieces(head) if beside_json else _text(head), self._arguments(name, form))
+            for head, name in heads.items()
+        ]
         if self.required:
-            whole = calls
+            whole = _or(*tags, *untriggered)
         elif content:
-            whole = _or(calls, _as_node(content))
+            whole = _or(*tags, *untriggered, _as_node(content))
         else:
-            whole = {"type": "triggered_tags", "triggers": [form.trigger], "tags": [calls], "stop_after_first": True}
-        return replace(style, kind="tags", source=json.dumps({"format": whole}), spares_odd_tools=len(self.schemas) > 1)
+            whole = {"type": "triggered_tags", "triggers": [form.trigger], "tags": tags, "stop_after_first": True}
+            whole = _or(whole, *untriggered)
+        return replace(
+            style,
+            kind="tags",
+            source=json.dumps({"format": whole}),
+            spares_odd_tools=len(self.schemas) > 1,
+            notation=form.notation,
+            reserved_starts=() if content else tuple(heads),
+        )
 
     def _call(self, name: str, form: ToolFormat) -> Node:
+        own_id = [_optional(_text(form.id_before_middle), _SHORT_ID)] if form.id_before_middle else []
+        return _sequence(_text(name), *own_id, _text(form.middle), self._arguments(name, form))
+
+    def _arguments(self, name: str, form: ToolFormat) -> Node:
+        own_id = [_optional(_text(', "id": "'), _SHORT_ID, _text('"'))] if form.id_before_tail else []
         arguments = {"type": "json_schema", "json_schema": self.schemas[name], "name": name}
-        return _sequence(_text(name + form.middle), arguments, _text(form.tail))
+        return _sequence(arguments, *own_id, _text(form.tail))
+
+
+def _as_json_pieces(head: str) -> Node:
+    """The lexer never backs up, so a head that starts like a JSON answer must be cut where that answer would be."""
+    return _sequence(
+        *(
+            {"type": "json_schema", "json_schema": {"const": piece}} if index % 2 else _text(piece)
+            for index, piece in enumerate(head.split('"'))
+        )
+    )
 
 
 def read_toolbox(tools: object, choice: object, parallel: bool) -> Toolbox | None:
@@ -138,6 +168,10 @@ def _sequence(*elements: Node) -> Node:
 
 def _or(*elements: Node) -> Node:
     return {"type": "or", "elements": list(elements)}
+
+
+def _optional(*elements: Node) -> Node:
+    return {"type": "optional", "content": _sequence(*elements)}
 
 
 def after_a_space(spec: Spec) -> Spec:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import cast
 
+from ferrule.constraints.arguments import NotatedArguments
 from ferrule.constraints.grammars import as_lark
 from ferrule.constraints.outline import NOTHING_MORE, Document, FreeForm, Outline, Text, Token, chain, choice, loop
 from ferrule.constraints.regex import ranges, terms
@@ -23,6 +25,7 @@ from ferrule.constraints.schema.places import SchemaError
 from ferrule.constraints.spec import ConstraintError, Narrowing, Spec
 from ferrule.constraints.tags import Node, ends_of, read_tags
 from ferrule.core.errors import brief
+from ferrule.model.formats.notations import ValueTypes
 from ferrule.model.pieces import Pieces
 
 _LONGEST_GAP = 64
@@ -31,6 +34,7 @@ _LONGEST_GAP = 64
 class Outliner:
     def __init__(self, spec: Spec, pieces: Pieces) -> None:
         self.narrowings: list[Narrowing] = []
+        self.value_types: dict[str, ValueTypes] = {}  # by tool
         self._spec = spec
         self._pieces = pieces
 
@@ -75,6 +79,14 @@ class Outliner:
         self.narrowings += [replace(each, pointer=f"{name or ''}#{each.pointer}") for each in narrowed.narrowings]
         return Document(narrowed.filler, gap if gap and shortest(gap) else None)
 
+    def _named_document(self, schema: object, name: str | None) -> Outline:
+        document = self._document(schema, name)
+        if not (name and self._spec.notation):
+            return document
+        arguments = NotatedArguments.of(document.filler.nodes, self._spec.notation)
+        self.value_types[name] = arguments.types
+        return cast(Outline, arguments)
+
     def _constant(self, text: str) -> Outline:
         pieces, ids = enumerate(self._pieces.special_pattern.split(text)), self._pieces.special_texts
         return chain(*(Token(ids[piece]) if index % 2 else Text(terms.literal(piece)) for index, piece in pieces))
@@ -85,7 +97,7 @@ class Outliner:
             case "const_string":
                 return self._constant(node["value"])
             case "json_schema":
-                return self._document(node["json_schema"], node.get("name"))
+                return self._named_document(node["json_schema"], node.get("name"))
             case "regex":
                 return Text(self._pattern(node["pattern"]))
             case "grammar":
@@ -129,15 +141,20 @@ class Outliner:
                 after_prose.append(chain(self._prose_up_to(trigger, banned), choice(*tags)))
         once, must_start = node.get("stop_after_first"), node.get("at_least_one")
         if once:
-            return choice(*direct) if must_start else choice(*after_prose, _prose(banned))
+            return choice(*direct) if must_start else choice(*after_prose, self._unreserved(_prose(banned)))
         return chain(choice(*direct) if must_start else NOTHING_MORE, loop(choice(*after_prose)), _prose(banned))
 
     def _prose_up_to(self, trigger: str, banned: Sequence[str]) -> Outline:
         written = self._constant(trigger)
         if not isinstance(written, Text):
-            return chain(_prose(banned), written)
+            return chain(self._unreserved(_prose(banned)), written)
         too_early = terms.chain(containing(any_literal(banned)), CHARACTER)
-        return Text(both(terms.chain(ANY, written.term), negate(too_early)), prose=True)
+        return self._unreserved(Text(both(terms.chain(ANY, written.term), negate(too_early)), prose=True))
+
+    def _unreserved(self, prose: Text) -> Text:
+        if not (starts := self._spec.reserved_starts):
+            return prose
+        return replace(prose, term=both(prose.term, negate(terms.chain(any_literal(starts), ANY))))
 
 
 def _prose(banned: Sequence[str]) -> Text:

@@ -6,6 +6,8 @@ import json
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from ferrule.model.formats.notations import Notation
+
 Kind = Literal["json", "regex", "choice", "grammar", "tags"]
 
 FLEXIBLE_WHITESPACE = r"[ \t\n\r]{0,20}"
@@ -32,6 +34,8 @@ class Spec:
     for_pydantic: bool = True
     quotable: tuple[str, ...] | None = None  # what `x-quote` strings are spans of; None leaves them free
     spares_odd_tools: bool = False  # a tool whose schema cannot be compiled is left to the final check
+    notation: Notation | None = None  # of the tools' arguments, if it is not JSON
+    reserved_starts: tuple[str, ...] = ()  # the answer's free text begins with none of these
 
     @property
     def value(self) -> Any:

@@ -5,12 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from ferrule.constraints.steering import Steering, out_of_room
-from ferrule.core.cursor import PreludeCursor
+from ferrule.constraints.steering import Steering
+from ferrule.core.cursor import Cursor, Lookahead, PreludeCursor
 from ferrule.core.errors import Refusal
 from ferrule.core.output import Finish
-from ferrule.model.formats import AFTER_THOUGHT, ThoughtFormat
+from ferrule.core.types import Mask
+from ferrule.model.formats.thoughts import ThoughtFormat
 from ferrule.model.vocabulary import Vocabulary
+
+_MOST_RESERVED = 2048  # tokens that a thought without a budget leaves for the answer
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,7 @@ class Thought:
 
     @property
     def closing(self) -> list[int]:
-        return self.vocabulary.spell_with_specials(self.marks.end + AFTER_THOUGHT)
+        return self.vocabulary.spell_with_specials(self.marks.end + self.marks.gap)
 
     @property
     def least_tokens(self) -> int:
@@ -44,11 +47,14 @@ class Thought:
     def cursor(self, room: int) -> ThoughtCursor:
         return ThoughtCursor(self, room)
 
+    def answer_cursor(self, room: int) -> Cursor:
+        return self.answer.cursor(room) if self.answer else _FreeCursor(room)
+
     def checker(self) -> Callable[[str], bool]:
         accepts_answer = self.answer.checker() if self.answer else None
 
         def accepts(text: str) -> bool:
-            _, ended, answer = text.partition(self.marks.end + AFTER_THOUGHT)
+            _, ended, answer = text.partition(self.marks.end + self.marks.gap)
             return accepts_answer is None or (bool(ended) and accepts_answer(answer))
 
         return accepts
@@ -60,9 +66,11 @@ class ThoughtCursor(PreludeCursor):
         super().__init__(~vocabulary.mask_of(vocabulary.special_ids.difference(thought.closing)))
         self._thought, self._room = thought, room
         self._spare = room - thought.least_tokens
-        self._allowance = self._spare if thought.budget is None else min(self._spare, thought.budget)
+        if thought.budget is not None and (thought.budget < self._spare or not thought.answer):
+            self._allowance = min(thought.budget, self._spare)
+        else:
+            self._allowance = self._spare - min(self._spare // 3, _MOST_RESERVED)
         self._recent = b""
-        self._thinking = True
 
     def begin(self) -> list[int]:
         self._room -= len(self._thought.opening)
@@ -71,21 +79,17 @@ class ThoughtCursor(PreludeCursor):
     def advance(self, token: int) -> list[int] | None:
         if self._answer:
             return self._follow(self._answer.advance(token))
-        if not self._thinking:
-            return self._write_freely([token])
         thought, mark = self._thought, self._thought.marks.end.encode()
         recent = self._recent + thought.vocabulary.pieces[token]
         if mark in recent:
             # The token may run past the mark, so write just what is missing of it.
             missing = recent[len(self._recent) : recent.index(mark) + len(mark)].decode(errors="ignore")
-            tokens = thought.vocabulary.spell_with_specials(missing + AFTER_THOUGHT)
+            tokens = thought.vocabulary.spell_with_specials(missing + thought.marks.gap)
             return self._end_thought(tokens if len(tokens) <= len(thought.closing) + self._spare else thought.closing)
         self._recent = recent[-len(mark) :]
         self._room, self._spare, self._allowance = self._room - 1, self._spare - 1, self._allowance - 1
         if self._allowance:
             return [token]
-        if not self._spare and thought.answer and not thought.answer.may_close:
-            raise out_of_room('on_length is "error"')
         return [token, *self._end_thought(thought.closing)]
 
     def insist(self) -> list[int]:
@@ -94,12 +98,93 @@ class ThoughtCursor(PreludeCursor):
         return self._follow(self._answer.insist()) or []
 
     def _end_thought(self, closing: list[int]) -> list[int]:
-        self._thinking = False
-        if not self._thought.answer:
-            return self._write_freely(closing)
-        return closing + self._hand_over(self._thought.answer.cursor(self._room - len(closing)))
+        return closing + self._hand_over(self._thought.answer_cursor(self._room - len(closing)))
 
-    def _write_freely(self, tokens: list[int]) -> list[int]:
-        self._room -= len(tokens)
-        self.mask, self.complete, self.ending = None, True, None if self._room else Finish("length")
+
+@dataclass(frozen=True)
+class OptionalThought:
+    """It happens only if the model begins it. The answer must be one that can begin with free text."""
+
+    thought: Thought
+
+    @property
+    def param(self) -> str:
+        return self.thought.param
+
+    @property
+    def seconds_to_start(self) -> float:
+        return self.thought.answer.seconds_to_start if self.thought.answer else 0
+
+    @property
+    def least_tokens(self) -> int:
+        return self.thought.answer.least_tokens if self.thought.answer else 0
+
+    def cursor(self, room: int) -> OptionalThoughtCursor:
+        return OptionalThoughtCursor(self.thought, room)
+
+    def checker(self) -> Callable[[str], bool]:
+        after_thought, answer = self.thought.checker(), self.thought.answer
+        alone = answer.checker() if answer else after_thought
+        return lambda text: (after_thought if text.startswith(self.thought.marks.start) else alone)(text)
+
+
+def optional_thought(thought: Thought) -> OptionalThought | Steering | None:
+    """Only a token that is a mark by itself tells that a thought begins: `<` may begin anything."""
+    first = thought.vocabulary.pieces[thought.opening[0]]
+    return OptionalThought(thought) if first.endswith((b">", b"]")) else thought.answer
+
+
+class OptionalThoughtCursor(PreludeCursor):
+    def __init__(self, thought: Thought, room: int) -> None:
+        super().__init__(thought.vocabulary.not_eos)
+        self._thought, self._room = thought, room
+        self._is_first = True
+
+    @property
+    def lookahead(self) -> Lookahead | None:
+        return None if self._is_first else super().lookahead
+
+    def begin(self) -> list[int]:
+        tokens = self._hand_over(self._thought.answer_cursor(self._room))
+        self._is_first = not tokens and self._room >= self._thought.least_tokens
+        if self._is_first and self.mask is not None:
+            self.mask = self.mask | self._thought.vocabulary.mask_of(self._thought.opening[:1])
         return tokens
+
+    def advance(self, token: int) -> list[int] | None:
+        assert self._answer
+        if self._is_first and token == self._thought.opening[0]:
+            self._is_first = False
+            return self._hand_over(self._thought.cursor(self._room))
+        if (tokens := self._answer.advance(token)) is None:
+            return None
+        self._is_first = False
+        return self._follow(tokens)
+
+    def insist(self) -> list[int]:
+        assert self._answer
+        self._is_first = False
+        return self._follow(self._answer.insist()) or []
+
+
+class _FreeCursor:
+    """An answer without a constraint."""
+
+    mask: Mask | None = None
+    complete = True
+    lookahead = None
+
+    def __init__(self, room: int) -> None:
+        self._room = room
+        self.ending: Finish | None = None
+
+    def begin(self) -> list[int]:
+        self.ending = None if self._room else Finish("length")
+        return []
+
+    def advance(self, token: int) -> list[int]:
+        self._room -= 1
+        return [token, *self.begin()]
+
+    def insist(self) -> list[int]:
+        raise AssertionError("free text rejects no token")

@@ -22,6 +22,7 @@ _WEIGHTS, _INDEX = "model.safetensors", "model.safetensors.index.json"
 _OFTEN_ABSENT = ["generation_config.json", "chat_template.jinja"]  # and answers differ without them
 _SMALL_FILES = ["config.json", *_OFTEN_ABSENT, _INDEX, "modules.json", "tokenizer.json", "tokenizer_config.json"]
 _SMALL_FILES += ["special_tokens_map.json", "chat_template.json", "preprocessor_config.json", "processor_config.json"]
+_SMALL_FILES += ["additional_chat_templates/tool_use.jinja"]
 _SENTENCE_OPTIONS = ["sentence_bert_config.json", "config_sentence_transformers.json"]
 _SENTENCE_FILES = [*_SENTENCE_OPTIONS, "[0-9]_*/config.json", "[0-9]_*/*.safetensors"]
 _OLDER_TOKENIZER_FILES = ["added_tokens.json", "vocab.txt", "vocab.json", "merges.txt", "*.model"]

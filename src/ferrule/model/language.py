@@ -13,8 +13,10 @@ from ferrule.core.settings import Settings
 from ferrule.core.types import Json
 from ferrule.model.checkpoint import Checkpoint, damaged
 from ferrule.model.opening import open_checkpoint
+from ferrule.model.template import join_named_templates
 from ferrule.model.vocabulary import BareVocabulary, Vocabulary
 
+_TEMPLATE_FILES = {"default": "chat_template.jinja", "tool_use": "additional_chat_templates/tool_use.jinja"}
 _FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 
 
@@ -94,9 +96,13 @@ def _given_template(given: str) -> str:
 
 
 def _template(checkpoint: Checkpoint, tokenizer_config: Json) -> str | None:
-    if path := checkpoint.find("chat_template.jinja"):
-        return path.read_text(encoding="utf-8-sig", errors="replace")
+    files = {name: path for name, filename in _TEMPLATE_FILES.items() if (path := checkpoint.find(filename))}
+    if "default" in files:
+        return join_named_templates(
+            {name: path.read_text(encoding="utf-8-sig", errors="replace") for name, path in files.items()}
+        )
     template = (tokenizer_config | checkpoint.optional_json("chat_template.json")).get("chat_template")
     if isinstance(template, list):
-        template = next((entry.get("template") for entry in template if entry.get("name") == "default"), None)
+        entries = (entry for entry in template if isinstance(entry, dict) and isinstance(entry.get("template"), str))
+        return join_named_templates({str(entry.get("name")): entry["template"] for entry in entries})
     return template if isinstance(template, str) else None

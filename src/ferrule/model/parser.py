@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-from ferrule.model.formats import AFTER_THOUGHT, ThoughtFormat, ToolFormat
+from ferrule.model.formats.notations import ValueTypes
+from ferrule.model.formats.thoughts import ThoughtFormat
+from ferrule.model.formats.tools import ToolFormat
+from ferrule.model.formats.transcriber import Transcriber
 
 
 @dataclass
@@ -44,8 +47,10 @@ class Layout:
 
     thought: ThoughtFormat | None = None
     starts_in_thought: bool = False
+    expects_thought: bool = True  # otherwise it is for the model to begin one
     tools: ToolFormat | None = None
     names: tuple[str, ...] = ()
+    value_types: Mapping[str, ValueTypes] = field(default_factory=dict)  # by tool, for a notation other than JSON
     prose_before_calls: bool = False
 
 
@@ -60,6 +65,8 @@ class Parser:
         self._parts = Parts()
         self._calls = 0
         self._depth, self._in_string, self._escaped = 0, False, False
+        self._transcriber: Transcriber | None = None
+        self._answer_end = ""
         self._state: Callable[[], bool] = self._answer
         if layout.thought:
             self._state = self._thought if layout.starts_in_thought else self._before_thought
@@ -77,12 +84,14 @@ class Parser:
     def _could_become(self, mark: str, text: str) -> bool:
         return not self._final and len(text) < len(mark) and mark.startswith(text)
 
-    def _up_to(self, mark: str) -> str:
-        """Takes the text that is certain to come before the mark."""
-        end = self._text.find(mark)
-        if end < 0:
-            starts = range(max(0, len(self._text) - len(mark)), len(self._text))
-            end = next((start for start in starts if self._could_become(mark, self._text[start:])), len(self._text))
+    def _up_to(self, *marks: str) -> str:
+        """Takes the text that is certain to come before any of the marks."""
+        end = len(self._text)
+        for mark in filter(None, marks):
+            if (found := self._text.find(mark)) < 0:
+                starts = range(max(0, len(self._text) - len(mark)), len(self._text))
+                found = next((start for start in starts if self._could_become(mark, self._text[start:])), end)
+            end = min(end, found)
         taken, self._text = self._text[:end], self._text[end:]
         return taken
 
@@ -100,38 +109,86 @@ class Parser:
         return self._text.startswith(end) and self._go(self._after_thought, len(end))
 
     def _after_thought(self) -> bool:
-        if self._could_become(AFTER_THOUGHT, self._text):
-            return False
-        return self._go(self._answer, len(AFTER_THOUGHT) * self._text.startswith(AFTER_THOUGHT))
+        assert self._layout.thought
+        gap, self._answer_end = self._layout.thought.gap, self._layout.thought.answer_end
+        if gap.isspace():
+            written = next(gap[:end] for end in range(len(gap), -1, -1) if self._text.startswith(gap[:end]))
+            return not self._could_become(gap, self._text) and self._go(self._answer, len(written))
+        text = self._text.lstrip()
+        if gap and text.startswith(gap):
+            return self._go(self._answer, self._text.index(gap) + len(gap))
+        return not self._could_become(gap, text) and self._go(self._answer)
 
     def _answer(self) -> bool:
-        tools = self._layout.tools
-        if tools is None:
+        if self._layout.tools is None:
             return self._go(self._content)
-        if self._layout.prose_before_calls:
-            self._parts.content += self._up_to(tools.trigger)
-            if not self._text.startswith(tools.trigger):
-                return False
-            self.in_call = True
-        return self._call(tools.trigger + tools.lead, self._content)
+        return self._call(
+            self._layout.tools.openings, self._prose if self._layout.prose_before_calls else self._content
+        )
+
+    def _prose(self) -> bool:
+        tools = self._layout.tools
+        assert tools
+        self._parts.content += self._up_to(tools.trigger, self._answer_end)
+        if not self._text.startswith(tools.trigger):
+            return self._skip_answer_end()
+        self.in_call = True
+        return self._call(tools.openings, self._nothing)
 
     def _content(self) -> bool:
-        self._parts.content += self._text
+        self._parts.content += self._up_to(self._answer_end)
+        return self._skip_answer_end()
+
+    def _skip_answer_end(self) -> bool:
+        """Anywhere but at the very end, the mark is part of the answer."""
+        mark = self._answer_end
+        if not (mark and self._text.startswith(mark) and self._text[len(mark) :].strip()):
+            return False
+        self._parts.content += mark
+        return self._go(self._state, len(mark))
+
+    def _call(self, openings: list[str], otherwise: Callable[[], bool]) -> bool:
+        tools = self._layout.tools
+        assert tools
+        heads = {
+            opening + name + middle: name
+            for opening in openings
+            if self._text.startswith(opening[: len(self._text)])
+            for name in self._layout.names
+            for middle in filter(None, (tools.middle, tools.id_before_middle))
+        }
+        for head, name in heads.items():
+            if self._text.startswith(head):
+                call_id = secrets.token_hex(5)[:9] if tools.short_ids else f"call_{secrets.token_hex(12)}"
+                self._parts.add_call(Call(self._calls, call_id, name, "{" if tools.notation else ""))
+                self._calls, self.in_call = self._calls + 1, True
+                if tools.notation is None:
+                    return self._go(self._before_json, len(head))
+                self._transcriber = Transcriber(tools.notation, self._layout.value_types[name])
+                return self._go(self._notated_arguments, len(head))
+        if any(self._could_become(head, self._text) for head in heads):
+            return False
+        return self._go(otherwise)
+
+    def _notated_arguments(self) -> bool:
+        assert self._transcriber
+        for used, character in enumerate(self._text, 1):
+            if (step := self._transcriber.read(character)) is None:
+                return self._go(self._nothing)  # the call stays open, so the final check fails
+            written, self._transcriber = step
+            if written:
+                self._parts.add_call(Call(self._calls - 1, arguments=written))
+            if self._transcriber.is_done:
+                self.in_call = False
+                return self._go(self._after_call, used)
         self._text = ""
         return False
 
-    def _call(self, opening: str, otherwise: Callable[[], bool]) -> bool:
-        assert self._layout.tools
-        heads = {opening + name + self._layout.tools.middle: name for name in self._layout.names}
-        for head, name in heads.items():
-            if self._text.startswith(head):
-                call_id = secrets.token_hex(5)[:9] if self._layout.tools.short_ids else f"call_{secrets.token_hex(12)}"
-                self._parts.add_call(Call(self._calls, call_id, name))
-                self._calls, self.in_call = self._calls + 1, True
-                return self._go(self._arguments, len(head))
-        return not any(self._could_become(head, self._text) for head in heads) and self._go(otherwise)
+    def _before_json(self) -> bool:
+        self._up_to("{")  # an id of the model's own
+        return bool(self._text) and self._go(self._json_arguments)
 
-    def _arguments(self) -> bool:
+    def _json_arguments(self) -> bool:
         used, closed = 0, False
         for used, character in enumerate(self._text, 1):  # noqa: B007
             if self._in_string:
@@ -150,4 +207,10 @@ class Parser:
     def _after_call(self) -> bool:
         tools = self._layout.tools
         assert tools
-        return tools.separator is not None and self._call(tools.tail + tools.separator, lambda: False)
+        if tools.separator is None:
+            return False
+        self._up_to(tools.separator)
+        return self._text.startswith(tools.separator) and self._call([tools.separator], self._nothing)
+
+    def _nothing(self) -> bool:
+        return False

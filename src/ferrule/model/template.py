@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any, Literal, NoReturn
 
@@ -17,8 +16,8 @@ from pydantic import Field
 from ferrule.core.errors import Refusal, StartupError, first_line
 from ferrule.core.params import Checked
 from ferrule.core.types import Json
-from ferrule.model.formats import HERMES, tool_format_for
-from ferrule.model.tool_prompt import spell_out_tools
+from ferrule.model.formats.messages import fit_messages
+from ferrule.model.formats.traits import find_traits
 
 _OWN_VARIABLES = ("messages", "tools", "add_generation_prompt")
 IMAGE_MARK = "\ue000ferrule-image\ue000"  # keeps an image's place while content is still one text
@@ -36,6 +35,12 @@ class ChatOptions(Checked):
     def template_variables(self) -> Json:
         effort = {"reasoning_effort": self.reasoning_effort, "enable_thinking": self.reasoning_effort != "none"}
         return (effort if self.reasoning_effort else {}) | self.chat_template_kwargs
+
+    def wants_thought(self, switch: str) -> bool | None:
+        """None leaves it to the model. `switch` is the template's own name for `enable_thinking`."""
+        variables = self.template_variables()
+        wish = variables.get(switch, variables.get("enable_thinking"))
+        return None if wish is None else bool(wish)
 
 
 class _GenerationTag(Extension):
@@ -62,12 +67,10 @@ class ChatTemplate:
         source: str | None,
         named_tokens: dict[str, str],
         tool_call_parser: str | None = None,
+        reasoning_parser: str | None = None,
         reads_images: bool = False,
     ) -> None:
         self._reads_images = reads_images
-        own_format = tool_format_for(source or "", tool_call_parser)
-        self.tool_format = own_format or HERMES
-        self._knows_tools = own_format is not None and "tool_calls" in (source or "")
         sandbox = ImmutableSandboxedEnvironment(
             trim_blocks=True, lstrip_blocks=True, extensions=[loopcontrols, _GenerationTag]
         )
@@ -78,8 +81,12 @@ class ChatTemplate:
             self._template = sandbox.from_string(source) if source else None
         except jinja2.TemplateSyntaxError as error:
             raise StartupError(f"The chat template is wrong at line {error.lineno} ({error}); correct it.") from None
+        self.traits = find_traits(source or "", self._probe, tool_call_parser, reasoning_parser)
 
-    def render(self, messages: list[Json], options: ChatOptions, tools: Sequence[Json] = ()) -> str:
+    def render(
+        self, messages: list[Json], options: ChatOptions, tools: Sequence[Json] = (), keeps_last_space: bool = False
+    ) -> str:
+        """`keeps_last_space` holds on to the space that ends a continued message, where the template would trim it."""
         if self._template is None:
             raise Refusal("messages", "this model has no chat template; send a plain prompt instead")
         if options.continue_final_message and options.add_generation_prompt:
@@ -87,43 +94,47 @@ class ChatTemplate:
         for name in _OWN_VARIABLES:
             if name in options.chat_template_kwargs:
                 raise Refusal("chat_template_kwargs", f"cannot set {name}; it is a field of the request")
-        if not self._knows_tools:
-            messages, tools = spell_out_tools(messages, list(tools), self.tool_format), ()
-        elif self.tool_format.short_ids:
-            messages = [_with_short_ids(message) for message in messages]
+        messages = fit_messages(messages, list(tools), self.traits)
         if options.continue_final_message:
-            messages = [*messages[:-1], messages[-1] | {"content": messages[-1]["content"] + _CUT}]
-        if self._reads_images:
-            messages = [message | {"content": _as_parts(message["content"])} for message in messages]
-        opens_answer = options.add_generation_prompt is not False and not options.continue_final_message
+            messages = [*messages[:-1], messages[-1] | {"content": f"{messages[-1]['content']}{_CUT} "}]
+        variables = options.template_variables()
+        if (form := self.traits.thought_format) and (wish := options.wants_thought(form.switch)) is not None:
+            variables = {form.switch: wish} | variables
+        variables["add_generation_prompt"] = (
+            options.add_generation_prompt is not False and not options.continue_final_message
+        )
         try:
-            text = self._template.render(
-                options.template_variables(),
-                messages=messages,
-                tools=list(tools) or None,
-                add_generation_prompt=opens_answer,
-            )
+            text = self._run(messages, list(tools) if self.traits.shows_tools else [], variables)
         except Exception as error:  # a template is a program, and can fail in any way on odd messages
             raise Refusal("messages", f"the model's chat template refuses them: {first_line(error)}") from None
         if not options.continue_final_message:
             return text
-        if _CUT not in text:
+        before, found, after = text.rpartition(_CUT)
+        if not found:
             raise Refusal("continue_final_message", "the model's chat template drops the final message")
-        return text[: text.rindex(_CUT)]
+        return before if keeps_last_space or after.startswith(" ") else before.rstrip()
+
+    def _run(self, messages: list[Json], tools: list[Json], variables: Json) -> str:
+        if self._reads_images:
+            messages = [message | {"content": _as_parts(message["content"])} for message in messages]
+        return self._template.render(variables, messages=messages, tools=tools or None) if self._template else ""
+
+    def _probe(self, messages: list[Json], tools: list[Json], variables: Json) -> str:
+        try:
+            return self._run(messages, tools, variables | {"add_generation_prompt": True})
+        except Exception:
+            return ""
+
+
+def join_named_templates(named: Mapping[str, str]) -> str | None:
+    """One template that acts as `tool_use` in a chat with tools, and as `default` in any other."""
+    default, tool_use = named.get("default"), named.get("tool_use")
+    if not (default and tool_use):
+        return default or tool_use
+    branches = [each.removesuffix("\n") for each in (tool_use, default)]  # Jinja drops a template's last line break
+    return "{% if tools %}\n" + "{% else %}\n".join(branches) + "{% endif %}"
 
 
 def _as_parts(content: str) -> list[Json]:
     parts = [part for text in content.split(IMAGE_MARK) for part in ({"type": "image"}, {"type": "text", "text": text})]
     return [part for part in parts[1:] if part.get("text") != ""] or parts[1:]
-
-
-def _with_short_ids(message: Json) -> Json:
-    def short(call_id: object) -> str:
-        text = str(call_id)
-        return (
-            text if len(text) == 9 and text.isalnum() else hashlib.sha256(text.encode(errors="replace")).hexdigest()[:9]
-        )
-
-    if "tool_calls" in message:
-        return message | {"tool_calls": [call | {"id": short(call["id"])} for call in message["tool_calls"]]}
-    return message | {"tool_call_id": short(message.get("tool_call_id"))} if message["role"] == "tool" else message

@@ -13,6 +13,7 @@ from tokenizers import AddedToken, Encoding, Tokenizer, normalizers
 from ferrule.core.errors import StartupError, first_line
 from ferrule.core.types import Mask
 from ferrule.model.checkpoint import damaged
+from ferrule.model.formats.notations import GEMMA_QUOTE
 from ferrule.model.pieces import Pieces, splitter
 
 SPACE = "\N{LOWER ONE EIGHTH BLOCK}"
@@ -56,7 +57,9 @@ class Vocabulary(Pieces):
         self.pieces = [b""] * max(self.size, model_size)
         for text, token in ids.items():
             self.pieces[token] = text.encode() if token in added else to_bytes(text)
-        self.special_ids = frozenset(token for token, entry in added.items() if entry.special) | set(self.eos_ids)
+        # A grammar must read Gemma's quote as text, since it shares a lexeme with its string.
+        specials = (token for token, entry in added.items() if entry.special and entry.content != GEMMA_QUOTE)
+        self.special_ids = frozenset(specials) | set(self.eos_ids)
         self._added = {entry.content: token for token, entry in added.items() if token not in self.special_ids}
         self._added_pattern = splitter(self._added)
         self.not_eos = ~self.mask_of(self.eos_ids)

@@ -5,10 +5,11 @@ from __future__ import annotations
 import importlib
 import importlib.util
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol
 
 from ferrule.core.errors import StartupError, install_hint
+from ferrule.model.formats.notations import ValueTypes
 from ferrule.model.pieces import Pieces
 
 if TYPE_CHECKING:
@@ -37,6 +38,7 @@ class Translation:
     grammar: Any  # whatever that backend's `load` takes
     outline: Outline | None = None  # if answers can be closed
     narrowings: tuple[Narrowing, ...] = ()
+    value_types: dict[str, ValueTypes] = field(default_factory=dict)  # by tool, for a notation other than JSON
 
 
 class Backend(Protocol):

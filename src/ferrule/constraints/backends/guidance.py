@@ -55,7 +55,7 @@ class GuidanceBackend:
         outline = outliner.outline()
         lark = outline.lark if isinstance(outline, FreeForm) else to_lark(outline)
         narrowings = tuple(dict.fromkeys(outliner.narrowings))  # a tool that may be called twice is outlined twice
-        return Translation("guidance", lark, outline if can_close(outline) else None, narrowings)
+        return Translation("guidance", lark, outline if can_close(outline) else None, narrowings, outliner.value_types)
 
     def load(self, grammar: str) -> Callable[[], GuidanceMatcher]:
         limits = _QUOTING_LIMITS if '%regex {"substring_chunks"' in grammar else _LIMITS

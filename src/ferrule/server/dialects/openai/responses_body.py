@@ -107,6 +107,7 @@ def _chat_tools(tools: object, choice: object) -> Json:
 
 def _messages(instructions: object, items: object) -> list[Any]:
     messages: list[Json] = []
+    thought: Json = {}  # it belongs to the message or call that follows
     for item in [{"role": "user", "content": items}] if isinstance(items, str) else _listed("input", items):
         match item:
             case {"type": "function_call"}:
@@ -116,10 +117,16 @@ def _messages(instructions: object, items: object) -> list[Any]:
                 messages[-1].setdefault("tool_calls", []).append({"id": item.get("call_id"), "function": function})
             case {"type": "function_call_output"}:
                 messages.append({"role": "tool", "tool_call_id": item.get("call_id"), "content": item.get("output")})
+            case {"type": "reasoning", "content": [*parts]}:
+                texts = [part["text"] for part in parts if isinstance(part, dict) and isinstance(part.get("text"), str)]
+                thought = {"reasoning": "".join(texts)}
+                continue
             case {"type": "reasoning"}:
-                pass  # chat templates leave earlier thoughts out
+                continue  # a summary or an encrypted thought, which no template could show
             case {"role": role} if item.get("type", "message") == "message":
                 messages.append({"role": role, "content": item.get("content")})
             case _:
                 raise Refusal("input", f"has an item that is not supported: {brief(item)}")
+        messages[-1] |= thought
+        thought = {}
     return messages if instructions is None else [{"role": "system", "content": instructions}, *messages]

@@ -1,0 +1,109 @@
+"""Rewrites a chat so that nothing in it is lost on a template that lacks tools, system messages or the like."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+
+from ferrule.core.types import Json
+from ferrule.model.formats.thoughts import ThoughtFormat
+from ferrule.model.formats.tools import ToolFormat
+from ferrule.model.formats.traits import Traits
+
+_THOUGHT_KEYS = ("reasoning", "reasoning_content", "thinking")  # clients and templates each use one of these
+
+
+def fit_messages(messages: list[Json], tools: list[Json], traits: Traits) -> list[Json]:
+    form = traits.tool_format
+    if not traits.shows_calls:
+        messages = [_with_written_calls(message, form) for message in messages]
+    elif form.short_ids:
+        messages = [_with_short_ids(message) for message in messages]
+    if not traits.shows_results:
+        messages = _results_as_user_messages(messages)
+    if traits.thought_format:
+        messages = _with_thoughts(messages, traits.thought_format)
+    messages = _with_system_merged(messages, traits)
+    if tools and not traits.shows_tools:
+        messages = _with_tools(messages, tools, form)
+    return messages if traits.shows_system else _without_system(messages)
+
+
+def _with_written_calls(message: Json, form: ToolFormat) -> Json:
+    if not (calls := message.get("tool_calls")):
+        return message
+    written = form.write([(call["function"]["name"], call["function"]["arguments"]) for call in calls])
+    rest = {name: value for name, value in message.items() if name != "tool_calls"}
+    return rest | {"content": f"{message['content'].rstrip()}\n{written}".lstrip()}
+
+
+def _with_short_ids(message: Json) -> Json:
+    def short(call_id: object) -> str:
+        text = str(call_id)
+        return (
+            text if len(text) == 9 and text.isalnum() else hashlib.sha256(text.encode(errors="replace")).hexdigest()[:9]
+        )
+
+    if "tool_calls" in message:
+        return message | {"tool_calls": [call | {"id": short(call["id"])} for call in message["tool_calls"]]}
+    return message | {"tool_call_id": short(message.get("tool_call_id"))} if message["role"] == "tool" else message
+
+
+def _results_as_user_messages(messages: list[Json]) -> list[Json]:
+    """Many templates insist that roles alternate, so a result is joined with its neighbours."""
+    plain: list[Json] = []
+    follows_result = False
+    for message in messages:
+        is_result = message["role"] == "tool"
+        if is_result:
+            message = {"role": "user", "content": f"<tool_response>\n{message['content']}\n</tool_response>"}
+        if (is_result or follows_result) and plain and plain[-1]["role"] == message["role"]:
+            message = message | {"content": f"{plain.pop()['content']}\n{message['content']}"}
+        plain.append(message)
+        follows_result = is_result
+    return plain
+
+
+def _with_thoughts(messages: list[Json], form: ThoughtFormat) -> list[Json]:
+    """It is for the template to say which earlier thoughts the model sees."""
+
+    def shown(message: Json) -> Json:
+        thought = next((text for key in _THOUGHT_KEYS if isinstance(text := message.get(key), str) and text), None)
+        if thought is None or message["role"] != "assistant":
+            return message
+        if form.in_content:
+            return message | {"content": form.start + thought + form.end + message["content"]}
+        return message | dict.fromkeys(_THOUGHT_KEYS, thought)
+
+    return list(map(shown, messages))
+
+
+def _with_system_merged(messages: list[Json], traits: Traits) -> list[Json]:
+    """All system messages become one at the start, if the template would refuse or drop any of them."""
+    places = [index for index, message in enumerate(messages) if message["role"] == "system"]
+    has_late = places != list(range(len(places)))
+    if (traits.shows_late_system or not has_late) and (traits.shows_second_system or 1 not in places):
+        return messages
+    merged = {"role": "system", "content": "\n\n".join(messages[index]["content"] for index in places)}
+    return [merged, *(message for message in messages if message["role"] != "system")]
+
+
+def _with_tools(messages: list[Json], tools: list[Json], form: ToolFormat) -> list[Json]:
+    system, *rest = messages if messages[0]["role"] == "system" else [{"role": "system", "content": ""}, *messages]
+    functions = [tool["function"] for tool in tools]
+    if form.tools_in_system_message:
+        content = system["content"] or "You are a helpful assistant with some tools."
+        return [system | {"content": content, "tools": json.dumps(functions, ensure_ascii=False)}, *rest]
+    listing = "\n".join(json.dumps(function, ensure_ascii=False) for function in functions)
+    example = form.write([("function name", {"parameter": "value"} if form.notation else "{arguments as JSON}")])
+    guide = f"You can call these functions:\n{listing}\n\nWhen one of them helps, call it like this:\n{example}"
+    return [system | {"content": "\n\n".join(filter(None, [system["content"], guide]))}, *rest]
+
+
+def _without_system(messages: list[Json]) -> list[Json]:
+    system, *rest = messages
+    if system["role"] != "system":
+        return messages
+    if rest and rest[0]["role"] == "user":
+        return [rest[0] | {"content": f"{system['content']}\n\n{rest[0]['content']}"}, *rest[1:]]
+    return [system | {"role": "user"}, *rest]
