@@ -76,8 +76,9 @@ void bind_program(nb::module_& module) {
         require(offset <= pages.shape(1) && heads * KvLayer::head_bytes(dim, dtype) <= pages.shape(1) - offset, "a page is too small");
         self.place_kv(layer, {reinterpret_cast<char*>(pages.data()) + offset, pages.shape(1), int(pages.shape(0)), heads, dim, dtype, slides});
       }, "layer"_a, "pages"_a.noconvert(), "offset"_a, "heads"_a, "dim"_a, "dtype"_a, "slides"_a = false, nb::keep_alive<1, 3>())
+      .def_prop_ro("processor", [](Program& self) -> Processor& { return self.processor; })
       .def("buffer", &Program::buffer, "width"_a)
-      .def("embed", &Program::embed, "table"_a, "out"_a, nb::keep_alive<1, 2>())
+      .def("embed", &Program::embed, "table"_a, "out"_a, "scale"_a = 1.f, nb::keep_alive<1, 2>())
       .def("add_rows", [](Program& self, Array<const float, 2> table, int lookup, Columns out) {
         require(int(table.shape(1)) == out.width, "widths differ");
         self.add_rows(copy_of(table), lookup, out);
@@ -95,13 +96,19 @@ void bind_program(nb::module_& module) {
       .def("attach", [](const Program& self, Adapter& adapter, int site, const Matrix& down, const Matrix& up, int offset) {
         self.attach(adapter, site, {down, up, offset});
       }, "adapter"_a, "site"_a, "down"_a, "up"_a, "offset"_a, nb::keep_alive<2, 4>(), nb::keep_alive<2, 5>())
+      .def("add_experts", [](Program& self, Columns in, Columns scores, nb::tuple gate_up, nb::tuple down, Columns out, int per_row, bool renormalize, float scale) {
+        self.add_experts(in, scores, {nb::cast<std::vector<Matrix>>(gate_up), nb::cast<std::vector<Matrix>>(down), per_row, renormalize, scale}, out);
+      }, "source"_a, "scores"_a, "gate_up"_a, "down"_a, "out"_a, "per_row"_a, "renormalize"_a, "scale"_a, nb::keep_alive<1, 4>(), nb::keep_alive<1, 5>())
       .def("scale", &Program::scale, "columns"_a, "factor"_a)
+      .def("scale_by_position", &Program::scale_by_position, "columns"_a, "span"_a, "factors"_a)
+      .def("add", &Program::add, "source"_a, "out"_a, "scale"_a)
       .def("gelu", &Program::gelu, "columns"_a)
       .def("tanh", &Program::tanh, "columns"_a)
       .def("swiglu", &Program::swiglu, "gate"_a, "up"_a, "out"_a)
+      .def("geglu", &Program::geglu, "gate"_a, "up"_a, "out"_a)
       .def("angles", [](Program& self, Array<const float, 1> frequencies, Columns out) { self.angles(copy_of(frequencies), out); },
            "frequencies"_a, "out"_a)
-      .def("rotate", &Program::rotate, "heads"_a, "angles"_a)
+      .def("rotate", &Program::rotate, "heads"_a, "angles"_a, "head_dim"_a)
       .def("store_kv", &Program::store_kv, "keys"_a, "values"_a, "layer"_a)
       .def("attend", &Program::attend, "queries"_a, "layer"_a, "window"_a, "out"_a, "scale"_a.none() = nb::none(), "causal"_a = true)
       .def("keep_output_rows", &Program::keep_output_rows, "live"_a)
@@ -124,11 +131,18 @@ void bind_program(nb::module_& module) {
 }
 
 void bind_sampling(nb::module_& module) {
-  static const Kernels& best = *runnable_kernels().front();
-  module.def("sample", [](Array<const float, 1> logits, Mask mask, float temperature, int top_k, float top_p, float min_p, uint64_t key) {
-    return sample(best, logits.data(), int(logits.size()), mask_words(mask, logits.size()), {temperature, top_k, top_p, min_p}, key);
-  }, "logits"_a, "mask"_a.none(), "temperature"_a, "top_k"_a, "top_p"_a, "min_p"_a, "key"_a);
-  module.def("log_sum_exp", [](Array<const float, 1> logits) { return log_sum_exp(best, logits.data(), int(logits.size())); }, "logits"_a);
+  static const auto named = [runnable = runnable_kernels()](const std::optional<std::string>& name) -> const Kernels& {
+    const auto found = std::ranges::find_if(runnable, [&](const Kernels* each) { return !name || *name == each->name; });
+    require(found != runnable.end(), "no such kernel");
+    return **found;
+  };
+  module.def("sample", [](Array<const float, 1> logits, Mask mask, float temperature, int top_k, float top_p, float min_p, uint64_t key,
+                          std::optional<std::string> kernel) {
+    return sample(named(kernel), logits.data(), int(logits.size()), mask_words(mask, logits.size()), {temperature, top_k, top_p, min_p}, key);
+  }, "logits"_a, "mask"_a.none(), "temperature"_a, "top_k"_a, "top_p"_a, "min_p"_a, "key"_a, "kernel"_a.none() = nb::none());
+  module.def("log_sum_exp", [](Array<const float, 1> logits, std::optional<std::string> kernel) {
+    return log_sum_exp(named(kernel), logits.data(), int(logits.size()));
+  }, "logits"_a, "kernel"_a.none() = nb::none());
 }
 
 }  // namespace

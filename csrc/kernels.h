@@ -94,6 +94,8 @@ struct Kernels {
   void (*gelu)(float* values, int width);
   void (*tanh)(float* values, int width);
   void (*swiglu)(const float* gate, const float* up, int width, float* out);
+  void (*geglu)(const float* gate, const float* up, int width, float* out);
+  void (*add_scaled)(const float* in, float factor, int width, float* out);
   void (*rotate)(float* head, const float* cosines, const float* sines, int half);
   void (*store_kv)(const HeadCache&, int page, int slot, const float* key, const float* value);
   // `scratch` holds rows * heads * (2 * padded dim + padded context + 16) floats.

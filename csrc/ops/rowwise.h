@@ -51,6 +51,20 @@ void swiglu(const float* gate, const float* up, int width, float* out) {
   }
 }
 
+// GELU in its tanh form, which is x times the logistic function of twice the tanh's argument.
+void geglu(const float* gate, const float* up, int width, float* out) {
+  for (int i = 0; i < width; i += kLanes) {
+    const Floats x = load_some(gate + i, width - i);
+    const Floats exponent = x * fma(x * x, splat(-1.59576912f * 0.044715f), splat(-1.59576912f));
+    store_some(out + i, width - i, x / (splat(1) + exponential(exponent)) * load_some(up + i, width - i));
+  }
+}
+
+void add_scaled(const float* in, float factor, int width, float* out) {
+  for (int i = 0; i < width; i += kLanes)
+    store_some(out + i, width - i, fma(load_some(in + i, width - i), splat(factor), load_some(out + i, width - i)));
+}
+
 void rotate(float* head, const float* cosines, const float* sines, int half) {
   for (int i = 0; i < half; i += kLanes) {
     const int left = half - i;

@@ -33,6 +33,14 @@ struct Adapter { std::vector<std::vector<LowRank>> sites; };
 
 constexpr int kMostRank = 512;
 
+// Feed-forwards with a SiLU gate. A row goes through those with its highest scores, weighted by the scores' softmax.
+struct Experts {
+  std::vector<Matrix> gate_up, down;
+  int per_row;
+  bool renormalize;  // the weights of a row's experts add up to 1
+  float scale;
+};
+
 // The rows of one step. A sequence's rows are adjacent and ascending.
 struct Batch {
   std::vector<int32_t> tokens, positions;  // a token of -1 - i stands for row i of `vectors`
@@ -56,7 +64,8 @@ class Program {
   // Says where a layer's keys and values are, before any operation on them.
   void place_kv(int layer, const KvLayer& kv);
   Columns buffer(int width);
-  void embed(const Matrix& table, Columns out);
+  // Writes `scale` times each token's row. The batch's vectors stand in for rows of the first table, and zeros for another's.
+  void embed(const Matrix& table, Columns out, float scale);
   // Adds to each row the row of `table` that the batch's lookup of this number names.
   void add_rows(std::vector<float> table, int lookup, Columns out);
   // Normalises each run of weight.size() columns by itself.
@@ -68,13 +77,21 @@ class Program {
   int adapt(Columns in, Columns out);
   // Gives `adapter` an update at a site. It borrows the matrices.
   void attach(Adapter& adapter, int site, const LowRank& update) const;
+  // Adds what each row's experts make of `in` to `out`. It overwrites `scores`, and borrows the matrices.
+  void add_experts(Columns in, Columns scores, Experts experts, Columns out);
   void scale(Columns columns, float factor);
+  // By the factor of the `span` positions that a row is among. The last factor holds from there on.
+  void scale_by_position(Columns columns, int span, std::vector<float> factors);
+  void add(Columns in, Columns out, float scale);
   void gelu(Columns columns);
   void tanh(Columns columns);
   void swiglu(Columns gate, Columns up, Columns out);
+  void geglu(Columns gate, Columns up, Columns out);
   // Writes the cosines and then the sines of each row's position times `frequencies`.
+  // If that holds several sets of them, the batch's first lookup names each row's.
   void angles(std::vector<float> frequencies, Columns out);
-  void rotate(Columns heads, Columns angles);
+  // Turns as many of each head's first columns as there are angles.
+  void rotate(Columns heads, Columns angles, int head_dim);
   void store_kv(Columns keys, Columns values, int layer);
   // Scores are multiplied by `scale`, or else divided by the root of a head's size.
   // Unless it is `causal`, a row also sees the later rows of its sequence.
@@ -99,10 +116,12 @@ class Program {
   void expect(Columns columns, int width) const;
   void check(const Batch& batch) const;
   void in_place(void (*kernel)(float*, int), Columns columns);
+  void gated(void (*kernel)(const float*, const float*, int, float*), Columns gate, Columns up, Columns out);
   const KvLayer& kv_of(int layer) const;
   const int32_t* pages_of(const KvLayer& kv, int row) const;
   void run_attention(Columns queries, const KvLayer& kv, int window, float scale, bool causal, Columns out);
   void run_adapters(int site);
+  void run_experts(Columns in, Columns scores, const Experts& experts, Columns out);
 
   std::map<int, KvLayer> kv_layers_;
   int vocabulary_ = 0, hidden_ = 0;
@@ -113,6 +132,8 @@ class Program {
   std::vector<Buffer> buffers_;
   std::vector<std::function<void()>> operations_;
   std::vector<std::vector<float>> scratch_;  // per thread
+  std::vector<float> expert_rows_;
+  std::vector<char> expert_blocks_;
 };
 
 void require(bool condition, const char* what);

@@ -57,7 +57,6 @@ def test_mamba_layers_are_refused_by_name_before_the_weights_are_needed(tmp_path
 @pytest.mark.parametrize(
     "change",
     [
-        {"num_local_experts": 4},
         {"position_embedding_type": "alibi"},
         {"layer_types": ["sliding_attention"] * 3},
         {"logits_scaling": 0},

@@ -82,7 +82,7 @@ def test_rotary(kernel, half):
     bench = Bench(kernel, rows)
     angles = bench.program.buffer(2 * half)
     bench.program.angles(frequencies, angles)
-    bench.program.rotate(bench.source, angles)
+    bench.program.rotate(bench.source, angles, angles.width)
     heads = rows.reshape(50, 3, 2, half)
     turned = (heads[:, :, 0] + 1j * heads[:, :, 1]) * np.exp(1j * np.arange(50)[:, None, None] * frequencies)
     expected = np.stack([turned.real, turned.imag], 2).reshape(50, -1)

@@ -5,16 +5,24 @@
 
 namespace ferrule {
 
-void Program::embed(const Matrix& table, Columns out) {
+void Program::embed(const Matrix& table, Columns out, float scale) {
   expect(out, table.inputs);
-  vocabulary_ = table.outputs;
-  hidden_ = table.inputs;
+  const bool is_first = vocabulary_ == 0;
+  if (is_first) vocabulary_ = table.outputs, hidden_ = table.inputs;
+  require(table.outputs == vocabulary_, "the tables differ in length");
   const auto unpack_row = processor.kernels.format(table.dtype).unpack_row;
   operations_.push_back([=, this] {
     processor.for_rows(batch_.rows(), [&](int row) {
       const int token = batch_.tokens[row];
-      if (token >= 0) unpack_row(panel_of(table, token / kLanes), token % kLanes, hidden_, at(out, row));
-      else std::copy_n(batch_.vectors + size_t(-1 - token) * hidden_, hidden_, at(out, row));
+      float* values = at(out, row);
+      if (token >= 0) {
+        unpack_row(panel_of(table, token / kLanes), token % kLanes, out.width, values);
+        for (int i = 0; i < out.width; i++) values[i] *= scale;
+      } else if (is_first) {
+        std::copy_n(batch_.vectors + size_t(-1 - token) * hidden_, hidden_, values);
+      } else {
+        std::fill_n(values, out.width, 0.f);
+      }
     });
   });
 }

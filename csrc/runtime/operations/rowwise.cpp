@@ -1,6 +1,7 @@
 // Operations on each row by itself: norms, activations and rotary positions.
 #include "../program.h"
 
+#include <algorithm>
 #include <cmath>
 
 namespace ferrule {
@@ -28,13 +29,24 @@ void Program::layer_norm(Columns in, std::vector<float> weight, std::vector<floa
   });
 }
 
-void Program::scale(Columns columns, float factor) {
+void Program::scale(Columns columns, float factor) { scale_by_position(columns, 1, {factor}); }
+
+void Program::scale_by_position(Columns columns, int span, std::vector<float> factors) {
   expect(columns, columns.width);
+  require(span > 0 && !factors.empty(), "no such span or factors");
   operations_.push_back([=, this] {
     processor.for_rows(batch_.rows(), [&](int row) {
+      const float factor = factors[std::min<size_t>(batch_.positions[row] / span, factors.size() - 1)];
       float* values = at(columns, row);
       for (int i = 0; i < columns.width; i++) values[i] *= factor;
     });
+  });
+}
+
+void Program::add(Columns in, Columns out, float scale) {
+  for (Columns columns : {in, out}) expect(columns, out.width);
+  operations_.push_back([=, this] {
+    processor.for_rows(batch_.rows(), [&](int row) { processor.kernels.add_scaled(at(in, row), scale, out.width, at(out, row)); });
   });
 }
 
@@ -48,20 +60,27 @@ void Program::in_place(void (*kernel)(float*, int), Columns columns) {
 void Program::gelu(Columns columns) { in_place(processor.kernels.gelu, columns); }
 void Program::tanh(Columns columns) { in_place(processor.kernels.tanh, columns); }
 
-void Program::swiglu(Columns gate, Columns up, Columns out) {
+void Program::gated(void (*kernel)(const float*, const float*, int, float*), Columns gate, Columns up, Columns out) {
   for (Columns columns : {gate, up, out}) expect(columns, out.width);
   operations_.push_back([=, this] {
-    processor.for_rows(batch_.rows(), [&](int row) { processor.kernels.swiglu(at(gate, row), at(up, row), out.width, at(out, row)); });
+    processor.for_rows(batch_.rows(), [&](int row) { kernel(at(gate, row), at(up, row), out.width, at(out, row)); });
   });
 }
 
+void Program::swiglu(Columns gate, Columns up, Columns out) { gated(processor.kernels.swiglu, gate, up, out); }
+void Program::geglu(Columns gate, Columns up, Columns out) { gated(processor.kernels.geglu, gate, up, out); }
+
 void Program::angles(std::vector<float> frequencies, Columns out) {
-  const int half = int(frequencies.size());
+  const int half = out.width / 2;
   expect(out, 2 * half);
+  require(!frequencies.empty() && frequencies.size() % half == 0, "widths differ");
+  const int sets = int(frequencies.size() / half);
+  if (sets > 1) lookups_.emplace_back(0, sets);
   operations_.push_back([=, this] {
     processor.for_rows(batch_.rows(), [&](int row) {
+      const float* own = frequencies.data() + (sets > 1 ? batch_.lookups[0][row] * half : 0);
       for (int i = 0; i < half; i++) {
-        const float angle = float(batch_.positions[row]) * frequencies[i];
+        const float angle = float(batch_.positions[row]) * own[i];
         at(out, row)[i] = std::cos(angle);
         at(out, row)[half + i] = std::sin(angle);
       }
@@ -69,14 +88,15 @@ void Program::angles(std::vector<float> frequencies, Columns out) {
   });
 }
 
-void Program::rotate(Columns heads, Columns angles) {
-  const int dim = angles.width;
-  expect(angles, dim);
-  expect(heads, heads.width / dim * dim);
+void Program::rotate(Columns heads, Columns angles, int head_dim) {
+  const int half = angles.width / 2;
+  expect(angles, 2 * half);
+  require(angles.width <= head_dim, "widths differ");
+  expect(heads, heads.width / head_dim * head_dim);
   operations_.push_back([=, this] {
     processor.for_rows(batch_.rows(), [&](int row) {
-      for (int i = 0; i < heads.width; i += dim)
-        processor.kernels.rotate(at(heads, row) + i, at(angles, row), at(angles, row) + dim / 2, dim / 2);
+      for (int i = 0; i < heads.width; i += head_dim)
+        processor.kernels.rotate(at(heads, row) + i, at(angles, row), at(angles, row) + half, half);
     });
   });
 }

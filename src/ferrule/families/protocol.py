@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol, Self, TypeVar, runtime_checkable
+from typing import Literal, NamedTuple, Protocol, Self, TypeVar, runtime_checkable
 
 from ferrule.core.errors import StartupError
 from ferrule.core.types import Floats, Json
@@ -25,6 +25,21 @@ class Columns(Protocol):
 
 C = TypeVar("C", bound=Columns)
 
+Activation = Literal["silu", "gelu_tanh"]
+
+
+class ExpertModules(NamedTuple):
+    gate: str
+    up: str
+    down: str
+
+
+class LongFrequencies(NamedTuple):
+    """They serve at every position of a sequence that has more than `after` tokens."""
+
+    after: int
+    frequencies: Floats
+
 
 class Recorder(Protocol[C]):
     """Each call adds an operation to the list that every step replays.
@@ -35,7 +50,11 @@ class Recorder(Protocol[C]):
     def buffer(self, name: str, width: int) -> C:
         """The same name and width give the same buffer, so layers share theirs."""
 
-    def embed(self, module: str, out: C) -> None: ...
+    def embed(self, module: str, out: C, scale: float = 1) -> None:
+        """A caller's vectors can stand in for tokens, unscaled, if the model has only one such table."""
+
+    def scalar(self, tensor: str) -> float:
+        """Reads a weight that is one number."""
 
     def add_positions(self, module: str, count: int, out: C) -> None:
         """Adds the embedding of each row's position, of which the module has `count`. For encoders only."""
@@ -48,23 +67,47 @@ class Recorder(Protocol[C]):
     ) -> None:
         """Writes `scale` times the modules' outputs side by side, or adds that. Each module comes with its width."""
 
-    def rms_norm(self, source: C, module: str, width: int, epsilon: float, out: C) -> None:
-        """Normalises each run of `width` columns by itself."""
+    def add_experts(
+        self,
+        source: C,
+        router: str,
+        experts: Sequence[ExpertModules],
+        out: C,
+        *,
+        width: int,
+        per_row: int,
+        renormalize: bool,
+        scale: float,
+    ) -> None:
+        """Adds `scale` times the results of the feed-forwards, gated by SiLU, that the router scores highest.
+
+        They are weighted by the softmax of all the scores or, to `renormalize`, of their own.
+        """
+
+    def rms_norm(self, source: C, module: str | None, width: int, epsilon: float, out: C, offset: float = 0) -> None:
+        """Normalises each run of `width` columns by itself. Its weights are the module's plus `offset`, or else 1."""
 
     def layer_norm(self, source: C, module: str, epsilon: float, out: C) -> None: ...
 
     def scale(self, columns: C, factor: float) -> None: ...
 
+    def scale_by_position(self, columns: C, span: int, factors: Sequence[float]) -> None:
+        """There is a factor for each `span` positions."""
+
+    def add(self, source: C, out: C, scale: float) -> None: ...
+
     def gelu(self, columns: C) -> None: ...
 
     def tanh(self, columns: C) -> None: ...
 
-    def swiglu(self, gate: C, up: C, out: C) -> None: ...
+    def gate(self, activation: Activation, gate: C, up: C, out: C) -> None:
+        """Writes `up` times the activation of `gate`."""
 
-    def angles(self, frequencies: Floats, out: C) -> None:
+    def angles(self, frequencies: Floats, out: C, long: LongFrequencies | None = None) -> None:
         """The cosines and then the sines of each row's position times `frequencies`."""
 
-    def rotate(self, heads: C, angles: C) -> None: ...
+    def rotate(self, heads: C, angles: C, head_dim: int) -> None:
+        """Turns as many of each head's first columns as `angles` has."""
 
     def store_kv(self, keys: C, values: C, layer: int) -> None: ...
 
@@ -77,8 +120,11 @@ class Recorder(Protocol[C]):
     def keep_output_rows(self, live: Sequence[C]) -> None:
         """From here on, only the rows whose logits are wanted are computed. `live` is what is still to be read."""
 
-    def head(self, source: C, module: str, unread: tuple[str, ...]) -> None:
-        """Comes last, and makes the logits. A tensor left over is an error, unless its name ends in `unread`."""
+    def head(self, source: C, module: str, tied_to: str | None, cap: float | None, unread: tuple[str, ...]) -> None:
+        """Comes last, and makes the logits, which a tanh keeps within `cap`. `tied_to` stands in for a missing module.
+
+        A tensor left over is an error, unless its name ends in `unread`.
+        """
 
 
 class PagedKv(NamedTuple):

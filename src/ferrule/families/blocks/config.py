@@ -29,6 +29,21 @@ def architecture_name(config: Json) -> str:
     return str(names[0] if isinstance(names, list) and names else config.get("model_type"))
 
 
+def section(config: Json, name: str) -> Json:
+    value = config.get(name) or {}
+    if not isinstance(value, dict):
+        raise unimplemented(name, value)
+    return value
+
+
+def text_config(config: Json) -> Json:
+    """That of the text model, if this is a multimodal one's. The whole says how the weights are stored."""
+    if "text_config" not in config:
+        return config
+    stored = {name: config[name] for name in ("tie_word_embeddings", "quantization_config") if name in config}
+    return section(config, "text_config") | {"tie_word_embeddings": True} | stored
+
+
 def require_neutral(config: Json, settings: dict[str, tuple[object, ...]] = NEUTRAL) -> None:
     for name, neutral in settings.items():
         if config.get(name) is not None and config[name] not in neutral:

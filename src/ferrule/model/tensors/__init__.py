@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Protocol, runtime_checkable
 
 from ferrule.model.checkpoint import Checkpoint
+from ferrule.model.tensors.names import with_standard_names, without_repeated_head
 from ferrule.model.tensors.safetensors_files import read_safetensors
 from ferrule.model.tensors.source import Tensor, TensorSource
 
@@ -19,6 +20,8 @@ class _ListsTensors(Protocol):
 def open_tensors(checkpoint: Checkpoint) -> TensorSource:
     """Downloads the weights if need be, and names a damaged file."""
     files = checkpoint.weight_files()
-    return (
+    stored = (
         TensorSource(files, checkpoint.tensors()) if isinstance(checkpoint, _ListsTensors) else read_safetensors(files)
     )
+    source = with_standard_names(stored)
+    return without_repeated_head(source) if checkpoint.config.get("tie_word_embeddings") else source

@@ -7,10 +7,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from ferrule import _native
-from ferrule.core.types import Floats
 from ferrule.model.abilities import LowRank
-
-_FLOAT32 = _native.Dtype.float32
+from ferrule.runners.cpu.weights import float_matrix
 
 
 class AdapterSites:
@@ -31,13 +29,6 @@ class AdapterSites:
         adapter = _native.Adapter()
         for name, update in updates.items():
             site, offset, scale = self._places[name]
-            self._program.attach(
-                adapter, site, self._pack(update.down), self._pack(update.up * np.float32(scale)), offset
-            )
+            down, up = (float_matrix(self._packer, each) for each in (update.down, update.up * np.float32(scale)))
+            self._program.attach(adapter, site, down, up, offset)
         return adapter
-
-    def _pack(self, values: Floats) -> _native.Matrix:
-        outputs, inputs = values.shape
-        panels = np.empty(_native.packed_bytes(outputs, inputs, _FLOAT32), np.uint8)
-        self._packer.pack(values.view(np.uint8), _FLOAT32, _FLOAT32, panels)
-        return _native.Matrix(panels, outputs, inputs, _FLOAT32)

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from ferrule._native import Columns, Matrix, Program
+from ferrule.core.types import Floats
+from ferrule.families.protocol import Activation, ExpertModules, LongFrequencies, Unimplemented
 from ferrule.runners.cpu.lora import AdapterSites
-from ferrule.runners.cpu.weights import Weights
+from ferrule.runners.cpu.weights import Weights, float_matrix
 
 _POSITIONS, _TOKEN_TYPES = range(2)  # the order of a step's lookups
 
@@ -18,6 +20,9 @@ class CpuRecorder:
 
     final_state: Columns
     head_matrix: Matrix
+    logit_cap: float | None
+    long_after: int | None = None  # past this many tokens, the first lookup of a sequence's rows must be 1
+    embedding_tables = 0
 
     def __init__(self, program: Program, weights: Weights, sites: AdapterSites | None, vocabulary_size: int) -> None:
         self._program, self._weights, self._sites = program, weights, sites
@@ -25,9 +30,9 @@ class CpuRecorder:
         self._buffers: dict[tuple[str, int], Columns] = {}
         self._tables: dict[str, Matrix] = {}
         # These read no weights, so the program takes them as they are.
-        self.scale, self.swiglu = program.scale, program.swiglu
+        self.scale, self.scale_by_position, self.add = program.scale, program.scale_by_position, program.add
         self.gelu, self.tanh = program.gelu, program.tanh
-        self.angles, self.rotate = program.angles, program.rotate
+        self.rotate = program.rotate
         self.store_kv, self.attend = program.store_kv, program.attend
         self.keep_output_rows = program.keep_output_rows
 
@@ -36,8 +41,12 @@ class CpuRecorder:
             self._buffers[name, width] = self._program.buffer(width)
         return self._buffers[name, width]
 
-    def embed(self, module: str, out: Columns) -> None:
-        self._program.embed(self._table(module, out.width), out)
+    def embed(self, module: str, out: Columns, scale: float = 1) -> None:
+        self._program.embed(self._table(module, out.width), out, scale)
+        self.embedding_tables += 1
+
+    def scalar(self, tensor: str) -> float:
+        return float(self._weights.floats(tensor, 1)[0])
 
     def add_positions(self, module: str, count: int, out: Columns) -> None:
         self._program.add_rows(self._weights.floats(f"{module}.weight", count, out.width), _POSITIONS, out)
@@ -65,15 +74,57 @@ class CpuRecorder:
         if self._sites:
             self._sites.mark(source, modules, out, scale)
 
-    def rms_norm(self, source: Columns, module: str, width: int, epsilon: float, out: Columns) -> None:
-        self._program.rms_norm(source, self._weights.floats(f"{module}.weight", width), epsilon, out)
+    def add_experts(
+        self,
+        source: Columns,
+        router: str,
+        experts: Sequence[ExpertModules],
+        out: Columns,
+        *,
+        width: int,
+        per_row: int,
+        renormalize: bool,
+        scale: float,
+    ) -> None:
+        # The router is not rounded: it is small, and a near tie decides which experts run.
+        routing = float_matrix(
+            self._program.processor, self._weights.floats(f"{router}.weight", len(experts), source.width)
+        )
+        scores = self.buffer("expert_scores", len(experts))
+        self._program.matmul(source, routing, None, scores)
+        gate_up, down = [], []
+        for expert in experts:
+            both = self._weights.matrices({f"{expert.gate}.weight": width, f"{expert.up}.weight": width}, source.width)
+            if len(both) > 1:
+                raise Unimplemented(f"The CPU runner needs {expert.gate} and {expert.up} to be stored as one type")
+            gate_up += both
+            down.append(self._weights.matrix(f"{expert.down}.weight", out.width, width))
+        self._program.add_experts(source, scores, tuple(gate_up), tuple(down), out, per_row, renormalize, scale)
+
+    def gate(self, activation: Activation, gate: Columns, up: Columns, out: Columns) -> None:
+        {"silu": self._program.swiglu, "gelu_tanh": self._program.geglu}[activation](gate, up, out)
+
+    def angles(self, frequencies: Floats, out: Columns, long: LongFrequencies | None = None) -> None:
+        if long:
+            self.long_after, frequencies = long.after, np.concatenate([frequencies, long.frequencies])
+        self._program.angles(frequencies, out)
+
+    def rms_norm(
+        self, source: Columns, module: str | None, width: int, epsilon: float, out: Columns, offset: float = 0
+    ) -> None:
+        weight = self._weights.floats(f"{module}.weight", width) + offset if module else np.ones(width, np.float32)
+        self._program.rms_norm(source, weight, epsilon, out)
 
     def layer_norm(self, source: Columns, module: str, epsilon: float, out: Columns) -> None:
         weight, bias = (self._weights.floats(f"{module}.{kind}", source.width) for kind in ("weight", "bias"))
         self._program.layer_norm(source, weight, bias, epsilon, out)
 
-    def head(self, source: Columns, module: str, unread: tuple[str, ...]) -> None:
-        self.final_state, self.head_matrix = source, self._table(module, source.width)
+    def head(
+        self, source: Columns, module: str, tied_to: str | None, cap: float | None, unread: tuple[str, ...]
+    ) -> None:
+        if tied_to and f"{module}.weight" not in self._weights:
+            module = tied_to
+        self.final_state, self.head_matrix, self.logit_cap = source, self._table(module, source.width), cap
         self._weights.require_all_used(unread)
 
     def _table(self, module: str, width: int) -> Matrix:

@@ -21,7 +21,7 @@ from numpy.typing import NDArray
 
 logger = logging.getLogger("ferrule")
 
-LAYOUT_VERSION = 1  # of the panels in csrc/formats/, and of the order in which a family asks for its matrices
+LAYOUT_VERSION = 2  # of the panels in csrc/formats/, and of the order in which a family asks for its matrices
 LEAST_BYTES = 32 << 20  # less than this packs as fast as it reads
 _MOST_BYTES = 20 << 30  # in the folder, beside the newest file
 _CHUNK_BYTES = 4 << 20

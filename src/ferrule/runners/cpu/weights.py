@@ -45,6 +45,9 @@ class Weights:
         self.main_format = max(sizes, key=sizes.__getitem__, default=formats["float32"])
         self.layout = sorted(each.dtype.name for each in sizes)
 
+    def __contains__(self, name: str) -> bool:
+        return name in self._tensors
+
     @cached_property
     def _region(self) -> NDArray[np.uint8]:
         return machine.reserve(self.most_bytes)
@@ -126,6 +129,14 @@ class Weights:
             raise StartupError(f"{name} has shape {tensor.shape}, but config.json says {shape}; use matching files.")
         self._unused.discard(name)
         return tensor
+
+
+def float_matrix(processor: _native.Processor, values: Floats) -> _native.Matrix:
+    """A small one, which is neither rounded nor cached."""
+    (outputs, inputs), dtype = values.shape, _native.Dtype.float32
+    panels = np.empty(_native.packed_bytes(outputs, inputs, dtype), np.uint8)
+    processor.pack(values.view(np.uint8), dtype, dtype, panels)
+    return _native.Matrix(panels, outputs, inputs, dtype)
 
 
 def _room(outputs: int, inputs: int, weight_format: WeightFormat) -> int:
