@@ -11,6 +11,7 @@ from ferrule.cluster.handover import Handover
 from ferrule.core.settings import Settings
 from ferrule.serving.job import Caller
 from ferrule.serving.service import Service
+from tests.stateful import KINDS
 from tests.support import random_checkpoint
 
 INPUT = RequestInput(prompt=list(range(100, 190)), params=SamplingParams(temperature=0, max_tokens=8, logprobs=0))
@@ -36,8 +37,9 @@ def hand_over(sending, receiving, spoil=None, seconds=60):
         giver.release("sent")
         for service in (first, second):
             scheduler = service.engine.scheduler
-            assert service.engine.call(lambda: scheduler.audit() or scheduler.pages.held).result() == 0  # noqa: B023
-        second.engine.call(second.engine.scheduler.pages.forget_prefixes)
+            service.engine.call(scheduler.audit).result()
+            assert not any(each.pages.held for each in (scheduler, *scheduler.side_caches))
+        second.engine.forget_prefixes()
         return answer, (await second.start(Caller(id="own"), [INPUT]).result())[0]
 
     first, second = Service(Settings(**sending)), Service(Settings(**receiving))
@@ -56,6 +58,16 @@ def test_the_receiver_computes_only_the_last_page(tiny_model, editable_model, ru
     assert [score.logprob for score in answer.scores] == (
         expected if runner == "cpu" else pytest.approx(expected, abs=1e-4)
     )
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.full
+def test_windows_and_recurrent_states_are_handed_over_too(tmp_path, monkeypatch, kind):
+    monkeypatch.setattr("ferrule.cluster.handover._PIECE_BYTES", 3000)  # less than some pages
+    random_checkpoint(tmp_path, **KINDS[kind])
+    answer, own = hand_over({"model": str(tmp_path)}, {"model": str(tmp_path)})
+    assert (answer.cached_tokens, own.cached_tokens, answer.tokens) == (80, 0, own.tokens)
+    assert [score.logprob for score in answer.scores] == [score.logprob for score in own.scores]
 
 
 @pytest.mark.parametrize("fault", ["weights", "layout", "quantization", "cut", "deadline"])

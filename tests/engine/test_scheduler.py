@@ -6,7 +6,8 @@ import pytest
 
 from ferrule.engine import scheduler as policy
 from ferrule.engine.pages import Pages, PrefixLink, root_hash
-from ferrule.engine.scheduler import Schedulable, Scheduler, Urgency
+from ferrule.engine.schedulable import Schedulable, Urgency
+from ferrule.engine.scheduler import Scheduler
 
 SIZE = 4
 

@@ -41,5 +41,8 @@ class Holds:
             raise LookupError("the pages are no longer held, or are another prompt's")
         return self.tables[ticket][digest]
 
+    def held(self) -> list[list[int]]:
+        return [list(table.values()) for table in self.tables.values()]
+
     def release(self, ticket: str) -> None:
         self._pages.release(list(self.tables.pop(ticket, {}).values()))

@@ -21,13 +21,17 @@ from ferrule.engine.deferred import DeferredWork
 from ferrule.engine.pacing import Pacer
 from ferrule.engine.pages import Pages, Watcher, prompt_hashes, root_hash
 from ferrule.engine.pooling import PoolingSequence
-from ferrule.engine.scheduler import Scheduler, Urgency
-from ferrule.engine.sequence import Listener, Sequence
+from ferrule.engine.schedulable import Urgency
+from ferrule.engine.scheduler import Scheduler
+from ferrule.engine.sequence import Listener, Rows, Sequence, Wanted
 from ferrule.engine.shares import Shares
+from ferrule.engine.side_cache import SideCache
+from ferrule.engine.states import States
 from ferrule.engine.stats import EngineStats
+from ferrule.engine.windows import Windows
 from ferrule.engine.writer import Move
 from ferrule.model.vocabulary import Vocabulary
-from ferrule.runners.protocol import Runner
+from ferrule.runners.protocol import Chunk, Runner
 
 logger = logging.getLogger("ferrule")
 T = TypeVar("T")
@@ -35,14 +39,27 @@ T = TypeVar("T")
 _LOGIT_ROWS = 48  # projected at once; bounds the memory that prompt logprobs take
 
 
+def _scheduler_for(runner: Runner, settings: Settings) -> Scheduler[Sequence]:
+    windows, states = runner.windows, runner.states
+    snapshot_bytes = states.snapshots * states.store.page_bytes if states else 0
+    bytes_per_page = runner.page_bytes + (windows.store.page_bytes if windows else 0)
+    idle_limit = (settings.prefix_cache_bytes - snapshot_bytes) // bytes_per_page
+    side_caches: list[SideCache] = [Windows(windows, runner.page_size, idle_limit)] if windows else []
+    if states:
+        side_caches.append(States(states, runner.page_size))
+    return Scheduler(
+        Pages(runner.page_count, runner.page_size, idle_limit),
+        min(settings.max_num_seqs, states.sequences if states else runner.most_sequences),
+        settings.enable_prefix_caching and runner.abilities.pooler is None,
+        side_caches,
+    )
+
+
 class Engine:
     def __init__(self, runner: Runner, vocabulary: Vocabulary, settings: Settings) -> None:
         self._runner = runner
         self._vocabulary = vocabulary
-        pages = Pages(runner.page_count, runner.page_size, settings.prefix_cache_bytes // runner.page_bytes)
-        caches = settings.enable_prefix_caching and runner.abilities.pooler is None
-        self.scheduler = Scheduler[Sequence](pages, min(settings.max_num_seqs, runner.most_sequences), caches)
-        self.holds = self.scheduler.holds  # use them within `call`
+        self.scheduler = _scheduler_for(runner, settings)
         self._pacer = Pacer(settings.max_num_batched_tokens, runner.efficient_rows)
         self._shares = Shares(self._others_wait)
         self.steps = 0  # that have been finished
@@ -84,10 +101,11 @@ class Engine:
     def cached_tokens(self, prompt: list[int], salt: str, adapter: Adapter | None) -> int:
         """How much of a prompt the prefix cache holds. Like `stats`, it may be a step out of date."""
         pages, root = self.scheduler.pages, root_hash(salt, adapter.digest if adapter else b"")
-        return len(pages.cached_prefix(prompt_hashes(root, prompt, pages.size))) * pages.size
+        matched = itertools.takewhile(pages.__contains__, prompt_hashes(root, prompt, pages.size))
+        return self.scheduler.usable(list(matched)) * pages.size
 
     def forget_prefixes(self) -> Future[None]:
-        return self.call(self.scheduler.pages.forget_prefixes)
+        return self.call(self.scheduler.forget_prefixes)
 
     def watch_pages(self, watcher: Watcher) -> None:
         self.scheduler.pages.watcher = watcher
@@ -165,54 +183,72 @@ class Engine:
         started = time.monotonic()
         budget = self._pacer.budget(any(each.decoding for each in self.scheduler.running))
         grants = self.scheduler.schedule(budget, self._pacer.most_rows)
-        if not grants:
+        behind = {each: each.unread for each in self.scheduler.running if each.unread}
+        if not grants and not behind:
             self._shares.renew()
             return had_fresh
-        chunks, rows, planned = [], [], sum(grants.values())
         entry_rows = sum(sequence.entry_rows for sequence in grants if sequence.started is None)
+        chunks, wanted = self._chunks(grants, started)
+        self._shares.renew()
+        batches = list(behind.values())
+        if chunks:
+            pass_started = time.monotonic()
+            batches.append(Rows(wanted, self._runner.forward(chunks)))
+            self._shares.pass_seconds = time.monotonic() - pass_started
+        for sequence in behind:
+            sequence.unread = None
+        for rows in batches:
+            self._read(rows)
+        self._shares.renew()
+        for sequence in (*behind, *grants):
+            sequence.rest()
+            self._report(sequence)
+        if chunks:
+            self._pacer.record(sum(len(chunk.tokens) for chunk in chunks) + entry_rows, time.monotonic() - started)
+        self.steps += 1
+        return True
+
+    def _chunks(self, grants: dict[Sequence, int], started: float) -> tuple[list[Chunk], list[Wanted]]:
+        chunks, wanted, planned = [], [], sum(grants.values())
         for sequence, count in grants.items():
             if self._speculates and count == sequence.pending and not self._shares.is_used_up(sequence.request.caller):
                 with self._isolated(sequence):
                     sequence.speculate(partial(self._draft_pays, sequence, planned, len(grants)))
             chunk, masks = sequence.chunk(count)
-            chunks.append(chunk)
-            rows += [(sequence, row, mask) for row, mask in zip(chunk.wanted, masks, strict=True)]
+            chunks.append(self.scheduler.place(sequence, chunk))
+            wanted += [Wanted(sequence, row, mask) for row, mask in zip(chunk.wanted, masks, strict=True)]
             planned += len(chunk.tokens) - count
             sequence.started = sequence.started or started
-        self._shares.renew()
-        pass_started = time.monotonic()
-        hidden = self._runner.forward(chunks)
-        self._shares.pass_seconds = time.monotonic() - pass_started
-        passed_over: set[Sequence] = set()
-        for first in range(0, len(rows), _LOGIT_ROWS):
-            some = rows[first : first + _LOGIT_ROWS]
-            logits = self._runner.logits(hidden[first : first + _LOGIT_ROWS], [mask for _, _, mask in some])
-            for (sequence, row, _), values in zip(some, logits, strict=True):
+        return chunks, wanted
+
+    def _read(self, rows: Rows) -> None:
+        """Past its request's share, a sequence keeps its other rows for the next step."""
+        passed_over: dict[Sequence, list[int]] = {}
+        for first in range(0, len(rows.wanted), _LOGIT_ROWS):
+            some = rows.wanted[first : first + _LOGIT_ROWS]
+            logits = self._runner.logits(rows.hidden[first : first + _LOGIT_ROWS], [each.mask for each in some])
+            for index, ((sequence, position, _), values) in enumerate(zip(some, logits, strict=True), first):
                 if sequence in passed_over or self._shares.is_used_up(sequence.request.caller):
-                    passed_over.add(sequence)
+                    if position < sequence.computed:  # the others follow guesses
+                        passed_over.setdefault(sequence, []).append(index)
                 elif not sequence.finish:
                     with self._isolated(sequence):
-                        sequence.read(row, values)
-        self._shares.renew()
-        for sequence in grants:
-            sequence.rest(sequence in passed_over)
-            self._report(sequence)
-        self._pacer.record(planned + entry_rows, time.monotonic() - started)
-        self.steps += 1
-        return True
+                        sequence.read(position, values)
+        for sequence, indexes in passed_over.items():
+            own = slice(indexes[0], indexes[-1] + 1)
+            sequence.unread = Rows(rows.wanted[own], rows.hidden[own])
 
     def _draft_pays(
         self, sequence: Sequence, planned: int, sequences: int, chance: float, before: int, own: int
     ) -> bool:
         pays = self._pacer.draft_pays(chance, planned + before, own, sequences)
-        return pays and self.scheduler.stretch(sequence, before + own)
+        return pays and self.scheduler.stretch(sequence, before, own)
 
     def _run_deferred(self, sequence: Sequence, deferred: Callable[[], Move]) -> None:
         def resume(result: Future[Move]) -> None:
             if not sequence.finish:
                 with self._isolated(sequence):
                     sequence.resume(result.result())
-                sequence.rest()
                 self._report(sequence)
 
         def work() -> None:

@@ -82,6 +82,9 @@ class Pages:
     def available(self) -> int:
         return self.count - self.held
 
+    def __contains__(self, digest: bytes) -> bool:
+        return digest in self._page_of
+
     def needed_for(self, tokens: int) -> int:
         return -(-tokens // self.size)
 
@@ -89,10 +92,9 @@ class Pages:
         if self._free:
             page = self._free.pop()
         elif self._idle and (len(self._idle) >= self._idle_limit or self._first_fresh == self.count):
-            page = next(iter(self._idle))
-            digest = self._hash_of.pop(page)
-            del self._idle[page], self._page_of[digest]
-            self.watcher.removed([digest])
+            page = self._next_to_evict()
+            del self._idle[page]
+            self._forget(page)
         elif self._first_fresh < self.count:
             page = self._first_fresh
             self._first_fresh += 1
@@ -123,12 +125,15 @@ class Pages:
             self._hash_of[page] = prefix.digest
             self.watcher.stored(prefix)
 
-    def release(self, pages: Sequence[int]) -> None:
+    def release(self, pages: Sequence[int], forget: bool = False) -> None:
+        """With `forget`, a page that nobody else holds leaves the prefix cache too."""
         for page in reversed(pages):  # a prefix's tail is of no use without its head, so it goes first
             self._holders[page] -= 1
             if self._holders[page]:
                 continue
             del self._holders[page]
+            if forget and page in self._hash_of:
+                self._forget(page)
             if page in self._hash_of:
                 self._idle[page] = None
             else:
@@ -150,3 +155,11 @@ class Pages:
         assert {page: digest for digest, page in self._page_of.items()} == self._hash_of, "the indexes disagree"
         assert self._idle.keys() <= self._hash_of.keys(), "an idle page has no hash"
         assert self._hash_of.keys().isdisjoint(self._free), "a free page is still cached"
+
+    def _next_to_evict(self) -> int:
+        return next(iter(self._idle))
+
+    def _forget(self, page: int) -> None:
+        digest = self._hash_of.pop(page)
+        del self._page_of[digest]
+        self.watcher.removed([digest])

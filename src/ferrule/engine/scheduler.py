@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from bisect import insort
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 from operator import attrgetter
 from typing import Generic, NamedTuple, TypeVar
 
 from ferrule.engine.holds import Holds
 from ferrule.engine.pages import Pages, PrefixLink, chain_hash
+from ferrule.engine.schedulable import Schedulable, Urgency
+from ferrule.engine.side_cache import SideCache
+from ferrule.runners.protocol import Chunk
 
-# A sampled token and the forced ones behind it; a longer backlog is computed like a prompt.
-DECODE_ROWS = 32
 # Prompts advance by at least this much a step, and by more the more sequences are decoding: otherwise the last
 # of a burst would wait for many steps of those that came just before it.
 LEAST_PROMPT_ROWS = 16
@@ -21,55 +22,22 @@ LONG_PROMPT_ROWS = 512
 _WAITING_LOOKED_AT = 64
 
 
-class Urgency(NamedTuple):
-    """Lower goes first. A sequence can be preempted for one that is ahead of it by more than its arrival."""
+class _Hit(NamedTuple):
+    """What the prefix cache has for a sequence."""
 
-    priority: int
-    is_surplus: bool
-    arrival: int
-
-
-@dataclass(eq=False, kw_only=True)
-class Schedulable:
-    """Known tokens, of which the first `computed` have their keys and values in `pages`."""
-
-    tokens: list[int]
-    prompt_length: int
-    urgency: Urgency
-    hashes: list[bytes]  # the root, then one per full page
-    salt: str = ""  # it is in the root too
-    computed: int = 0
-    pages: list[int] = field(default_factory=list)
-    published: int = 0  # how many of its pages the prefix cache has been told of
-    cached_tokens: int | None = None  # found in the prefix cache on first admission
-    has_begun: bool = True  # until then, tokens may yet be added before its first pick
-    indivisible: bool = False  # an encoder reads its prompt at once
-    entry_rows: int = 0  # what its first step costs beyond its tokens
-
-    @property
-    def pending(self) -> int:
-        return len(self.tokens) - self.computed
-
-    @property
-    def decoding(self) -> bool:
-        return self.computed >= self.prompt_length and self.pending <= DECODE_ROWS
-
-    @property
-    def first_row_needed(self) -> int:
-        """The earliest position whose logits are still wanted. The cache cannot stand in for it."""
-        return len(self.tokens) - 1
-
-    def vectors_within(self, start: int, end: int) -> bytes:
-        """What stands in for any of these tokens."""
-        return b""
+    pages: list[int]  # that it can start after
+    matched: int  # how many KV pages match, with or without what the side caches must add
 
 
 S = TypeVar("S", bound=Schedulable)
 
 
 class Scheduler(Generic[S]):
-    def __init__(self, pages: Pages, max_running: int, prefix_caching: bool = True) -> None:
+    def __init__(
+        self, pages: Pages, max_running: int, prefix_caching: bool = True, side_caches: Sequence[SideCache] = ()
+    ) -> None:
         self.pages = pages
+        self.side_caches = side_caches
         self.holds = Holds(pages)
         self.running: list[S] = []
         self.waiting: list[S] = []
@@ -87,11 +55,19 @@ class Scheduler(Generic[S]):
 
     def remove(self, sequence: S) -> None:
         (self.running if sequence.pages else self.waiting).remove(sequence)
+        for cache in self.side_caches if sequence.pages else ():
+            cache.release(sequence)
         self.pages.release(sequence.pages)
         sequence.pages = []
 
     def schedule(self, budget: int, most_prompt_rows: int | None = None) -> dict[S, int]:
-        """How many pending tokens each sequence computes. The caller must run the step, then add to `computed`."""
+        """How many pending tokens each sequence computes. The caller must run the step, then add to `computed`.
+
+        The chunks must run in this order, since a sequence may start from a snapshot that an earlier one leaves.
+        """
+        for cache in self.side_caches:
+            for sequence in self.running:
+                cache.settle(sequence)
         self._make_way_for_priority()
         self._reserve_pages()
         grants: dict[S, int] = {}
@@ -117,37 +93,58 @@ class Scheduler(Generic[S]):
         """Long prompts come in one at a time, so that a prefix which they share is computed once."""
         for sequence in filter(attrgetter("has_begun"), self.next_in_line):
             has_place = left and len(self.running) < self.max_running
-            if not has_place or (cached := self._cached_if_it_fits(sequence)) is None:
+            if not has_place or (hit := self._hit_if_it_fits(sequence)) is None:
                 break
-            if sequence.indivisible or len(sequence.tokens) - len(cached) * self.pages.size <= LONG_PROMPT_ROWS:
-                self._admit(sequence, cached)
+            if sequence.indivisible or len(sequence.tokens) - len(hit.pages) * self.pages.size <= LONG_PROMPT_ROWS:
+                self._admit(sequence, hit)
                 rows = self._grant(grants, sequence, sequence.pending if sequence.indivisible else left)
                 left = max(0, left - rows - sequence.entry_rows)
             elif not long or sequence.urgency[:2] < long[0].urgency[:2]:
-                self._admit(sequence, cached)
+                self._admit(sequence, hit)
                 long.insert(0, sequence)
         return left
 
     def hold_prompt(self, sequence: S, ticket: str) -> None:
         hashes = self._hashes(sequence, min(sequence.computed, sequence.prompt_length))
         self.holds.hold(ticket, dict(zip(hashes, sequence.pages, strict=False)))
+        for cache in self.side_caches:
+            needed = cache.needed_by_prompt(sequence.prompt_length)
+            cache.holds.hold_cached(ticket, hashes[needed.start : needed.stop])
 
-    def stretch(self, sequence: S, extra_tokens: int) -> bool:
-        """Gives a running sequence pages beyond its known tokens, if they are to spare."""
-        missing = self.pages.needed_for(len(sequence.tokens) + extra_tokens) - len(sequence.pages)
+    def stretch(self, sequence: S, before: int, own: int) -> bool:
+        """Makes room, if it is to spare, for a guess of `own` tokens after `before` guessed ones."""
+        missing = self.pages.needed_for(len(sequence.tokens) + before + own) - len(sequence.pages)
         if missing > 0 and missing + len(self.running) > self.pages.available:
             return False
         sequence.pages += [self.pages.take() for _ in range(missing)]
-        return True
+        return all(cache.stretch(sequence, before, own) for cache in self.side_caches)
+
+    def place(self, sequence: S, chunk: Chunk) -> Chunk:
+        """Call this once `computed` includes the chunk's known tokens."""
+        for cache in self.side_caches:
+            chunk = cache.place(sequence, chunk)
+        return chunk
+
+    def usable(self, hashes: Sequence[bytes]) -> int:
+        """Of a prefix whose KV pages are cached, the most pages after which a sequence can go on."""
+        count = len(hashes)
+        while (agreed := min((cache.usable(hashes[:count]) for cache in self.side_caches), default=count)) < count:
+            count = agreed
+        return count
+
+    def forget_prefixes(self) -> None:
+        for pages in (self.pages, *(cache.pages for cache in self.side_caches)):
+            pages.forget_prefixes()
 
     def audit(self) -> None:
-        held = [list(table.values()) for table in self.holds.tables.values()]
-        self.pages.audit([*held, *(sequence.pages for sequence in self.running)])
+        self.pages.audit([*self.holds.held(), *(sequence.pages for sequence in self.running)])
+        for cache in self.side_caches:
+            cache.audit()
         assert not any(sequence.pages or sequence.computed for sequence in self.waiting), "a waiting sequence has KV"
 
     def _make_way_for_priority(self) -> None:
         while self.waiting and self.running and self.waiting[0].urgency[:2] < self.running[-1].urgency[:2]:
-            if len(self.running) < self.max_running and self._cached_if_it_fits(self.waiting[0]) is not None:
+            if len(self.running) < self.max_running and self._hit_if_it_fits(self.waiting[0]) is not None:
                 return
             self._preempt_least_urgent()
 
@@ -158,31 +155,46 @@ class Scheduler(Generic[S]):
                     sequence.pages.append(self.pages.take())
                 else:
                     self._preempt_least_urgent()
+            for cache in self.side_caches:
+                while sequence.pages and not cache.reserve(sequence):
+                    self._preempt_least_urgent()
 
     def _preempt_least_urgent(self) -> None:
         sequence = self.running[-1]
         self.remove(sequence)
-        sequence.computed = 0
+        sequence.restart()
         self.add(sequence)
         self.preemptions += 1
 
-    def _cached_if_it_fits(self, sequence: S) -> list[int] | None:
-        cached = self.pages.cached_prefix(self._hashes(sequence, sequence.first_row_needed))
+    def _hit_if_it_fits(self, sequence: S) -> _Hit | None:
+        hashes = self._hashes(sequence, sequence.first_row_needed)
+        matched = self.pages.cached_prefix(hashes)
+        cached = matched[: self.usable(hashes[: len(matched)])]
         missing = self.pages.needed_for(len(sequence.tokens)) - len(cached)
-        return cached if missing + self.pages.idle_among(cached) <= self.pages.available else None
+        if missing + self.pages.idle_among(cached) > self.pages.available:
+            return None
+        fits = all(cache.fits(sequence, hashes[: len(cached)]) for cache in self.side_caches)
+        return _Hit(cached, len(matched)) if fits else None
 
-    def _admit(self, sequence: S, cached: list[int]) -> None:
+    def _admit(self, sequence: S, hit: _Hit) -> None:
+        cached = hit.pages
         self.pages.share(cached)
         missing = self.pages.needed_for(len(sequence.tokens)) - len(cached)
         sequence.pages = cached + [self.pages.take() for _ in range(missing)]
         sequence.computed, sequence.published = len(cached) * self.pages.size, len(cached)
+        for cache in self.side_caches:
+            cache.admit(sequence, sequence.hashes[1 : 1 + len(cached)], hit.matched)
         if sequence.cached_tokens is None:
             sequence.cached_tokens = min(sequence.computed, sequence.prompt_length)
         self.waiting.remove(sequence)
         insort(self.running, sequence, key=_urgency)
 
     def _grant(self, grants: dict[S, int], sequence: S, most: int) -> int:
-        grants[sequence] = count = min(sequence.pending, most)
+        count = min(sequence.pending, most)
+        for cache in self.side_caches:
+            count = min(count, cache.most_rows(sequence))
+        if count:
+            grants[sequence] = count
         # Published before the step runs: each layer stores every row's KV before any row attends,
         # so sequences that arrive together compute their common prefix once.
         for digest in self._hashes(sequence, sequence.computed + count, sequence.published):
@@ -192,6 +204,8 @@ class Scheduler(Generic[S]):
                 sequence.pages[index],
                 PrefixLink(digest, sequence.hashes[index] if index else None, tokens, sequence.salt),
             )
+            for cache in self.side_caches:
+                cache.publish(sequence, index, digest)
             sequence.published += 1
         return count
 

@@ -11,6 +11,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable
 from functools import partial
+from typing import Any, NamedTuple
 
 from ferrule.core.errors import Refusal
 from ferrule.core.output import Finish, Origin, Output, Score
@@ -19,7 +20,7 @@ from ferrule.core.types import Floats, Mask
 from ferrule.engine.detokenizer import Detokenizer
 from ferrule.engine.pages import root_hash
 from ferrule.engine.sampler import score
-from ferrule.engine.scheduler import Schedulable, Urgency
+from ferrule.engine.schedulable import Schedulable, Urgency
 from ferrule.engine.speculation import Drafter, Guess
 from ferrule.engine.writer import Move, Writer
 from ferrule.model.vocabulary import Vocabulary
@@ -29,6 +30,19 @@ Listener = Callable[[Output], object]
 
 # What the engine's thread may spend on telling whether a stop string falls where the answer is whole.
 _STOP_SECONDS, _STOP_SECONDS_PER_TOKEN = 0.5, 0.002
+
+
+class Wanted(NamedTuple):
+    """A row whose logits a sequence reads."""
+
+    sequence: Sequence
+    position: int
+    mask: Mask | None
+
+
+class Rows(NamedTuple):
+    wanted: list[Wanted]
+    hidden: Any  # the runner's state for each
 
 
 class Sequence(Schedulable):
@@ -55,6 +69,8 @@ class Sequence(Schedulable):
         # A move too slow for the engine's thread. The sequence sits out until `resume` brings its result.
         self.deferred: Callable[[], Move] | None = None
         self._sitting_out = False
+        # Rows that were computed when its request had used up its share. It computes no more until they are read.
+        self.unread: Rows | None = None
         self._rules = rules = request.sampling
         self._choice = choice
         self._vocabulary = vocabulary
@@ -82,6 +98,15 @@ class Sequence(Schedulable):
 
     def begin(self) -> None:
         self._move(self._writer.begin)
+
+    @property
+    def pending(self) -> int:
+        """While it sits out, its last token waits: it could not read that row, and none is computed twice."""
+        return 0 if self.unread else max(0, len(self.tokens) - self._sitting_out - self.computed)
+
+    def restart(self) -> None:
+        super().restart()
+        self.unread = None
 
     @property
     def first_row_needed(self) -> int:
@@ -134,11 +159,9 @@ class Sequence(Schedulable):
             self._unscored = None if self._rules.logprobs is None else logits.copy()
             self._move(partial(self._writer.choose, logits))
 
-    def rest(self, has_unread_rows: bool = False) -> None:
-        """Call this after a step or deferred work. Rows that went unread will be computed again."""
+    def rest(self) -> None:
+        """Call this after a step. Guesses that have not been settled count as wrong."""
         self._guesses = []
-        if has_unread_rows or not self._sitting_out:  # the row that is needed next may have passed during deferred work
-            self.computed = min(self.computed, self.first_row_needed)
 
     def resume(self, move: Move) -> None:
         self._sitting_out, self._last = False, move

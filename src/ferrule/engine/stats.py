@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from ferrule.engine.scheduler import Scheduler
 from ferrule.engine.sequence import Sequence
+from ferrule.engine.windows import Windows
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,12 +23,13 @@ class EngineStats:
     waiting_adapters: list[str]
     page_size: int
     page_count: int
-    held_pages: int
     touched_pages: int  # ever written, and so backed by memory
+    usage: float  # the share that requests hold of the KV pages, or of the window's if that is more
 
     @classmethod
     def of(cls, scheduler: Scheduler[Sequence]) -> EngineStats:
         running, waiting, pages = list(scheduler.running), list(scheduler.waiting), scheduler.pages
+        windows = [cache.pages for cache in scheduler.side_caches if isinstance(cache, Windows)]
         return cls(
             running=len(running),
             waiting=len(waiting),
@@ -38,8 +40,8 @@ class EngineStats:
             waiting_adapters=_adapter_names(waiting),
             page_size=pages.size,
             page_count=pages.count,
-            held_pages=pages.held,
             touched_pages=pages.touched,
+            usage=max(each.held / each.count for each in (pages, *windows)),
         )
 
 

@@ -4,13 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from ferrule.core.request import Adapter, Embeddings, EncoderInput, Pooling
 from ferrule.core.types import Floats, Mask
 from ferrule.model.abilities import Abilities
 
 PAGE_SIZE = 16
+
+
+class StatePlan(NamedTuple):
+    """Where a chunk's recurrent state is read and left. A slot may have been filled by an earlier chunk of the step."""
+
+    source: int | None  # the slot to start from; None at the start of a sequence
+    stops: Sequence[tuple[int, int]]  # ascending positions, up to the chunk's end, each with the slot for its state
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,14 +32,48 @@ class Chunk:
     embeddings: Embeddings | None = None  # within these tokens
     source: EncoderInput | None = None
     pooling: Pooling | None = None
+    # A caller with one sequence and no scheduler may leave these out.
+    window_pages: Sequence[int] | None = None  # as `pages`, for layers that slide; those out of sight are not read
+    state: StatePlan | None = None
 
 
-class Runner(Protocol):
+class PageStore(Protocol):
+    page_bytes: int
+
+    def read_page(self, page: int) -> bytes: ...
+
+    def write_page(self, page: int, content: memoryview) -> None: ...
+
+
+class WindowPool(NamedTuple):
+    """The pages of the layers that slide."""
+
+    store: PageStore
+    page_count: int
+    window: int  # the longest, in tokens
+    step_tokens: int  # the most that one sequence may compute in a step, for its window to fit
+
+
+class StatePool(NamedTuple):
+    """How many slots there are for each use. A slot is one page of `store`, with the state of every recurrent layer."""
+
+    store: PageStore
+    snapshots: int
+    sequences: int
+    guesses: int
+
+    @property
+    def slot_count(self) -> int:
+        return self.snapshots + self.sequences + self.guesses
+
+
+class Runner(PageStore, Protocol):
     vocabulary_size: int
     context_length: int
     page_size: int
     page_count: int
-    page_bytes: int
+    windows: WindowPool | None
+    states: StatePool | None
     most_sequences: int  # that may run at once, for what each keeps outside its pages
     efficient_rows: int  # a step with fewer is not much shorter
     abilities: Abilities
@@ -45,17 +86,28 @@ class Runner(Protocol):
     weight_bytes: int
 
     def forward(self, chunks: Sequence[Chunk]) -> Any:
-        """A sliceable state for each wanted position, in order."""
+        """A sliceable state for each wanted position, in order. Later steps must leave it as it is."""
 
     def logits(self, hidden: Any, masks: Sequence[Mask | None]) -> Sequence[Floats]:
         """Each state's logits, or its pooled result. Entries outside a row's mask are unspecified."""
 
-    def read_page(self, page: int) -> bytes: ...
-
-    def write_page(self, page: int, content: memoryview) -> None: ...
-
     def release(self, source: EncoderInput) -> None:
         """No sequence reads this any more."""
+
+
+def pages_behind(window: int, page_size: int) -> int:
+    """How many earlier pages the first token of a page sees."""
+    return -(-(window - 1) // page_size)
+
+
+def cache_bytes(runner: Runner) -> int:
+    """The most memory that its pages and slots can come to take."""
+    windows, states = runner.windows, runner.states
+    return (
+        runner.page_count * runner.page_bytes
+        + (windows.page_count * windows.store.page_bytes if windows else 0)
+        + (states.slot_count * states.store.page_bytes if states else 0)
+    )
 
 
 def embeddings_within(embeddings: Embeddings | None, start: int, end: int) -> Embeddings | None:

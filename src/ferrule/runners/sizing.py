@@ -3,16 +3,50 @@
 from __future__ import annotations
 
 import logging
+from typing import NamedTuple
 
 from ferrule.core.errors import StartupError
 from ferrule.core.settings import Settings
-from ferrule.runners.protocol import PAGE_SIZE
+from ferrule.runners.protocol import PAGE_SIZE, pages_behind
 
 logger = logging.getLogger("ferrule")
 
 _WORKING_BYTES = 300 << 20  # activations, tokenizer, grammars and Python itself
 _KV_SHARE = 0.5  # of the memory left after weights and working space
 _LEAST_CONTEXT = 256
+_WINDOW_STEP_PAGES = 24  # the most that a sequence holds ahead of its window
+_STATE_SHARE = 0.5  # of the KV cache, the most that recurrent states take
+_SNAPSHOT_SHARE = 0.75  # of --prefix-cache-bytes
+_MOST_GUESSES = 8  # in one step
+
+
+class CacheCosts(NamedTuple):
+    page_bytes: int
+    window: int = 0  # in tokens, if any layer slides
+    window_page_bytes: int = 0
+    slot_bytes: int = 0  # if any layer is recurrent
+
+    @property
+    def least_window_pages(self) -> int:
+        """Those behind a token, its own, and one to grow into."""
+        return pages_behind(self.window, PAGE_SIZE) + 2
+
+    def of_one_sequence(self, pages: int) -> int:
+        return pages * self.page_bytes + min(pages, self.least_window_pages) * self.window_page_bytes + self.slot_bytes
+
+
+class SlotCounts(NamedTuple):
+    snapshots: int = 0
+    sequences: int = 0
+    guesses: int = 0
+
+
+class CachePlan(NamedTuple):
+    context: int
+    pages: int
+    window_pages: int
+    window_step_tokens: int
+    slots: SlotCounts
 
 
 def chosen_context(settings: Settings, longest: int) -> int:
@@ -24,33 +58,73 @@ def chosen_context(settings: Settings, longest: int) -> int:
 def fit_pages(
     settings: Settings, context: int, page_bytes: int, weight_bytes: int, available: int, sharers: int
 ) -> tuple[int, int]:
-    """How many KV pages to reserve, and the context: shortened, if the user left it open and it does not fit."""
-    spare = available - weight_bytes - _WORKING_BYTES
+    """How many KV pages to reserve, and the context, for a runner that keeps nothing else."""
+    plan = fit_cache(settings, context, CacheCosts(page_bytes), weight_bytes, available, sharers)
+    return plan.pages, plan.context
+
+
+def fit_cache(
+    settings: Settings, context: int, costs: CacheCosts, weight_bytes: int, available: int, sharers: int
+) -> CachePlan:
+    """What to reserve, and the context: shortened, if the user left it open and it does not fit."""
     context_pages = -(-context // PAGE_SIZE)
     least_pages = context_pages if settings.max_model_len else min(context_pages, _LEAST_CONTEXT // PAGE_SIZE)
-    needed = settings.kv_cache_memory_bytes or least_pages * page_bytes
+    least_bytes = costs.of_one_sequence(least_pages)
+    room = _room(settings, least_bytes, weight_bytes, available, sharers)
+    slots = _fit_slots(settings, costs.slot_bytes, min(int(room * _STATE_SHARE), room - least_bytes + costs.slot_bytes))
+    room -= sum(slots) * costs.slot_bytes
+    pages, window_pages = _fit_pages(costs, max(0, room), least_pages, context_pages)
+    if pages < (least_pages if settings.max_model_len else 1):
+        raise StartupError(
+            f"--kv-cache-memory-bytes holds {pages * PAGE_SIZE} tokens; "
+            f"raise it to {least_bytes} or lower --max-model-len."
+        )
+    if costs.window or not settings.kv_cache_memory_bytes:
+        pages = min(pages, context_pages * (settings.max_num_seqs + 8))
+    if pages < context_pages:
+        context = pages * PAGE_SIZE
+        logger.warning("The KV cache holds %d tokens, so that is the longest context.", context)
+    step_pages = _WINDOW_STEP_PAGES
+    if window_pages * PAGE_SIZE < context:
+        step_pages = min(step_pages, window_pages - costs.least_window_pages + 1)
+    return CachePlan(context, pages, min(window_pages, pages), step_pages * PAGE_SIZE, slots)
+
+
+def _room(settings: Settings, least_bytes: int, weight_bytes: int, available: int, sharers: int) -> int:
+    spare = available - weight_bytes - _WORKING_BYTES
+    needed = settings.kv_cache_memory_bytes or least_bytes
     if needed > spare:
         raise StartupError(
             f"Not enough memory: {_megabytes(available - spare + needed)} needed ({_megabytes(weight_bytes)} of "
             f"weights, {_megabytes(needed)} of KV cache), {_megabytes(available)} available; "
             "free some, choose a smaller model, or lower --max-model-len and --kv-cache-memory-bytes."
         )
-    if settings.kv_cache_memory_bytes:
-        pages = settings.kv_cache_memory_bytes // page_bytes
-        if pages < (least_pages if settings.max_model_len else 1):
-            raise StartupError(
-                f"--kv-cache-memory-bytes holds {pages * PAGE_SIZE} tokens; "
-                f"raise it to {least_pages * page_bytes} or lower --max-model-len."
-            )
-    else:
-        stated = settings.gpu_memory_utilization
-        room = min(spare, available * stated - weight_bytes) if stated else spare * _KV_SHARE
-        share = max(least_pages, int(room) // sharers // page_bytes)
-        pages = min(share, context_pages * (settings.max_num_seqs + 8))
-    if pages < context_pages:
-        context = pages * PAGE_SIZE
-        logger.warning("The KV cache holds %d tokens, so that is the longest context.", context)
-    return pages, context
+    stated = settings.gpu_memory_utilization
+    room = min(spare, available * stated - weight_bytes) if stated else spare * _KV_SHARE
+    return settings.kv_cache_memory_bytes or max(least_bytes, int(room) // sharers)
+
+
+def _fit_slots(settings: Settings, slot_bytes: int, room: int) -> SlotCounts:
+    if not slot_bytes:
+        return SlotCounts()
+    count = max(1, room // slot_bytes)
+    guesses = min(_MOST_GUESSES, count // 8) * settings.speculation
+    wanted = int(settings.prefix_cache_bytes * _SNAPSHOT_SHARE) // slot_bytes * settings.enable_prefix_caching
+    sequences = min(settings.max_num_seqs, count - guesses - min(wanted, count // 2))
+    if sequences < settings.max_num_seqs:
+        logger.warning("The KV cache holds the recurrent states of %d sequences, so no more run at once.", sequences)
+    return SlotCounts(min(wanted, count - guesses - sequences), sequences, guesses)
+
+
+def _fit_pages(costs: CacheCosts, room: int, least_pages: int, context_pages: int) -> tuple[int, int]:
+    """The KV pages and the window's. Short sequences need as many of each, and a long one few of the window's."""
+    even = room // (costs.page_bytes + costs.window_page_bytes)
+    if not costs.window or even < costs.least_window_pages:
+        return even, even
+    for_context = max(least_pages, min(context_pages, room // 2 // costs.page_bytes))
+    most = (room - costs.least_window_pages * costs.window_page_bytes) // costs.page_bytes
+    pages = max(even, min(for_context, most))
+    return pages, (room - pages * costs.page_bytes) // costs.window_page_bytes
 
 
 def _megabytes(size: int) -> str:

@@ -9,6 +9,7 @@ import sys
 from dataclasses import dataclass
 
 from ferrule.core.settings import ServerSettings
+from ferrule.runners.protocol import cache_bytes
 from ferrule.serving.service import Service
 
 _QUESTION = "Is the sea salty?"
@@ -28,7 +29,7 @@ class Banner:
         where = f"{runner.threads} thread{'s' * (runner.threads > 1)}" if runner.device == "cpu" else runner.device
         memory = f"{runner.weight_bytes / 1e6:,.0f} MB of weights"
         if not runner.abilities.pooler:
-            room, tokens = runner.page_count * runner.page_bytes / 1e6, runner.page_count * runner.page_size
+            room, tokens = cache_bytes(runner) / 1e6, runner.page_count * runner.page_size
             memory += f", and up to {room:,.0f} MB of KV cache for {tokens:,} tokens"
         model = f"{service.settings.name}, context {runner.context_length}: {runner.kernel} on {where}\n{memory}"
         key = ' -H "Authorization: Bearer $FERRULE_API_KEY"' * bool(settings.api_key)

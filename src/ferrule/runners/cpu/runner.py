@@ -18,15 +18,17 @@ from ferrule.model.abilities import Abilities
 from ferrule.model.checkpoint import Checkpoint
 from ferrule.model.tensors import open_tensors
 from ferrule.runners.cpu.base import CpuBase
-from ferrule.runners.cpu.kv_layout import KvLayout
+from ferrule.runners.cpu.caches import CacheLayout, PageMemory
 from ferrule.runners.cpu.lora import AdapterSites
 from ferrule.runners.cpu.recorder import CpuRecorder
-from ferrule.runners.protocol import Chunk
-from ferrule.runners.sizing import chosen_context, fit_pages
+from ferrule.runners.protocol import Chunk, StatePool, WindowPool
+from ferrule.runners.sizing import chosen_context, fit_cache
 
 
 class CpuRunner(CpuBase):
     efficient_rows = 16
+    windows: WindowPool | None = None
+    states: StatePool | None = None
 
     def __init__(self, architecture: Architecture, checkpoint: Checkpoint, settings: Settings) -> None:
         self.vocabulary_size = architecture.vocabulary_size
@@ -36,20 +38,14 @@ class CpuRunner(CpuBase):
         self.kv_cache_dtype = settings.kv_cache_dtype.replace(
             "auto", "float32" if settings.dtype == "float32" else "float16"
         )
-        layout = KvLayout(architecture.layer_states, self.kv_cache_dtype)
-        self.page_bytes = layout.page_bytes
-        self.page_count, self.context_length = fit_pages(
-            settings,
-            context,
-            self.page_bytes,
-            self._weights.most_bytes,
-            machine.available_memory(),
-            settings.data_parallel_size,
-        )
+        layout = CacheLayout(architecture.layer_states, self.kv_cache_dtype, context)
+        costs, available = layout.costs, machine.available_memory()
+        plan = fit_cache(settings, context, costs, self._weights.most_bytes, available, settings.data_parallel_size)
+        self.page_bytes, self.page_count, self.context_length = costs.page_bytes, plan.pages, plan.context
 
         def record() -> None:
             self._program = _native.Program(self._processor)
-            layout.place(self._program, self._pages)
+            layout.place(self._program, self._pages, window_pages)
             sites = AdapterSites(self._program, self.kernel)
             recorder = CpuRecorder(self._program, self._weights, sites, self.vocabulary_size)
             architecture.record(recorder)
@@ -57,12 +53,15 @@ class CpuRunner(CpuBase):
             self.abilities = Abilities(embedding_width=architecture.hidden_size, adapters=sites)
 
         try:
-            self._pages = machine.reserve(self.page_count * self.page_bytes).reshape(self.page_count, -1)
+            self._pages = PageMemory(plan.pages, costs.page_bytes)
+            window_pages = PageMemory(plan.window_pages, costs.window_page_bytes)
             self._pack_weights(checkpoint.config, record)
         except (MemoryError, OSError) as error:
             raise StartupError(
                 f"Not enough memory ({error}); lower --kv-cache-memory-bytes or raise ulimit -v."
             ) from error
+        if costs.window:
+            self.windows = WindowPool(window_pages, plan.window_pages, costs.window, plan.window_step_tokens)
 
     def forward(self, chunks: Sequence[Chunk]) -> Floats:
         tokens: list[int] = []
@@ -87,7 +86,21 @@ class CpuRunner(CpuBase):
         if any(chunk.adapter for chunk in chunks):
             adapters = [chunk.adapter and chunk.adapter.weights for chunk in chunks for _ in chunk.tokens]
         stand_ins = np.stack(vectors) if vectors else None
-        self._program.run(tokens, positions, tables, pages, outputs, self._hidden, hidden, adapters, stand_ins)
+        window_pages: list[int] = []
+        for chunk in chunks if self.windows else ():
+            window_pages += chunk.window_pages or chunk.pages
+        self._program.run(
+            tokens,
+            positions,
+            tables,
+            pages,
+            outputs,
+            self._hidden,
+            hidden,
+            adapters,
+            stand_ins,
+            window_pages=window_pages,
+        )
         return hidden
 
     def logits(self, hidden: Floats, masks: Sequence[Mask | None]) -> list[Floats]:
@@ -105,10 +118,10 @@ class CpuRunner(CpuBase):
         return [rows[index] for index in range(len(masks))]
 
     def read_page(self, page: int) -> bytes:
-        return bytes(self._pages[page].data)
+        return self._pages.read_page(page)
 
     def write_page(self, page: int, content: memoryview) -> None:
-        self._pages[page] = np.frombuffer(content, np.uint8)
+        self._pages.write_page(page, content)
 
     def release(self, source: EncoderInput) -> None:
         """These models have no encoder."""

@@ -10,12 +10,14 @@ from ferrule.core.types import Floats, Mask
 from ferrule.model.abilities import Abilities
 from ferrule.runners.pooling.classifier import Classifier
 from ferrule.runners.pooling.embedder import Embedder
-from ferrule.runners.protocol import PAGE_SIZE
+from ferrule.runners.protocol import PAGE_SIZE, StatePool, WindowPool
 from ferrule.runners.sizing import chosen_context
 
 
 class PoolingBase:
     page_bytes = 1  # nothing is cached, so pages only count the tokens of a step
+    windows: WindowPool | None = None
+    states: StatePool | None = None
 
     def __init__(self, head: Embedder | Classifier, longest: int, settings: Settings) -> None:
         self.head = head

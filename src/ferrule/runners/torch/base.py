@@ -12,12 +12,14 @@ from torch import Tensor
 from ferrule.core import machine
 from ferrule.core.request import EncoderInput
 from ferrule.core.settings import Settings
-from ferrule.runners.protocol import PAGE_SIZE
+from ferrule.runners.protocol import PAGE_SIZE, StatePool, WindowPool
 
 
 class TorchRunner:
     page_size = PAGE_SIZE
     most_sequences = sys.maxsize
+    windows: WindowPool | None = None
+    states: StatePool | None = None
     efficient_rows = 96
     kernel = "torch"
     quantization = "none"

@@ -78,7 +78,7 @@ class Metrics(Observer, Collector):
         gauge("vllm:num_requests_running sglang:num_running_reqs", "Sequences running.", lambda: stats().running)
         gauge("vllm:num_requests_waiting sglang:num_queue_reqs", "Sequences waiting.", lambda: stats().waiting)
         usage_names = "vllm:kv_cache_usage_perc vllm:gpu_cache_usage_perc sglang:token_usage"
-        gauge(usage_names, "Share of KV pages that requests hold.", lambda: stats().held_pages / stats().page_count)
+        gauge(usage_names, "Share of KV pages that requests hold.", lambda: stats().usage)
         gauge(
             "sglang:cache_hit_rate",
             "Share of prompt tokens found cached.",
