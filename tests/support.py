@@ -52,7 +52,7 @@ def random_checkpoint(folder, family="Llama", dtype="float32", shard_size="1GB",
     torch.manual_seed(0)
     shape = {"vocab_size": 49152, "hidden_size": 72, "intermediate_size": 100, "num_hidden_layers": 3}
     shape |= {"num_attention_heads": 6, "num_key_value_heads": 2, "max_position_embeddings": 512, "eos_token_id": EOS}
-    config = getattr(transformers, f"{family}Config")(**shape | overrides)
+    config = getattr(transformers, f"{family}ForCausalLM").config_class(**shape | overrides)
     model = getattr(transformers, f"{family}ForCausalLM")(config).eval()
     with torch.no_grad():
         for name, weight in model.named_parameters():  # the defaults would hide biases, norms and attention

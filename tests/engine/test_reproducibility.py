@@ -3,7 +3,7 @@
 import pytest
 
 from ferrule import LLM, SamplingParams
-from tests.support import SMALL, record
+from tests.support import SMALL, random_checkpoint, record
 
 STEM = "The lighthouse keeper wrote down the wind, the tide and the name of every ship that passed. " * 2
 SCHEMA = record(keeper={"type": "string", "maxLength": 20}, ships={"type": "integer", "maximum": 99, "minimum": 0})
@@ -49,6 +49,17 @@ def test_after_preemption(alone, caching):
         scheduler = llm._service.engine.scheduler
         assert scheduler.preemptions > 0
         assert scheduler.pages.held == 0
+
+
+@pytest.mark.full
+def test_a_mixture_of_experts(tmp_path):
+    random_checkpoint(tmp_path, "GraniteMoe", num_local_experts=7, num_experts_per_tok=3)
+    with LLM(tmp_path, threads=1, enable_prefix_caching=False, speculation=False) as llm:
+        alone = answers(llm.generate(prompt, params)[0] for prompt, params in zip(PROMPTS, PARAMS, strict=True))
+    with LLM(tmp_path, threads=2, max_num_batched_tokens=29, kv_cache_memory_bytes=100_000) as llm:
+        for _ in "cold", "cached":
+            assert answers(llm.generate(PROMPTS, PARAMS)) == alone
+        assert llm._service.engine.scheduler.preemptions > 0
 
 
 def test_asking_for_logprobs_changes_no_token(alone, llm):

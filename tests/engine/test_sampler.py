@@ -2,6 +2,7 @@ import random
 
 import pytest
 
+from ferrule import LLM, _native
 from ferrule.admission.request_input import Options
 from ferrule.admission.sampling import SamplingRules
 from ferrule.core.params import SamplingParams
@@ -22,3 +23,16 @@ def test_bad_words_ban_what_a_plain_search_finds(vocabulary, seed):
         assert (sampler.restrict(None, written) == ~vocabulary.mask_of(banned)).all()
         assert {token for token in known if sampler.objection(token, written)} == banned
         written += vocabulary.encode(rng.choice(parts))
+
+
+def test_sampling_and_scores_use_the_kernel_that_was_asked_for(tiny_model, monkeypatch):
+    asked = set()
+
+    def watch(name, own):
+        monkeypatch.setattr(_native, name, lambda *arguments: asked.add((name, arguments[-1])) or own(*arguments))
+
+    watch("sample", _native.sample)
+    watch("log_sum_exp", _native.log_sum_exp)
+    with LLM(tiny_model, kernel="portable") as llm:
+        llm.generate("Hello", SamplingParams(max_tokens=2, logprobs=1))
+    assert asked == {("sample", "portable"), ("log_sum_exp", "portable")}

@@ -24,8 +24,9 @@ def open_runner(model, adapter=None, **settings):
     return runner, adapter and read_adapter("a", str(adapter), runner.abilities.adapters, [str(model)], 64)
 
 
-def chunk_of(tokens, start, end, pages, adapter=None):
-    return Chunk(tokens[start:end], start, pages, range(start, min(end, len(tokens))), adapter)
+def chunk_of(runner, tokens, start, end, pages, adapter=None):
+    is_long = len(tokens) > (runner.abilities.long_after or len(tokens))
+    return Chunk(tokens[start:end], start, pages, range(start, min(end, len(tokens))), adapter, is_long=is_long)
 
 
 def logits_of(runner, *chunks):
@@ -36,7 +37,7 @@ def logits_of(runner, *chunks):
 def in_steps(runner, tokens, rows, adapter=None):
     pages = range(len(tokens) // runner.page_size + 1)
     starts = range(0, len(tokens), rows)
-    return np.concatenate([logits_of(runner, chunk_of(tokens, at, at + rows, pages, adapter)) for at in starts])
+    return np.concatenate([logits_of(runner, chunk_of(runner, tokens, at, at + rows, pages, adapter)) for at in starts])
 
 
 def our_logits(model, tokens, adapter=None, rows=37, **settings):
@@ -56,5 +57,7 @@ def assert_exact(folder, model, **settings):
     assert np.abs(whole - their_logits(model, TOKENS)).max() < 1e-3
     assert np.array_equal(whole, in_steps(runner, TOKENS, 37, adapter))
     before, after = Chunk(TOKENS[:50:-1], 0, [6, 7, 8], []), Chunk(TOKENS[7:12], 0, [9], [4])
-    resumed = replace(chunk_of(TOKENS, 32, len(TOKENS), [0, 1, 13, 12, 11, 10], adapter), wanted=range(40, len(TOKENS)))
+    resumed = replace(
+        chunk_of(runner, TOKENS, 32, len(TOKENS), [0, 1, 13, 12, 11, 10], adapter), wanted=range(40, len(TOKENS))
+    )
     assert np.array_equal(whole[40:], logits_of(runner, before, resumed, after)[:-1])

@@ -1,9 +1,10 @@
 """The CPU runner against Transformers in float32."""
 
 import pytest
+from safetensors.torch import load_file, save_file
 
 from ferrule import _native
-from tests.runners.parity import PROSE, assert_exact, our_logits, their_logits
+from tests.runners.parity import PROSE, assert_exact, open_runner, our_logits, their_logits
 from tests.support import SMALL, edit_json, mean_kl, random_adapter, random_checkpoint, reference
 
 LLAMA3_ROPE = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
@@ -36,9 +37,19 @@ def test_the_older_spelling_of_rope_settings(tmp_path):
     assert_exact(tmp_path, model)
 
 
-def test_tensors_of_mixed_types(tmp_path):
-    from safetensors.torch import load_file, save_file
+@pytest.mark.parametrize("differs", [False, True])
+def test_a_stored_head_is_used_if_it_differs_from_the_embeddings_it_is_tied_to(tmp_path, differs):
+    model = random_checkpoint(tmp_path, vocab_size=1003, tie_word_embeddings=True)
+    tied_bytes = open_runner(tmp_path)[0].weight_bytes
+    tensors = load_file(tmp_path / "model.safetensors")
+    head = tensors["model.embed_tokens.weight"].clone()
+    head[-1] += differs
+    save_file(tensors | {"lm_head.weight": head}, tmp_path / "model.safetensors")
+    assert_exact(tmp_path, reference(tmp_path) if differs else model)
+    assert (open_runner(tmp_path)[0].weight_bytes > tied_bytes) == differs
 
+
+def test_tensors_of_mixed_types(tmp_path):
     model = random_checkpoint(tmp_path, vocab_size=1003, dtype="bfloat16")
     tensors = load_file(tmp_path / "model.safetensors")
     mixed = {name: tensor.float() if "k_proj" in name else tensor.clone() for name, tensor in tensors.items()}

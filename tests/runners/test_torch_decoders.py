@@ -71,13 +71,14 @@ def test_it_is_picked_for_another_family_and_follows_constraints():
         ("Phi3", {"pad_token_id": 0}),
         ("GPTNeoX", {}),
         ("Mixtral", {"sliding_window": 21}),
+        ("Phimoe", {"sliding_window": 21, "num_local_experts": 4}),  # its window is only in its mask
         ("Llama", {"hidden_act": "gelu"}),
     ],
 )
 @pytest.mark.full
 def test_other_families_with_few_pages(tmp_path, family, options):
     random_checkpoint(tmp_path, family, **options)
-    with LLM(tmp_path, kv_cache_memory_bytes=300_000 if family == "GPTNeoX" else 120_000) as llm:
+    with LLM(tmp_path, runner="torch", kv_cache_memory_bytes=300_000 if family == "GPTNeoX" else 120_000) as llm:
         assert_like_generate(llm, reference(tmp_path, attn_implementation="eager"), [*PROMPTS[:4], "a b c " * 15])
 
 

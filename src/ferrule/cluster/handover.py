@@ -85,6 +85,7 @@ class Handover:
         self.fingerprint = fingerprint(service)
         self.seconds = seconds
         self._engine, self._page_size = service.engine, service.model.runner.page_size
+        self._long_after = service.model.runner.abilities.long_after
         self._pools = _pools(service)
         self._deadlines: dict[str, asyncio.TimerHandle] = {}
         self._pages = service.metrics.counter("ferrule_handover_pages", "KV pages handed over.", "direction")
@@ -143,7 +144,7 @@ class Handover:
 
     async def _take(self, ticket: str, request: Request, pull: Puller) -> None:
         size, prompt = self._page_size, request.prompt
-        hashes = list(prompt_hashes(root_hash(request.cache_salt), prompt, size))
+        hashes = list(prompt_hashes(root_hash(request.cache_salt), prompt, size, self._long_after))
 
         def link(index: int) -> PrefixLink:
             own = prompt[index * size : (index + 1) * size]

@@ -64,6 +64,7 @@ class Engine:
         self._shares = Shares(self._others_wait)
         self.steps = 0  # that have been finished
         self._speculates = settings.speculation
+        self._kernel = settings.kernel or None
         self._live: dict[Request, list[Sequence]] = {}
         self._deferred_work = DeferredWork(self._has_others)
         self._arrivals = itertools.count()
@@ -101,7 +102,9 @@ class Engine:
     def cached_tokens(self, prompt: list[int], salt: str, adapter: Adapter | None) -> int:
         """How much of a prompt the prefix cache holds. Like `stats`, it may be a step out of date."""
         pages, root = self.scheduler.pages, root_hash(salt, adapter.digest if adapter else b"")
-        matched = itertools.takewhile(pages.__contains__, prompt_hashes(root, prompt, pages.size))
+        matched = itertools.takewhile(
+            pages.__contains__, prompt_hashes(root, prompt, pages.size, self._runner.abilities.long_after)
+        )
         return self.scheduler.usable(list(matched)) * pages.size
 
     def forget_prefixes(self) -> Future[None]:
@@ -151,7 +154,9 @@ class Engine:
             is_surplus = request.siblings_before + choice >= max(1, self.scheduler.max_running // 2)
             urgency = Urgency(request.priority, is_surplus, next(self._arrivals))
             kind = PoolingSequence if request.pooling else Sequence
-            sequence = kind(request, choice, urgency, self._vocabulary, listener)
+            sequence = kind(
+                request, choice, urgency, self._vocabulary, listener, self._runner.abilities.long_after, self._kernel
+            )
             self._live.setdefault(request, []).append(sequence)
             self.scheduler.add(sequence)
 

@@ -30,12 +30,19 @@ def root_hash(salt: str, adapter: bytes = b"", source: bytes = b"") -> bytes:
     return _tagged(salt=salt.encode(errors="surrogatepass"), adapter=adapter, source=source)
 
 
+def long_root(root: bytes) -> bytes:
+    """For a sequence past `Abilities.long_after`, whose keys differ from those of a shorter one with the same start."""
+    return _tagged(long=root)
+
+
 def chain_hash(parent: bytes, tokens: Sequence[int], vectors: bytes = b"") -> bytes:
     """Names a full page by everything that its keys and values depend on."""
     return _tagged(parent=parent, tokens=array("i", tokens).tobytes(), vectors=vectors)
 
 
-def prompt_hashes(root: bytes, tokens: Sequence[int], page_size: int) -> Iterator[bytes]:
+def prompt_hashes(root: bytes, tokens: Sequence[int], page_size: int, long_after: int | None = None) -> Iterator[bytes]:
+    if long_after and len(tokens) > long_after:
+        root = long_root(root)
     for end in range(page_size, len(tokens) + 1, page_size):
         yield (root := chain_hash(root, tokens[end - page_size : end]))
 

@@ -27,7 +27,8 @@ class Sampler:
     `tokens` is always the answer so far, without the prompt.
     """
 
-    def __init__(self, request: Request, choice: int, vocabulary: Vocabulary) -> None:
+    def __init__(self, request: Request, choice: int, vocabulary: Vocabulary, kernel: str | None = None) -> None:
+        self.kernel = kernel  # None is the best that this processor runs
         self._request, self._rules = request, request.sampling
         self._choice = choice
         self._vocabulary = vocabulary
@@ -89,7 +90,7 @@ class Sampler:
         rules = self._rules
         digest = hashlib.blake2b(struct.pack("<qqq", rules.seed, self._choice, position), digest_size=8).digest()
         key = int.from_bytes(digest, "little")
-        token = _native.sample(logits, mask, rules.temperature, rules.top_k, rules.top_p, rules.min_p, key)
+        token = _native.sample(logits, mask, rules.temperature, rules.top_k, rules.top_p, rules.min_p, key, self.kernel)
         return token if token >= 0 else None
 
 
@@ -104,16 +105,16 @@ def _banned_after(bad_words: BadWords, tokens: list[int]) -> list[int]:
     return [last for lead, last in bad_words.after[tokens[-1]] if written.endswith(lead)]
 
 
-def prob_among(logits: Floats, mask: Mask | None, token: int) -> float:
+def prob_among(logits: Floats, mask: Mask | None, token: int, kernel: str | None) -> float:
     """The token's share of the probability that the mask leaves, at temperature 1."""
     allowed = logits
     if mask is not None:
         allowed = logits[np.unpackbits(mask.view(np.uint8), count=len(logits), bitorder="little").view(bool)]
-    return min(1.0, math.exp(logits[token] - _native.log_sum_exp(allowed)))
+    return min(1.0, math.exp(logits[token] - _native.log_sum_exp(allowed, kernel)))
 
 
-def score(logits: Floats, token: int, alternatives: int, listed: tuple[int, ...]) -> Score:
-    total = np.float32(_native.log_sum_exp(logits))
+def score(logits: Floats, token: int, alternatives: int, listed: tuple[int, ...], kernel: str | None) -> Score:
+    total = np.float32(_native.log_sum_exp(logits, kernel))
     top = np.empty(0, np.intp)
     if alternatives:
         top = np.flatnonzero(logits >= np.partition(logits, -alternatives)[-alternatives])

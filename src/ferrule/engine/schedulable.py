@@ -33,6 +33,8 @@ class Schedulable:
     has_begun: bool = True  # until then, tokens may yet be added before its first pick
     indivisible: bool = False  # an encoder reads its prompt at once
     entry_rows: int = 0  # what its first step costs beyond its tokens
+    most_short_tokens: int | None = None  # with more it becomes long, and none of its KV is of use any more
+    is_long: bool = False
 
     @property
     def pending(self) -> int:

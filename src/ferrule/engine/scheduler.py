@@ -8,7 +8,7 @@ from operator import attrgetter
 from typing import Generic, NamedTuple, TypeVar
 
 from ferrule.engine.holds import Holds
-from ferrule.engine.pages import Pages, PrefixLink, chain_hash
+from ferrule.engine.pages import Pages, PrefixLink, chain_hash, long_root
 from ferrule.engine.schedulable import Schedulable, Urgency
 from ferrule.engine.side_cache import SideCache
 from ferrule.runners.protocol import Chunk
@@ -68,6 +68,7 @@ class Scheduler(Generic[S]):
         for cache in self.side_caches:
             for sequence in self.running:
                 cache.settle(sequence)
+        self._restart_those_grown_long()
         self._make_way_for_priority()
         self._reserve_pages()
         grants: dict[S, int] = {}
@@ -142,11 +143,19 @@ class Scheduler(Generic[S]):
             cache.audit()
         assert not any(sequence.pages or sequence.computed for sequence in self.waiting), "a waiting sequence has KV"
 
+    def _restart_those_grown_long(self) -> None:
+        for sequence in (*self.running, *self.next_in_line):
+            if sequence.most_short_tokens and len(sequence.tokens) > sequence.most_short_tokens:
+                if sequence.pages:
+                    self._preempt(sequence)
+                sequence.most_short_tokens, sequence.is_long = None, True
+                sequence.hashes = [long_root(sequence.hashes[0])]
+
     def _make_way_for_priority(self) -> None:
         while self.waiting and self.running and self.waiting[0].urgency[:2] < self.running[-1].urgency[:2]:
             if len(self.running) < self.max_running and self._hit_if_it_fits(self.waiting[0]) is not None:
                 return
-            self._preempt_least_urgent()
+            self._preempt(self.running[-1])
 
     def _reserve_pages(self) -> None:
         for sequence in list(self.running):
@@ -154,13 +163,12 @@ class Scheduler(Generic[S]):
                 if self.pages.available:
                     sequence.pages.append(self.pages.take())
                 else:
-                    self._preempt_least_urgent()
+                    self._preempt(self.running[-1])
             for cache in self.side_caches:
                 while sequence.pages and not cache.reserve(sequence):
-                    self._preempt_least_urgent()
+                    self._preempt(self.running[-1])
 
-    def _preempt_least_urgent(self) -> None:
-        sequence = self.running[-1]
+    def _preempt(self, sequence: S) -> None:
         self.remove(sequence)
         sequence.restart()
         self.add(sequence)

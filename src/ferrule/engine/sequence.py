@@ -47,7 +47,14 @@ class Rows(NamedTuple):
 
 class Sequence(Schedulable):
     def __init__(
-        self, request: Request, choice: int, urgency: Urgency, vocabulary: Vocabulary, listener: Listener
+        self,
+        request: Request,
+        choice: int,
+        urgency: Urgency,
+        vocabulary: Vocabulary,
+        listener: Listener,
+        long_after: int | None,
+        kernel: str | None,
     ) -> None:
         super().__init__(
             tokens=list(request.prompt),
@@ -61,6 +68,7 @@ class Sequence(Schedulable):
                 )
             ],
             entry_rows=request.source.length if request.source and not choice else 0,
+            most_short_tokens=long_after,
         )
         self.request = request
         self.listener = listener
@@ -74,7 +82,8 @@ class Sequence(Schedulable):
         self._rules = rules = request.sampling
         self._choice = choice
         self._vocabulary = vocabulary
-        self._writer = Writer(request, choice, vocabulary)
+        self._kernel = kernel
+        self._writer = Writer(request, choice, vocabulary, kernel)
         self._detokenizer = Detokenizer(
             rules.stop, rules.include_stop_str_in_output, self._may_stop_at, rules.stop_regex, rules.drops_first_space
         )
@@ -120,6 +129,8 @@ class Sequence(Schedulable):
         """For a step that computes all of this sequence's pending tokens."""
         if self._may_sample and not self._writer.is_slow:
             room = self.prompt_length + self._rules.max_tokens - len(self.tokens)
+            if self.most_short_tokens:
+                room = min(room, self.most_short_tokens + 1 - len(self.tokens))
             self._guesses = self._writer.guess(
                 self._drafter,
                 self.tokens,
@@ -143,9 +154,10 @@ class Sequence(Schedulable):
         self.computed = end
         request = self.request
         embeddings = embeddings_within(request.embeddings, start, end)
-        return Chunk(tokens, start, self.pages, list(wanted), request.adapter, embeddings, request.source), list(
-            wanted.values()
+        chunk = Chunk(
+            tokens, start, self.pages, list(wanted), request.adapter, embeddings, request.source, is_long=self.is_long
         )
+        return chunk, list(wanted.values())
 
     def read(self, row: int, logits: Floats) -> None:
         """Takes the wanted rows in order."""
@@ -233,7 +245,9 @@ class Sequence(Schedulable):
         in_prompt = self._scored < self.prompt_length
         alternatives = self._rules.prompt_logprobs if in_prompt else self._rules.logprobs
         scores = self._prompt_scores if in_prompt else self._scores
-        scores.append(score(logits, self.tokens[self._scored], alternatives or 0, self._rules.logprob_token_ids))
+        scores.append(
+            score(logits, self.tokens[self._scored], alternatives or 0, self._rules.logprob_token_ids, self._kernel)
+        )
         self._scored += 1
 
     def _may_stop_at(self, answer: str) -> bool:

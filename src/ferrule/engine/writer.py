@@ -30,11 +30,11 @@ class Move(NamedTuple):
 
 
 class Writer:
-    def __init__(self, request: Request, choice: int, vocabulary: Vocabulary) -> None:
+    def __init__(self, request: Request, choice: int, vocabulary: Vocabulary, kernel: str | None = None) -> None:
         self.stopped_by_token = False
         self.mask: Mask | None = None  # for the next token
         self._rules, self._constraint, self._vocabulary = request.sampling, request.constraint, vocabulary
-        self._sampler = Sampler(request, choice, vocabulary)
+        self._sampler = Sampler(request, choice, vocabulary, kernel)
         self._cursor: Cursor | None = None
         self._written: list[int] = []
         self._seconds = request.constraint.seconds_to_start if request.constraint else 0
@@ -90,7 +90,7 @@ class Writer:
                 if not rejections:
                     raise self._nothing_to_pick()
                 break
-            prob = prob_among(logits, mask, token) if self._rules.reports_probs else 1.0
+            prob = prob_among(logits, mask, token, self._sampler.kernel) if self._rules.reports_probs else 1.0
             if token in self._stop_ids and self._may_stop():
                 self.stopped_by_token = True
                 finish = Finish("stop", eos=token) if token in self._vocabulary.eos_ids else Finish("stop", token)

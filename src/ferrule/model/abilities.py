@@ -84,6 +84,7 @@ class Abilities:
     vision: Vision | None = None
     encoder: Encoder | None = None
     pooler: Pooler | None = None
+    long_after: int | None = None  # under LongRoPE, a sequence with more tokens marks all its positions in another way
 
     @property
     def speech(self) -> SpeechInput | None:

@@ -15,6 +15,7 @@ from ferrule.core.request import Adapter
 from ferrule.core.types import Floats, Json
 from ferrule.model.abilities import AdapterHost, LowRank
 from ferrule.model.checkpoint import Checkpoint, parse_json
+from ferrule.model.tensors.names import text_model_name
 from ferrule.model.tensors.safetensors_files import read_safetensors
 from ferrule.model.tensors.source import FLOAT_DTYPES, Tensor
 
@@ -23,7 +24,9 @@ FILES = ("adapter_config.json", "adapter_model.safetensors")
 _TENSOR_NAME = re.compile(r"(?:base_model\.model\.)?(.+)\.lora_([AB])\.weight")
 _UNIMPLEMENTED = ["use_dora", "use_qalora", "use_bdlora", "lora_bias", "modules_to_save", "layer_replication"]
 _UNIMPLEMENTED += ["trainable_token_indices", "target_parameters", "alora_invocation_tokens", "arrow_config"]
-_CHANGES_THE_BASE = ("pissa", "olora", "corda", "loftq", "lora_ga")
+_UNIMPLEMENTED += ["kasa_config"]
+# The other ways to initialise, such as PiSSA and Astra, change the base model's weights.
+_KEEPS_THE_BASE = (None, True, False, "gaussian", "eva", "orthogonal", "mica", "nora")
 _PATTERN_SECONDS = 0.1
 
 
@@ -34,17 +37,19 @@ def read_adapter(name: str, path: str, host: AdapterHost, base_names: Collection
     config = parse_json(folder.require(FILES[0]), dict)
     _check_kind(config)
     _check_base(config.get("base_model_name_or_path"), base_names)
+    layers = {text_model_name(layer): layer for layer in host.shapes}  # with or without a vision model around it
     halves: dict[str, dict[str, Tensor]] = {}
     for tensor in read_safetensors([folder.require(FILES[1])]).tensors.values():
         found = _TENSOR_NAME.fullmatch(tensor.name)
-        if not found or found[1] not in host.shapes:
+        if not found or text_model_name(found[1]) not in layers:
             raise StartupError(f"The adapter's tensor {tensor.name} fits no layer that can be adapted in this model.")
         halves.setdefault(found[1], {})[found[2]] = tensor
     if not halves:
         raise StartupError(f"{FILES[1]} holds no tensor.")
     digest, updates = hashlib.sha256(), {}
     for layer in sorted(halves):
-        updates[layer] = update = _update(layer, halves[layer], host.shapes[layer], config, most_rank)
+        own_name = layers[text_model_name(layer)]
+        updates[own_name] = update = _update(layer, halves[layer], host.shapes[own_name], config, most_rank)
         for part in (f"{layer}:{len(update.down)}:".encode(), update.down.data, update.up.data):
             digest.update(part)
     return Adapter(name, path, digest.digest(), host.prepare(updates))
@@ -54,7 +59,7 @@ def _check_kind(config: Json) -> None:
     wrong = [name for name in _UNIMPLEMENTED if config.get(name)]
     wrong += ["peft_type"] * (config.get("peft_type", "LORA") != "LORA")
     wrong += ["bias"] * (config.get("bias", "none") != "none")
-    wrong += ["init_lora_weights"] * str(config.get("init_lora_weights")).lower().startswith(_CHANGES_THE_BASE)
+    wrong += ["init_lora_weights"] * (config.get("init_lora_weights") not in _KEEPS_THE_BASE)
     if wrong:
         raise StartupError(f"The adapter sets {wrong[0]} to {brief(config[wrong[0]])}, which is not implemented.")
 

@@ -35,6 +35,7 @@ class Chunk:
     # A caller with one sequence and no scheduler may leave these out.
     window_pages: Sequence[int] | None = None  # as `pages`, for layers that slide; those out of sight are not read
     state: StatePlan | None = None
+    is_long: bool = False  # its whole sequence has more tokens than `Abilities.long_after`
 
 
 class PageStore(Protocol):

@@ -50,7 +50,9 @@ class CpuRunner(CpuBase):
             recorder = CpuRecorder(self._program, self._weights, sites, self.vocabulary_size)
             architecture.record(recorder)
             self._hidden, self._head = recorder.final_state, recorder.head_matrix
-            self.abilities = Abilities(embedding_width=architecture.hidden_size, adapters=sites)
+            self._logit_cap = recorder.logit_cap
+            width = architecture.hidden_size if recorder.embedding_tables == 1 else None
+            self.abilities = Abilities(embedding_width=width, adapters=sites, long_after=recorder.long_after)
 
         try:
             self._pages = PageMemory(plan.pages, costs.page_bytes)
@@ -99,6 +101,9 @@ class CpuRunner(CpuBase):
             hidden,
             adapters,
             stand_ins,
+            lookups=[[int(chunk.is_long) for chunk in chunks for _ in chunk.tokens]]
+            if self.abilities.long_after
+            else (),
             window_pages=window_pages,
         )
         return hidden
@@ -115,6 +120,8 @@ class CpuRunner(CpuBase):
             together = np.empty((len(wide), self.vocabulary_size), np.float32)
             self._processor.multiply(self._head, hidden[wide], together)
             rows.update(zip(wide, together, strict=True))
+        if cap := self._logit_cap:
+            rows = {index: np.tanh(row / cap) * cap for index, row in rows.items()}
         return [rows[index] for index in range(len(masks))]
 
     def read_page(self, page: int) -> bytes:

@@ -183,11 +183,17 @@ def _attention(module: Any, query: Tensor, key: Tensor, value: Tensor, attention
         return sdpa_attention_forward(module, query, key, value, attention_mask, **options)
     if options.get("s_aux") is not None:
         raise NotImplementedError("it has attention sinks")
+    if attention_mask is not None:
+        options["sliding_window"] = int(attention_mask)
     return step.attend(module, query, key, value, options), None
 
 
 def _mask(*arguments: Any, **options: Any) -> Tensor | None:
-    return None if current_step.get() else sdpa_mask(*arguments, **options)
+    """Within a step, a sliding mask is only its window's size. Some families state their window nowhere else."""
+    if current_step.get() is None:
+        return sdpa_mask(*arguments, **options)
+    window = options.get("local_size")
+    return torch.full((1, 1, 1, 1), window) if window else None
 
 
 AttentionInterface.register(NAME, _attention)
