@@ -85,7 +85,7 @@ class Decoder:
         if self.embedding_scale != 1:
             ops.scale(stream, self.embedding_scale)
         ropes = dict.fromkeys(layer.mixer.rope for layer in self.layers)
-        angles = {rope: rope and rope.record(ops, f"angles.{index}") for index, rope in enumerate(ropes)}
+        angles = {rope: rope.record(ops, f"angles.{index}") if rope else None for index, rope in enumerate(ropes)}
         kept = self.begin(ops, stream)
         last_with_state = max(index for index, state in enumerate(self.layer_states) if state)
         for index, layer in enumerate(self.layers):

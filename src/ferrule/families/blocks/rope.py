@@ -61,7 +61,7 @@ def read_rope(config: Json, settings: Json, head_dim: int, may_be_partial: bool 
     if share > 1 or (width != head_dim and not may_be_partial) or width % 2 or not width:
         raise unimplemented("partial_rotary_factor", share)
     theta = number(settings, "rope_theta", 10000)
-    frequencies = 1 / np.float32(theta) ** (np.arange(0, width, 2, dtype=np.float32) / width)
+    frequencies: Floats = np.reciprocal(np.float32(theta) ** (np.arange(0, width, 2, dtype=np.float32) / width))
     if kind == "default":
         return Rope(frequencies)
     if kind == "linear":
@@ -95,12 +95,12 @@ def _longrope(settings: Json, frequencies: Floats, trained_length: int, factor: 
 def _blend(frequencies: Floats, factor: float, unscaled_shares: Floats) -> Floats:
     """Fast pairs keep their frequency, slow ones are slowed by `factor`, and those between get some of each."""
     shares = np.clip(unscaled_shares, 0, 1)
-    return (frequencies * (shares + (1 - shares) / factor)).astype(np.float32)
+    return np.asarray(frequencies * (shares + (1 - shares) / factor), np.float32)
 
 
 def _llama3_shares(settings: Json, frequencies: Floats, trained_length: float) -> Floats:
     low, high = number(settings, "low_freq_factor"), number(settings, "high_freq_factor")
-    return (trained_length * frequencies / (2 * np.pi) - low) / max(high - low, 1e-9)
+    return (frequencies * (trained_length / (2 * np.pi)) - low) / max(high - low, 1e-9)
 
 
 def _yarn_shares(settings: Json, pairs: int, theta: float, trained_length: float) -> Floats:
@@ -113,7 +113,7 @@ def _yarn_shares(settings: Json, pairs: int, theta: float, trained_length: float
     if settings.get("truncate", True):
         first, last = math.floor(first), math.ceil(last)
     first, last = max(first, 0), min(last, 2 * pairs - 1)
-    return 1 - (np.arange(pairs, dtype=np.float32) - first) / (last - first or 0.001)
+    return np.asarray(1 - (np.arange(pairs) - first) / (last - first or 0.001), np.float32)
 
 
 def _yarn_magnitude(settings: Json, factor: float) -> float:

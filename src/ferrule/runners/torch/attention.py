@@ -191,7 +191,8 @@ def _attention(module: Any, query: Tensor, key: Tensor, value: Tensor, attention
 def _mask(*arguments: Any, **options: Any) -> Tensor | None:
     """Within a step, a sliding mask is only its window's size. Some families state their window nowhere else."""
     if current_step.get() is None:
-        return sdpa_mask(*arguments, **options)
+        mask: Tensor | None = sdpa_mask(*arguments, **options)
+        return mask
     window = options.get("local_size")
     return torch.full((1, 1, 1, 1), window) if window else None
 
