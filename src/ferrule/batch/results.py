@@ -5,7 +5,6 @@ from __future__ import annotations
 import csv
 import io
 import json
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,12 +12,11 @@ from typing import Any, BinaryIO
 
 from ferrule.core.errors import StartupError
 from ferrule.core.types import Json
+from ferrule.readers.formulas import guarded, unguarded
 
 OK = "ok"
 _JSON_COLUMNS = ("row", "review", "confidence", "calibrated", "data", "fields")
 _STARTS = (b'{"row": 1,', b'[\n{"row": 1,', b'"row","status"')
-_FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r\n]")
-_GUARDED_FORMULA = re.compile(f"'*(?:{_FORMULA.pattern})")
 
 
 @dataclass(frozen=True)
@@ -122,10 +120,7 @@ class Csv(JsonLines):
     def decode(self, raw: bytes) -> Json:
         """Of a record with details. Kept values come back as text."""
         row = next(csv.reader(io.StringIO(raw.decode(), newline="")))
-        cells = {
-            name: cell.removeprefix("'") if _GUARDED_FORMULA.match(cell) else cell
-            for name, cell in zip(self._columns.names, row, strict=True)
-        }
+        cells = {name: unguarded(cell) for name, cell in zip(self._columns.names, row, strict=True)}
         kept = {name.removeprefix("input."): cell for name, cell in cells.items() if name.startswith("input.")}
         parsed = {name: json.loads(cells.get(name) or "null") for name in _JSON_COLUMNS}
         return parsed | {"status": cells["status"], "text": cells["text"], "input": kept}
@@ -152,8 +147,7 @@ def begins_like_output(path: Path) -> bool:
 def _cell(value: object, is_exact: bool) -> object:
     """An exact text gets a guard even if it seems to have one, so that taking one off always restores it."""
     if isinstance(value, str):
-        needs_guard = (_GUARDED_FORMULA if is_exact else _FORMULA).match(value)
-        return f"'{value}" if needs_guard else value  # or a spreadsheet would run it
+        return guarded(value, is_exact)
     return json.dumps(value, ensure_ascii=False) if isinstance(value, bool | list | dict) else value
 
 

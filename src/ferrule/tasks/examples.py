@@ -17,6 +17,7 @@ from pydantic import BaseModel, JsonValue
 
 from ferrule.core.errors import Refusal, StartupError, brief
 from ferrule.readers.entries import MISSING, NoSuchColumn, look_up
+from ferrule.readers.formulas import unguarded
 from ferrule.readers.options import USUAL_COLUMN, ReadOptions
 from ferrule.readers.rows import Row, Rows, open_rows
 from ferrule.tasks.parsing import Unparsed
@@ -26,7 +27,6 @@ GivenExamples = str | os.PathLike[str] | Iterable[Mapping[str, Any]]
 
 _TABLES = ("csv", "tsv", "xlsx")
 _MOST_NOTICES = 20
-_GUARDED_FORMULA = re.compile(r"^'(?=[\s']*[=+\-@\uff1d\uff0b\uff0d\uff20])")
 
 
 @dataclass(frozen=True)
@@ -152,8 +152,8 @@ def _unguarded(row: Row, kind: str) -> Row:
     """Without the apostrophe that `extract` puts before a text which a spreadsheet would run."""
     if kind != "csv" or not {"row", "status"} <= row.fields.keys():
         return row
-    cells = {name: _GUARDED_FORMULA.sub("", str(cell)) for name, cell in row.fields.items()}
-    return replace(row, text=_GUARDED_FORMULA.sub("", row.text), fields=cells)
+    cells = {name: unguarded(str(cell)) for name, cell in row.fields.items()}
+    return replace(row, text=unguarded(row.text), fields=cells)
 
 
 def _check_columns(rows: Rows, schema: RecordSchema) -> None:
