@@ -42,6 +42,11 @@ def test_calibration_finds_the_true_chance_and_stays_finite():
     assert 0.9 < fit_curve([(0.9, True)] * 30)(0.9) < 0.999
 
 
+def test_confidence_stays_below_what_few_right_answers_bear_out():
+    curve = fit_curve([(0.6, True)] * 4 + [(0.01, False)] * 40)
+    assert curve(0.9) < curve(0.99) < 5 / 6
+
+
 def test_details_come_with_each_record(random_llm):
     schema = record(
         name=QUOTE | {"pattern": "^Z"},

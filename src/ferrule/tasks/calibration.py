@@ -19,9 +19,15 @@ class Curve:
 
     slope: float = 1.0
     offset: float = 0.0
+    ceiling: float = 1.0  # the most that the held-out answers bear out
 
     def __call__(self, certainty: float) -> float:
-        return float(_sigmoid(self.slope * _log_odds(np.array(certainty)) + self.offset))
+        chance = float(_sigmoid(self.slope * _log_odds(np.array(certainty)) + self.offset))
+        knee = max(0, 2 * self.ceiling - 1)
+        if chance <= knee:
+            return chance
+        # Bent and not cut, so that the order of the surest answers is kept.
+        return knee + (chance - knee) * (self.ceiling - knee) / (1 - knee)
 
 
 @dataclass(frozen=True)
@@ -40,7 +46,13 @@ def fit_curve(outcomes: Sequence[tuple[float, bool]]) -> Curve:
     step, line = np.linalg.inv(inputs.T @ inputs / 4 + _PRIOR_WEIGHT), _PRIOR
     for _ in range(500):
         line = line - step @ (inputs.T @ (_sigmoid(inputs @ line) - was_right) + _PRIOR_WEIGHT @ (line - _PRIOR))
-    return Curve(max(float(line[0]), 0.01), float(line[1]))  # a rising curve keeps the model's own order
+    slope = max(float(line[0]), 0.01)  # a rising curve keeps the model's own order
+    return Curve(slope, float(line[1]), _best_share(was_right[np.argsort(-certainties, kind="stable")]))
+
+
+def _best_share(surest_first: np.ndarray) -> float:
+    """The highest share right among any number of the surest answers, by Laplace's rule of succession."""
+    return float(((surest_first.cumsum() + 1) / (np.arange(len(surest_first)) + 3)).max())
 
 
 def _log_odds(probs: np.ndarray) -> np.ndarray:
