@@ -60,7 +60,7 @@ def test_examples_teach_labels_whose_names_mean_nothing_beside_a_written_field(w
 def test_without_its_encoder_the_model_chooses_and_says_so(tiny_model, tmp_path):
     with (
         LLM(tiny_model, encoder=str(tmp_path)) as llm,
-        pytest.warns(UserWarning, match="chooses among the labels itself"),
+        pytest.warns(UserWarning, match="answers by itself"),
     ):
         (found,) = llm.extract("Hello", record(topic={"enum": TOPICS}), use_tqdm=False)
     assert found["topic"] in TOPICS

@@ -210,6 +210,8 @@ class Setup:
             "locale": self.task.locale,
             "file_of_examples": self.examples.digest if self.examples else None,
             "tuned_model": self.tuned.digest if self.tuned else None,
-            "encoder": method.encoder.model if method.encoder and (method.heads or method.tagger) else None,
+            "encoder": method.encoder.model
+            if method.encoder and (method.heads or method.tagger or method.placer)
+            else None,
         }
         return {name: part for name, part in parts.items() if part is not None}

@@ -6,12 +6,14 @@ import json
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ferrule.constraints.words import boundaries, find_span
 
 Span = tuple[int, int]
 TokenProbs = Sequence[tuple[int, float]]  # each token's length in bytes, and its probability among those allowed
+
+SURE = 0.9  # a model that is this sure means it, as when one address is for both billing and shipping
 
 _DECODER = json.JSONDecoder()
 _PUNCTUATION = re.compile(r"[\s,:{]*")
@@ -40,6 +42,10 @@ class Certainty:
 
     def of_field(self, name: str) -> float:
         return self.written.get(name, self.left_out)
+
+    def overruled(self, names: Iterable[str]) -> Certainty:
+        """These fields were given other values, which are the less likely the surer the model was."""
+        return replace(self, written={**self.written, **{name: 1 - self.of_field(name) for name in names}})
 
     def including(self, others: Mapping[str, float]) -> Certainty:
         """With fields that were settled apart from the answer, in place of what it said of them."""

@@ -12,7 +12,7 @@ from ferrule.constraints.schema.spelling import standard_schema
 from ferrule.core.quote import KEYWORD as QUOTE
 from ferrule.core.quote import PARSE
 from ferrule.core.types import Json
-from ferrule.tasks.schema_parts import alternatives, items_of, listed_values, type_names
+from ferrule.tasks.schema_parts import alternatives, description_of, items_of, listed_values, type_names
 
 _DEEPEST = 6
 
@@ -31,8 +31,8 @@ def _fields(place: Place, depth: int, within: tuple[int, ...] = ()) -> Iterator[
         inside = (*within, id(each.schema))
         for name in each.get("properties", dict) if "properties" in each.schema else ():
             field = each.child("properties", name)
-            about = next(filter(None, (one.schema.get("description") for one in alternatives(field))), None)
-            yield f"{'  ' * depth}- {name} ({_kind(field)})" + (f": {' '.join(str(about).split())}" if about else "")
+            about = description_of(field)
+            yield f"{'  ' * depth}- {name} ({_kind(field)})" + (f": {about}" if about else "")
             yield from _fields(field, depth + 1, inside)
         yield from _fields(items_of(each), depth, inside)
 

@@ -12,6 +12,7 @@ from ferrule.tasks.calibration import Calibration
 from ferrule.tasks.encoder import Encoder
 from ferrule.tasks.example_choice import ExampleChooser
 from ferrule.tasks.heads import Head
+from ferrule.tasks.placement import Placer
 from ferrule.tasks.record_schema import RecordSchema
 from ferrule.tasks.tagger import Tagger
 
@@ -25,9 +26,10 @@ class Method:
     is_sparse: bool = False  # the model leaves out the fields that are empty
     has_unique_quotes: bool = False  # in each list, so that a small model cannot go round in circles
     drops_repeats: bool = False  # of one quote in several fields
+    placer: Placer | None = None
     heads: Mapping[str, Head] = field(default_factory=dict)  # by field
     tagger: Tagger | None = None  # its fields replace the model's, which is asked only if others remain
-    encoder: Encoder | None = None  # for the heads and the tagger
+    encoder: Encoder | None = None  # of the placer, the heads and the tagger
     calibration: Calibration | None = None
 
     def messages(self, text: str) -> list[Message]:

@@ -135,6 +135,8 @@ class Pipeline:
         if not schema.fields:
             return Reading(data=written, reply=reply, certainty=certainty)
         data = written
+        if method.placer and certainty:
+            data, certainty = await method.placer.place(data, certainty, text, schema)
         if method.drops_repeats and certainty:
             data, certainty = without_repeats(data, certainty, text, schema)
         if probs:

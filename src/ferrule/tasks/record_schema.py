@@ -20,7 +20,16 @@ from ferrule.core.errors import Refusal, first_line
 from ferrule.core.types import Json
 from ferrule.tasks.parsed_fields import ParsedFields
 from ferrule.tasks.parsing import Parser
-from ferrule.tasks.schema_parts import alternatives, is_quote, items_of, listed_values, members, quotes_in, type_names
+from ferrule.tasks.schema_parts import (
+    alternatives,
+    description_of,
+    is_quote,
+    items_of,
+    listed_values,
+    members,
+    quotes_in,
+    type_names,
+)
 
 # With any other keyword, one field's value may depend on another's.
 _PLAIN_ASSERTIONS = {"type", "properties", "required", "additionalProperties"}
@@ -34,6 +43,7 @@ class Field:
     labels: tuple[JsonValue, ...]  # all of its values, if they are listed
     holds: Literal["quote", "quotes"] | None  # if it holds nothing else, as the model writes it
     lists_quotes: bool  # and the schema does not say whether they may repeat
+    description: str
 
 
 class RecordSchema:
@@ -113,6 +123,16 @@ class RecordSchema:
         patterned = {name for name, field in fields if _has_pattern(field)}
         return list(dict.fromkeys(name for name, _ in fields if name not in patterned and len(name) <= _LONGEST_KEY))
 
+    def plain_optional_quotes(self) -> list[str]:
+        """The fields that may be empty, and that take any words of the text as they stand."""
+        free, declared, written = set(self.keys_without_pattern()), self.schema, self.written
+        return [
+            name
+            for name, field in self.fields.items()
+            if field.holds and field.empty and name in free
+            if declared["properties"][name] == written["properties"][name]
+        ]
+
     def _plain_names(self) -> list[str]:
         properties, required = self.schema.get("properties"), self.schema.get("required", [])
         is_plain = (
@@ -143,6 +163,7 @@ class RecordSchema:
             holds=_holds(self._written_root.child("properties", name)),
             lists_quotes=any(is_quote(items_of(part)) for part in parts)
             and not any("uniqueItems" in part.schema for part in parts),
+            description=description_of(place),
         )
 
 

@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import replace
 
 from ferrule.core.types import Json
-from ferrule.tasks.evidence import Certainty
+from ferrule.tasks.evidence import SURE, Certainty
 from ferrule.tasks.record_schema import RecordSchema
-
-_SURE = 0.9  # a model that is this sure means it, as when one address is for both billing and shipping
 
 
 def without_repeats(data: Json, certainty: Certainty, text: str, schema: RecordSchema) -> tuple[Json, Certainty]:
@@ -19,7 +16,6 @@ def without_repeats(data: Json, certainty: Certainty, text: str, schema: RecordS
     for name in sorted(quoted, key=certainty.of_field, reverse=True):
         uses[data[name]] += 1
         empty = schema.fields[name].empty if name in schema.fields else ()
-        if empty and uses[data[name]] > text.count(data[name]) and certainty.of_field(name) < _SURE:
+        if empty and uses[data[name]] > text.count(data[name]) and certainty.of_field(name) < SURE:
             emptied[name] = empty[0]
-    doubts = {name: 1 - certainty.of_field(name) for name in emptied}
-    return data | emptied, replace(certainty, written={**certainty.written, **doubts})
+    return data | emptied, certainty.overruled(emptied)

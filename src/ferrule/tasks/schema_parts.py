@@ -65,3 +65,10 @@ def quotes_in(value: object, places: list[Place]) -> Iterator[str]:
         value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
     ):
         yield from quotes_in(member, [each for place in places for each in members(place, key)])
+
+
+def description_of(place: Place) -> str:
+    """On one line."""
+    return " ".join(
+        str(next(filter(None, (each.schema.get("description") for each in alternatives(place))), "")).split()
+    )

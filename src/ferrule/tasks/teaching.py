@@ -17,6 +17,7 @@ from ferrule.tasks.held_out import answer_until, calibrate, f1_of, split
 from ferrule.tasks.label_fields import are_many_topics, heads_for, useful_heads
 from ferrule.tasks.method import Method
 from ferrule.tasks.pipeline import Pipeline
+from ferrule.tasks.placement import placer_for
 from ferrule.tasks.record_schema import RecordSchema
 from ferrule.tasks.tagger import fit_tagger
 from ferrule.tasks.tuned import Tuned
@@ -99,25 +100,33 @@ def tuned_method(tuned: Tuned, encoder: Encoder | None) -> Method:
 
 
 def untaught_method(task: Task) -> Method:
-    fields = task.record.fields.values()
-    has_optional_quotes = sum(bool(field.holds and field.empty) for field in fields) > max(2, len(fields) / 2)
+    optional_quotes = sum(bool(field.holds and field.empty) for field in task.record.fields.values())
     return Method(
-        system=task.system_with(_ON_OPTIONAL_QUOTES * has_optional_quotes),
+        system=task.system_with(_ON_OPTIONAL_QUOTES * _are_most(optional_quotes, task.record)),
         null_bias=dict.fromkeys(task.record.keys_without_pattern()[:_MOST_BIASED], _NULL_BIAS),
         has_unique_quotes=True,
         drops_repeats=True,
     )
 
 
+def _are_most(count: int, schema: RecordSchema) -> bool:
+    return count > max(2, len(schema.fields) / 2)
+
+
 async def _untaught(task: Task, encoder: Encoder | None, notify: Callable[[str], object]) -> Method:
-    method = untaught_method(task)
-    match list(task.record.fields.items()):
-        # The names alone can choose only what the whole text is about, and they cannot follow instructions.
-        case [(name, field)] if encoder and not task.instructions and are_many_topics(field.labels):
-            try:
-                return replace(method, heads=await heads_for([name], task.record, [], encoder), encoder=encoder)
-            except StartupError as error:
-                notify(f"The model chooses among the labels itself, which is less often right: {error}")
+    method, schema = untaught_method(task), task.record
+    if encoder is None or task.instructions:  # which the encoder cannot follow
+        return method
+    try:
+        # The names of labels can choose only what the whole text is about.
+        if len(schema.fields) == 1 and all(are_many_topics(field.labels) for field in schema.fields.values()):
+            return replace(method, heads=await heads_for(schema.fields, schema, [], encoder), encoder=encoder)
+        if _are_most(len(quoted := schema.plain_optional_quotes()), schema):
+            # The model then offers all that it finds, and the placer leaves out what fits no field.
+            bias = {name: each for name, each in method.null_bias.items() if name not in quoted}
+            return replace(method, null_bias=bias, placer=await placer_for(quoted, schema, encoder), encoder=encoder)
+    except StartupError as error:
+        notify(f"The model answers by itself, which is less often right: {error}")
     return method
 
 
