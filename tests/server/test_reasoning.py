@@ -1,12 +1,14 @@
 import json
 
+import httpx
 import pytest
 
+from ferrule import LLM
 from ferrule.constraints.steering import Steering
 from ferrule.constraints.thought import Thought
 from ferrule.model.formats.thoughts import THOUGHT_FORMATS
 from tests.constraints.harness import Harness, spec_of
-from tests.support import ServerThread, events, first_choice, record
+from tests.support import ServerThread, events, first_choice, record, refusal, run_cli
 
 FLAG = record(lit={"type": "boolean"})
 CATS = {"logit_bias": {"2644": 100}, "max_tokens": 60}
@@ -53,3 +55,27 @@ def test_the_model_can_end_its_own_thought(vocabulary):
     thought = Thought(THOUGHT_FORMATS["qwen3"], True, None, answer, vocabulary)
     wish = 'Not {"lit": 3} </ think.</think>\n\n{"lit": false}'
     assert harness.write(None, harness.wanting(wish), 60, constraint=thought)[0] == wish
+
+
+@pytest.mark.full
+def test_a_thought_comes_back_through_the_responses_api(tiny_model):
+    thought = {"type": "reasoning", "summary": [], "content": [{"type": "reasoning_text", "text": "thought-words"}]}
+    call = {"type": "function_call", "call_id": "call_1", "name": "bell", "arguments": "{}"}
+    items = [{"role": "user", "content": "Ring."}, thought, call, {"type": "function_call_output", "output": "Rung."}]
+    template = "{# <think> enable_thinking #}{{ raise_exception(messages[1].reasoning_content) }}"
+    with ServerThread(tiny_model, chat_template=template) as server:
+        reply = httpx.post(f"{server.url}/v1/responses", json={"input": items})
+    assert "thought-words" in refusal(reply)["message"]
+
+
+@pytest.mark.full
+def test_extraction_can_turn_thinking_on_or_off(tiny_model, tmp_path):
+    template = "{{ raise_exception('switch-' ~ enable_thinking) }}"
+    with LLM(str(tiny_model), chat_template=template) as llm:
+        for thinking in (True, False):
+            assert f"switch-{thinking}" in llm.extract("It is lit.", FLAG, thinking=thinking, use_tqdm=False)[0].reason
+    (schema := tmp_path / "schema.json").write_text(json.dumps(FLAG))
+    (texts := tmp_path / "in.csv").write_text("text\nIt is lit.\n")
+    with ServerThread(tiny_model, chat_template=template) as server:
+        done = run_cli("extract", "--schema", str(schema), "--url", server.url, str(texts), "--thinking", "off")
+    assert "switch-False" in done.stdout + done.stderr

@@ -29,6 +29,7 @@ class ExtractOptions(TypedDict, total=False):
     instructions: str | None
     show_schema: Literal["fields", "json", "none"]
     locale: str | None
+    thinking: bool | None
     examples: GivenExamples | None
     sampling_params: SamplingParams | None
     lora_request: LoRARequest | None
@@ -64,6 +65,7 @@ class Pipelines:
         instructions: str | None = None,
         show_schema: str = DEFAULT_SCHEMA_VIEW,
         locale: str | None = None,
+        thinking: bool | None = None,
         examples: GivenExamples | None = None,
         sampling_params: SamplingParams | None = None,
         lora_request: LoRARequest | None = None,
@@ -72,14 +74,18 @@ class Pipelines:
         """Await it on the runtime's loop."""
         if self._tuned and lora_request:
             raise Refusal("lora_request", "cannot replace a tuned model's adapter")
+        if self._tuned and thinking:
+            raise Refusal("thinking", "cannot be turned on for a tuned model")
         task = self._task(schema, instructions, show_schema, locale)
-        backend = LocalBackend(self._runtime, sampling_params, self._tuned.adapter if self._tuned else lora_request)
+        backend = LocalBackend(
+            self._runtime, sampling_params, self._tuned.adapter if self._tuned else lora_request, thinking
+        )
         teaching = Teaching(tuned=self._tuned, encoder=self._encoder, may_tag=True, notify=warn)
         if examples is not None:
             read = await asyncio.to_thread(read_examples, examples, task.record)
             for notice in read.notices:
                 warn(notice)
-            key = (json.dumps(task.schema), task.system, locale, read.digest, lora_request)
+            key = (json.dumps(task.schema), task.system, locale, read.digest, lora_request, thinking)
             if self._last_taught[0] != key:
                 self._last_taught = (
                     key,

@@ -11,6 +11,11 @@ from ferrule.core.types import Json
 from ferrule.tasks.evidence import TokenProbs
 
 
+def thinking_options(thinking: bool | None) -> Json:
+    """The request field that turns a model's thought on or off. None leaves it to the model."""
+    return {} if thinking is None else {"chat_template_kwargs": {"enable_thinking": thinking}}
+
+
 @dataclass(frozen=True, kw_only=True)
 class Question:
     messages: list[Message]  # the last is the text, which alone may be quoted
@@ -26,7 +31,7 @@ class Question:
     @property
     def options(self) -> Json:
         """Ferrule's own request fields."""
-        thought = {} if self.may_think else {"chat_template_kwargs": {"enable_thinking": False}}
+        thought = thinking_options(None if self.may_think else False)
         return {
             "quote_from": "last",
             "null_bias": dict(self.null_bias),

@@ -13,7 +13,7 @@ from ferrule.core.request import Adapter
 from ferrule.core.types import Json
 from ferrule.serving.job import Job
 from ferrule.serving.service import Service
-from ferrule.tasks.backend import Question, Reply
+from ferrule.tasks.backend import Question, Reply, thinking_options
 from ferrule.tasks.extraction import default_max_tokens
 
 
@@ -29,13 +29,20 @@ class LocalBackend:
     is_ferrule = True
 
     def __init__(
-        self, jobs: JobRunner, params: SamplingParams | None = None, adapter: Adapter | LoRARequest | None = None
+        self,
+        jobs: JobRunner,
+        params: SamplingParams | None = None,
+        adapter: Adapter | LoRARequest | None = None,
+        thinking: bool | None = None,
     ) -> None:
+        if not isinstance(thinking, bool | None):
+            raise Refusal("thinking", f"should be True, False or None, but is {brief(thinking)}")
         if not isinstance(params, SamplingParams | None):
             raise Refusal("sampling_params", f"should be a SamplingParams, but is {brief(params)}")
         if params and (params.structured_outputs or params.n > 1 or params.on_length == "close"):
             raise Refusal("sampling_params", 'cannot have structured_outputs, n above 1 or on_length "close" here')
         self._jobs, self._service, self._adapter = jobs, jobs.service, adapter
+        self._options = thinking_options(thinking)
         fields: Json = {"temperature": 0, "max_tokens": default_max_tokens(self._service.model.runner.context_length)}
         fields |= {name: value for name, value in (given_fields(params) if params else {}).items() if value is not None}
         # So that an answer which does not fit is a failure, and never an instance with made-up values.
@@ -73,7 +80,7 @@ class LocalBackend:
             prompt=() if is_chat else _plain_prompt(question),
             quotable=None if is_chat else question.text,
             params=self._params,
-            options=Options(**question.options),
+            options=Options(**self._options | question.options),
             constraints=ConstraintFields(guided_json=question.schema),
             lora_request=self._adapter,
             spelling={"guided_json": "schema", "prompt": "text"} | ({"model": "lora_request"} if self._adapter else {}),

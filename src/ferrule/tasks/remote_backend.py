@@ -12,7 +12,7 @@ from ferrule.constraints import validation
 from ferrule.constraints.spec import ConstraintError, Spec
 from ferrule.core.errors import FerruleError, Refusal
 from ferrule.core.types import Json
-from ferrule.tasks.backend import Question, Reply
+from ferrule.tasks.backend import Question, Reply, thinking_options
 from ferrule.tasks.extraction import default_max_tokens
 from ferrule.tasks.well_formed import check_well_formed
 
@@ -20,12 +20,15 @@ _ABOUT_SCHEMA = re.compile("schema|response_format|grammar", re.IGNORECASE)
 
 
 class RemoteBackend:
-    def __init__(self, remote: Remote, model: str | None = None, max_tokens: int | None = None) -> None:
+    def __init__(
+        self, remote: Remote, model: str | None = None, max_tokens: int | None = None, thinking: bool | None = None
+    ) -> None:
         card = remote.choose_model(model)
         self.model: str = card["id"]
         self._remote, self.is_ferrule = remote, False
         self.context_length: int = card.get("max_model_len") or 1 << 20
         self._max_tokens = max_tokens or default_max_tokens(self.context_length)
+        self._options = thinking_options(thinking)
         validation.read_ecma_patterns()
 
     async def vet(self, schema: Json) -> None:
@@ -55,6 +58,7 @@ class RemoteBackend:
             "temperature": 0,
             "max_tokens": self._max_tokens,
             "response_format": response_format(question.schema),
+            **self._options,
         }
         body |= question.options if self.is_ferrule else {}  # another server may refuse fields that it does not know
         completion = await self._remote.call_with_retries(CHAT, body)
