@@ -197,3 +197,13 @@ def test_llama_calls_only_at_the_start_or_after_its_tag(harness, text, content, 
     assert grammar.allows(text)
     assert grammar.parse(text) == (("", [("put", {"it": "a"})]) if is_call else (text, []))
     assert not grammar.allows('{"name": "put", "parameters": {"it": 3}}')
+
+
+@pytest.mark.parametrize("trigger", ["<|tool_call|>", "<tool_call>"])
+def test_granite_calls_after_either_trigger(harness, trigger):
+    grammar, text = (
+        Calls(harness, formats.GRANITE, tools_of(bell=record())),
+        f'So.{trigger}[{{"name": "bell", "arguments": {{}}}}]',
+    )
+    assert grammar.allows(text) and not grammar.allows(text.replace("bell", "horn"))
+    assert grammar.parse(text) == ("So.", [("bell", {})])

@@ -34,6 +34,6 @@ def read_prefill(request_input: RequestInput, contract: Contract, marks: Thought
 
 
 def _begins_call(text: str, form: ToolFormat, names: Iterable[str]) -> bool:
-    trigger, heads = form.trigger, tuple(opening + name + form.middle for opening in form.openings for name in names)
-    ends_within = any(text.endswith(trigger[:length]) for length in range(1, len(trigger)))
-    return trigger in text or ends_within or text.startswith(heads)
+    heads = tuple(opening + name + form.middle for opening in form.openings for name in names)
+    starts = tuple(trigger[:length] for trigger in form.triggers for length in range(1, len(trigger)))
+    return any(trigger in text for trigger in form.triggers) or text.endswith(starts) or text.startswith(heads)

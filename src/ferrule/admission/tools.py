@@ -55,8 +55,8 @@ class Toolbox:
             else []
         )
         tags = [
-            {"type": "tag", "begin": form.trigger + lead, "content": _sequence(call, *more), "end": form.close}
-            for lead in form.leads
+            {"type": "tag", "begin": opening, "content": _sequence(call, *more), "end": form.close}
+            for opening in form.triggered_openings
         ]
         heads = {
             lead + name + form.middle: name for lead in form.leads for name in self.schemas if form.may_omit_trigger
@@ -71,7 +71,7 @@ class Toolbox:
         elif content:
             whole = _or(*tags, *untriggered, _as_node(content))
         else:
-            whole = {"type": "triggered_tags", "triggers": [form.trigger], "tags": tags, "stop_after_first": True}
+            whole = {"type": "triggered_tags", "triggers": form.triggers, "tags": tags, "stop_after_first": True}
             whole = _or(whole, *untriggered)
         return replace(
             style,

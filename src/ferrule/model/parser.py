@@ -129,8 +129,8 @@ class Parser:
     def _prose(self) -> bool:
         tools = self._layout.tools
         assert tools
-        self._parts.content += self._up_to(tools.trigger, self._answer_end)
-        if not self._text.startswith(tools.trigger):
+        self._parts.content += self._up_to(*tools.triggers, self._answer_end)
+        if not self._text.startswith(tools.triggers):
             return self._skip_answer_end()
         self.in_call = True
         return self._call(tools.openings, self._nothing)

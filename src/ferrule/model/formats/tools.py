@@ -16,6 +16,7 @@ class ToolFormat:
 
     name: str
     trigger: str
+    other_triggers: tuple[str, ...] = ()
     leads: tuple[str, ...]  # the first is the usual one
     middle: str = '", "arguments": '
     notation: Notation | None = None  # None is JSON
@@ -29,8 +30,16 @@ class ToolFormat:
     tools_in_system_message: bool = False  # its template reads them from there, as JSON text
 
     @property
+    def triggers(self) -> tuple[str, ...]:
+        return (self.trigger, *self.other_triggers)
+
+    @property
+    def triggered_openings(self) -> list[str]:
+        return [trigger + lead for trigger in self.triggers for lead in self.leads]
+
+    @property
     def openings(self) -> list[str]:
-        return [self.trigger + lead for lead in self.leads] + list(self.leads) * self.may_omit_trigger
+        return self.triggered_openings + list(self.leads) * self.may_omit_trigger
 
     @property
     def usual_opening(self) -> str:
@@ -68,9 +77,11 @@ LLAMA3 = ToolFormat(
     separator=None,
     may_omit_trigger=True,
 )
-GRANITE = ToolFormat(name="granite", trigger="<|tool_call|>", leads=(f"[{_NAME}",), separator=f", {_NAME}", close="]")
-PHI4 = replace(GRANITE, name="phi4_mini_json", close="]<|/tool_call|>", tools_in_system_message=True)
-MISTRAL = replace(GRANITE, name="mistral", trigger="[TOOL_CALLS]", short_ids=True, id_before_tail=True)
+_LIST = ToolFormat(name="", trigger="<|tool_call|>", leads=(f"[{_NAME}",), separator=f", {_NAME}", close="]")
+# Granite 3.1 is told to write the special token, but its 1B model writes the plain text.
+GRANITE = replace(_LIST, name="granite", other_triggers=("<tool_call>",))
+PHI4 = replace(_LIST, name="phi4_mini_json", close="]<|/tool_call|>", tools_in_system_message=True)
+MISTRAL = replace(_LIST, name="mistral", trigger="[TOOL_CALLS]", short_ids=True, id_before_tail=True)
 MISTRAL_ARGS = ToolFormat(
     name="mistral",
     trigger="[TOOL_CALLS]",
