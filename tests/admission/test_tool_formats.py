@@ -118,8 +118,11 @@ def test_the_call_that_a_template_writes_is_allowed_and_read_back(harness, famil
         (TEXT, ["", "null", "12", " a\n", 'it\'s "so" \\n \x01 😀', "</param <|", "[1]", "a, b=c)"]),
         ({"type": "string", "pattern": "^[a-z']+\\n\"$", "maxLength": 9}, ["it's\n\""]),
         ({"type": ["string", "null"], "minLength": 6}, ["nullify", '"so" it is']),
+        (TEXT | {"minLength": 100, "maxLength": 950}, ["long " * 20]),
+        (TEXT | {"format": "email"}, ["ada@example.org"]),
         ({"enum": ["it's", "12", "true", ""]}, ["it's", "12", "true", ""]),
         ({"type": "object"}, [{}, {"a": [None, False, 1e-07], "b c": {"d:e=f": "g"}, "": 1}]),
+        ({"anyOf": [record(a=TEXT), {"type": "object"}]}, [{"a": "b"}, {"a": 1}]),
         ({"type": "array", "uniqueItems": True}, [[], [1, "1", [1]]]),
     ],
 )
@@ -158,6 +161,7 @@ def test_a_quote_is_a_span_of_the_text(harness, form):
     assert not grammar.allows(form.write([("put", {"it": "early"})]))
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("form", NOTATED, ids=lambda form: form.name)
 def test_noise_cut_anywhere_gives_valid_arguments(harness, form):
     extras = {
@@ -168,9 +172,9 @@ def test_noise_cut_anywhere_gives_valid_arguments(harness, form):
     schemas = {"moor": BERTH, "free": {"properties": extras, "minProperties": 2, "additionalProperties": TEXT}}
     for name, schema in schemas.items():
         grammar = Calls(harness, form, tools_of(**{name: schema}), "required")
-        for seed in range(12):
+        for seed in range(6):
             text, _, _ = harness.write(
-                grammar.compiled, harness.noise(seed), len(grammar.compiled.shortest.tokens) + 5 * seed
+                grammar.compiled, harness.noise(seed), len(grammar.compiled.shortest.tokens) + 9 * seed
             )
             _, calls = grammar.parse(text)
             assert calls

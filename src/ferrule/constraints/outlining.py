@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import cast
@@ -35,6 +36,7 @@ class Outliner:
     def __init__(self, spec: Spec, pieces: Pieces) -> None:
         self.narrowings: list[Narrowing] = []
         self.value_types: dict[str, ValueTypes] = {}  # by tool
+        self._arguments: dict[tuple[str, str], Outline] = {}
         self._spec = spec
         self._pieces = pieces
 
@@ -80,12 +82,15 @@ class Outliner:
         return Document(narrowed.filler, gap if gap and shortest(gap) else None)
 
     def _named_document(self, schema: object, name: str | None) -> Outline:
-        document = self._document(schema, name)
-        if not (name and self._spec.notation):
-            return document
-        arguments = NotatedArguments.of(document.filler.nodes, self._spec.notation)
-        self.value_types[name] = arguments.types
-        return cast(Outline, arguments)
+        """A tool's arguments stand in several places of a grammar, and are outlined once."""
+        if not name:
+            return self._document(schema, None)
+        if (key := (name, json.dumps(schema))) not in self._arguments:
+            self._arguments[key] = document = self._document(schema, name)
+            if self._spec.notation:
+                notated = NotatedArguments.of(document.filler.nodes, self._spec.notation)
+                self._arguments[key], self.value_types[name] = cast(Outline, notated), notated.types
+        return self._arguments[key]
 
     def _constant(self, text: str) -> Outline:
         pieces, ids = enumerate(self._pieces.special_pattern.split(text)), self._pieces.special_texts

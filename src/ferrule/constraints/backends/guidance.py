@@ -54,7 +54,7 @@ class GuidanceBackend:
         outliner = Outliner(spec, self._pieces)
         outline = outliner.outline()
         lark = outline.lark if isinstance(outline, FreeForm) else to_lark(outline)
-        narrowings = tuple(dict.fromkeys(outliner.narrowings))  # a tool that may be called twice is outlined twice
+        narrowings = tuple(dict.fromkeys(outliner.narrowings))
         return Translation("guidance", lark, outline if can_close(outline) else None, narrowings, outliner.value_types)
 
     def load(self, grammar: str) -> Callable[[], GuidanceMatcher]:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from ferrule.constraints.arguments import NotatedArguments
 from ferrule.constraints.lark.documents import DocumentWriter, tractable
-from ferrule.constraints.lark.rules import Rules, constant, escaped, quoted, spelled
+from ferrule.constraints.lark.rules import Rules, constant, escaped, quoted
 from ferrule.constraints.outline import Document
 from ferrule.constraints.regex import terms
 from ferrule.constraints.regex.terms import ANY, CHARACTER, Term, any_literal, both, containing, literal, negate
@@ -15,7 +15,7 @@ from ferrule.constraints.schema.shapes import Array, Object, Shape, String, Word
 from ferrule.model.formats.notations import JSON_QUOTES, Quotes, Syntax
 from ferrule.model.formats.transcriber import INTEGER
 
-_LONGEST_COUNTED = 1000  # characters; the cursor keeps a longer limit
+_LONGEST_COUNTED = 20  # characters; llguidance gives up on long counts before an end mark, so the cursor keeps those
 
 
 class _ValueWriter(DocumentWriter):
@@ -40,11 +40,13 @@ class _ValueWriter(DocumentWriter):
         return self._rules.define(f"/{'|'.join(spellings)}/", "T")
 
     def _key(self, name: str) -> str:
-        spellings = (
-            escaped(quotes.start + spelled(name, quotes.start * quotes.escapes) + quotes.end)
+        """Cut into lexemes as other keys are, since the lexer never backs up."""
+        return self._rules.rule(
+            self._enclosed(String(values=(name,)), quotes, True)
+            if quotes.escapes
+            else constant(quotes.start + name + quotes.end)
             for quotes in self._syntax.key_quotes(name)
         )
-        return f"/{'|'.join(spellings)}/"
 
     def _other_key(self, keys: String) -> str:
         return self._rules.rule(
@@ -73,7 +75,8 @@ class _ValueWriter(DocumentWriter):
 def _text_of(shape: String) -> Term:
     if shape.values is not None:
         return any_literal(shape.values)
-    return tractable(replace(shape, most=None) if (shape.most or 0) > _LONGEST_COUNTED else shape)
+    most = shape.most if (shape.most or 0) <= _LONGEST_COUNTED else None
+    return tractable(replace(shape, least=min(shape.least, _LONGEST_COUNTED), most=most))
 
 
 class ArgumentsWriter(_ValueWriter):
