@@ -39,6 +39,7 @@ def declare_setup(parser: argparse.ArgumentParser, default_model: str) -> None:
     add("--show-schema", choices=SCHEMA_VIEWS, default=DEFAULT_SCHEMA_VIEW, help="to the model (default %(default)s)")
     declare_locale(add)
     add("--max-tokens", type=positive, metavar="N", help="a longer answer fails its row (default 1024)")
+    add("--thinking", choices=("on", "off"), help="for a model that can think before it answers (default: its own)")
     declare_encoder(add)
     declare_model_or_url(parser, default_model)
 
@@ -92,6 +93,9 @@ class Setup:
         tuned = self._served or self.tuned
         if not (tuned or options.schema) and schema is None:
             raise StartupError("There is no schema; give --schema or --tuned.")
+        self._thinking = None if options.thinking is None else options.thinking == "on"
+        if tuned and self._thinking:
+            raise StartupError("A tuned model answers without thinking; leave out --thinking.")
         make_task = tuned.task if tuned else Task
         self.task = make_task(self.given_schema, options.instructions, options.show_schema, options.locale)
         warn_of_mistakes(self.task.schema)
@@ -162,7 +166,7 @@ class Setup:
         settings["prefix_cache_bytes"] = _PREFIX_BYTES_WITH_EXAMPLES if self.examples else _PREFIX_BYTES
         stack.callback((runtime := Runtime(model, settings)).close)
         params, adapter = SamplingParams(max_tokens=options.max_tokens), self.tuned.adapter if self.tuned else None
-        pipeline = await runtime.run(pipeline_over(LocalBackend(runtime, params, adapter)))
+        pipeline = await runtime.run(pipeline_over(LocalBackend(runtime, params, adapter, self._thinking)))
         return self._extractor(lambda text: runtime.run(pipeline.extract(text)), model, pipeline)
 
     async def _open_remote(
@@ -179,7 +183,9 @@ class Setup:
             return Extractor(
                 partial(served.extract, remote, self.task, options.max_tokens), identity, served.is_calibrated
             )
-        pipeline = await pipeline_over(backend := RemoteBackend(remote, options.model, options.max_tokens))
+        pipeline = await pipeline_over(
+            backend := RemoteBackend(remote, options.model, options.max_tokens, self._thinking)
+        )
         if trial:
             await backend.try_out(pipeline.question(trial))
         return self._extractor(pipeline.extract, backend.model, pipeline)
@@ -207,6 +213,7 @@ class Setup:
         parts = {
             "model": model,
             "prompt": [self._options.instructions, self._options.show_schema],
+            "thinking": self._thinking,
             "locale": self.task.locale,
             "file_of_examples": self.examples.digest if self.examples else None,
             "tuned_model": self.tuned.digest if self.tuned else None,

@@ -11,7 +11,7 @@ from ferrule.core.errors import StartupError
 from ferrule.core.setting_spec import flag
 
 _UNSET = object()
-_OF_A_PROMPT = ("examples", "instructions", "show_schema")
+_OF_A_PROMPT = ("examples", "instructions", "show_schema", "thinking")
 _OF_AN_ENGINE = ("threads", "max_model_len", "device")
 # What a flag of the second setup takes away from the first, since the two cannot go together.
 _DISPLACES = {
