@@ -32,16 +32,23 @@ def divergence(exact: torch.Tensor, reported: dict[int, float]) -> float:
     return float((p * (p / q).log()).sum())
 
 
+def exact_probabilities(name: str, tokens: list[int]) -> torch.Tensor:
+    """The model is gone when this returns, so that it and a server never need memory at once."""
+    with torch.no_grad():
+        model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+        logits: torch.Tensor = model(torch.tensor([tokens])).logits[0]
+    return logits.double().softmax(-1)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default=DEFAULT_MODEL)
     parser.add_argument("--llama-server", default="llama-server", metavar="PATH")
     parser.add_argument("--gguf", action="append", default=[], metavar="FILE")
+    parser.add_argument("--tokens", type=int, help="read only so many tokens of the prose")
     options = parser.parse_args()
-    tokens = transformers.AutoTokenizer.from_pretrained(options.model).encode(_PROSE.read_text())
-    with torch.no_grad():
-        model = transformers.AutoModelForCausalLM.from_pretrained(options.model, dtype=torch.float32)
-        exact = model(torch.tensor([tokens])).logits[0].double().softmax(-1)
+    tokens = transformers.AutoTokenizer.from_pretrained(options.model).encode(_PROSE.read_text())[: options.tokens]
+    exact = exact_probabilities(options.model, tokens)
     commands = {"Ferrule": ferrule_command(options.model, usable_cores(), ["--max-logprobs", "-1"])}
     commands |= {file: llama_command(options.llama_server, file, usable_cores(), 1, 1024) for file in options.gguf}
     for name, command in commands.items():
