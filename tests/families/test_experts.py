@@ -70,7 +70,9 @@ def test_a_missing_expert_is_named(tmp_path):
         our_logits(tmp_path, TOKENS)
 
 
-@pytest.mark.parametrize("change", [{"num_experts_per_tok": 8}, {"num_experts_per_tok": 0}, {"num_local_experts": "7"}])
+@pytest.mark.parametrize(
+    "change", [{"num_experts_per_tok": 8}, {"num_experts_per_tok": 0}, {"num_local_experts": 10**9}]
+)
 def test_impossible_counts_are_refused_by_name(tmp_path, change):
     random_model(tmp_path, "mixtral")
     edit_json(tmp_path / "config.json", **change)

@@ -45,11 +45,12 @@ def test_it_matches_in_float32(tmp_path, name, as_on_the_hub):
 
 
 def test_an_adapter_of_the_whole_model_matches_peft(tmp_path):
+    """The vision model has a q_proj too, and no text goes through that."""
     import peft
 
     model = random_model("gemma 3")
     model.save_pretrained(tmp_path / "base")
-    config = peft.LoraConfig(r=4, target_modules=r".*language_model.*\.(q|down)_proj", init_lora_weights=False)
+    config = peft.LoraConfig(r=4, target_modules=["q_proj", "down_proj"], init_lora_weights=False)
     model = peft.get_peft_model(model, config).eval()
     model.save_pretrained(tmp_path / "adapter")
     assert_exact(tmp_path / "base", model, adapter=tmp_path / "adapter")

@@ -15,13 +15,13 @@ from ferrule.core.request import Adapter
 from ferrule.core.types import Floats, Json
 from ferrule.model.abilities import AdapterHost, LowRank
 from ferrule.model.checkpoint import Checkpoint, parse_json
-from ferrule.model.tensors.names import text_model_name
+from ferrule.model.tensors.names import of_text_model, text_model_name
 from ferrule.model.tensors.safetensors_files import read_safetensors
 from ferrule.model.tensors.source import FLOAT_DTYPES, Tensor
 
 FILES = ("adapter_config.json", "adapter_model.safetensors")
 
-_TENSOR_NAME = re.compile(r"(?:base_model\.model\.)?(.+)\.lora_([AB])\.weight")
+_TENSOR_NAME = re.compile(r"(.+)\.lora_([AB])\.weight")
 _UNIMPLEMENTED = ["use_dora", "use_qalora", "use_bdlora", "lora_bias", "modules_to_save", "layer_replication"]
 _UNIMPLEMENTED += ["trainable_token_indices", "target_parameters", "alora_invocation_tokens", "arrow_config"]
 _UNIMPLEMENTED += ["kasa_config"]
@@ -39,8 +39,11 @@ def read_adapter(name: str, path: str, host: AdapterHost, base_names: Collection
     _check_base(config.get("base_model_name_or_path"), base_names)
     layers = {text_model_name(layer): layer for layer in host.shapes}  # with or without a vision model around it
     halves: dict[str, dict[str, Tensor]] = {}
-    for tensor in read_safetensors([folder.require(FILES[1])]).tensors.values():
-        found = _TENSOR_NAME.fullmatch(tensor.name)
+    stored = read_safetensors([folder.require(FILES[1])]).tensors
+    tensors = {name.removeprefix("base_model.model."): tensor for name, tensor in stored.items()}
+    takes_text_only = all(layer in host.shapes for layer in layers)
+    for short_name in of_text_model(tensors) if takes_text_only else tensors:
+        tensor, found = tensors[short_name], _TENSOR_NAME.fullmatch(short_name)
         if not found or text_model_name(found[1]) not in layers:
             raise StartupError(f"The adapter's tensor {tensor.name} fits no layer that can be adapted in this model.")
         halves.setdefault(found[1], {})[found[2]] = tensor

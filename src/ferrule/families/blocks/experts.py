@@ -11,6 +11,7 @@ from ferrule.families.blocks.residual import Residual
 from ferrule.families.protocol import C, ExpertModules, Recorder
 
 _COUNT_NAMES = ("num_local_experts", "num_experts")  # Transformers reads either
+_MOST_EXPERTS = 4096  # each is listed before any tensor can show that a config is wrong
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,8 +49,10 @@ def without_experts(config: Json) -> Json:
 
 
 def read_experts(config: Json, width_name: str = "intermediate_size") -> Experts:
-    experts = count(config, next((name for name in _COUNT_NAMES if name in config), _COUNT_NAMES[0]))
-    per_token = count(config, "num_experts_per_tok")
+    name = next((each for each in _COUNT_NAMES if each in config), _COUNT_NAMES[0])
+    experts, per_token = count(config, name), count(config, "num_experts_per_tok")
+    if experts > _MOST_EXPERTS:
+        raise unimplemented(name, experts)
     if per_token > experts:
         raise unimplemented("num_experts_per_tok", per_token)
     return Experts(count=experts, per_token=per_token, width=count(config, width_name))

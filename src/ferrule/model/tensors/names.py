@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 from ferrule.model.tensors.source import Tensor, TensorSource
@@ -32,15 +32,16 @@ def text_model_name(name: str) -> str:
     return rest if rest.startswith("lm_head") else f"model.{rest}"
 
 
+def of_text_model(names: Collection[str]) -> list[str]:
+    """Leaves out those of any vision or audio model."""
+    is_multimodal = any(map(_TEXT_MODEL.match, names))
+    return [name for name in names if not is_multimodal or _TEXT_MODEL.match(name) or name.startswith("lm_head")]
+
+
 def with_standard_names(source: TensorSource) -> TensorSource:
     """Leaves out all but the text model, and gives each expert its own tensors."""
-    tensors = source.tensors
-    if any(map(_TEXT_MODEL.match, tensors)):
-        tensors = {
-            text_model_name(name): each for name, each in tensors.items() if _TEXT_MODEL.match(name) or name == _HEAD
-        }
-    named = {new: part for name, tensor in tensors.items() for new, part in _by_expert(name, tensor)}
-    return replace(source, tensors=named)
+    stored = ((text_model_name(name), source.tensors[name]) for name in of_text_model(source.tensors))
+    return replace(source, tensors={new: part for name, tensor in stored for new, part in _by_expert(name, tensor)})
 
 
 def without_repeated_head(source: TensorSource) -> TensorSource:
