@@ -64,7 +64,11 @@ _HERMES = _listed("", f"<tool_call>\n{_JSON}}}\n</tool_call>", "", "\n")
 
 SMALL_TEMPLATES = {
     "llama3": _template('{"name": "NAME", "parameters": {{ ARGUMENTS | tojson }}}', "<|start_header_id|>"),
-    "nemo": _template(_listed("[TOOL_CALLS][", _JSON + ', "id": "{{ call.id }}"}', "]")),
+    "nemo": _template(
+        _listed("[TOOL_CALLS][", _JSON + ', "id": "{{ call.id }}"}', "]"),
+        "{% if messages[-1].role != 'user' %}{% set messages = messages | rejectattr('role', 'eq', 'system') %}"
+        "{% endif %}",
+    ),
     "small3.2": _template("[TOOL_CALLS]NAME[CALL_ID]{{ call.id }}[ARGS]{{ ARGUMENTS | tojson }}"),
     "ministral": _template("[TOOL_CALLS]NAME[ARGS]{{ ARGUMENTS | tojson }}", "Draft within [THINK] and [/THINK]."),
     "qwen2.5": _template(_HERMES),

@@ -121,3 +121,15 @@ def test_the_tool_use_template_serves_chats_with_tools():
     named = {"default": "plain\n", "tool_use": "\n<tool_call>{{ tools[0].function.name }}\n"}
     template = ChatTemplate(join_named_templates(named), {})
     assert (render(template, MESSAGES), render(template, MESSAGES, TOOLS)) == ("plain", "\n<tool_call>tide")
+
+
+@pytest.mark.parametrize(("family", "name"), templates_of())
+def test_the_system_message_is_kept_within_a_tool_loop(family, name):
+    assert render(template_of(name), [say("system", "system-words"), *LOOP], TOOLS).count("system-words") == 1
+
+
+@pytest.mark.parametrize("arguments", ['{"depth": NaN}', "[1]", '{"cut": '])
+def test_an_earlier_call_with_odd_arguments_is_shown_as_it_is(arguments):
+    template = ChatTemplate("List of tools: {{ tools }}{{ messages | map(attribute='content') | join }}", {})
+    call = {"function": {"name": "tide", "arguments": arguments}}
+    assert arguments in render(template, [LOOP[0], say("assistant", None, tool_calls=[call])], TOOLS)

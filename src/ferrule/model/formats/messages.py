@@ -26,7 +26,12 @@ def fit_messages(messages: list[Json], tools: list[Json], traits: Traits) -> lis
     messages = _with_system_merged(messages, traits)
     if tools and not traits.shows_tools:
         messages = _with_tools(messages, tools, form)
-    return messages if traits.shows_system else _without_system(messages)
+    questions = [index for index, message in enumerate(messages) if message["role"] == "user"]
+    if not traits.shows_system:
+        return _without_system(messages, 1 if 1 in questions else None)
+    if traits.ties_system_to_question and questions and messages[-1]["role"] != "user":
+        return _without_system(messages, questions[-1])
+    return messages
 
 
 def _with_written_calls(message: Json, form: ToolFormat) -> Json:
@@ -100,10 +105,12 @@ def _with_tools(messages: list[Json], tools: list[Json], form: ToolFormat) -> li
     return [system | {"content": "\n\n".join(filter(None, [system["content"], guide]))}, *rest]
 
 
-def _without_system(messages: list[Json]) -> list[Json]:
-    system, *rest = messages
+def _without_system(messages: list[Json], question: int | None) -> list[Json]:
+    """The system message opens the message at that place, or else becomes the user's."""
+    system = messages[0]
     if system["role"] != "system":
         return messages
-    if rest and rest[0]["role"] == "user":
-        return [rest[0] | {"content": f"{system['content']}\n\n{rest[0]['content']}"}, *rest[1:]]
-    return [system | {"role": "user"}, *rest]
+    if question is None:
+        return [system | {"role": "user"}, *messages[1:]]
+    joined = messages[question] | {"content": f"{system['content']}\n\n{messages[question]['content']}"}
+    return [*messages[1:question], joined, *messages[question + 1 :]]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from ferrule.model.formats import notations
@@ -53,11 +54,12 @@ class ToolFormat:
     def _arguments(self, arguments: object) -> str:
         if isinstance(arguments, str):  # a text that is not JSON is shown as it is
             return arguments
-        if not (self.notation and isinstance(arguments, dict)):
-            return json.dumps(arguments, ensure_ascii=False)
-        strings = {key: frozenset(["string"]) for key, value in arguments.items() if isinstance(value, str)}
-        compact = json.dumps(arguments, ensure_ascii=False, separators=(",", ":"))
-        return Transcriber(self.notation, ValueTypes(strings)).write(compact[1:])
+        if self.notation and isinstance(arguments, dict):
+            strings = {key: frozenset(["string"]) for key, value in arguments.items() if isinstance(value, str)}
+            with suppress(ValueError):  # no notation has NaN
+                compact = json.dumps(arguments, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
+                return Transcriber(self.notation, ValueTypes(strings)).write(compact[1:])
+        return json.dumps(arguments, ensure_ascii=False)
 
 
 _NAME = '{"name": "'

@@ -35,6 +35,7 @@ class Traits:
     shows_calls: bool
     shows_results: bool
     shows_system: bool
+    ties_system_to_question: bool  # it shows one only if the last message is the user's
     shows_second_system: bool
     shows_late_system: bool  # one that comes after the conversation has begun
 
@@ -55,6 +56,7 @@ def find_traits(source: str, render: Render, tool_parser: str | None, reasoning_
     if form and shows_calls and not tool_parser and not _has_call(with_call, form):
         form = None  # another family's format, with some of the same marks
     with_result = with_call if shows_calls else render([_USER, _ANSWER, _RESULT], _TOOLS, {})
+    answered = render([_SYSTEM, _USER, _ANSWER], [], {})
     is_known = form is not None
 
     def shows_systems(*messages: Json) -> bool:
@@ -68,6 +70,7 @@ def find_traits(source: str, render: Render, tool_parser: str | None, reasoning_
         shows_results=is_known and _RESULT["content"] in with_result,
         # Where a template shows nothing at all, its own complaint says more than a rearranged chat would.
         shows_system=shows_systems(_SYSTEM, _USER) or not render([_USER], [], {}),
+        ties_system_to_question=bool(answered) and _SYSTEM["content"] not in answered,
         shows_second_system=shows_systems(_SYSTEM, _SYSTEM, _USER),
         shows_late_system=shows_systems(_USER, _ANSWER, _SYSTEM, _USER),
     )
