@@ -131,10 +131,8 @@ void bind_program(nb::module_& module) {
 }
 
 void bind_sampling(nb::module_& module) {
-  static const auto named = [runnable = runnable_kernels()](const std::optional<std::string>& name) -> const Kernels& {
-    const auto found = std::ranges::find_if(runnable, [&](const Kernels* each) { return !name || *name == each->name; });
-    require(found != runnable.end(), "no such kernel");
-    return **found;
+  static const auto named = [](const std::optional<std::string>& name) -> const Kernels& {
+    return name ? find_kernels(*name) : *default_kernels().kernels;
   };
   module.def("sample", [](Array<const float, 1> logits, Mask mask, float temperature, int top_k, float top_p, float min_p, uint64_t key,
                           std::optional<std::string> kernel) {
@@ -155,22 +153,11 @@ NB_MODULE(_native, module) {
     for (const Kernels* kernels : runnable_kernels()) names.push_back(kernels->name);
     return names;
   });
+  module.def("default_kernel", [] { return nb::make_tuple(default_kernels().kernels->name, default_kernels().mismatches); });
+  module.def("eight_bits", [](const std::string& kernel) { return find_kernels(kernel).eight_bits; }, "kernel"_a);
 
-  nb::enum_<Dtype>(module, "Dtype")
-      .value("int8", Dtype::int8)
-      .value("bfloat16", Dtype::bfloat16)
-      .value("float16", Dtype::float16)
-      .value("float32", Dtype::float32)
-      .value("int8_rotated", Dtype::int8_rotated)
-      .value("q8_0", Dtype::q8_0)
-      .value("q4_0", Dtype::q4_0)
-      .value("q4_1", Dtype::q4_1)
-      .value("q5_0", Dtype::q5_0)
-      .value("q5_1", Dtype::q5_1)
-      .value("q4_k", Dtype::q4_k)
-      .value("q5_k", Dtype::q5_k)
-      .value("q6_k", Dtype::q6_k)
-      .value("iq4_nl", Dtype::iq4_nl);
+  nb::enum_<Dtype> dtypes(module, "Dtype");
+  for (int dtype = 0; dtype < kDtypes; dtype++) dtypes.value(kDtypeNames[dtype], Dtype(dtype));
 
   module.def("packed_bytes", packed_bytes, "outputs"_a, "inputs"_a, "dtype"_a);
   nb::class_<Matrix>(module, "Matrix")

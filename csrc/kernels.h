@@ -7,11 +7,15 @@
 #include <cstddef>
 #include <cstdint>
 
-#ifndef FERRULE_INLINE
-#define FERRULE_INLINE inline __attribute__((always_inline))
-#endif
-#define FERRULE_INLINE_LAMBDA __attribute__((always_inline))
+// Compact code builds quickly and has no assembly. The portable kernels and the emulated tests ask for it.
+#ifdef FERRULE_COMPACT
+#define FERRULE_ALWAYS_INLINE
+#define FERRULE_UNROLL _Pragma("GCC unroll 1")
+#else
+#define FERRULE_ALWAYS_INLINE __attribute__((always_inline))
 #define FERRULE_UNROLL _Pragma("GCC unroll 16")
+#endif
+#define FERRULE_INLINE inline FERRULE_ALWAYS_INLINE
 
 namespace ferrule {
 
@@ -19,7 +23,11 @@ constexpr int kLanes = 16;       // outputs in a weight panel, and tokens in a K
 constexpr int kStreams = 4;      // the most panels that are read side by side
 constexpr int kBlockRows = 96;   // rows that pass over a panel together; their inputs stay in L2
 
+// GGUF's block types come last.
 enum class Dtype { int8, bfloat16, float16, float32, int8_rotated, q8_0, q4_0, q4_1, q5_0, q5_1, q4_k, q5_k, q6_k, iq4_nl };
+constexpr const char* kDtypeNames[] = {"int8", "bfloat16", "float16", "float32", "int8_rotated", "q8_0", "q4_0",
+                                       "q4_1", "q5_0", "q5_1", "q4_k", "q5_k", "q6_k", "iq4_nl"};
+constexpr int kDtypes = sizeof kDtypeNames / sizeof *kDtypeNames;
 
 struct Half { uint16_t bits; };
 struct BFloat16 { uint16_t bits; };
@@ -88,6 +96,7 @@ struct Format {
 
 struct Kernels {
   const char* name;
+  Dtype eight_bits;  // the faster of int8 and int8_rotated
   const Format& (*format)(Dtype);
   void (*rms_norm)(const float* in, const float* weight, int width, float epsilon, float* out);
   void (*layer_norm)(const float* in, const float* weight, const float* bias, int width, float epsilon, float* out);

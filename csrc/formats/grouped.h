@@ -8,6 +8,10 @@
 //   scale(header, group)             and minimum(header, group), if it has one
 //   kLevels                          if present, the code of 8 bits that each stored code stands for
 
+// Weights are asked for this far ahead, shared among the panels that are read side by side. L2 can wait for more lines than L1.
+constexpr size_t kBytesAhead = 8448;
+constexpr int kIntoL2 = 2;
+
 // One row's activations for one group.
 template <int Inputs> struct InputGroup {
   int8_t steps[Inputs];
@@ -57,6 +61,7 @@ template <class Type> struct Grouped {
     typename Type::Header header;
     Codes<Type::kBits, kInputs> groups[Type::kGroups];
   };
+  static constexpr size_t kGroupBytes = sizeof(Span) / Type::kGroups;
 
   static size_t panel_bytes(int inputs) { return ceil_div(inputs, kSpan) * sizeof(Span); }
 
@@ -102,18 +107,22 @@ template <class Type> struct Grouped {
     if constexpr (kHasMinimum) to.sum = sum * scale;
   }
 
-  // `totals` is [row][16].
-  FERRULE_INLINE static void multiply_group(const Span& span, int group, const Input* in, int rows, float* totals) {
+  // `totals` is [row][16]. A group's worth of bytes at `upcoming` is fetched, a little with each quad: all at once would stall the sums.
+  FERRULE_INLINE static void multiply_group(const Span& span, int group, const char* upcoming, const Input* in, int rows, float* totals) {
+    const auto fetch = [&](int q) FERRULE_ALWAYS_INLINE {
+      constexpr int kLines = ceil_div(kGroupBytes, 64);
+      FERRULE_UNROLL for (int line = q * kLines / kQuads; line < (q + 1) * kLines / kQuads; line++) __builtin_prefetch(upcoming + 64 * line, 0, kIntoL2);
+    };
     Words codes[kQuads];
     FERRULE_UNROLL for (int q = 0; q < kQuads; q++) codes[q] = quad(span, group, q);
-    const Tile tile(codes);
+    const Tile tile(codes, rows);
     const Floats scale = Type::scale(span.header, group);
     Floats minimum = splat(0);
     if constexpr (kHasMinimum) minimum = Type::minimum(span.header, group);
-    for_falling_tiles<Tile::kMostRows>(0, rows, [&](auto height, int first) FERRULE_INLINE_LAMBDA {
+    for_falling_tiles<Tile::kMostRows>(0, rows, [&](auto height, int first) FERRULE_ALWAYS_INLINE {
       const Input* own = in + first;
       float* own_totals = totals + first * kLanes;
-      tile.template multiply<height.value>(own, [&](int r, const Words& sums) FERRULE_INLINE_LAMBDA {
+      tile.template multiply<height.value>(own, fetch, [&](int r, const Words& sums) FERRULE_ALWAYS_INLINE {
         Floats total = fma(to_floats(sums), scale * splat(own[r].scale), load(own_totals + r * kLanes));
         if constexpr (kHasMinimum) total = fma(minimum, splat(own[r].sum), total);
         store(own_totals + r * kLanes, total);
@@ -122,9 +131,8 @@ template <class Type> struct Grouped {
   }
 
   static void multiply(const Matrix& matrix, const int* chosen, int count, const Block& block, float* totals) {
-    constexpr size_t kGroupBytes = sizeof(Span) / Type::kGroups;
     const int rows = block.rows, groups = ceil_div(matrix.inputs, kInputs);
-    const size_t ahead = kPrefetchBytes / count;
+    const size_t ahead = kBytesAhead / count;
     const typename Tile::Setup setup(rows);
     const char* panels[kStreams];
     for (int p = 0; p < count; p++) panels[p] = panel_of(matrix, chosen[p]);
@@ -132,8 +140,8 @@ template <class Type> struct Grouped {
     const Input* in = inputs_of(block);
     for (unsigned g = 0; g < unsigned(groups); g++, in += rows) {
       for (int p = 0; p < count; p++) {
-        prefetch(panels[p] + g * kGroupBytes + ahead, kGroupBytes);
-        multiply_group(reinterpret_cast<const Span*>(panels[p])[g / Type::kGroups], g % Type::kGroups, in, rows, totals + p * rows * kLanes);
+        const Span& span = reinterpret_cast<const Span*>(panels[p])[g / Type::kGroups];
+        multiply_group(span, g % Type::kGroups, panels[p] + g * kGroupBytes + ahead, in, rows, totals + p * rows * kLanes);
       }
     }
   }

@@ -7,6 +7,8 @@ struct Int8Group {
   int8_t weights[kGroup / 2][kLanes][2];
 };
 
+constexpr size_t kPrefetchBytes = 2 * sizeof(Int8Group);  // shared among a tile's panels
+
 template <class Item> void quantize_group(const Item (*columns)[kLanes], Floats peak, Int8Group& group) {
   const Floats inverse = write_scales(peak, group.scales);
   for (int pair = 0; pair < kGroup / 2; pair++) {

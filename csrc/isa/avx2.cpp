@@ -9,6 +9,7 @@ namespace {
 #include "avx2.h"
 
 constexpr int kDotRows = 4;
+constexpr Dtype kEightBits = Dtype::int8;
 
 // Assembly, because compilers reorder the integer additions and then spill the sums.
 FERRULE_INLINE void add_products(Words& sums, Pairs weights, const int16_t* two_inputs) {

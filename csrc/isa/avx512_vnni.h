@@ -4,13 +4,20 @@
 
 constexpr int kDotRows = 8;
 constexpr bool kSignedCodes = false;
+constexpr Dtype kEightBits = Dtype::int8_rotated;
 
 FERRULE_INLINE void add_products(Words& sums, Pairs weights, const int16_t* two_inputs) {
   sums.parts[0] = Vector(_mm512_dpwssd_epi32(__m512i(sums.parts[0]), weights.all, __m512i(repeated(two_inputs))));
 }
 
-FERRULE_INLINE Vector dot(Vector sums, Vector codes, Vector inputs) {
-  return Vector(_mm512_dpbusd_epi32(__m512i(sums), __m512i(codes), __m512i(inputs)));
+// Assembly, because GCC gives the broadcast an instruction of its own.
+FERRULE_INLINE Vector dot(Vector sums, Vector codes, const int8_t* inputs) {
+#ifdef FERRULE_COMPACT
+  return Vector(_mm512_dpbusd_epi32(__m512i(sums), __m512i(codes), __m512i(repeated(inputs))));
+#else
+  asm("vpdpbusd %2%{1to16%}, %1, %0" : "+v"(sums) : "v"(codes), "m"(*reinterpret_cast<const int8_t(*)[4]>(inputs)));
+  return sums;
+#endif
 }
 
 #include "tiles/dot.h"

@@ -8,9 +8,11 @@ namespace {
 
 #include "neon.h"
 
+constexpr Dtype kEightBits = Dtype::int8;
+
 // Two products fit 16 bits, because no input is -128.
-FERRULE_INLINE Vector dot(Vector sums, Vector codes, Vector inputs) {
-  const int8x16_t a = int8x16_t(codes), b = int8x16_t(inputs);
+FERRULE_INLINE Vector dot(Vector sums, Vector codes, const int8_t* inputs) {
+  const int8x16_t a = int8x16_t(codes), b = int8x16_t(repeated(inputs));
   return Vector(vpadalq_s16(int32x4_t(sums), vpaddq_s16(vmull_s8(vget_low_s8(a), vget_low_s8(b)), vmull_high_s8(a, b))));
 }
 

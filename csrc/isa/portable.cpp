@@ -1,11 +1,14 @@
 // Plain C++ for any processor, and the twin that the other instruction sets are tested against.
+
+// Sixteen scalars for each vector, all unrolled, would take a minute to compile.
+#define FERRULE_COMPACT
 #include "../kernels.h"
 
 namespace ferrule {
 namespace {
 
-constexpr int kTileRows = 2, kDotRows = 1;
-constexpr bool kSignedCodes = false;
+constexpr int kTileRows = 2;
+constexpr Dtype kEightBits = Dtype::int8;
 
 struct Floats { float lanes[kLanes]; };
 struct Pairs { int16_t lanes[2 * kLanes]; };
@@ -84,13 +87,34 @@ void add_products(Words& sums, const Pairs& weights, const int16_t* two_inputs) 
   for (int i = 0; i < kLanes; i++)
     sums.parts[i] += weights.lanes[2 * i] * two_inputs[0] + weights.lanes[2 * i + 1] * two_inputs[1];
 }
-Vector dot(Vector sums, Vector codes, Vector inputs) {
-  for (int shift = 0; shift < 32; shift += 8) sums += int16_t(uint8_t(codes >> shift) * int8_t(inputs >> shift));
+
+__attribute__((noinline)) Words group_sums(const Words* quads, int count, const int8_t* steps, int32_t start) {
+  Words sums = by_part([&](int) { return start; });
+  for (int q = 0; q < count; q++, steps += 4) {
+    const uint8_t* codes = reinterpret_cast<const uint8_t*>(quads + q);
+    for (int i = 0; i < kLanes; i++, codes += 4)
+      sums.parts[i] += codes[0] * steps[0] + codes[1] * steps[1] + codes[2] * steps[2] + codes[3] * steps[3];
+  }
   return sums;
 }
 
-#include "tiles/dot.h"
-template <int Bits, int Quads> using CodeTile = DotTile<Bits, Quads>;
+// One group of a panel, with codes of this many bits, to be multiplied by a block's rows.
+template <int Bits, int Quads> struct CodeTile {
+  static constexpr int kMostRows = 1;  // it must also take the powers of two below this
+  struct Setup { explicit Setup(int /* rows */) {} };  // lives while a thread uses such tiles
+
+  const Words* quads;
+
+  CodeTile(const Words (&codes)[Quads], int /* rows */) : quads(codes) {}
+
+  // Calls emit(row, sums) with the exact sum of codes times steps, plus the row's start.
+  // Calls fetch(quad) for each quad on the way, which asks memory for later weights.
+  template <int Rows, class Input, class Fetch, class Emit>
+  void multiply(const Input* rows, Fetch fetch, Emit emit) const {
+    for (int q = 0; q < Quads; q++) fetch(q);
+    emit(0, group_sums(quads, Quads, rows->steps, rows->start));
+  }
+};
 
 #include "../ops/all.h"
 

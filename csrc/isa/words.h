@@ -28,6 +28,14 @@ FERRULE_INLINE Vector repeated(const void* from) {
   return Vector{} + word;
 }
 
+// Left to themselves, compilers reorder integer additions and spill the sums, or load the same codes again for each row.
+FERRULE_INLINE Vector in_register(Vector vector) {
+#if defined(__AVX2__) && !defined(FERRULE_COMPACT)
+  asm("" : "+v"(vector));
+#endif
+  return vector;
+}
+
 constexpr uint32_t in_each_byte(uint32_t bits) { return bits * 0x01010101; }
 
 // The `width` bits of each byte that start at bit `from`, moved to start at bit `to`.

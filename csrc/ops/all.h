@@ -9,5 +9,5 @@
 #include "../formats/all.h"
 
 constexpr Kernels kernels_named(const char* name) {
-  return {name, format, rms_norm, layer_norm, gelu, tanh, swiglu, geglu, add_scaled, rotate, store_kv, attend, maximum, exponentiate};
+  return {name, kEightBits, format, rms_norm, layer_norm, gelu, tanh, swiglu, geglu, add_scaled, rotate, store_kv, attend, maximum, exponentiate};
 }

@@ -1,7 +1,5 @@
 // Weight panels times a block of rows: the part that is the same in every format.
 
-constexpr size_t kPrefetchBytes = 2112;  // how far ahead weights are asked for, shared among the panels that are read side by side
-
 template <class Trait>
 void multiply_panels(const Matrix& matrix, const int* panels, int count, const Block& block, const Destination& to) {
   alignas(64) float all_totals[kBlockRows * kLanes];

@@ -5,29 +5,6 @@
 
 namespace ferrule {
 
-extern const Kernels kPortable, kAvx2, kAvx512, kNeon;
-
-std::vector<const Kernels*> runnable_kernels() {
-  std::vector<const Kernels*> found;
-#if defined(__x86_64__)
-  if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vnni")) found.push_back(&kAvx512);
-  // Every processor with AVX2 and FMA has F16C too.
-  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) found.push_back(&kAvx2);
-#elif defined(__aarch64__)
-  found.push_back(&kNeon);
-#endif
-  found.push_back(&kPortable);
-  return found;
-}
-
-const Format& layout_of(Dtype dtype) { return kPortable.format(dtype); }
-
-static const Kernels& find_kernels(const std::string& name) {
-  for (const Kernels* kernels : runnable_kernels())
-    if (name == kernels->name) return *kernels;
-  throw std::invalid_argument("this processor cannot run the kernel " + name);
-}
-
 Processor::Processor(const std::string& kernel, int threads) : kernels(find_kernels(kernel)), pool(threads) {}
 
 bool Processor::pack(const char* source, Dtype source_dtype, int outputs, size_t row_bytes, Dtype dtype, char* panels) {

@@ -3,16 +3,10 @@
 #include <string>
 #include <vector>
 
-#include "../kernels.h"
+#include "dispatch.h"
 #include "thread_pool.h"
 
 namespace ferrule {
-
-// The instruction sets that this machine can run, the default first.
-std::vector<const Kernels*> runnable_kernels();
-
-// For a format's sizes, which no instruction set changes.
-const Format& layout_of(Dtype dtype);
 
 // One instruction set on a pool of threads: packs weights and multiplies by them.
 class Processor {

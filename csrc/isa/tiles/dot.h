@@ -1,8 +1,5 @@
-// The tile for processors that multiply four bytes by four and add them to a lane: `dot(sums, codes, inputs)`.
+// The tile for processors that multiply four bytes by four and add them to a lane: `dot(sums, codes, four inputs)`.
 // Inputs are signed. Codes are signed too if kSignedCodes, and then those of 8 bits are centered first.
-//
-// A tile holds one group of a panel. `multiply` calls emit(row, sums) for each of its rows, with the exact sum of
-// codes times steps, plus the row's `start`.
 
 template <int Bits, int Quads> struct DotTile {
   static constexpr int kMostRows = kDotRows;
@@ -11,17 +8,19 @@ template <int Bits, int Quads> struct DotTile {
 
   Words quads[Quads];
 
-  FERRULE_INLINE explicit DotTile(const Words (&codes)[Quads]) {
+  FERRULE_INLINE DotTile(const Words (&codes)[Quads], int) {
     FERRULE_UNROLL for (int q = 0; q < Quads; q++) quads[q] = kCentered ? centered(codes[q]) : codes[q];
   }
 
-  template <int Rows, class Input, class Emit> FERRULE_INLINE void multiply(const Input* rows, Emit emit) const {
+  template <int Rows, class Input, class Fetch, class Emit>
+  FERRULE_INLINE void multiply(const Input* rows, Fetch fetch, Emit emit) const {
     Words sums[Rows];
     FERRULE_UNROLL for (int r = 0; r < Rows; r++) sums[r] = by_part([&](int) { return kCentered ? Vector{} : repeated(&rows[r].start); });
     FERRULE_UNROLL for (int q = 0; q < Quads; q++) {
+      fetch(q);
+      const Words codes = kParts == 1 ? quads[q] : by_part([&](int i) { return in_register(quads[q].parts[i]); });
       FERRULE_UNROLL for (int r = 0; r < Rows; r++) {
-        const Vector inputs = repeated(rows[r].steps + 4 * q);
-        FERRULE_UNROLL for (int i = 0; i < kParts; i++) sums[r].parts[i] = dot(sums[r].parts[i], quads[q].parts[i], inputs);
+        FERRULE_UNROLL for (int i = 0; i < kParts; i++) sums[r].parts[i] = dot(sums[r].parts[i], codes.parts[i], rows[r].steps + 4 * q);
       }
     }
     FERRULE_UNROLL for (int r = 0; r < Rows; r++) emit(r, sums[r]);

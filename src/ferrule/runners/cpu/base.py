@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import sys
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -16,6 +17,8 @@ from ferrule.runners.cpu.formats import choose_formats
 from ferrule.runners.cpu.weight_cache import LEAST_BYTES, WeightCache
 from ferrule.runners.cpu.weights import Weights
 
+logger = logging.getLogger("ferrule")
+
 
 class CpuBase:
     page_size = _native.LANES
@@ -24,7 +27,7 @@ class CpuBase:
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self.kernel = settings.kernel or _native.kernels()[0]
+        self.kernel = settings.kernel or _default_kernel()
         if self.kernel not in _native.kernels():
             raise StartupError(f"--kernel is {self.kernel!r}; this processor runs {', '.join(_native.kernels())}.")
         self.threads = settings.threads or machine.usable_cores()
@@ -32,7 +35,7 @@ class CpuBase:
 
     def _open_weights(self, source: TensorSource) -> None:
         self._files = source.files
-        self._weights = Weights(source.tensors, self._processor, choose_formats(source, self._settings))
+        self._weights = Weights(source.tensors, self._processor, choose_formats(source, self._settings, self.kernel))
         self.quantization = self._weights.main_format.quantization
 
     def _pack_weights(self, config: Json, record: Callable[[], None]) -> None:
@@ -47,3 +50,12 @@ class CpuBase:
             if weights.was_cached:
                 break
         self.weight_bytes = weights.used_bytes
+
+
+def _default_kernel() -> str:
+    name, mismatches = _native.default_kernel()
+    for mismatch in mismatches:
+        logger.warning(
+            "A kernel failed its check at launch (%s), so %s runs instead. Please report this.", mismatch, name
+        )
+    return name

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ferrule import _native
 from ferrule.core.settings import Settings
 from ferrule.model.tensors.source import BLOCK_DTYPES, FLOAT_DTYPES, TensorSource
 from ferrule.runners.cpu.formats.blocks import Blocks
@@ -17,11 +18,11 @@ _AS_STORED: dict[str, WeightFormat] = {
 FORMATS: dict[str, WeightFormat] = {"int8": Int8(), "int8_rotated": Rotated(), **_AS_STORED}
 
 
-def choose_formats(source: TensorSource, settings: Settings) -> dict[str, WeightFormat]:
+def choose_formats(source: TensorSource, settings: Settings, kernel: str) -> dict[str, WeightFormat]:
     """The format for matrices of each stored type. Blocks are never rounded, nor by default are GGUF's floats."""
     is_gguf = any(path.suffix.lower() == ".gguf" for path in source.files) or any(
         tensor.dtype in BLOCK_DTYPES for tensor in source.tensors.values()
     )
     if settings.quantization == "int8" or (settings.quantization == settings.dtype == "auto" and not is_gguf):
-        return _AS_STORED | dict.fromkeys(FLOAT_DTYPES, FORMATS["int8"])
+        return _AS_STORED | dict.fromkeys(FLOAT_DTYPES, FORMATS[_native.eight_bits(kernel).name])
     return _AS_STORED
