@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from ferrule.cli import bench, chat, check, eval, extract, replay, serve, tune, worker
+from ferrule.cli import bench, chat, check, check_model, eval, extract, replay, serve, tune, worker
 from ferrule.core.errors import FerruleError
 from ferrule.core.version import __version__
 
@@ -37,11 +37,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
         (tune, "teach a model from labelled examples"),
         (chat, "talk to a model in the terminal"),
         (check, "tell whether a JSON schema is accepted"),
+        (check_model, "tell whether a model would run, and what it needs"),
         (bench, "measure an OpenAI-compatible server"),
         (replay, "send a request log again and compare"),
         (worker, "run a model under NVIDIA Dynamo"),
     ):
-        name = command.__name__.rpartition(".")[2]
+        name = command.__name__.rpartition(".")[2].replace("_", "-")
         command.declare(commands.add_parser(name, help=summary, description=summary, allow_abbrev=False))
     options = parser.parse_args(list(map(_with_dashes, sys.argv[1:] if arguments is None else arguments)))
     try:

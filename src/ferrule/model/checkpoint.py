@@ -112,12 +112,12 @@ class Checkpoint:
             raise StartupError(f"{path} cannot be read ({first_line(error)}); check its permissions.") from error
 
     def weight_files(self) -> list[Path]:
-        names = self._weight_names()
+        names = self.weight_names()
         if self._repo and not all(map(self.find, names)):
             self._download(names, revision=self.folder.name)
         return [self.require(name) for name in names]
 
-    def _weight_names(self) -> list[str]:
+    def weight_names(self) -> list[str]:
         shards = None if self.find(_WEIGHTS) else self.optional_json(_INDEX).get("weight_map")
         return sorted(set(map(str, shards.values()))) if isinstance(shards, dict) else [_WEIGHTS]
 
@@ -128,10 +128,14 @@ class Checkpoint:
         if not (folder := hub.cached_snapshot(self.name, revision)):
             return False
         self.folder = folder
-        if not all(map(self.find, ["config.json", "tokenizer.json", "tokenizer_config.json", *self._weight_names()])):
+        if not all(map(self.find, ["config.json", "tokenizer.json", "tokenizer_config.json", *self.weight_names()])):
             return False
-        if not all(self.find(name) or hub.is_known_absent(self.name, folder.name, name) for name in _OFTEN_ABSENT):
-            self._download(_SMALL_FILES, folder.name)  # without a network, this fails only if one is known to exist
+        lacking = [name for name in _OFTEN_ABSENT if not self.find(name)]
+        if lacking := [name for name in lacking if not hub.is_known_absent(self.name, folder.name, name)]:
+            try:
+                self._download(_SMALL_FILES, folder.name)  # without a network, it fails only if one is known to exist
+            except StartupError as error:
+                raise StartupError(f"The hub's cache lacks {' and '.join(lacking)}. {error}") from error
         return True
 
     def _download(self, filenames: list[str], revision: str | None = None) -> Path:

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from ferrule.core import machine
 from ferrule.core.errors import StartupError, install_hint
 from ferrule.core.settings import Settings
-from ferrule.families.protocol import EncoderArchitecture, Unimplemented
+from ferrule.families.protocol import Architecture, EncoderArchitecture, Unimplemented
 from ferrule.families.registry import read_architecture
 from ferrule.model.checkpoint import Checkpoint
 from ferrule.model.formats import check_parser_settings
@@ -27,43 +30,41 @@ class Model(Language):
 
 
 def load_model(settings: Settings) -> Model:
-    check_parser_settings(settings)
-    checkpoint = open_checkpoint(settings.model, settings.revision)
-    if checkpoint.is_gguf:
-        return _load_gguf(checkpoint, settings)
+    checkpoint, settings = open_model(settings)
     try:
-        return _load_for_cpu(checkpoint, settings)
+        with in_its_own_words(checkpoint):
+            return _load_for_cpu(cpu_architecture(checkpoint, settings), checkpoint, settings)
     except Unimplemented as lack:
         reason = str(lack)
-    return _load_with_torch(checkpoint, settings, reason)
+    require_torch(settings, reason)
+    return _load_with_torch(checkpoint, settings)
 
 
-def _load_gguf(checkpoint: Checkpoint, settings: Settings) -> Model:
-    """Its values are kept as they are stored, unless the user asks for int8."""
+def open_model(settings: Settings) -> tuple[Checkpoint, Settings]:
+    """A GGUF file stays on the CPU, with its values as they are stored, unless the user says otherwise."""
+    check_parser_settings(settings)
+    checkpoint = open_checkpoint(settings.model, settings.revision)
+    if not checkpoint.is_gguf:
+        return checkpoint, settings
     quantization, device = settings.quantization.replace("auto", "none"), settings.device.replace("auto", "cpu")
+    return checkpoint, replace(settings, quantization=quantization, device=device)
+
+
+@contextmanager
+def in_its_own_words(checkpoint: Checkpoint) -> Iterator[None]:
+    """A GGUF file has no config.json, and no other runner to turn to."""
     try:
-        return _load_for_cpu(checkpoint, replace(settings, quantization=quantization, device=device))
+        yield
     except StartupError as error:
-        reason = str(error).replace("config.json", "the GGUF header")
+        if not checkpoint.is_gguf:
+            raise
+        reason = re.sub("^the", "The", re.sub("(this )?config.json", "the GGUF header", str(error)))
         if isinstance(error, Unimplemented):
-            reason = f"{reason}, and only the CPU runner reads GGUF; use the model's safetensors."
+            reason += ", and only the CPU runner reads GGUF; use the model's safetensors."
         raise StartupError(reason) from error
 
 
-def _load_with_torch(checkpoint: Checkpoint, settings: Settings, reason: str) -> Model:
-    if _rules_out_torch(settings):
-        raise StartupError(f"{reason}, but --runner cpu, --kernel and --quantization int8 rule out the PyTorch runner.")
-    if not machine.has_torch():
-        raise StartupError(f"{reason}, so it needs the PyTorch runner; {install_hint('torch')}")
-    from ferrule.runners.torch.loading import load_runner
-
-    checkpoint.complete(settings.trust_remote_code)
-    runner = load_runner(checkpoint, settings)
-    language = load_language(checkpoint, settings, runner.vocabulary_size, writes=runner.abilities.pooler is None)
-    return Model(**vars(language), runner=runner)
-
-
-def _load_for_cpu(checkpoint: Checkpoint, settings: Settings) -> Model:
+def cpu_architecture(checkpoint: Checkpoint, settings: Settings) -> Architecture | EncoderArchitecture:
     """Raises Unimplemented, with the reason, where the PyTorch runner should serve instead."""
     if settings.runner == "torch":
         raise Unimplemented("--runner is torch")
@@ -79,16 +80,39 @@ def _load_for_cpu(checkpoint: Checkpoint, settings: Settings) -> Model:
         raise Unimplemented(str(error).rstrip(".")) from error
     if settings.device == "auto" and not _rules_out_torch(settings) and _has_gpu():
         raise Unimplemented("There is a GPU")
+    if not isinstance(architecture, EncoderArchitecture):
+        if pools:
+            raise Unimplemented("The CPU runner does not pool with a decoder")
+    elif settings.runner == "generate":
+        raise StartupError(f"{checkpoint.name} cannot be served: --runner is generate, but it is an encoder.")
+    return architecture
+
+
+def require_torch(settings: Settings, reason: str) -> None:
+    if _rules_out_torch(settings):
+        raise StartupError(f"{reason}, but --runner cpu, --kernel and --quantization int8 rule out the PyTorch runner.")
+    if not machine.has_torch():
+        raise StartupError(f"{reason}, so it needs the PyTorch runner; {install_hint('torch')}")
+
+
+def _load_with_torch(checkpoint: Checkpoint, settings: Settings) -> Model:
+    from ferrule.runners.torch.loading import load_runner
+
+    checkpoint.complete(settings.trust_remote_code)
+    runner = load_runner(checkpoint, settings)
+    language = load_language(checkpoint, settings, runner.vocabulary_size, writes=runner.abilities.pooler is None)
+    return Model(**vars(language), runner=runner)
+
+
+def _load_for_cpu(
+    architecture: Architecture | EncoderArchitecture, checkpoint: Checkpoint, settings: Settings
+) -> Model:
     if isinstance(architecture, EncoderArchitecture):
         return _load_encoder(architecture, checkpoint, settings)
-    if pools:
-        raise Unimplemented("The CPU runner does not pool with a decoder")
     return Model(**vars(load_language(checkpoint, settings)), runner=CpuRunner(architecture, checkpoint, settings))
 
 
 def _load_encoder(architecture: EncoderArchitecture, checkpoint: Checkpoint, settings: Settings) -> Model:
-    if settings.runner == "generate":
-        raise StartupError(f"{checkpoint.name} cannot be served: --runner is generate, but it is an encoder.")
     if not (checkpoint.find("tokenizer.json") and (architecture.classifies or checkpoint.has_sentence_files())):
         checkpoint.complete(with_code=False)
     language = load_language(checkpoint, settings, writes=False)

@@ -11,7 +11,7 @@ from ferrule.runners.protocol import PAGE_SIZE, pages_behind
 
 logger = logging.getLogger("ferrule")
 
-_WORKING_BYTES = 300 << 20  # activations, tokenizer, grammars and Python itself
+WORKING_BYTES = 300 << 20  # activations, tokenizer, grammars and Python itself
 _KV_SHARE = 0.5  # of the memory left after weights and working space
 _LEAST_CONTEXT = 256
 _WINDOW_STEP_PAGES = 24  # the most that a sequence holds ahead of its window
@@ -91,7 +91,7 @@ def fit_cache(
 
 
 def _room(settings: Settings, least_bytes: int, weight_bytes: int, available: int, sharers: int) -> int:
-    spare = available - weight_bytes - _WORKING_BYTES
+    spare = available - weight_bytes - WORKING_BYTES
     needed = settings.kv_cache_memory_bytes or least_bytes
     if needed > spare:
         raise StartupError(

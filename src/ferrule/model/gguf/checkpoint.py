@@ -43,6 +43,9 @@ class GgufCheckpoint(Checkpoint):
         """Whatever lies beside the file belongs to something else."""
         return None
 
+    def complete(self, with_code: bool) -> None:
+        """The header holds all that there is."""
+
     def optional_json(self, filename: str) -> Json:
         if filename == "generation_config.json":
             keys = self._metadata.under("general.sampling")
@@ -54,6 +57,9 @@ class GgufCheckpoint(Checkpoint):
 
     def tensors(self) -> dict[str, Tensor]:
         return self._tensors
+
+    def weight_names(self) -> list[str]:
+        return self._parts
 
     def weight_files(self) -> list[Path]:
         paths = [self.folder / part for part in self._parts]

@@ -2,24 +2,31 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
 from ferrule.core.errors import StartupError, brief
+from ferrule.core.types import Json
 from ferrule.model.checkpoint import damaged
 from ferrule.model.gguf.header import Header, read_header
 from ferrule.model.gguf.metadata import Metadata
-from ferrule.model.tensors.source import Tensor
+from ferrule.model.tensors.source import BLOCK_DTYPES, Tensor
 
 Opener = Callable[[Path], AbstractContextManager[BinaryIO]]
 
 _IN_LAYER = re.compile(r"blk\.(\d{1,9})\.(.+)")
+
+
+class Translation(NamedTuple):
+    config: Json  # as config.json would have it
+    tensors: dict[str, Tensor]  # by the names that Transformers gives them
 
 
 class Contents:
@@ -43,9 +50,27 @@ class Contents:
             raise self.keys.wrong("block_count", f"the number of its layers, {len(held)},")
         return stated
 
-    def require(self, name: str) -> Tensor:
+    def vocabulary_size(self, hidden_size: int) -> int:
+        tokens = len(self.metadata.items("tokenizer.ggml.tokens", str))
+        return self.require("token_embd.weight", tokens, hidden_size).shape[0]
+
+    def require(self, name: str, *shape: int) -> Tensor:
+        """With a shape, it vouches for the keys that imply it, before anything is sized by them."""
         if name not in self.tensors:
             raise damaged(self.metadata.path, f"it lacks the tensor {name}")
+        tensor = self.tensors[name]
+        if shape and shape != tensor.shape:
+            raise damaged(tensor.path, f"{name} has shape {tensor.shape}, where its header implies {shape}")
+        return tensor
+
+    def reshape(self, name: str, *shape: int) -> Tensor:
+        """Converting and quantizing add and drop dimensions of length 1. One length may be -1, for what is left."""
+        tensor = self.require(name)
+        values = math.prod(tensor.shape)
+        shape = tuple(values // -math.prod(shape) if length < 0 else length for length in shape)
+        if math.prod(shape) != values or (tensor.dtype in BLOCK_DTYPES and shape[-1] != tensor.shape[-1]):
+            raise damaged(tensor.path, f"{name} has shape {tensor.shape}, where its header implies {shape}")
+        self.tensors[name] = replace(tensor, shape=shape)
         return self.tensors[name]
 
     def in_layers(self, ending: str) -> list[str]:

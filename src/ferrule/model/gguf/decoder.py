@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import NamedTuple
 
 import numpy as np
 
 from ferrule.core.errors import StartupError
 from ferrule.core.types import Json
 from ferrule.model.checkpoint import damaged
-from ferrule.model.gguf.contents import Contents
+from ferrule.model.gguf.contents import Contents, Translation
 from ferrule.model.tensors import views
 from ferrule.model.tensors.source import Tensor
 
@@ -27,6 +26,11 @@ _IN_LAYER = {
     "ffn_gate": "mlp.gate_proj",
     "ffn_up": "mlp.up_proj",
     "ffn_down": "mlp.down_proj",
+    "ffn_gate_inp": "mlp.gate",
+    "ffn_gate_exps": "mlp.experts.gate_proj",
+    "ffn_up_exps": "mlp.experts.up_proj",
+    "ffn_gate_up_exps": "mlp.experts.gate_up_proj",
+    "ffn_down_exps": "mlp.experts.down_proj",
 }
 # Keys that change the arithmetic, with the value that leaves it as it is.
 _NEUTRAL = {"attention.causal": True, "attn_logit_softcapping": 0, "attention.clamp_kqv": 0, "hidden_activation": None}
@@ -34,36 +38,32 @@ _YARN = {"yarn_attn_factor": "attention_factor", "yarn_beta_fast": "beta_fast", 
 _YARN["yarn_truncate"] = "truncate"
 
 
-class Translation(NamedTuple):
-    config: Json  # as config.json would have it
-    tensors: dict[str, Tensor]  # by the names that Transformers gives them
-
-
 def read_config(contents: Contents, architecture: str, model_type: str) -> Json:
     """Where layers differ, this has the most KV heads and the narrowest feed-forward."""
     keys, layers = contents.keys, contents.layer_count()
     _require_plain(contents)
     hidden_size, heads = keys.count("embedding_length"), keys.count("attention.head_count")
-    tokens = len(contents.metadata.items("tokenizer.ggml.tokens", str))
-    if (shape := contents.require("token_embd.weight").shape) != (tokens, hidden_size):
-        raise damaged(keys.path, f"its embeddings have shape {shape}, for {tokens} tokens of width {hidden_size}")
-    states_kv_heads = keys.get("attention.head_count_kv") is not None
     config = {
         "architectures": [architecture],
         "model_type": model_type,
-        "vocab_size": tokens,
+        "vocab_size": contents.vocabulary_size(hidden_size),
         "hidden_size": hidden_size,
         "intermediate_size": min(keys.each_layer("feed_forward_length", layers)),
         "num_hidden_layers": layers,
         "num_attention_heads": heads,
-        "num_key_value_heads": max(keys.each_layer("attention.head_count_kv", layers)) if states_kv_heads else heads,
-        "head_dim": keys.count("attention.key_length", hidden_size // heads),
+        "num_key_value_heads": max(keys.each_layer("attention.head_count_kv", layers, heads)),
+        "head_dim": keys.count("attention.key_length", hidden_size // heads or 1),
         "max_position_embeddings": keys.count("context_length"),
         "rms_norm_eps": keys.number("attention.layer_norm_rms_epsilon"),
         "tie_word_embeddings": "output.weight" not in contents.tensors,
         "attention_bias": bool(contents.in_layers("attn_output.bias")),
     }
-    return config | {"rope_parameters": _rope(contents, config)}
+    _check_widths(contents, config)
+    return config | _experts(contents, config) | {"rope_parameters": _rope(contents, config)}
+
+
+def trained_length(contents: Contents) -> int:
+    return contents.keys.count("rope.scaling.original_context_length", contents.keys.count("context_length"))
 
 
 def translation(
@@ -86,6 +86,13 @@ def unpermute_heads(contents: Contents, config: Json) -> None:
         contents.change(ending, unpermuted)
 
 
+def remove_norm_offsets(contents: Contents) -> None:
+    """For norms that multiply by one plus their weight, the converter stores that sum. Taking it apart is exact."""
+    for name, tensor in contents.tensors.items():
+        if name.endswith("norm.weight") and not name.endswith("ssm_norm.weight"):
+            contents.tensors[name] = views.computed(tensor, lambda weight: weight - 1)
+
+
 def join(contents: Contents, first: str, second: str) -> None:
     """In each layer, the module `first` takes the rows of `second` after its own."""
     for name in contents.in_layers(f"{first}.weight"):
@@ -97,12 +104,37 @@ def join(contents: Contents, first: str, second: str) -> None:
 def _require_plain(contents: Contents) -> None:
     keys = contents.keys
     if keys.get("pooling_type"):
-        raise StartupError(f"{keys.path.name} makes embeddings, which is not read from GGUF; use its safetensors.")
+        raise StartupError(
+            f"{keys.path.name} makes embeddings with a decoder, which needs PyTorch; use its safetensors."
+        )
     for key, neutral in _NEUTRAL.items():
         if keys.get(key, neutral) != neutral:
             raise keys.unimplemented(key)
     if contents.metadata.get("prism.hadamard.version") is not None:
         raise contents.metadata.unimplemented("prism.hadamard.version")
+
+
+def _check_widths(contents: Contents, config: Json) -> None:
+    keys, hidden_size, heads = contents.keys, config["hidden_size"], config["num_attention_heads"]
+    head_dims = {config["head_dim"], keys.count("attention.key_length_swa", config["head_dim"])}
+    outputs = {contents.tensors[name].shape for name in contents.in_layers("attn_output.weight")}
+    if outputs != (implied := {(hidden_size, heads * head_dim) for head_dim in head_dims}):
+        raise damaged(keys.path, f"its attn_output have shapes {outputs}, where its header implies {implied}")
+    shared = keys.count("expert_shared_feed_forward_length", 0, least=0)  # Granite 4's, with or without experts
+    for layer, width in enumerate(keys.each_layer("feed_forward_length", config["num_hidden_layers"])):
+        if (name := f"blk.{layer}.ffn_down.weight") in contents.tensors:
+            contents.require(name, hidden_size, shared or width)
+
+
+def _experts(contents: Contents, config: Json) -> Json:
+    keys, stacks = contents.keys, contents.in_layers("ffn_down_exps.weight")
+    if not stacks and not keys.get("expert_count"):
+        return {}
+    experts, width = keys.count("expert_count"), keys.count("expert_feed_forward_length", config["intermediate_size"])
+    for name in stacks or ["blk.0.ffn_down_exps.weight"]:
+        contents.require(name, experts, config["hidden_size"], width)
+    used = keys.count("expert_used_count")
+    return {"num_local_experts": experts, "num_experts_per_tok": used, "moe_intermediate_size": width}
 
 
 def _rope(contents: Contents, config: Json) -> Json:
@@ -114,9 +146,7 @@ def _rope(contents: Contents, config: Json) -> Json:
     if kind not in ("none", "linear", "yarn", "longrope"):
         raise scaling.unimplemented("type")
     factor = scaling.number("factor", keys.get("scale_linear", 1))  # the second is the key of older files
-    trained = {
-        "original_max_position_embeddings": scaling.count("original_context_length", config["max_position_embeddings"])
-    }
+    trained = {"original_max_position_embeddings": trained_length(contents)}
     if kind == "linear" and factor != 1:
         rope |= {"rope_type": kind, "factor": factor}
     elif kind == "yarn":

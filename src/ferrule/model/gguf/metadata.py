@@ -51,9 +51,9 @@ class Metadata:
             raise self.wrong(key, f"a list of {length} {kind.__name__}" if length else f"a list of {kind.__name__}")
         return value
 
-    def each_layer(self, key: str, layers: int) -> list[int]:
+    def each_layer(self, key: str, layers: int, default: int | None = None) -> list[int]:
         """Such a key holds a list only if the layers differ."""
-        return self.items(key, int, layers) if isinstance(self.get(key), list) else [self.count(key)] * layers
+        return self.items(key, int, layers) if isinstance(self.get(key), list) else [self.count(key, default)] * layers
 
     def wrong(self, key: str, needed: str) -> StartupError:
         if self.get(key) is None:

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 from gguf import TokenType
-from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
+from tokenizers import AddedToken, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
 
 from ferrule.core.errors import first_line
 from ferrule.core.types import Json
 from ferrule.model.checkpoint import damaged
 from ferrule.model.gguf.metadata import Metadata
+from ferrule.model.gguf.pre_tokenizers import MISNAMED, PRE_TOKENIZERS, PreTokenizer
 from ferrule.model.vocabulary import SPACE
 
 _ADVICE = "name the original model with --tokenizer"
@@ -21,49 +21,6 @@ _ROLES = {"bos_token": "bos", "eos_token": "eos", "unk_token": "unknown", "pad_t
 _ENDS = ["<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<|end|>", "<end_of_turn>", "<turn|>", "<|tool_response>"]
 _ENDS += ["<|endoftext|>", "<|end_of_text|>", "<eos>"]
 
-_SUFFIX = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
-_LEAD = r"[^\r\n\p{L}\p{N}]?"
-_UPPER, _LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
-_CASED_WORDS = (f"{_LEAD}{_UPPER}*{_LOWER}+", f"{_LEAD}{_UPPER}+{_LOWER}*")
-_SPACES = r"\s*[\r\n]+|\s+(?!\S)|\s+"
-
-
-def _plain_words(digits: int, letters: str = r"\p{L}") -> str:
-    return rf"{_SUFFIX}|{_LEAD}[{letters}]+|\p{{N}}{{1,{digits}}}| ?[^\s{letters}\p{{N}}]+[\r\n]*|{_SPACES}"
-
-
-def _cased_words(digits: int, suffix: str = "") -> str:
-    words = "|".join(word + suffix for word in _CASED_WORDS)
-    return rf"{words}|\p{{N}}{{1,{digits}}}| ?[^\s\p{{L}}\p{{N}}]+[\r\n/]*|{_SPACES}"
-
-
-@dataclass(frozen=True)
-class _PreTokenizer:
-    """What the name in tokenizer.ggml.pre stands for. The last two hold unless the header says otherwise."""
-
-    words: str | None = None  # a pattern, or None for GPT-2's
-    splits_digits: bool = False
-    ignores_merges: bool = False  # for a word that is a token
-    composes: bool = False  # Unicode's NFC
-    adds_bos: bool = False
-
-
-_PRE_TOKENIZERS = {
-    name: pre_tokenizer
-    for names, pre_tokenizer in {
-        "gpt-2": _PreTokenizer(),
-        "smollm starcoder refact": _PreTokenizer(splits_digits=True),
-        "llama-bpe llama3 llama-v3 lfm2": _PreTokenizer(_plain_words(3), ignores_merges=True, adds_bos=True),
-        "smaug-bpe": _PreTokenizer(_plain_words(3), ignores_merges=True),
-        "dbrx": _PreTokenizer(_plain_words(3)),
-        "qwen2 deepseek-r1-qwen": _PreTokenizer(_plain_words(1), composes=True),
-        "qwen35": _PreTokenizer(_plain_words(1, r"\p{L}\p{M}"), composes=True),
-        "tekken pixtral": _PreTokenizer(_cased_words(1), ignores_merges=True, adds_bos=True),
-        "gpt-4o": _PreTokenizer(_cased_words(3, f"{_SUFFIX}?")),
-    }.items()
-    for name in names.split()
-}
-
 
 class GgufTokenizer:
     def __init__(self, metadata: Metadata) -> None:
@@ -71,6 +28,7 @@ class GgufTokenizer:
         self._tokens = self._keys.items("tokens", str)
         self._types = self._keys.items("token_type", int, len(self._tokens))
         self._added = {self._tokens[token]: token for token, kind in enumerate(self._types) if kind in _ADDED}
+        self._architecture = metadata.text("general.architecture", "")
 
     def end_ids(self) -> list[int]:
         stated = [self._id(role) for role in ("eos", "eot", "eom")]
@@ -94,35 +52,36 @@ class GgufTokenizer:
             raise damaged(self._keys.path, "its vocabulary holds a token twice")
         kind, adds_bos, strips = self._keys.text("model"), True, False
         if kind == "gpt2":
-            named = _PRE_TOKENIZERS.get(self._keys.text("pre", ""))
+            name = self._keys.text("pre", "")
+            named = PRE_TOKENIZERS.get(MISNAMED.get((self._architecture, name), name))
             if named is None:
                 raise self._keys.unimplemented("pre", _ADVICE)
             tokenizer, adds_bos = self._byte_level(ids, named), named.adds_bos
         elif kind == "llama":
             tokenizer = self._sentencepiece(ids, self._merges_by_score(ids))
-            strips = self._metadata.get("general.architecture") == "phi3"
+            strips = self._architecture == "phi3"
         elif kind == "gemma4":
             tokenizer = self._sentencepiece(ids, self._listed_merges())
+        elif kind == "bert":
+            tokenizer = self._wordpiece(ids)
+        elif kind == "t5":
+            tokenizer = self._unigram()
         else:
             raise self._keys.unimplemented("model", _ADVICE)
         tokenizer.add_tokens([self._added_token(text, token, strips) for text, token in self._added.items()])
-        tokenizer.post_processor = self._wrapping(adds_bos)
+        is_encoder = self._architecture == "bert"
+        tokenizer.post_processor = self._encoder_wrapping() if is_encoder else self._wrapping(adds_bos)
         return tokenizer
 
-    def _byte_level(self, ids: dict[str, int], named: _PreTokenizer) -> Tokenizer:
+    def _byte_level(self, ids: dict[str, int], named: PreTokenizer) -> Tokenizer:
         tokenizer = self._bpe(ids, self._listed_merges(), ignore_merges=named.ignores_merges)
-        steps: list[pre_tokenizers.PreTokenizer] = [pre_tokenizers.Digits(individual_digits=True)] * named.splits_digits
-        if named.words:
-            steps.append(pre_tokenizers.Split(Regex(named.words), "isolated"))
-        steps.append(pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=not named.words))
-        tokenizer.pre_tokenizer, tokenizer.decoder = pre_tokenizers.Sequence(steps), decoders.ByteLevel()
+        tokenizer.pre_tokenizer, tokenizer.decoder = named.build(), decoders.ByteLevel()
         if self._keys.get("normalizer.nfc", named.composes):
             tokenizer.normalizer = normalizers.NFC()
         return tokenizer
 
     def _sentencepiece(self, ids: dict[str, int], merges: list[tuple[str, str]]) -> Tokenizer:
-        unknown = next((text for text, token in self._added.items() if self._types[token] == TokenType.UNKNOWN), None)
-        tokenizer = self._bpe(ids, merges, unk_token=unknown, fuse_unk=True, byte_fallback=True)
+        tokenizer = self._bpe(ids, merges, unk_token=self._unknown(), fuse_unk=True, byte_fallback=True)
         reading: list[normalizers.Normalizer] = [normalizers.Replace(" ", SPACE)]
         writing = [decoders.Replace(SPACE, " "), decoders.ByteFallback(), decoders.Fuse()]
         if self._keys.get("add_space_prefix", True):
@@ -135,6 +94,39 @@ class GgufTokenizer:
                 reading.append(normalizers.Prepend(SPACE))
         tokenizer.normalizer, tokenizer.decoder = normalizers.Sequence(reading), decoders.Sequence(writing)
         return tokenizer
+
+    def _wordpiece(self, ids: dict[str, int]) -> Tokenizer:
+        """The converter marks the pieces that begin a word, where WordPiece marks those that go on."""
+        pieces = {
+            text if text in self._added else text[1:] if text.startswith(SPACE) else f"##{text}": token
+            for text, token in ids.items()
+        }
+        tokenizer = Tokenizer(models.WordPiece(pieces, unk_token=self._unknown() or "[UNK]"))
+        is_cased = any(text != text.lower() for text in ids.keys() - self._added.keys())  # older files do not say
+        lowercase = bool(self._keys.get("normalizer.lowercase", not is_cased))
+        strip_accents = bool(self._keys.get("normalizer.strip_accents", lowercase))
+        tokenizer.normalizer = normalizers.BertNormalizer(lowercase=lowercase, strip_accents=strip_accents)
+        tokenizer.pre_tokenizer, tokenizer.decoder = pre_tokenizers.BertPreTokenizer(), decoders.WordPiece()
+        return tokenizer
+
+    def _unigram(self) -> Tokenizer:
+        scored = list(zip(self._tokens, self._keys.items("scores", float, len(self._tokens)), strict=True))
+        try:
+            tokenizer = Tokenizer(models.Unigram(scored, self._added.get(self._unknown() or "")))
+            if table := self._keys.get("precompiled_charsmap"):
+                tokenizer.normalizer = normalizers.Precompiled(bytes(table))
+        except Exception as error:  # the library has no narrower type
+            raise damaged(self._keys.path, f"its tokenizer is wrong: {first_line(error)}") from error
+        tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
+            [pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Metaspace()]
+        )
+        tokenizer.decoder = decoders.Metaspace()
+        return tokenizer
+
+    def _unknown(self) -> str | None:
+        marked = (token for token in self._added.values() if self._types[token] == TokenType.UNKNOWN)
+        token = next(marked, self._id("unknown"))
+        return None if token is None else self._tokens[token]
 
     def _bpe(self, ids: dict[str, int], merges: list[tuple[str, str]], **options: object) -> Tokenizer:
         try:
@@ -168,6 +160,13 @@ class GgufTokenizer:
         parts = [part for part in ("bos", "$A", "eos") if part == "$A" or part in names]
         special = [{"id": role, "ids": [ids[role]], "tokens": [text]} for role, text in names.items()]
         return processors.TemplateProcessing(single=parts, special_tokens=special)
+
+    def _encoder_wrapping(self) -> processors.PostProcessor:
+        if {"[CLS]", "[SEP]"} <= self._added.keys():
+            return processors.BertProcessing(("[SEP]", self._added["[SEP]"]), ("[CLS]", self._added["[CLS]"]))
+        if {"<s>", "</s>"} <= self._added.keys():
+            return processors.RobertaProcessing(("</s>", self._added["</s>"]), ("<s>", self._added["<s>"]))
+        raise damaged(self._keys.path, "its vocabulary has no tokens to begin and end a text")
 
     def _id(self, role: str) -> int | None:
         key = f"{role}_token_id"

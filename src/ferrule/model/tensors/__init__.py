@@ -6,7 +6,7 @@ from typing import Protocol, runtime_checkable
 
 from ferrule.model.checkpoint import Checkpoint
 from ferrule.model.tensors.names import with_standard_names, without_repeated_head
-from ferrule.model.tensors.safetensors_files import read_safetensors
+from ferrule.model.tensors.safetensors_files import read_header, read_safetensors
 from ferrule.model.tensors.source import Tensor, TensorSource
 
 
@@ -25,3 +25,15 @@ def open_tensors(checkpoint: Checkpoint) -> TensorSource:
     )
     source = with_standard_names(stored)
     return without_repeated_head(source) if checkpoint.config.get("tie_word_embeddings") else source
+
+
+def list_tensors(checkpoint: Checkpoint) -> TensorSource:
+    """From the headers alone, so their rows may not be there to read."""
+    files = [checkpoint.folder / name for name in checkpoint.weight_names()]
+    if isinstance(checkpoint, _ListsTensors):
+        return with_standard_names(TensorSource(files, checkpoint.tensors()))
+    tensors: dict[str, Tensor] = {}
+    for path in files:
+        with checkpoint.open(path) as stream:
+            tensors |= {tensor.name: tensor for tensor in read_header(stream, path)}
+    return with_standard_names(TensorSource(files, tensors))

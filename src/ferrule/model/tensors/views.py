@@ -20,10 +20,6 @@ def row_range(tensor: Tensor, start: int, stop: int) -> Tensor:
     return replace(tensor, offset=tensor.offset + start * row_bytes, shape=shape, size=size)
 
 
-def unstacked(tensor: Tensor) -> list[Tensor]:
-    return [replace(row_range(tensor, index, index + 1), shape=tensor.shape[1:]) for index in range(tensor.shape[0])]
-
-
 def reordered(tensor: Tensor, order: NDArray[np.intp]) -> Tensor:
     """Row `n` is the tensor's row `order[n]`."""
     return _Reordered(tensor.name, tensor.path, tensor.offset, tensor.dtype, tensor.shape, tensor.size, tensor, order)

@@ -67,7 +67,8 @@ class Embedder:
         activation_named: Callable[[str], Layer] = _own_activation,
     ) -> None:
         self._checkpoint, self._activation_named = checkpoint, activation_named
-        self._modes = [_BY_NAME["lasttoken" if is_causal else "cls"]]
+        stated = checkpoint.config.get("pooling_mode") if checkpoint.is_gguf else None
+        self._modes = [_BY_NAME[stated or ("lasttoken" if is_causal else "cls")]]
         self._dense: list[Layer] = []
         try:
             self._read_files()

@@ -34,8 +34,6 @@ class DecoderRunner(TorchRunner):
         super().__init__(model, settings)
         config = model.config.get_text_config(decoder=True)
         context = chosen_context(settings, longest_context(config, "max_target_positions"))
-        if kinds := set(getattr(config, "layer_types", None) or ()) - {"full_attention", "sliding_attention"}:
-            raise NotImplementedError(f"it has layers of type {min(kinds)}")
         self._cache: list[KeysAndValues] = []
         self._memories: dict[EncoderInput, list[KeysAndValues]] = {}
         self._wanted: Tensor | None = None

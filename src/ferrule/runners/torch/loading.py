@@ -32,7 +32,8 @@ def load_runner(checkpoint: Checkpoint, settings: Settings) -> Runner:
         torch.set_num_threads(settings.threads or machine.usable_cores())
 
 
-def _runner(checkpoint: Checkpoint, settings: Settings) -> Runner:
+def read_config(checkpoint: Checkpoint, settings: Settings) -> tuple[Any, str]:
+    """With the model's task: generate, classify or embed. Refuses what the config alone rules out."""
     with in_one_line(checkpoint, settings):
         config = pretrained("AutoConfig", checkpoint, settings)
         name = (config.architectures or [""])[0]
@@ -42,8 +43,20 @@ def _runner(checkpoint: Checkpoint, settings: Settings) -> Runner:
             raise NotImplementedError(f"its architecture, {name or None}, neither generates, embeds nor classifies")
         if settings.runner == "generate" and not name.endswith(_WRITING_HEADS):
             raise NotImplementedError(f"--runner is generate, but it is a {name}")
-        if settings.runner == "generate" or (writes and settings.runner != "pooling"):
+        if not (settings.runner == "generate" or (writes and settings.runner != "pooling")):
+            return config, "classify" if classifies else "embed"
+        listed = getattr(config.get_text_config(decoder=True), "layer_types", None) or ()
+        if kinds := set(listed) - {"full_attention", "sliding_attention"}:
+            raise NotImplementedError(f"it has layers of type {min(kinds)}")
+        return config, "generate"
+
+
+def _runner(checkpoint: Checkpoint, settings: Settings) -> Runner:
+    config, task = read_config(checkpoint, settings)
+    with in_one_line(checkpoint, settings):
+        if task == "generate":
             return _decoder(config, checkpoint, settings)
+        classifies = task == "classify"
         model = _model("AutoModelForSequenceClassification" if classifies else "AutoModel", checkpoint, settings)
         encoder = model.get_encoder() if config.is_encoder_decoder and not classifies else model
         return PoolingRunner(encoder, checkpoint, settings, classifies)

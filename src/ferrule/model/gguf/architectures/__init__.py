@@ -8,8 +8,7 @@ from collections.abc import Callable
 from functools import cache
 
 from ferrule.core.errors import StartupError, brief
-from ferrule.model.gguf.contents import Contents
-from ferrule.model.gguf.decoder import Translation
+from ferrule.model.gguf.contents import Contents, Translation
 
 
 @cache

@@ -1,0 +1,123 @@
+"""What serving a model would take, from its small files and the headers of its weights."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+
+from ferrule import _native
+from ferrule.core.errors import StartupError
+from ferrule.core.settings import Settings
+from ferrule.families.blocks.config import architecture_name
+from ferrule.families.protocol import Architecture, EncoderArchitecture, Unimplemented
+from ferrule.model.checkpoint import Checkpoint
+from ferrule.model.language import load_language
+from ferrule.model.template import ChatTemplate
+from ferrule.model.tensors import list_tensors
+from ferrule.runners import loading
+from ferrule.runners.cpu.caches import CacheLayout
+from ferrule.runners.cpu.formats import choose_formats
+from ferrule.runners.cpu.weights import Weights
+from ferrule.runners.protocol import PAGE_SIZE
+from ferrule.runners.sizing import WORKING_BYTES, chosen_context
+
+_USUAL_TOKENS = 4096
+
+
+@dataclass
+class Survey:
+    """A field is None where the model has no such thing, or where the survey ended before it."""
+
+    model: str
+    revision: str | None = None
+    architecture: str | None = None
+    runner: str | None = None
+    reason: str | None = None  # why not the CPU runner
+    task: str | None = None
+    context: int | None = None
+    weight_bytes: int | None = None
+    cache_bytes: int | None = None  # of one sequence of `cache_tokens`
+    cache_tokens: int | None = None
+    memory_bytes: int | None = None
+    formats: dict[str, str] = field(default_factory=dict)
+    missing: list[str] = field(default_factory=list)
+
+
+def survey(settings: Settings) -> Survey:
+    found = Survey(settings.model)
+    try:
+        checkpoint, settings = loading.open_model(settings)
+        found.revision, found.architecture = checkpoint.revision, architecture_name(checkpoint.config)
+    except StartupError as error:
+        return Survey(settings.model, missing=[str(error)])
+    for step in (_add_runner, _add_formats):
+        try:
+            with loading.in_its_own_words(checkpoint):
+                step(found, checkpoint, settings)
+        except StartupError as error:
+            found.missing.append(str(error))
+    if found.weight_bytes is not None:
+        found.memory_bytes = found.weight_bytes + (found.cache_bytes or 0) + WORKING_BYTES
+    return found
+
+
+def _add_runner(found: Survey, checkpoint: Checkpoint, settings: Settings) -> None:
+    try:
+        architecture = loading.cpu_architecture(checkpoint, settings)
+    except Unimplemented as lack:
+        if checkpoint.is_gguf:
+            raise
+        found.reason = str(lack)
+        _add_torch_runner(found, checkpoint, settings, str(lack))
+    else:
+        _add_cpu_runner(found, checkpoint, settings, architecture)
+
+
+def _add_cpu_runner(
+    found: Survey, checkpoint: Checkpoint, settings: Settings, architecture: Architecture | EncoderArchitecture
+) -> None:
+    found.runner, found.context = "cpu", chosen_context(settings, architecture.context_length)
+    if isinstance(architecture, EncoderArchitecture):
+        found.task = "classify" if architecture.classifies else "embed"
+    else:
+        found.task, found.cache_tokens = "generate", _tokens_to_size(settings, found.context)
+        dtype = "float32" if settings.dtype == "float32" else "float16"
+        costs = CacheLayout(architecture.layer_states, dtype, found.context).costs
+        found.cache_bytes = costs.of_one_sequence(-(-found.cache_tokens // PAGE_SIZE))
+    source = list_tensors(checkpoint)
+    processor = _native.Processor(_native.kernels()[0], 1)
+    found.weight_bytes = Weights(source.tensors, processor, choose_formats(source, settings)).most_bytes
+
+
+def _add_torch_runner(found: Survey, checkpoint: Checkpoint, settings: Settings, reason: str) -> None:
+    loading.require_torch(settings, reason)
+    from ferrule.runners.torch.base import longest_context
+    from ferrule.runners.torch.loading import read_config
+
+    checkpoint.complete(settings.trust_remote_code)
+    config, found.task = read_config(checkpoint, settings)
+    text = config.get_text_config(decoder=True)
+    found.runner, found.context = "torch", chosen_context(settings, longest_context(text, "max_target_positions"))
+    value_bytes = 4 if settings.dtype in ("auto", "float32") else 2
+    if found.task == "generate" and (heads := getattr(text, "num_attention_heads", None)):
+        head_dim = getattr(text, "head_dim", None) or text.hidden_size // heads
+        values = 2 * text.num_hidden_layers * (getattr(text, "num_key_value_heads", None) or heads) * head_dim
+        found.cache_tokens = _tokens_to_size(settings, found.context)
+        found.cache_bytes = found.cache_tokens * values * value_bytes
+    found.weight_bytes = value_bytes * sum(math.prod(each.shape) for each in list_tensors(checkpoint).tensors.values())
+
+
+def _tokens_to_size(settings: Settings, context: int) -> int:
+    return settings.max_model_len or min(context, _USUAL_TOKENS)
+
+
+def _add_formats(found: Survey, checkpoint: Checkpoint, settings: Settings) -> None:
+    if found.task in ("embed", "classify"):
+        checkpoint.complete(with_code=False)
+        load_language(checkpoint, settings, writes=False)
+        return
+    # A multimodal config may leave its vocabulary's size to its family. Nothing here depends on it.
+    language = load_language(checkpoint, settings, size=checkpoint.config.get("vocab_size") or 1 << 19)
+    if language.chat_template:
+        parsers = settings.tool_call_parser, settings.reasoning_parser
+        found.formats = ChatTemplate(language.chat_template, language.named_tokens, *parsers).traits.format_names

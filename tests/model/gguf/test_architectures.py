@@ -1,0 +1,74 @@
+"""Files from llama.cpp's converter give the logits that Transformers gave for the original checkpoints."""
+
+import gguf
+import numpy as np
+import pytest
+from gguf import GGMLQuantizationType
+
+from ferrule import LLM
+from ferrule.core.errors import StartupError
+from ferrule.model.gguf.architectures import readers
+from ferrule.model.opening import open_checkpoint
+from ferrule.model.tensors import open_tensors
+from tests.model.gguf.files import CONVERTED, assert_as_converted, edited, floats, read
+
+NAMES = sorted(path.stem for path in CONVERTED.glob("*.gguf"))
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_converted_file_gives_the_original_logits(name):
+    assert_as_converted(CONVERTED / f"{name}.gguf", name)
+
+
+def test_every_architecture_has_a_converted_file():
+    assert {read(path)[0]["general.architecture"] for path in CONVERTED.rglob("*.gguf")} == set(readers())
+
+
+def encoded(path, source, **options):
+    expected = np.load(CONVERTED / f"encoders/{source}.npz")
+    with LLM(str(path), threads=1) as llm:
+        [output] = llm.encode({"prompt_token_ids": expected["tokens"].tolist()}, use_activation=False, **options)
+    return output.outputs.data, expected["logits"]
+
+
+def test_an_embedder_pools_as_its_header_says(tmp_path):
+    ours, states = encoded(edited(tmp_path / "a.gguf", {"bert.pooling_type": 1}, source="encoders/bert"), "bert")
+    assert np.abs(ours - states.mean(0)).max() < 1e-3
+
+
+def test_a_classifier_gives_the_original_logits():
+    ours, theirs = encoded(CONVERTED / "encoders/xlm_roberta.gguf", "xlm_roberta", pooling_task="classify")
+    assert np.abs(ours - theirs).max() < 1e-3
+
+
+def test_a_classifier_whose_pooler_was_dropped_is_refused(tmp_path):
+    path = edited(tmp_path / "a.gguf", tensors={"cls.weight": None, "cls.bias": None}, source="encoders/xlm_roberta")
+    with pytest.raises(StartupError, match="lacks the pooler"):
+        open_checkpoint(str(path))
+
+
+def test_quantized_rows_are_unpermuted_as_they_are_stored(tmp_path):
+    queries = read(CONVERTED / "llama.gguf")[1]["blk.0.attn_q.weight"][0].astype(np.float32)
+    blocks = gguf.quantize(queries, GGMLQuantizationType.Q4_0)
+    path = edited(tmp_path / "a.gguf", tensors={"blk.0.attn_q.weight": (blocks, GGMLQuantizationType.Q4_0)})
+    tensor = open_tensors(open_checkpoint(str(path))).tensors["model.layers.0.self_attn.q_proj.weight"]
+    expected = blocks.reshape(4, 6, 2, -1).swapaxes(1, 2).reshape(48, -1)
+    assert (tensor.dtype, tensor.shape) == ("q4_0", (48, 32))
+    assert np.array_equal(tensor.rows(5, 31), expected[5:31])
+    assert np.array_equal(tensor.float_rows(5, 31), gguf.dequantize(expected[5:31], GGMLQuantizationType.Q4_0))
+
+
+@pytest.mark.parametrize(
+    ("values", "tensors", "message"),
+    [
+        ({"general.architecture": "mamba"}, {}, "architecture 'mamba', which is not read from GGUF.*llama"),
+        ({"general.type": "adapter"}, {}, "a LoRA adapter"),
+        ({"llama.pooling_type": 3}, {}, "makes embeddings"),
+        ({"llama.attention.causal": False}, {}, "sets llama.attention.causal to False"),
+        ({"llama.rope.scaling.type": "dynamic"}, {}, "sets llama.rope.scaling.type to 'dynamic'"),
+        ({}, {"blk.1.attn_sinks.weight": floats(4)}, "holds blk.1.attn_sinks.weight, which is not implemented"),
+    ],
+)
+def test_what_is_not_implemented_is_named(tmp_path, values, tensors, message):
+    with pytest.raises(StartupError, match=message):
+        open_checkpoint(str(edited(tmp_path / "a.gguf", values, tensors)))
