@@ -1,6 +1,7 @@
 // The module ferrule._native. Sizes are checked here, so that no argument can reach bad memory.
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
+#include <nanobind/stl/array.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
@@ -59,6 +60,12 @@ void multiply(Processor& processor, const Matrix& matrix, Array<const float, 2> 
                      mask ? &panels : nullptr);
 }
 
+StateShape state_shape(std::array<int, 5> sizes) {
+  const auto [channels, taps, heads, key_dim, value_dim] = sizes;
+  require(channels > 0 && taps > 0 && taps <= kMostTaps && (heads == 0 || (heads > 0 && key_dim > 0 && value_dim > 0)), "no such state");
+  return {channels, taps, heads, key_dim, value_dim};
+}
+
 void bind_program(nb::module_& module) {
   nb::class_<Columns>(module, "Columns")
       .def_ro("width", &Columns::width)
@@ -66,6 +73,7 @@ void bind_program(nb::module_& module) {
            "offset"_a, "width"_a);
 
   module.def("kv_head_bytes", KvLayer::head_bytes, "dim"_a, "dtype"_a);
+  module.def("state_bytes", [](std::array<int, 5> shape) { return state_shape(shape).floats() * sizeof(float); }, "shape"_a);
 
   nb::class_<Adapter>(module, "Adapter").def(nb::init<>());
 
@@ -77,6 +85,11 @@ void bind_program(nb::module_& module) {
         self.place_kv(layer, {reinterpret_cast<char*>(pages.data()) + offset, pages.shape(1), int(pages.shape(0)), heads, dim, dtype, slides});
       }, "layer"_a, "pages"_a.noconvert(), "offset"_a, "heads"_a, "dim"_a, "dtype"_a, "slides"_a = false, nb::keep_alive<1, 3>())
       .def_prop_ro("processor", [](Program& self) -> Processor& { return self.processor; })
+      .def("place_state", [](Program& self, int layer, Array<float, 2> slots, size_t offset, std::array<int, 5> sizes) {
+        const StateShape shape = state_shape(sizes);
+        require(offset <= slots.shape(1) && shape.floats() <= slots.shape(1) - offset, "a slot is too small");
+        self.place_state(layer, {slots.data() + offset, slots.shape(1), int(slots.shape(0)), shape});
+      }, "layer"_a, "slots"_a.noconvert(), "offset"_a, "shape"_a, nb::keep_alive<1, 3>())
       .def("buffer", &Program::buffer, "width"_a)
       .def("embed", &Program::embed, "table"_a, "out"_a, "scale"_a = 1.f, nb::keep_alive<1, 2>())
       .def("add_rows", [](Program& self, Array<const float, 2> table, int lookup, Columns out) {
@@ -111,13 +124,26 @@ void bind_program(nb::module_& module) {
       .def("rotate", &Program::rotate, "heads"_a, "angles"_a, "head_dim"_a)
       .def("store_kv", &Program::store_kv, "keys"_a, "values"_a, "layer"_a)
       .def("attend", &Program::attend, "queries"_a, "layer"_a, "window"_a, "out"_a, "scale"_a.none() = nb::none(), "causal"_a = true)
+      .def("sigmoid_gate", &Program::sigmoid_gate, "gate"_a, "up"_a, "out"_a)
+      .def("linear_gate", &Program::linear_gate, "gate"_a, "up"_a, "out"_a)
+      .def("unzip", &Program::unzip, "source"_a, "width"_a, "first"_a, "second"_a)
+      .def("convolve", [](Program& self, Columns columns, int layer, Array<const float, 1> weights, Array<const float, 1> bias, bool silu) {
+        self.convolve(columns, layer, copy_of(weights), copy_of(bias), silu);
+      }, "columns"_a, "layer"_a, "weights"_a, "bias"_a, "silu"_a)
+      .def("recur", [](Program& self, Columns queries, Columns keys, Columns values, Columns steps, std::optional<Columns> strengths, int layer,
+                       Array<const float, 1> rates, Array<const float, 1> step_bias, Array<const float, 1> skip, float least_step,
+                       float most_step, Columns out) {
+        self.recur({queries, keys, values, steps, strengths}, layer, {copy_of(rates), copy_of(step_bias), copy_of(skip), least_step, most_step}, out);
+      }, "queries"_a, "keys"_a, "values"_a, "steps"_a, "strengths"_a.none(), "layer"_a, "rates"_a, "step_bias"_a, "skip"_a, "least_step"_a,
+         "most_step"_a, "out"_a)
       .def("keep_output_rows", &Program::keep_output_rows, "live"_a)
       .def("run", [](Program& self, Integers tokens, Integers positions, Integers tables, Integers pages, Integers outputs,
                      Columns result, Array<float, 2> out, std::vector<const Adapter*> adapters, std::optional<Array<const float, 2>> vectors,
-                     std::vector<Integers> lookups, Integers window_pages) {
+                     std::vector<Integers> lookups, Integers window_pages, const std::vector<std::array<int, 3>>& spans) {
         require(out.shape(0) == outputs.size() && int(out.shape(1)) == result.width, "shapes differ");
         Batch batch{std::move(tokens), std::move(positions), std::move(tables), std::move(pages), std::move(outputs), std::move(adapters),
-                    std::move(lookups), std::move(window_pages)};
+                    std::move(lookups), std::move(window_pages), {}};
+        for (const auto& [end, from, to] : spans) batch.spans.push_back({end, from, to});
         if (vectors) {
           batch.vectors = vectors->data();
           batch.vector_count = int(vectors->shape(0));
@@ -127,7 +153,7 @@ void bind_program(nb::module_& module) {
         self.run(std::move(batch), result, out.data());
       }, "tokens"_a, "positions"_a, "tables"_a, "pages"_a, "outputs"_a, "result"_a, "out"_a.noconvert(),
          "adapters"_a.none() = nb::tuple(), "vectors"_a.none() = nb::none(), "lookups"_a = nb::tuple(),
-         "window_pages"_a = nb::tuple());
+         "window_pages"_a = nb::tuple(), "spans"_a = nb::tuple());
 }
 
 void bind_sampling(nb::module_& module) {

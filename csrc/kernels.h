@@ -79,6 +79,35 @@ struct Queries {
   int length = 0;  // if not 0, there is no causal mask: each row sees this many positions
 };
 
+// Sixteen columns of a recurrent state, before some rows of a sequence and after them. The two may be the same memory.
+struct StateTile {
+  const float* before;
+  float* after;
+  int rows, columns;
+};
+
+constexpr int kMostTaps = 16;
+
+struct Convolution {
+  const float* weights;  // [tap][16], and then the bias
+  int taps;
+  bool silu;
+};
+
+struct MemoryGate { float decay, strength; };
+
+// What one head's rows write to a tile of its memory, and read.
+struct MemoryRows {
+  const float *queries, *keys, *values;
+  size_t stride;
+  float* out;
+  size_t out_stride;
+  const MemoryGate* gates;  // per row
+  int key_dim;
+  bool corrects;  // what a key already recalls is taken from its value
+  float skip;     // times a value, it is added to what is read
+};
+
 // What a weight format can do. Its layout is the same on every instruction set.
 struct Format {
   size_t (*panel_bytes)(int inputs);
@@ -109,6 +138,10 @@ struct Kernels {
   void (*store_kv)(const HeadCache&, int page, int slot, const float* key, const float* value);
   // `scratch` holds rows * heads * (2 * padded dim + padded context + 16) floats.
   void (*attend)(const HeadCache&, const Queries&, float* scratch);
+  void (*sigmoid_gate)(const float* gate, const float* up, int width, float* out);
+  void (*linear_gate)(const float* gate, const float* up, int width, float* out);
+  void (*convolve)(const StateTile&, const Convolution&, float* values, size_t stride);
+  void (*recur)(const StateTile&, const MemoryRows&);
   float (*maximum)(const float* values, int count);
   // Writes exp((value - top) * scale), and returns the sum.
   float (*exponentiate)(const float* values, int count, float top, float scale, float* out);

@@ -60,6 +60,15 @@ void geglu(const float* gate, const float* up, int width, float* out) {
   }
 }
 
+void sigmoid_gate(const float* gate, const float* up, int width, float* out) {
+  for (int i = 0; i < width; i += kLanes)
+    store_some(out + i, width - i, load_some(up + i, width - i) / (splat(1) + exponential(splat(0) - load_some(gate + i, width - i))));
+}
+
+void linear_gate(const float* gate, const float* up, int width, float* out) {
+  for (int i = 0; i < width; i += kLanes) store_some(out + i, width - i, load_some(up + i, width - i) * load_some(gate + i, width - i));
+}
+
 void add_scaled(const float* in, float factor, int width, float* out) {
   for (int i = 0; i < width; i += kLanes)
     store_some(out + i, width - i, fma(load_some(in + i, width - i), splat(factor), load_some(out + i, width - i)));

@@ -39,6 +39,7 @@ void Program::keep_output_rows(std::vector<Columns> live) {
     for (auto* per_row : {&batch_.tokens, &batch_.positions, &batch_.tables, &lengths_}) keep(*per_row);
     for (auto& lookup : batch_.lookups) keep(lookup);
     if (!batch_.adapters.empty()) keep(batch_.adapters);
+    batch_.spans.clear();  // a recurrent layer needs every row
     std::iota(batch_.outputs.begin(), batch_.outputs.end(), 0);
   });
 }
@@ -75,6 +76,7 @@ void Program::check(const Batch& batch) const {
 void Program::run(Batch batch, Columns result, float* out) {
   expect(result, result.width);
   check(batch);
+  check_spans(batch);
   batch_ = std::move(batch);
   lengths_.resize(batch_.rows());
   for (int row = batch_.rows() - 1; row >= 0; row--) {

@@ -25,6 +25,37 @@ struct KvLayer {
   HeadCache head(int index) const { return {first_page + index * head_bytes(dim, dtype), page_bytes, dtype, dim}; }
 };
 
+// What a recurrent layer keeps for one sequence: the last inputs of a convolution, and then a memory for each head.
+struct StateShape {
+  int channels, taps, heads, key_dim, value_dim;
+
+  size_t convolution_floats() const { return size_t(pad_to_lanes(channels)) * (taps - 1); }
+  size_t floats() const { return convolution_floats() + size_t(heads) * key_dim * pad_to_lanes(value_dim); }
+};
+
+// One layer's part of each slot.
+struct StateLayer {
+  float* first_slot;
+  size_t slot_floats;
+  int slots;
+  StateShape shape;
+};
+
+// The rows from the last span's end to `end` take the state in one slot, or zeros for -1, and leave it in another or the same.
+struct StateSpan { int end, from, to; };
+
+// With `strengths`, a value replaces that share of what its key recalls: the delta rule. Without, it is added, times its step.
+struct MemoryColumns {
+  Columns queries, keys, values, steps;
+  std::optional<Columns> strengths;
+};
+
+// A head's step is softplus(its column + step_bias), within the limits, and its memory fades by exp(-step * rate).
+struct MemoryWeights {
+  std::vector<float> rates, step_bias, skip;  // `skip` times a value is added to what is read
+  float least_step, most_step;
+};
+
 // Adds up(down(input)) to some columns of a matmul's output. Both matrices are float32.
 struct LowRank { Matrix down, up; int offset; };
 
@@ -50,6 +81,7 @@ struct Batch {
   std::vector<const Adapter*> adapters;  // per row, null for the base model; or empty
   std::vector<std::vector<int32_t>> lookups;  // each has an index per row, for `Program::add_rows`
   std::vector<int32_t> window_pages;  // as `pages`, for the layers that slide
+  std::vector<StateSpan> spans;  // of all the rows, if any layer is recurrent
   const float* vectors = nullptr;
   int vector_count = 0, vector_width = 0;
 
@@ -63,6 +95,7 @@ class Program {
 
   // Says where a layer's keys and values are, before any operation on them.
   void place_kv(int layer, const KvLayer& kv);
+  void place_state(int layer, const StateLayer& state);
   Columns buffer(int width);
   // Writes `scale` times each token's row. The batch's vectors stand in for rows of the first table, and zeros for another's.
   void embed(const Matrix& table, Columns out, float scale);
@@ -87,6 +120,10 @@ class Program {
   void tanh(Columns columns);
   void swiglu(Columns gate, Columns up, Columns out);
   void geglu(Columns gate, Columns up, Columns out);
+  void sigmoid_gate(Columns gate, Columns up, Columns out);
+  void linear_gate(Columns gate, Columns up, Columns out);
+  // Deals the runs of `width` columns to `first` and `second` in turn.
+  void unzip(Columns in, int width, Columns first, Columns second);
   // Writes the cosines and then the sines of each row's position times `frequencies`.
   // If that holds several sets of them, the batch's first lookup names each row's.
   void angles(std::vector<float> frequencies, Columns out);
@@ -96,6 +133,10 @@ class Program {
   // Scores are multiplied by `scale`, or else divided by the root of a head's size.
   // Unless it is `causal`, a row also sees the later rows of its sequence.
   void attend(Columns queries, int layer, int window, Columns out, std::optional<float> scale, bool causal);
+  // In place, each channel by its own weights, [channel][tap], over this row and those before it.
+  void convolve(Columns columns, int layer, std::vector<float> weights, std::vector<float> bias, bool silu);
+  // Each row writes its values to the layer's memory under its keys, and then reads it by its queries.
+  void recur(const MemoryColumns& in, int layer, MemoryWeights weights, Columns out);
   // From here on, only the batch's output rows are computed. `live` is what later operations read.
   void keep_output_rows(std::vector<Columns> live);
 
@@ -117,6 +158,8 @@ class Program {
   void check(const Batch& batch) const;
   void in_place(void (*kernel)(float*, int), Columns columns);
   void gated(void (*kernel)(const float*, const float*, int, float*), Columns gate, Columns up, Columns out);
+  void check_spans(const Batch& batch) const;
+  const StateLayer& state_of(int layer) const;
   const KvLayer& kv_of(int layer) const;
   const int32_t* pages_of(const KvLayer& kv, int row) const;
   void run_attention(Columns queries, const KvLayer& kv, int window, float scale, bool causal, Columns out);
@@ -124,6 +167,8 @@ class Program {
   void run_experts(Columns in, Columns scores, const Experts& experts, Columns out);
 
   std::map<int, KvLayer> kv_layers_;
+  std::map<int, StateLayer> state_layers_;
+  std::vector<MemoryGate> memory_gates_;  // [head][row]
   int vocabulary_ = 0, hidden_ = 0;
   std::vector<std::pair<Columns, Columns>> sites_;
   std::vector<std::pair<int, int>> lookups_;  // each one's number, and the rows of its table

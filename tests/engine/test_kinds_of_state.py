@@ -117,7 +117,7 @@ def test_on_one_thread_in_small_chunks_and_preempted(model, alone, caching):
 
         def preempt_and_schedule(*budget):
             if any(each.decoding for each in scheduler.running) and next(decoding_steps) in (3, 4, 9, 17, 18, 25):
-                scheduler._preempt_least_urgent()
+                scheduler._preempt(scheduler.running[-1])
             return schedule(*budget)
 
         scheduler.schedule = preempt_and_schedule

@@ -44,16 +44,6 @@ def test_an_adapter_matches_peft_in_float32(tmp_path):
     assert_exact(tmp_path / "base", model, adapter=tmp_path / "adapter")
 
 
-@pytest.mark.parametrize("runner", ["auto", "cpu"])
-@pytest.mark.parametrize("kinds", [["attention", "mamba", "attention"], ["linear_attention"] * 3, None])
-def test_mamba_layers_are_refused_by_name_before_the_weights_are_needed(tmp_path, runner, kinds):
-    random_hybrid(tmp_path)
-    edit_json(tmp_path / "config.json", layer_types=kinds, num_local_experts=4)
-    (tmp_path / "model.safetensors").unlink()
-    with pytest.raises(StartupError, match="has Mamba layers"):
-        LLM(tmp_path, runner=runner)
-
-
 @pytest.mark.parametrize(
     "change",
     [

@@ -69,6 +69,22 @@ void Program::gated(void (*kernel)(const float*, const float*, int, float*), Col
 
 void Program::swiglu(Columns gate, Columns up, Columns out) { gated(processor.kernels.swiglu, gate, up, out); }
 void Program::geglu(Columns gate, Columns up, Columns out) { gated(processor.kernels.geglu, gate, up, out); }
+void Program::sigmoid_gate(Columns gate, Columns up, Columns out) { gated(processor.kernels.sigmoid_gate, gate, up, out); }
+void Program::linear_gate(Columns gate, Columns up, Columns out) { gated(processor.kernels.linear_gate, gate, up, out); }
+
+void Program::unzip(Columns in, int width, Columns first, Columns second) {
+  require(width > 0, "widths differ");
+  for (Columns columns : {first, second}) expect(columns, first.width / width * width);
+  expect(in, 2 * first.width);
+  operations_.push_back([=, this] {
+    processor.for_rows(batch_.rows(), [&](int row) {
+      for (int i = 0; i < first.width; i += width) {
+        std::copy_n(at(in, row) + 2 * i, width, at(first, row) + i);
+        std::copy_n(at(in, row) + 2 * i + width, width, at(second, row) + i);
+      }
+    });
+  });
+}
 
 void Program::angles(std::vector<float> frequencies, Columns out) {
   const int half = out.width / 2;

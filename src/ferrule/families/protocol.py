@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, Protocol, Self, TypeVar, runtime_checkable
+from typing import Generic, Literal, NamedTuple, Protocol, Self, TypeVar, runtime_checkable
 
 from ferrule.core.errors import StartupError
 from ferrule.core.types import Floats, Json
@@ -25,7 +26,8 @@ class Columns(Protocol):
 
 C = TypeVar("C", bound=Columns)
 
-Activation = Literal["silu", "gelu_tanh"]
+Activation = Literal["silu", "gelu_tanh", "sigmoid", "identity"]
+MOST_TAPS = 16  # of a convolution
 
 
 class ExpertModules(NamedTuple):
@@ -39,6 +41,25 @@ class LongFrequencies(NamedTuple):
 
     after: int
     frequencies: Floats
+
+
+class Memory(NamedTuple, Generic[C]):
+    """The inputs of a linear recurrence. Several heads may share one head of queries and keys.
+
+    A head's step is the softplus of its column in `steps` plus its bias. Each row first fades the head's memory by
+    exp(-step * exp(log rate)). With `strengths`, its value then replaces the sigmoid's share of what its key recalls,
+    which is the delta rule. Without them, the value is added, times the step.
+    """
+
+    queries: C
+    keys: C
+    values: C
+    steps: C
+    strengths: C | None
+    log_rate_tensor: str  # this and the next two have one number for each head
+    step_bias_tensor: str
+    skip_tensor: str | None = None  # times the value, it is added to what is read
+    step_limits: tuple[float, float] = (0, math.inf)
 
 
 class Recorder(Protocol[C]):
@@ -87,6 +108,9 @@ class Recorder(Protocol[C]):
     def rms_norm(self, source: C, module: str | None, width: int, epsilon: float, out: C, offset: float = 0) -> None:
         """Normalises each run of `width` columns by itself. Its weights are the module's plus `offset`, or else 1."""
 
+    def group_norm(self, columns: C, module: str, groups: int, epsilon: float) -> None:
+        """An RMS norm of each group of columns by itself, with a weight for every column."""
+
     def layer_norm(self, source: C, module: str, epsilon: float, out: C) -> None: ...
 
     def scale(self, columns: C, factor: float) -> None: ...
@@ -103,6 +127,9 @@ class Recorder(Protocol[C]):
     def gate(self, activation: Activation, gate: C, up: C, out: C) -> None:
         """Writes `up` times the activation of `gate`."""
 
+    def unzip(self, source: C, width: int, first: C, second: C) -> None:
+        """Deals the runs of `width` columns to `first` and `second` in turn."""
+
     def angles(self, frequencies: Floats, out: C, long: LongFrequencies | None = None) -> None:
         """The cosines and then the sines of each row's position times `frequencies`."""
 
@@ -116,6 +143,12 @@ class Recorder(Protocol[C]):
 
         A window of 0 sees everything. Without a scale, scores are divided by the root of a head's size.
         """
+
+    def convolve(self, columns: C, module: str, layer: int, taps: int, *, bias: bool, silu: bool) -> None:
+        """In place, each column by itself, over its row and the `taps - 1` before."""
+
+    def recur(self, memory: Memory[C], layer: int, out: C) -> None:
+        """Each row writes its values to the layer's memory under its keys, and then reads it by its queries."""
 
     def keep_output_rows(self, live: Sequence[C]) -> None:
         """From here on, only the rows whose logits are wanted are computed. `live` is what is still to be read."""
@@ -135,7 +168,18 @@ class PagedKv(NamedTuple):
     window: int = 0  # no layer that reads them looks further back than this; 0 keeps them all
 
 
-LayerState = PagedKv | None  # None for a layer that keeps nothing, such as one that reads another's keys and values
+class Recurrent(NamedTuple):
+    """What a layer keeps for a whole sequence: a convolution's last inputs, and for each head a matrix, if any."""
+
+    channels: int
+    taps: int
+    heads: int = 0
+    key_dim: int = 0
+    value_dim: int = 0
+
+
+# None for a layer that keeps nothing, such as one that reads another's keys and values.
+LayerState = PagedKv | Recurrent | None
 
 
 class Sizes(Protocol):

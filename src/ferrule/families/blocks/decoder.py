@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Protocol
 
 from ferrule.families.blocks.attention import Attention
 from ferrule.families.blocks.experts import Experts
 from ferrule.families.blocks.feed_forward import FeedForward
 from ferrule.families.blocks.residual import Norm, Residual
+from ferrule.families.blocks.rope import Rope
 from ferrule.families.protocol import C, LayerState, Recorder
 
 
@@ -28,9 +29,24 @@ class DecoderModules:
     unread: tuple[str, ...] = ()  # how the tensors end that a checkpoint may hold and nothing needs
 
 
+class Mixer(Protocol):
+    """The block through which a token learns of those before it."""
+
+    @property
+    def rope(self) -> Rope | None: ...
+
+    @property
+    def state(self) -> LayerState: ...
+
+    def project(self, ops: Recorder[C], prefix: str, layer: int, source: C, angles: C | None) -> C:
+        """Brings its state up to date, and returns what `add` reads."""
+
+    def add(self, ops: Recorder[C], prefix: str, layer: int, projected: C, residual: Residual[C], /) -> None: ...
+
+
 @dataclass(frozen=True)
 class Layer:
-    mixer: Attention
+    mixer: Mixer
     feed_forward: FeedForward | Experts
 
 
@@ -57,19 +73,30 @@ class Decoder:
     def with_attention(self, among: Container[int] | None = None, /, **changes: Any) -> Decoder:
         """Changes some fields of the attention, in the layers of these numbers or in all."""
         layers = (
-            replace(layer, mixer=replace(layer.mixer, **changes)) if among is None or index in among else layer
+            replace(layer, mixer=replace(layer.mixer, **changes))
+            if isinstance(layer.mixer, Attention) and (among is None or index in among)
+            else layer
             for index, layer in enumerate(self.layers)
         )
         return replace(self, layers=tuple(layers))
 
     def with_windows(self, windows: Sequence[int]) -> Decoder:
-        pairs = zip(self.layers, windows, strict=True)
-        layers = (replace(layer, mixer=replace(layer.mixer, window=window)) for layer, window in pairs)
-        return replace(self, layers=tuple(layers))
+        decoder = self
+        for window in set(windows):
+            decoder = decoder.with_attention(
+                {index for index, own in enumerate(windows) if own == window}, window=window
+            )
+        return decoder
+
+    def with_mixer(self, mixer: Mixer, among: Container[int] | None = None) -> Decoder:
+        return self._with_blocks(among, mixer=mixer)
 
     def with_feed_forward(self, feed_forward: FeedForward | Experts, among: Container[int] | None = None) -> Decoder:
+        return self._with_blocks(among, feed_forward=feed_forward)
+
+    def _with_blocks(self, among: Container[int] | None, **blocks: Any) -> Decoder:
         layers = (
-            replace(layer, feed_forward=feed_forward) if among is None or index in among else layer
+            replace(layer, **blocks) if among is None or index in among else layer
             for index, layer in enumerate(self.layers)
         )
         return replace(self, layers=tuple(layers))

@@ -28,6 +28,7 @@ _PASSES, _LEAST_STEPS, _MOST_PASSES = 4, 40, 10
 _WARM_UP = 0.05  # of the run
 _ROW_TOKENS = 1024  # a batch of more is split, to bound memory
 _LOGGED_EVERY_SECONDS = 30
+_ATTENTION_LAYERS = {"attention", "full_attention", "sliding_attention"}
 
 
 @dataclass(frozen=True)
@@ -124,7 +125,7 @@ def _batches(samples: Sequence[Sample]) -> Iterator[list[Sample]]:
 
 def _accumulate_gradients(model: Any, batch: list[Sample]) -> float:
     """Gives the mean loss of the answers' tokens."""
-    fits = sum(sample.length for sample in batch) <= _ROW_TOKENS
+    fits = sum(sample.length for sample in batch) <= _ROW_TOKENS and can_share_a_row(model, batch)
     count, total = sum(len(sample.answer) for sample in batch), 0.0
     try:
         for row in [batch] if fits else [[sample] for sample in batch]:
@@ -137,6 +138,14 @@ def _accumulate_gradients(model: Any, batch: list[Sample]) -> float:
     if not math.isfinite(total):
         raise StartupError("Training diverged: its loss is not finite.")
     return total
+
+
+def can_share_a_row(model: Any, samples: Sequence[Sample]) -> bool:
+    """A mask keeps them apart. Recurrent layers ignore it, and it takes the place of a sliding window's."""
+    config = model.config.get_text_config(decoder=True)
+    kinds = set(getattr(config, "layer_types", None) or ())
+    window = getattr(config, "sliding_window", None) or math.inf
+    return kinds <= _ATTENTION_LAYERS and all(sample.length <= window for sample in samples)
 
 
 def answer_loss(model: Any, samples: Sequence[Sample]) -> torch.Tensor:
@@ -156,7 +165,7 @@ def answer_loss(model: Any, samples: Sequence[Sample]) -> torch.Tensor:
     logits = model(
         input_ids=torch.tensor([tokens], device=model.device),
         position_ids=torch.tensor([positions], device=model.device),
-        attention_mask=torch.where(sees, 0, -torch.inf).to(model.dtype)[None, None],
+        attention_mask=torch.where(sees, 0, -torch.inf).to(model.dtype)[None, None] if len(samples) > 1 else None,
         logits_to_keep=torch.tensor(scored, device=model.device),
         use_cache=False,
     ).logits[0]

@@ -8,7 +8,7 @@ import numpy as np
 
 from ferrule._native import Columns, Matrix, Program
 from ferrule.core.types import Floats
-from ferrule.families.protocol import Activation, ExpertModules, LongFrequencies, Unimplemented
+from ferrule.families.protocol import Activation, ExpertModules, LongFrequencies, Memory, Unimplemented
 from ferrule.runners.cpu.lora import AdapterSites
 from ferrule.runners.cpu.weights import Weights, float_matrix
 
@@ -32,7 +32,7 @@ class CpuRecorder:
         # These read no weights, so the program takes them as they are.
         self.scale, self.scale_by_position, self.add = program.scale, program.scale_by_position, program.add
         self.gelu, self.tanh = program.gelu, program.tanh
-        self.rotate = program.rotate
+        self.rotate, self.unzip = program.rotate, program.unzip
         self.store_kv, self.attend = program.store_kv, program.attend
         self.keep_output_rows = program.keep_output_rows
 
@@ -102,7 +102,29 @@ class CpuRecorder:
         self._program.add_experts(source, scores, tuple(gate_up), tuple(down), out, per_row, renormalize, scale)
 
     def gate(self, activation: Activation, gate: Columns, up: Columns, out: Columns) -> None:
-        {"silu": self._program.swiglu, "gelu_tanh": self._program.geglu}[activation](gate, up, out)
+        program = self._program
+        gates = {
+            "silu": program.swiglu,
+            "gelu_tanh": program.geglu,
+            "sigmoid": program.sigmoid_gate,
+            "identity": program.linear_gate,
+        }
+        gates[activation](gate, up, out)
+
+    def convolve(self, columns: Columns, module: str, layer: int, taps: int, *, bias: bool, silu: bool) -> None:
+        width = columns.width
+        biases = self._weights.floats(f"{module}.bias", width) if bias else np.zeros(width, np.float32)
+        self._program.convolve(
+            columns, layer, self._weights.floats(f"{module}.weight", width, 1, taps).ravel(), biases, silu
+        )
+
+    def recur(self, memory: Memory[Columns], layer: int, out: Columns) -> None:
+        heads = memory.steps.width
+        rates = np.exp(self._weights.floats(memory.log_rate_tensor, heads))
+        step_bias = self._weights.floats(memory.step_bias_tensor, heads)
+        skip = self._weights.floats(memory.skip_tensor, heads) if memory.skip_tensor else np.zeros(heads, np.float32)
+        columns = (memory.queries, memory.keys, memory.values, memory.steps, memory.strengths)
+        self._program.recur(*columns, layer, rates, step_bias, skip, *memory.step_limits, out)
 
     def angles(self, frequencies: Floats, out: Columns, long: LongFrequencies | None = None) -> None:
         if long:
@@ -114,6 +136,11 @@ class CpuRecorder:
     ) -> None:
         weight = self._weights.floats(f"{module}.weight", width) + offset if module else np.ones(width, np.float32)
         self._program.rms_norm(source, weight, epsilon, out)
+
+    def group_norm(self, columns: Columns, module: str, groups: int, epsilon: float) -> None:
+        for group, weight in enumerate(np.split(self._weights.floats(f"{module}.weight", columns.width), groups)):
+            own = columns.part(group * len(weight), len(weight))
+            self._program.rms_norm(own, weight, epsilon, own)
 
     def layer_norm(self, source: Columns, module: str, epsilon: float, out: Columns) -> None:
         weight, bias = (self._weights.floats(f"{module}.{kind}", source.width) for kind in ("weight", "bias"))

@@ -18,17 +18,15 @@ from ferrule.model.abilities import Abilities
 from ferrule.model.checkpoint import Checkpoint
 from ferrule.model.tensors import open_tensors
 from ferrule.runners.cpu.base import CpuBase
-from ferrule.runners.cpu.caches import CacheLayout, PageMemory
+from ferrule.runners.cpu.caches import CacheLayout, Caches
 from ferrule.runners.cpu.lora import AdapterSites
 from ferrule.runners.cpu.recorder import CpuRecorder
-from ferrule.runners.protocol import Chunk, StatePool, WindowPool
+from ferrule.runners.protocol import Chunk
 from ferrule.runners.sizing import chosen_context, fit_cache
 
 
 class CpuRunner(CpuBase):
     efficient_rows = 16
-    windows: WindowPool | None = None
-    states: StatePool | None = None
 
     def __init__(self, architecture: Architecture, checkpoint: Checkpoint, settings: Settings) -> None:
         self.vocabulary_size = architecture.vocabulary_size
@@ -45,7 +43,7 @@ class CpuRunner(CpuBase):
 
         def record() -> None:
             self._program = _native.Program(self._processor)
-            layout.place(self._program, self._pages, window_pages)
+            layout.place(self._program, self._caches)
             sites = AdapterSites(self._program, self.kernel)
             recorder = CpuRecorder(self._program, self._weights, sites, self.vocabulary_size)
             architecture.record(recorder)
@@ -55,15 +53,13 @@ class CpuRunner(CpuBase):
             self.abilities = Abilities(embedding_width=width, adapters=sites, long_after=recorder.long_after)
 
         try:
-            self._pages = PageMemory(plan.pages, costs.page_bytes)
-            window_pages = PageMemory(plan.window_pages, costs.window_page_bytes)
+            self._caches = Caches(costs, plan)
             self._pack_weights(checkpoint.config, record)
         except (MemoryError, OSError) as error:
             raise StartupError(
                 f"Not enough memory ({error}); lower --kv-cache-memory-bytes or raise ulimit -v."
             ) from error
-        if costs.window:
-            self.windows = WindowPool(window_pages, plan.window_pages, costs.window, plan.window_step_tokens)
+        self.windows, self.states = self._caches.windows, self._caches.states
 
     def forward(self, chunks: Sequence[Chunk]) -> Floats:
         tokens: list[int] = []
@@ -88,9 +84,6 @@ class CpuRunner(CpuBase):
         if any(chunk.adapter for chunk in chunks):
             adapters = [chunk.adapter and chunk.adapter.weights for chunk in chunks for _ in chunk.tokens]
         stand_ins = np.stack(vectors) if vectors else None
-        window_pages: list[int] = []
-        for chunk in chunks if self.windows else ():
-            window_pages += chunk.window_pages or chunk.pages
         self._program.run(
             tokens,
             positions,
@@ -104,7 +97,8 @@ class CpuRunner(CpuBase):
             lookups=[[int(chunk.is_long) for chunk in chunks for _ in chunk.tokens]]
             if self.abilities.long_after
             else (),
-            window_pages=window_pages,
+            window_pages=self._caches.window_tables(chunks),
+            spans=self._caches.state_spans(chunks),
         )
         return hidden
 
@@ -125,10 +119,10 @@ class CpuRunner(CpuBase):
         return [rows[index] for index in range(len(masks))]
 
     def read_page(self, page: int) -> bytes:
-        return self._pages.read_page(page)
+        return self._caches.pages.read_page(page)
 
     def write_page(self, page: int, content: memoryview) -> None:
-        self._pages.write_page(page, content)
+        self._caches.pages.write_page(page, content)
 
     def release(self, source: EncoderInput) -> None:
         """These models have no encoder."""
