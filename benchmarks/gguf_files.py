@@ -19,6 +19,7 @@ from ferrule.core.settings import Settings
 from ferrule.model.checkpoint import Checkpoint
 from ferrule.model.opening import open_checkpoint
 from ferrule.model.reference import reference_model
+from ferrule.runners.cpu.formats import FORMATS
 from ferrule.runners.loading import Model, load_model
 from ferrule.runners.protocol import Chunk
 
@@ -70,14 +71,24 @@ def compare_logits(model: Model, file: str) -> str:
     tokens, runner = model.vocabulary.encode(_PROSE.read_text()), model.runner
     chunk = Chunk(tokens, 0, range(len(tokens) // runner.page_size + 1), range(len(tokens)))
     ours = torch.from_numpy(np.stack(runner.logits(runner.forward([chunk]), [None] * len(tokens))))
+    reference = reference_model(open_checkpoint(file), Settings(), "generate")
     with torch.no_grad():
-        theirs = reference_model(open_checkpoint(file), Settings(), "generate")(torch.tensor([tokens])).logits[0]
-    p, q = theirs.double().log_softmax(-1), ours.double().log_softmax(-1)
-    same = int((ours.argmax(-1) == theirs.argmax(-1)).sum())
-    return (
-        f"against the dequantized weights, mean KL {(p.exp() * (p - q)).sum(-1).mean():.1e}, "
-        f"logits within {(ours - theirs).abs().max():.3f}, the same best token at {same} of {len(tokens)} positions"
-    )
+        exact = reference(torch.tensor([tokens])).logits[0]
+        for module in reference.modules():
+            if isinstance(module, torch.nn.Linear):
+                module.register_forward_pre_hook(round_activations)
+        rounded = reference(torch.tensor([tokens])).logits[0]
+    return f"Ferrule: {distance(ours, exact)}\n  Transformers with rounded activations: {distance(rounded, exact)}"
+
+
+def round_activations(module: torch.nn.Module, inputs: tuple[torch.Tensor]) -> torch.Tensor:
+    return torch.from_numpy(FORMATS["q8_0"].rounded_inputs(inputs[0][0].numpy())).float()[None]
+
+
+def distance(logits: torch.Tensor, exact: torch.Tensor) -> str:
+    p, q = exact.double().log_softmax(-1), logits.double().log_softmax(-1)
+    same = int((logits.argmax(-1) == exact.argmax(-1)).sum())
+    return f"mean KL {(p.exp() * (p - q)).sum(-1).mean():.4f}, the same best token at {same} of {len(exact)} positions"
 
 
 def measure_memory(model: Model, file: str) -> str:

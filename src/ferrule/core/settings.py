@@ -24,7 +24,11 @@ MAX_LOG_LEVEL = 3
 class ModelSettings(Group):
     title = "Model"
 
-    model: str = setting(DEFAULT_MODEL, "A hub name or a folder", aliases=["--model-path"])
+    model: str = setting(
+        DEFAULT_MODEL,
+        "A hub name, a folder, a GGUF file, or `OWNER/REPO:TYPE` for one on the hub",
+        aliases=["--model-path"],
+    )
     revision: str | None = setting(None, "A commit, tag or branch of the model on the hub", default_text="main")
     served_model_name: str | None = setting(None, "The model's name in the API", default_text="MODEL", metavar="NAME")
     tokenizer: str | None = setting(
