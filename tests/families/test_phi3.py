@@ -39,7 +39,7 @@ def test_an_adapter_of_the_fused_layers_matches_peft(tmp_path):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("runner", ["cpu"])
+@pytest.mark.parametrize("runner", ["cpu", "torch"])
 def test_each_token_is_what_transformers_gives_for_the_text_before_it(tmp_path, runner):
     """A short request, a long one in chunks, and one that grows past the trained length, with a prefix in common."""
     model = random_phi4(tmp_path, TRAINED_LENGTH)

@@ -18,7 +18,7 @@ from ferrule.core.types import Floats, Mask
 from ferrule.model.abilities import Abilities
 from ferrule.runners.protocol import Chunk
 from ferrule.runners.sizing import chosen_context, fit_pages
-from ferrule.runners.torch import attention
+from ferrule.runners.torch import attention, longrope
 from ferrule.runners.torch.attention import KeysAndValues, Step, current_step
 from ferrule.runners.torch.base import TorchRunner, longest_context
 from ferrule.runners.torch.linear import put_weights_first
@@ -39,7 +39,10 @@ class DecoderRunner(TorchRunner):
         self._wanted: Tensor | None = None
         self._hooks = AdapterHooks(model) if settings.enable_lora and not abilities.encoder else None
         width = None if abilities.encoder else model.get_input_embeddings().weight.shape[1]
-        self.abilities = replace(abilities, embedding_width=width, adapters=self._hooks)
+        self.abilities = replace(
+            abilities, embedding_width=width, adapters=self._hooks, long_after=longrope.long_after(model)
+        )
+        longrope.choose_by_chunk(model)
         model.get_output_embeddings().register_forward_pre_hook(self._keep_wanted_rows)
         self._check_against_own_attention()
         put_weights_first(model)
@@ -144,8 +147,9 @@ class DecoderRunner(TorchRunner):
             if hasattr(part, "set_attn_implementation"):
                 part.set_attn_implementation(attention.NAME)
         other, cut, end = Chunk(tokens[::-1], 0, [2, 3], [], source=source), len(tokens) - 3, len(tokens)
-        self.forward([other, Chunk(tokens[:cut], 0, [1, 0], [], source=source)])
-        paged = self.forward([other, Chunk(tokens[cut:], cut, [1, 0], [end - 2, end - 1], source=source)])
+        first = Chunk(tokens[:cut], 0, [1, 0], [], source=source, is_long=end > (self.abilities.long_after or end))
+        self.forward([other, first])
+        paged = self.forward([other, replace(first, tokens=tokens[cut:], start=cut, wanted=[end - 2, end - 1])])
         error = (own - paged).std() / own.std()
         if not self._cache or not error < _PROBE_TOLERANCE[self.model.dtype]:
             raise NotImplementedError("its answers over a paged cache differ from its own")

@@ -17,6 +17,7 @@ from ferrule.runners.pooling.classifier import Classifier
 from ferrule.runners.pooling.embedder import Embedder, Layer
 from ferrule.runners.protocol import Chunk
 from ferrule.runners.torch.base import TorchRunner, longest_context
+from ferrule.runners.torch.longrope import long_after
 
 logger = logging.getLogger("ferrule")
 
@@ -28,6 +29,7 @@ class PoolingRunner(TorchRunner, PoolingBase):
         TorchRunner.__init__(self, model, settings)
         config, self._classifies = model.config, classifies
         self._has_types = getattr(config, "type_vocab_size", 1) > 1
+        self._long_after = long_after(model) or 0  # LongRoPE follows a batch's longest text
         is_causal = any(getattr(part, "is_causal", False) for part in model.modules())
         head = (
             Classifier(config.to_dict())
@@ -72,7 +74,8 @@ class PoolingRunner(TorchRunner, PoolingBase):
         members: list[int] = []
         tokens = 0
         for length, index in sorted((len(chunk.tokens), index) for index, chunk in enumerate(chunks)):
-            if members and (not may_pad or len(members) * length > 1.2 * tokens + _FREE_PADDING):
+            crosses = members and len(chunks[members[-1]].tokens) <= self._long_after < length
+            if members and (not may_pad or crosses or len(members) * length > 1.2 * tokens + _FREE_PADDING):
                 yield members
                 members, tokens = [], 0
             members.append(index)
