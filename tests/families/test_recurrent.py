@@ -13,7 +13,7 @@ from ferrule import LLM, _native
 from ferrule.core.errors import StartupError
 from ferrule.runners.protocol import Chunk, StatePlan
 from tests.runners.parity import TOKENS, chunk_of, in_steps, logits_of, open_runner, our_logits, their_logits
-from tests.stateful import CONVOLUTIONS, DELTA_NET, MAMBA
+from tests.stateful import CONVOLUTIONS, DELTA_NET, KINDS, MAMBA
 from tests.support import edit_json, random_adapter, random_checkpoint, tokenizer_file
 
 EXACT = {"quantization": "none", "kv_cache_dtype": "float32"}
@@ -118,3 +118,22 @@ def test_what_is_not_implemented_is_refused_by_name(tmp_path, name, change):
     edit_json(tmp_path / "config.json", **change)
     with pytest.raises(StartupError, match=next(iter(change))):
         LLM(tmp_path, runner="cpu")
+
+
+@pytest.fixture
+def recurrent_model(tmp_path):
+    random_checkpoint(tmp_path, **KINDS["convolutions"])
+    return tmp_path
+
+
+@pytest.mark.parametrize("choice", [{"runner": "torch"}, {"device": "cuda"}])
+def test_pytorch_is_refused_before_the_weights_are_needed(recurrent_model, choice):
+    (recurrent_model / "model.safetensors").unlink()
+    with pytest.raises(StartupError, match="recurrent layers, which only the CPU runner"):
+        LLM(recurrent_model, **choice)
+
+
+def test_it_stays_on_the_cpu_where_there_is_a_gpu(recurrent_model, monkeypatch):
+    monkeypatch.setattr("ferrule.runners.loading._has_gpu", lambda: True)
+    with LLM(recurrent_model) as llm:
+        assert llm._service.model.runner.states

@@ -14,9 +14,10 @@ import torch
 
 import ferrule
 from ferrule import LLM, Refusal, StartupError
-from ferrule.library.tuning.lora import Sample, answer_loss
+from ferrule.library.tuning.lora import Sample, answer_loss, can_share_a_row
 from tests.echo_server import SCHEMA as ECHOED
 from tests.echo_server import EchoServer
+from tests.stateful import KINDS
 from tests.support import edit_json, random_checkpoint, record, reference, run_cli
 
 pytestmark = pytest.mark.full
@@ -171,6 +172,25 @@ def test_a_record_of_labels_alone_needs_no_adapter(base, tmp_path):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["heads.safetensors", "tuned.json"]
     with LLM(tuned=tmp_path) as llm:
         assert llm.extract("Our puppy is sick", use_tqdm=False) == [{"code": "K3"}]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_sample_has_its_own_row_where_a_mask_cannot_keep_it_apart(tmp_path, kind):
+    model = random_checkpoint(tmp_path, vocab_size=100, **KINDS[kind])
+    sample = Sample(list(range(50)), [7, 8, 9])
+    assert not can_share_a_row(model, [sample, sample])
+    own = model(torch.tensor([sample.prompt + sample.answer]), labels=torch.tensor([[-100] * 50 + sample.answer])).loss
+    assert answer_loss(model, [sample]).item() == pytest.approx(3 * own.item(), rel=1e-5)
+
+
+def test_a_model_with_recurrent_layers_is_tuned(tmp_path):
+    random_checkpoint(tmp_path / "base", **KINDS["delta net"])
+    report = ferrule.tune(
+        SCHEMA, examples(10), tmp_path / "tuned", model=str(tmp_path / "base"), minutes=1e-6, verbose=False
+    )
+    assert report["passes"] == 0.5
+    with LLM(tuned=tmp_path / "tuned") as llm:
+        assert set(llm.extract("1 is red", use_tqdm=False)[0]) == {"colour", "animal"}
 
 
 @pytest.mark.parametrize("attention", ["eager", "sdpa"])

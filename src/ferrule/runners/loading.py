@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from ferrule.core import machine
 from ferrule.core.errors import StartupError, install_hint
 from ferrule.core.settings import Settings
-from ferrule.families.protocol import Architecture, EncoderArchitecture, Unimplemented
+from ferrule.families.protocol import Architecture, EncoderArchitecture, Recurrent, Unimplemented
 from ferrule.families.registry import read_architecture
 from ferrule.model.checkpoint import Checkpoint
 from ferrule.model.formats import check_parser_settings
@@ -66,11 +66,15 @@ def in_its_own_words(checkpoint: Checkpoint) -> Iterator[None]:
 
 def cpu_architecture(checkpoint: Checkpoint, settings: Settings) -> Architecture | EncoderArchitecture:
     """Raises Unimplemented, with the reason, where the PyTorch runner should serve instead."""
-    if settings.runner == "torch":
-        raise Unimplemented("--runner is torch")
-    if settings.device not in ("auto", "cpu"):
-        raise Unimplemented(f"--device is {settings.device}")
     pools = settings.runner == "pooling" or (checkpoint.find("modules.json") and settings.runner != "generate")
+    needs_cpu = not pools and _is_recurrent(checkpoint)
+    if settings.runner == "torch" or settings.device not in ("auto", "cpu"):
+        reason = "--runner is torch" if settings.runner == "torch" else f"--device is {settings.device}"
+        if needs_cpu:
+            raise StartupError(
+                f"{reason}, but {checkpoint.name} has recurrent layers, which only the CPU runner implements."
+            )
+        raise Unimplemented(reason)
     try:
         architecture = read_architecture(checkpoint.config)
     except StartupError as error:
@@ -78,7 +82,7 @@ def cpu_architecture(checkpoint: Checkpoint, settings: Settings) -> Architecture
             raise
         # Pooling keeps no state, so PyTorch takes even a decoder that no runner can generate with.
         raise Unimplemented(str(error).rstrip(".")) from error
-    if settings.device == "auto" and not _rules_out_torch(settings) and _has_gpu():
+    if settings.device == "auto" and not (needs_cpu or _rules_out_torch(settings)) and _has_gpu():
         raise Unimplemented("There is a GPU")
     if not isinstance(architecture, EncoderArchitecture):
         if pools:
@@ -117,6 +121,13 @@ def _load_encoder(architecture: EncoderArchitecture, checkpoint: Checkpoint, set
         checkpoint.complete(with_code=False)
     language = load_language(checkpoint, settings, writes=False)
     return Model(**vars(language), runner=CpuPoolingRunner(architecture, checkpoint, settings))
+
+
+def _is_recurrent(checkpoint: Checkpoint) -> bool:
+    try:
+        return any(isinstance(state, Recurrent) for state in read_architecture(checkpoint.config).layer_states)
+    except StartupError:
+        return False
 
 
 def _rules_out_torch(settings: Settings) -> bool:
