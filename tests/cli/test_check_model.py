@@ -69,7 +69,9 @@ def test_what_falls_to_pytorch_says_why(capsys, editable_model):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("name", ["llama3", "mixtral", "granite4", "encoders/bert", "encoders/xlm_roberta"])
+@pytest.mark.parametrize(
+    "name", ["llama3", "mixtral", "granite4_mamba_moe", "qwen3_5", "encoders/bert", "encoders/xlm_roberta"]
+)
 def test_verify_compares_a_gguf_file_with_its_dequantized_weights(capsys, name):
     status, found = check(capsys, CONVERTED / f"{name}.gguf", "--verify")
     assert status == 0

@@ -60,6 +60,7 @@ def _read_delta_net(config: Json, epsilon: float) -> GatedDeltaNet:
     heads, key_heads = count(config, "linear_num_value_heads", 32), count(config, "linear_num_key_heads", 16)
     if heads % key_heads:
         raise unimplemented("linear_num_key_heads", key_heads)
+    tiled = bool(config.get("linear_tiled_output"))
     return GatedDeltaNet(
         module="linear_attn",
         taps=read_taps(config, "linear_conv_kernel_dim", 4),
@@ -68,6 +69,8 @@ def _read_delta_net(config: Json, epsilon: float) -> GatedDeltaNet:
         key_dim=count(config, "linear_key_head_dim", 128),
         value_dim=count(config, "linear_value_head_dim", 128),
         epsilon=epsilon,
+        tiled_output=tiled,
+        output_module="tiled_out_proj" if tiled else "out_proj",  # so that no adapter takes it for the original
     )
 
 

@@ -11,6 +11,7 @@ import transformers
 from transformers.initialization import no_init_weights
 
 from ferrule.core.settings import Settings
+from ferrule.core.types import Json
 from ferrule.model.checkpoint import Checkpoint
 from ferrule.model.tensors import open_tensors
 from ferrule.model.tensors.names import with_standard_names
@@ -32,8 +33,11 @@ def reference_model(checkpoint: Checkpoint, settings: Settings, task: str) -> An
         with no_init_weights():
             model = getattr(transformers, kind).from_config(transformers.AutoConfig.for_model(**checkpoint.config))
         model.tie_weights()
+        tensors = {name.replace(".tiled_out_proj.", ".out_proj."): each for name, each in tensors.items()}
         for name, weight in model.state_dict().items():
             _fill(weight, name.removeprefix("bert."), tensors)
+            if name.endswith("linear_attn.out_proj.weight"):
+                _untile_columns(weight, checkpoint.config)
         return model.eval()
 
 
@@ -44,3 +48,9 @@ def _fill(weight: torch.Tensor, name: str, tensors: Mapping[str, Tensor]) -> Non
         if stored := tensors.get(part_name):
             values = torch.from_numpy(stored.float_rows(0, stored.shape[0])).flatten()
             weight.view(-1)[part.offset // 4 :][: part.size // 4] = values
+
+
+def _untile_columns(weight: torch.Tensor, config: Json) -> None:
+    """Those that model/gguf/architectures/qwen3_5.py has to leave in the file's order."""
+    heads = weight.unflatten(1, (-1, config["linear_num_key_heads"], config["linear_value_head_dim"]))
+    weight.copy_(heads.transpose(1, 2).flatten(1).clone())

@@ -9,7 +9,7 @@ from gguf import GGMLQuantizationType, GGUFValueType
 
 from ferrule.core.settings import Settings
 from ferrule.runners.loading import load_model
-from ferrule.runners.protocol import Chunk
+from tests.runners.parity import in_steps
 
 CONVERTED = Path(__file__).with_name("converted")  # by scripts/gguf_fixtures.py
 
@@ -65,9 +65,7 @@ def tokenizer_values(tokenizer, pre):
 
 def logits_of(name, tokens, **settings):
     runner = load_model(Settings(model=str(name), kv_cache_dtype="float32", threads=1, **settings)).runner
-    is_long = len(tokens) > (runner.abilities.long_after or len(tokens))
-    chunk = Chunk(tokens, 0, range(len(tokens) // runner.page_size + 1), range(len(tokens)), is_long=is_long)
-    return np.stack(runner.logits(runner.forward([chunk]), [None] * len(tokens)))
+    return in_steps(runner, tokens, len(tokens))
 
 
 def assert_as_converted(name, source="llama", **settings):

@@ -5,12 +5,16 @@ import numpy as np
 import pytest
 from gguf import GGMLQuantizationType
 
-from ferrule import LLM
+from ferrule import LLM, LoRARequest, SamplingParams
 from ferrule.core.errors import StartupError
+from ferrule.core.settings import Settings
 from ferrule.model.gguf.architectures import readers
 from ferrule.model.opening import open_checkpoint
+from ferrule.model.reference import reference_model
 from ferrule.model.tensors import open_tensors
 from tests.model.gguf.files import CONVERTED, assert_as_converted, edited, floats, read
+from tests.runners.parity import their_logits
+from tests.support import random_adapter
 
 NAMES = sorted(path.stem for path in CONVERTED.glob("*.gguf"))
 
@@ -45,6 +49,32 @@ def test_a_classifier_whose_pooler_was_dropped_is_refused(tmp_path):
     path = edited(tmp_path / "a.gguf", tensors={"cls.weight": None, "cls.bias": None}, source="encoders/xlm_roberta")
     with pytest.raises(StartupError, match="lacks the pooler"):
         open_checkpoint(str(path))
+
+
+def test_qwen3_5_as_older_files_have_it_and_with_a_draft_layer(tmp_path):
+    stored, tensors = read(CONVERTED / "qwen3_5.gguf")[1], {"blk.2.nextn.enorm.weight": floats(32)}
+    for fused, first, second, cut in [
+        ("attn_qkv_gate", "attn_qkv", "attn_gate", 96),
+        ("ssm_beta_alpha", "ssm_beta", "ssm_alpha", 4),
+    ]:
+        rows, kind = stored[f"blk.0.{fused}.weight"]
+        parts = {fused: None, first: (rows[:cut], kind), second: (rows[cut:], kind)}
+        tensors |= {f"blk.0.{name}.weight": part for name, part in parts.items()}
+    values = {"qwen35.block_count": 3, "qwen35.nextn_predict_layers": 1}
+    assert_as_converted(edited(tmp_path / "a.gguf", values, tensors, "qwen3_5"), "qwen3_5")
+
+
+@pytest.mark.full
+def test_an_adapter_changes_a_gguf_file_as_it_does_the_original(tmp_path):
+    path, tokens = str(CONVERTED / "llama.gguf"), np.load(CONVERTED / "llama.npz")["tokens"].tolist()
+    reference_model(open_checkpoint(path), Settings(), "generate").save_pretrained(tmp_path / "llama")
+    adapted = random_adapter(tmp_path / "adapter", tmp_path / "llama", target_modules="all-linear")
+    with LLM(path, enable_lora=True, kv_cache_dtype="float32", threads=1) as llm:
+        request = LoRARequest("a", 1, str(tmp_path / "adapter"))
+        params = SamplingParams(max_tokens=1, logprobs=16)
+        [output] = llm.generate({"prompt_token_ids": tokens}, params, lora_request=request)
+    ours, logits = output.outputs[0].logprobs[0], their_logits(adapted, tokens)[-1]
+    assert [ours[token].logprob for token in range(16)] == pytest.approx(logits - np.logaddexp.reduce(logits), abs=1e-3)
 
 
 def test_quantized_rows_are_unpermuted_as_they_are_stored(tmp_path):

@@ -25,9 +25,10 @@ class RecurrentMixer:
     module: str  # with a dot, this goes before the names of its weights
     taps: int
     bias: bool = False  # of its projections
+    output_module: str = "out_proj"
 
     def add(self, ops: Recorder[C], prefix: str, layer: int, mixed: C, residual: Residual[C]) -> None:
-        residual.add_linear(ops, mixed, f"{prefix}{self.module}.out_proj", bias=self.bias)
+        residual.add_linear(ops, mixed, f"{prefix}{self.module}.{self.output_module}", bias=self.bias)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,6 +76,9 @@ class _MemoryMixer(RecurrentMixer):
 
 @dataclass(frozen=True, kw_only=True)
 class GatedDeltaNet(_MemoryMixer):
+    # As in a GGUF file: the last matrix reads the first value head of every key head, then each second one, and so on.
+    tiled_output: bool = False
+
     def project(self, ops: Recorder[C], prefix: str, layer: int, source: C, angles: C | None) -> C:
         prefix = f"{prefix}{self.module}."
         widths = {"qkv": self.state.channels, "z": self.value_width, "b": self.heads, "a": self.heads}
@@ -89,8 +93,15 @@ class GatedDeltaNet(_MemoryMixer):
         ops.scale(queries, 1 / self.key_dim)
         ops.recur(Memory(queries, keys, values, steps, strengths, prefix + "A_log", prefix + "dt_bias"), layer, mixed)
         ops.rms_norm(mixed, prefix + "norm", self.value_dim, self.epsilon, mixed)
-        ops.gate("silu", gate, mixed, mixed)
-        return mixed
+        if not self.tiled_output:
+            ops.gate("silu", gate, mixed, mixed)
+            return mixed
+        tiled, width = ops.buffer("tiled", self.value_width), self.value_dim
+        for head in range(self.heads):
+            key_head, place = divmod(head, self.heads // self.key_heads)
+            out = tiled.part((place * self.key_heads + key_head) * width, width)
+            ops.gate("silu", gate.part(head * width, width), mixed.part(head * width, width), out)
+        return tiled
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -44,11 +44,14 @@ class Contents:
         self.keys = self.metadata.under(self.architecture)
 
     def layer_count(self) -> int:
-        stated = self.keys.count("block_count")
-        held = {int(found[1]) for name in self.tensors if (found := _IN_LAYER.fullmatch(name))}
-        if stated != len(held) or stated != max(held) + 1:
+        """Without the last blocks that only guess later tokens, whose tensors are dropped."""
+        blocks, drafts = self.keys.count("block_count"), self.keys.count("nextn_predict_layers", 0, least=0)
+        numbers = {name: int(found[1]) for name in self.tensors if (found := _IN_LAYER.fullmatch(name))}
+        held = set(numbers.values())
+        if blocks != len(held) or blocks != max(held) + 1 or drafts >= blocks:
             raise self.keys.wrong("block_count", f"the number of its layers, {len(held)},")
-        return stated
+        self.tensors = {name: each for name, each in self.tensors.items() if numbers.get(name, 0) < blocks - drafts}
+        return blocks - drafts
 
     def vocabulary_size(self, hidden_size: int) -> int:
         tokens = len(self.metadata.items("tokenizer.ggml.tokens", str))

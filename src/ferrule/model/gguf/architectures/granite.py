@@ -6,12 +6,22 @@ from ferrule.core.types import Json
 from ferrule.model.gguf import decoder
 from ferrule.model.gguf.architectures import llama
 from ferrule.model.gguf.contents import Contents, Translation
+from ferrule.model.gguf.recurrent import restore_convolutions, restore_decays
 
 _MULTIPLIERS = {
     "attention.scale": "attention_multiplier",
     "embedding_scale": "embedding_multiplier",
     "residual_scale": "residual_multiplier",
     "logit_scale": "logits_scaling",
+}
+_MAMBA = {
+    "ssm_in": "mamba.in_proj",
+    "ssm_conv1d": "mamba.conv1d",
+    "ssm_a": "mamba.A_log",
+    "ssm_d": "mamba.D",
+    "ssm_dt.bias": "mamba.dt_bias",
+    "ssm_norm": "mamba.norm",
+    "ssm_out": "mamba.out_proj",
 }
 
 
@@ -23,15 +33,17 @@ def read(contents: Contents) -> Translation:
     config = _read_config(contents, "GraniteMoeHybridForCausalLM", "granitemoehybrid")
     gate, up, down = (f"ffn_{kind}{'_shexp' * has_experts}" for kind in ("gate", "up", "down"))
     decoder.join(contents, gate, up)
+    kv_heads = keys.each_layer("attention.head_count_kv", config["num_hidden_layers"])
     config |= {
-        "layer_types": ["attention"] * config["num_hidden_layers"],
+        "layer_types": ["attention" if heads else "mamba" for heads in kv_heads],
         "position_embedding_type": "rope" if keys.get("rope.scaling.finetuned", True) else "nope",
         "shared_intermediate_size": contents.require(f"blk.0.{down}.weight").shape[-1],
         "num_local_experts": config.get("num_local_experts", 0),
     }
     if keys.get("ssm.conv_kernel") is not None:
-        config |= _mamba_config(contents, config["hidden_size"])
-    return decoder.translation(contents, config, {gate: "shared_mlp.input_linear", down: "shared_mlp.output_linear"})
+        config |= _read_mamba(contents, config["hidden_size"])
+    fused = {gate: "shared_mlp.input_linear", down: "shared_mlp.output_linear"}
+    return decoder.translation(contents, config, _MAMBA | fused)
 
 
 def _read_config(contents: Contents, architecture: str, model_type: str) -> Json:
@@ -40,19 +52,25 @@ def _read_config(contents: Contents, architecture: str, model_type: str) -> Json
     return config | {name: keys.number(key) for key, name in _MULTIPLIERS.items() if keys.get(key)}
 
 
-def _mamba_config(contents: Contents, hidden_size: int) -> Json:
+def _read_mamba(contents: Contents, hidden_size: int) -> Json:
     ssm = contents.keys.under("ssm")
     width, heads = ssm.count("inner_size"), ssm.count("time_step_rank")
+    groups, state_size, taps = ssm.count("group_count"), ssm.count("state_size"), ssm.count("conv_kernel")
+    restore_convolutions(contents, "ssm_conv1d", width + 2 * groups * state_size, taps)
+    restore_decays(contents, heads)
+    for ending, length in (("ssm_d", heads), ("ssm_norm.weight", width)):
+        for name in contents.in_layers(ending):
+            contents.reshape(name, length)
     return {
         "mamba_expand": width // hidden_size,
         "mamba_n_heads": heads,
         "mamba_d_head": width // heads,
-        "mamba_n_groups": ssm.count("group_count"),
-        "mamba_d_state": ssm.count("state_size"),
-        "mamba_d_conv": ssm.count("conv_kernel"),
+        "mamba_n_groups": groups,
+        "mamba_d_state": state_size,
+        "mamba_d_conv": taps,
         "mamba_conv_bias": bool(contents.in_layers("ssm_conv1d.bias")),
         "mamba_proj_bias": bool(contents.in_layers("ssm_in.bias")),
     }
 
 
-READERS = {"granite": read, "granitemoe": read}
+READERS = {"granite": read, "granitemoe": read, "granitehybrid": read}
