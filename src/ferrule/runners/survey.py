@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, field
 
-from ferrule import _native
 from ferrule.core.errors import StartupError
 from ferrule.core.settings import Settings
 from ferrule.families.blocks.config import architecture_name
@@ -15,9 +14,8 @@ from ferrule.model.language import load_language
 from ferrule.model.template import ChatTemplate
 from ferrule.model.tensors import list_tensors
 from ferrule.runners import loading
-from ferrule.runners.cpu.caches import CacheLayout
-from ferrule.runners.cpu.formats import choose_formats
-from ferrule.runners.cpu.weights import Weights
+from ferrule.runners.cpu.base import CpuBase
+from ferrule.runners.cpu.caches import CacheLayout, kv_cache_dtype
 from ferrule.runners.protocol import PAGE_SIZE
 from ferrule.runners.sizing import WORKING_BYTES, chosen_context
 
@@ -81,12 +79,9 @@ def _add_cpu_runner(
         found.task = "classify" if architecture.classifies else "embed"
     else:
         found.task, found.cache_tokens = "generate", _tokens_to_size(settings, found.context)
-        dtype = "float32" if settings.dtype == "float32" else "float16"
-        costs = CacheLayout(architecture.layer_states, dtype, found.context).costs
+        costs = CacheLayout(architecture.layer_states, kv_cache_dtype(settings), found.context).costs
         found.cache_bytes = costs.of_one_sequence(-(-found.cache_tokens // PAGE_SIZE))
-    source = list_tensors(checkpoint)
-    processor = _native.Processor(_native.kernels()[0], 1)
-    found.weight_bytes = Weights(source.tensors, processor, choose_formats(source, settings)).most_bytes
+    found.weight_bytes = CpuBase(settings).packed_bytes(list_tensors(checkpoint))
 
 
 def _add_torch_runner(found: Survey, checkpoint: Checkpoint, settings: Settings, reason: str) -> None:

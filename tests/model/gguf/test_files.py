@@ -17,6 +17,7 @@ from ferrule.model.gguf.header import read_header
 from ferrule.model.gguf.names import choose
 from ferrule.model.language import load_language
 from ferrule.model.opening import open_checkpoint
+from ferrule.runners.cpu.weights import Weights
 from ferrule.runners.loading import load_model
 from tests.model.gguf.files import CONVERTED, assert_as_converted, edited, floats, read, write
 
@@ -166,6 +167,12 @@ def test_a_big_endian_file_is_named(tmp_path):
 def test_an_inconsistent_file_is_refused_with_the_cause(tmp_path, values, tensors, message):
     with pytest.raises(StartupError, match=message):
         load(edited(tmp_path / "a.gguf", values, tensors))
+
+
+def test_nothing_is_packed_before_a_missing_tensor_is_named(tmp_path, monkeypatch):
+    monkeypatch.delattr(Weights, "_slabs")
+    with pytest.raises(StartupError, match=r"lack model\.norm\.weight"):
+        load(edited(tmp_path / "a.gguf", tensors={"output_norm.weight": None}))
 
 
 REPOSITORY = ["README.md", "m-Q4_K_M.gguf", "m.Q4_K_S.gguf", "m-IQ4_NL.gguf", "m-BF16.gguf", "m-f16.gguf"]

@@ -33,17 +33,24 @@ class CpuBase:
         self.threads = settings.threads or machine.usable_cores()
         self._processor = _native.Processor(self.kernel, self.threads)
 
+    def packed_bytes(self, source: TensorSource) -> int:
+        """The most that these tensors would take. It reads none of them."""
+        self._open_weights(source)
+        return self._weights.most_bytes
+
     def _open_weights(self, source: TensorSource) -> None:
         self._files = source.files
         self._weights = Weights(source.tensors, self._processor, choose_formats(source, self._settings, self.kernel))
         self.quantization = self._weights.main_format.quantization
 
     def _pack_weights(self, config: Json, record: Callable[[], None]) -> None:
-        """`record` makes the program, and asks for each weight on the way. It may be called twice."""
+        """`record` makes the program, and asks for each weight on the way. It is called more than once."""
         weights, shares = self._weights, self._settings.data_parallel_size > 1
         saves_time = weights.main_format.worth_caching and weights.most_bytes >= LEAST_BYTES
         caches = self._settings.weight_cache and (shares or saves_time)
         cache = WeightCache(self._files, [config, weights.layout])
+        with weights.unpacked():  # a tensor that is missing or misshapen is named before any memory is taken
+            record()
         for _ in range(1 + (caches and shares)):  # what has just been packed is then mapped, like the others' copy
             with weights.through(cache, self.threads, shares) if caches else nullcontext():
                 record()

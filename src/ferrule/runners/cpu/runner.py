@@ -18,7 +18,7 @@ from ferrule.model.abilities import Abilities
 from ferrule.model.checkpoint import Checkpoint
 from ferrule.model.tensors import open_tensors
 from ferrule.runners.cpu.base import CpuBase
-from ferrule.runners.cpu.caches import CacheLayout, Caches
+from ferrule.runners.cpu.caches import CacheLayout, Caches, kv_cache_dtype
 from ferrule.runners.cpu.lora import AdapterSites
 from ferrule.runners.cpu.recorder import CpuRecorder
 from ferrule.runners.protocol import Chunk
@@ -33,9 +33,7 @@ class CpuRunner(CpuBase):
         context = chosen_context(settings, architecture.context_length)
         super().__init__(settings)
         self._open_weights(open_tensors(checkpoint))
-        self.kv_cache_dtype = settings.kv_cache_dtype.replace(
-            "auto", "float32" if settings.dtype == "float32" else "float16"
-        )
+        self.kv_cache_dtype = kv_cache_dtype(settings)
         layout = CacheLayout(architecture.layer_states, self.kv_cache_dtype, context)
         costs, available = layout.costs, machine.available_memory()
         plan = fit_cache(settings, context, costs, self._weights.most_bytes, available, settings.data_parallel_size)

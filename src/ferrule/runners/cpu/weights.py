@@ -53,6 +53,13 @@ class Weights:
         return machine.reserve(self.most_bytes)
 
     @contextmanager
+    def unpacked(self) -> Iterator[None]:
+        """Matrices that are asked for within this are checked, but not read."""
+        self.was_cached = True
+        yield
+        self.was_cached, self.used_bytes = False, 0
+
+    @contextmanager
     def through(self, cache: WeightCache, threads: int, maps: bool) -> Iterator[None]:
         """Matrices that are asked for within this come from the cache, or go into it."""
         self.used_bytes = 0
