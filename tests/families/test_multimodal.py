@@ -1,14 +1,17 @@
 """The text model of a multimodal checkpoint, against Transformers."""
 
 import json
+import shutil
 
 import pytest
 import torch
 import transformers
 
+from ferrule import LLM, SamplingParams
 from tests.families.test_gemma import GEMMA3, GEMMA4
 from tests.families.test_ministral3 import MINISTRAL3
 from tests.runners.parity import assert_exact
+from tests.support import EOS, greedy, tokenizer_file
 
 TEXT = {"hidden_size": 72, "intermediate_size": 100, "num_hidden_layers": 3, "num_attention_heads": 6}
 TEXT |= {"num_key_value_heads": 2, "max_position_embeddings": 512, "initializer_range": 0.1}
@@ -54,3 +57,17 @@ def test_an_adapter_of_the_whole_model_matches_peft(tmp_path):
     model = peft.get_peft_model(model, config).eval()
     model.save_pretrained(tmp_path / "adapter")
     assert_exact(tmp_path / "base", model, adapter=tmp_path / "adapter")
+
+
+@pytest.mark.full
+def test_it_is_served_though_its_config_leaves_out_the_vocabulary_size(tmp_path):
+    model = random_model("gemma 3", vocab_size=262208, eos_token_id=EOS, hidden_size=12)
+    model.save_pretrained(tmp_path)
+    config = json.loads((tmp_path / "config.json").read_text())
+    del config["text_config"]["vocab_size"]
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    for name in ("tokenizer.json", "tokenizer_config.json"):
+        shutil.copyfile(tokenizer_file(name), tmp_path / name)
+    with LLM(tmp_path, runner="cpu", dtype="float32") as llm:
+        (result,) = llm.generate("The keeper wrote", SamplingParams(temperature=0, max_tokens=4))
+    assert result.outputs[0].token_ids == greedy(model, 4, input_ids=result.prompt_token_ids)

@@ -113,7 +113,8 @@ def _load_for_cpu(
 ) -> Model:
     if isinstance(architecture, EncoderArchitecture):
         return _load_encoder(architecture, checkpoint, settings)
-    return Model(**vars(load_language(checkpoint, settings)), runner=CpuRunner(architecture, checkpoint, settings))
+    language = load_language(checkpoint, settings, architecture.vocabulary_size)
+    return Model(**vars(language), runner=CpuRunner(architecture, checkpoint, settings))
 
 
 def _load_encoder(architecture: EncoderArchitecture, checkpoint: Checkpoint, settings: Settings) -> Model:
