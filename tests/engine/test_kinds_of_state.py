@@ -9,6 +9,7 @@ from ferrule import LLM, SamplingParams
 from ferrule.engine.pacing import Pacer
 from ferrule.engine.shares import Shares
 from ferrule.engine.writer import Writer
+from ferrule.runners.protocol import cache_bytes
 from tests.stateful import KINDS
 from tests.support import eventually, random_checkpoint, record
 
@@ -123,4 +124,14 @@ def test_on_one_thread_in_small_chunks_and_preempted(model, alone, caching):
         scheduler.schedule = preempt_and_schedule
         assert answers(llm.generate(PROMPTS, PARAMS)) == alone
         assert scheduler.preemptions > 0
+        assert_nothing_is_held(llm)
+
+
+def test_in_memory_for_little_more_than_one_sequence(model, alone, shared_llm):
+    runner = shared_llm._service.model.runner
+    memory = 19 * runner.page_bytes + (7 * runner.windows.store.page_bytes if runner.windows else 0)
+    memory += 3 * runner.states.store.page_bytes if runner.states else 0
+    with LLM(model, kv_cache_memory_bytes=memory, max_model_len=304) as llm:
+        assert cache_bytes(llm._service.model.runner) <= memory
+        assert answers(llm.generate(PROMPTS, PARAMS)) == alone
         assert_nothing_is_held(llm)
