@@ -3,28 +3,41 @@
 from __future__ import annotations
 
 from html import escape
+from itertools import cycle
 
-_WIDTH, _LEFT, _TOP, _ROW = 640, 100, 44, 30
+_WIDTH, _LEFT, _BAR, _GAP, _LINE = 640, 100, 18, 12, 22
+_COLOURS = ("#1f5fb4", "#e08a1e")
 
 
-def bar_chart(ratios: dict[str, float], peer: str) -> str:
-    unit, height = (_WIDTH - _LEFT - 60) / max(1, *ratios.values()), _TOP + _ROW * len(ratios) + 28
+def bar_chart(ratios: dict[str, dict[str, float]]) -> str:
+    """For each peer, the ratio on each workload."""
+    labels = list(next(iter(ratios.values())))
+    unit = (_WIDTH - _LEFT - 60) / max(1, *(ratio for row in ratios.values() for ratio in row.values()))
+    top, row_height = 44 + _LINE * len(ratios), _BAR * len(ratios) + _GAP
+    bottom = top + row_height * len(labels) - _GAP
     parts = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="{_WIDTH}" height="{height}"',
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{_WIDTH}" height="{bottom + 32}"',
         'font-family="sans-serif" font-size="14">',
         '<rect width="100%" height="100%" rx="6" fill="#fff"/>',
-        f'<text x="16" y="26" font-weight="bold">Speed of Ferrule, as a multiple of {escape(peer)}</text>',
+        '<text x="16" y="26" font-weight="bold">Speed of Ferrule, as a multiple of</text>',
     ]
-    for index, (label, ratio) in enumerate(ratios.items()):
-        y = _TOP + index * _ROW
+    for index, label in enumerate(labels):
+        y = top + index * row_height + (row_height - _GAP) // 2 + 5
+        parts.append(f'<text x="{_LEFT - 8}" y="{y}" text-anchor="end">{label}</text>')
+    for place, ((peer, row), colour) in enumerate(zip(ratios.items(), cycle(_COLOURS))):
         parts += [
-            f'<text x="{_LEFT - 8}" y="{y + 16}" text-anchor="end">{label}</text>',
-            f'<rect x="{_LEFT}" y="{y}" width="{ratio * unit:.0f}" height="22" fill="#3b7dd8"/>',
-            f'<text x="{_LEFT + ratio * unit + 6:.0f}" y="{y + 16}">{ratio:.1f}x</text>',
+            f'<rect x="16" y="{36 + place * _LINE}" width="14" height="14" fill="{colour}"/>',
+            f'<text x="36" y="{48 + place * _LINE}">{escape(peer)}</text>',
         ]
-    x = f"{_LEFT + unit:.0f}"
+        for index, ratio in enumerate(row.values()):
+            y, width = top + index * row_height + place * _BAR, round(ratio * unit)
+            parts += [
+                f'<rect x="{_LEFT}" y="{y}" width="{width}" height="{_BAR - 1}" fill="{colour}"/>',
+                f'<text x="{_LEFT + width + 6}" y="{y + 14}">{ratio:.1f}x</text>',
+            ]
+    x = round(_LEFT + unit)
     parts += [
-        f'<line x1="{x}" x2="{x}" y1="{_TOP - 4}" y2="{height - 28}" stroke="#000" stroke-dasharray="4 3"/>',
-        f'<text x="{x}" y="{height - 10}" text-anchor="middle">{escape(peer)}</text>',
+        f'<line x1="{x}" x2="{x}" y1="{top - 4}" y2="{bottom + 4}" stroke="#000" stroke-dasharray="4 3"/>',
+        f'<text x="{x}" y="{bottom + 22}" text-anchor="middle">1x</text>',
     ]
     return "\n".join([*parts, "</svg>\n"])

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import argparse
+from collections import defaultdict
 from contextlib import ExitStack
 from pathlib import Path
 from random import Random
 
 from benchmarks.chart import bar_chart
-from benchmarks.servers import ferrule_command, llama_command, running
+from benchmarks.servers import ferrule_command, ik_command, llama_command, running
 from ferrule.bench.client import Client
 from ferrule.bench.workloads import WORKLOADS, Round, Workload, extract, summary
 from ferrule.core.machine import usable_cores
@@ -31,40 +32,64 @@ def cell(figures: Json, ours: Json) -> str:
     return f"{figures['rate']:.3g}{ratio}{right}"
 
 
-def main() -> None:
+def read_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", default=DEFAULT_MODEL)
-    parser.add_argument("--llama-server", default="llama-server", metavar="PATH")
-    parser.add_argument("--gguf", action="append", default=[], metavar="NAME=FILE", help="race llama.cpp on this file")
-    parser.add_argument("--peer", action="append", default=[], metavar="NAME=URL", help="race a running server")
-    parser.add_argument("--variant", action="append", default=[], metavar="NAME=FLAGS", help="race Ferrule itself")
-    parser.add_argument("--only", default=",".join(WORKLOADS), metavar="WORKLOAD,...")
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--threads", type=int, default=usable_cores())
-    parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the ratios to the first peer as SVG")
-    options = parser.parse_args()
+    add = parser.add_argument
+    add("--model", default=DEFAULT_MODEL, help="a hub name, a folder or a GGUF file")
+    add("--llama-server", default="llama-server", metavar="PATH")
+    add("--ik-server", metavar="PATH", help="race ik_llama.cpp on each file too")
+    add("--gguf", action="append", default=[], metavar="TYPE=FILE", help="race llama.cpp on this file")
+    add(
+        "--same-file", action="append", default=[], metavar="TYPE", help="Ferrule runs this file too, against its peers"
+    )
+    add("--peer", action="append", default=[], metavar="NAME=URL", help="race a running server")
+    add("--variant", action="append", default=[], metavar="NAME=FLAGS", help="race Ferrule itself")
+    add("--only", default=",".join(WORKLOADS), metavar="WORKLOAD,...")
+    add("--rounds", type=int, default=5)
+    add("--threads", type=int, default=usable_cores())
+    add("--chart", type=Path, metavar="FILE", help="draw the ratios to llama.cpp as SVG")
+    return parser.parse_args()
 
-    commands = {"Ferrule": ferrule_command(options.model, options.threads)}
-    for name, file in (item.split("=", 1) for item in options.gguf):
-        commands[name] = llama_command(options.llama_server, file, options.threads)
+
+def line_up(options: argparse.Namespace) -> tuple[dict[str, list[str]], dict[str, str]]:
+    """Each server's command, and for some the Ferrule that they are compared with, if not the first."""
+    commands, rivals = {"Ferrule": ferrule_command(options.model, options.threads)}, {}
+    for kind, file in (item.split("=", 1) for item in options.gguf):
+        peers = {f"llama.cpp {kind}": llama_command(options.llama_server, file, options.threads)}
+        if options.ik_server:
+            peers[f"ik_llama.cpp {kind}"] = ik_command(options.ik_server, file, options.threads)
+        if kind in options.same_file:
+            ours = f"Ferrule {kind}"
+            commands[ours] = ferrule_command(file, options.threads)
+            rivals |= dict.fromkeys([ours, *peers], ours)
+        commands |= peers
     for name, flags in (item.split("=", 1) for item in options.variant):
         commands[name] = ferrule_command(options.model, options.threads, flags.split())
+    return commands, rivals
+
+
+def main() -> None:
+    options = read_options()
+    commands, rivals = line_up(options)
+    ratios: dict[str, dict[str, float]] = defaultdict(dict)
     with ExitStack() as stack:
         clients = {name: stack.enter_context(running(command))[0] for name, command in commands.items()}
         clients |= {name: Client(url) for name, url in (item.split("=", 1) for item in options.peer)}
         for client in clients.values():
             extract(client, Random("warm-up"), clients=1, documents=1)
         print("| Workload |", " | ".join(clients), "|\n|---|" + "---|" * len(clients))
-        report = {}
         for label in options.only.split(","):
             unit, workload = WORKLOADS[label]
             results = take_turns(clients, label, workload, options.rounds)
-            report[label] = row = {name: summary(rounds) for name, rounds in results.items()}
-            print(f"| `{label}`, {unit} |", *(f"{cell(each, row['Ferrule'])} |" for each in row.values()), flush=True)
+            row = {name: summary(rounds) for name, rounds in results.items()}
+            ours = {name: row[rivals.get(name, "Ferrule")] for name in row}
+            print(f"| `{label}`, {unit} |", *(f"{cell(row[name], ours[name])} |" for name in row), flush=True)
+            for name in row:
+                if name.startswith("llama.cpp") and row[name]["rate"]:
+                    legend = f"{name}, " + ("on the same file" if name in rivals else "with our own 8 bits")
+                    ratios[legend][label] = ours[name]["rate"] / row[name]["rate"]
     if options.chart:
-        peer = list(clients)[1]
-        ratios = {label: row["Ferrule"]["rate"] / row[peer]["rate"] for label, row in report.items()}
-        options.chart.write_text(bar_chart(ratios, peer))
+        options.chart.write_text(bar_chart(ratios))
 
 
 if __name__ == "__main__":

@@ -22,6 +22,11 @@ def llama_command(binary: str, gguf: str, threads: int, slots: int = 16, context
     return [binary, "-m", gguf, "-t", str(threads), "-np", str(slots), "-c", str(context), "--offline"]
 
 
+def ik_command(binary: str, gguf: str, threads: int) -> list[str]:
+    """With flash attention, and its weights repacked at load."""
+    return [binary, "-m", gguf, "-t", str(threads), "-np", "16", "-c", "32768", "-fa", "on", "-rtr", "--jinja"]
+
+
 @contextmanager
 def running(command: Sequence[str]) -> Iterator[tuple[Client, subprocess.Popen[bytes]]]:
     with socket.create_server(("127.0.0.1", 0)) as probe:
