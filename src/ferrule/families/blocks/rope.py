@@ -85,7 +85,7 @@ def _longrope(settings: Json, frequencies: Floats, trained_length: int, factor: 
         listed = settings.get(name)
         if not isinstance(listed, list) or len(listed) != len(frequencies):
             raise unimplemented(f"the rope's {name}", listed)
-        return frequencies / np.array([number({name: each}, name) for each in listed], np.float32)
+        return np.asarray(frequencies / [number({name: each}, name) for each in listed], np.float32)
 
     implied = math.sqrt(1 + math.log(max(factor, 1)) / math.log(max(trained_length, 2)))
     long = LongFrequencies(trained_length, slowed_by("long_factor"))
@@ -100,7 +100,7 @@ def _blend(frequencies: Floats, factor: float, unscaled_shares: Floats) -> Float
 
 def _llama3_shares(settings: Json, frequencies: Floats, trained_length: float) -> Floats:
     low, high = number(settings, "low_freq_factor"), number(settings, "high_freq_factor")
-    return (frequencies * (trained_length / (2 * np.pi)) - low) / max(high - low, 1e-9)
+    return np.asarray((trained_length * frequencies / (2 * np.pi) - low) / max(high - low, 1e-9), np.float32)
 
 
 def _yarn_shares(settings: Json, pairs: int, theta: float, trained_length: float) -> Floats:
