@@ -52,5 +52,5 @@ def _fill(weight: torch.Tensor, name: str, tensors: Mapping[str, Tensor]) -> Non
 
 def _untile_columns(weight: torch.Tensor, config: Json) -> None:
     """Those that model/gguf/architectures/qwen3_5.py has to leave in the file's order."""
-    heads = weight.unflatten(1, (-1, config["linear_num_key_heads"], config["linear_value_head_dim"]))
+    heads = weight.view(len(weight), -1, config["linear_num_key_heads"], config["linear_value_head_dim"])
     weight.copy_(heads.transpose(1, 2).flatten(1).clone())
