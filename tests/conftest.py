@@ -1,3 +1,4 @@
+import os
 import shutil
 
 import hypothesis
@@ -8,6 +9,8 @@ from ferrule import LLM
 from ferrule.model.vocabulary import Vocabulary
 from tests.support import CROSS_ENCODER, EMBEDDER, EOS, SMALL, ServerThread, random_checkpoint, tokenizer_file
 
+if not os.path.exists("/dev/nvidiactl"):
+    os.environ.setdefault("TRITON_INTERPRET", "1")  # Triton reads it when it is imported, which PyTorch may do
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
 

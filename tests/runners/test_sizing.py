@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from ferrule.core.errors import StartupError
 from ferrule.core.settings import Settings
 from ferrule.runners.protocol import PAGE_SIZE, pages_behind
-from ferrule.runners.sizing import CacheCosts, fit_cache
+from ferrule.runners.sizing import CacheCosts, GpuMemory, fit_cache, fit_gpu_pages
 
 PLENTY = 1 << 40
 
@@ -52,3 +52,19 @@ def test_snapshots_are_bounded_by_the_prefix_cache():
     costs = CacheCosts(page_bytes=200_000, slot_bytes=20_000_000)
     assert plan_for(costs, prefix_cache_bytes=400_000_000).slots == (15, 64, 8)
     assert plan_for(costs, enable_prefix_caching=False, speculation=False).slots == (0, 64, 0)
+
+
+def gpu_cache_gigabytes(free=60, working=3, sharers=1, **settings):
+    """Beside 16 GB of weights, on a GPU of 80."""
+    memory = GpuMemory(free << 30, 80 << 30, working << 30, sharers)
+    return fit_gpu_pages(Settings(**settings), 1 << 17, 1 << 21, 16 << 30, memory)[0] / 512
+
+
+def test_a_gpu_keeps_room_for_the_measured_step_and_for_other_replicas():
+    assert gpu_cache_gigabytes() == 72 - 16 - 3.5
+    assert gpu_cache_gigabytes(working=9, gpu_memory_utilization=0.5) == 40 - 16 - 9.5
+    assert gpu_cache_gigabytes(free=10) == 10 - 3.5
+    assert gpu_cache_gigabytes(sharers=2) == gpu_cache_gigabytes(free=27, sharers=2) == 36 - 16 - 3.5
+    assert gpu_cache_gigabytes(kv_cache_memory_bytes=55 << 30) == 55
+    with pytest.raises(StartupError, match=r"Not enough GPU memory.*--gpu-memory-utilization"):
+        gpu_cache_gigabytes(sharers=4)

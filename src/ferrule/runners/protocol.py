@@ -6,11 +6,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
+from ferrule.core.errors import Unavailable
 from ferrule.core.request import Adapter, Embeddings, EncoderInput, Pooling
 from ferrule.core.types import Floats, Mask
 from ferrule.model.abilities import Abilities
 
 PAGE_SIZE = 16
+
+
+class StepFailed(Unavailable):
+    """The step's pages may be half written, but the runner can go on with other steps."""
 
 
 class StatePlan(NamedTuple):

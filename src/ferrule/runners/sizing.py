@@ -13,6 +13,9 @@ logger = logging.getLogger("ferrule")
 
 WORKING_BYTES = 300 << 20  # activations, tokenizer, grammars and Python itself
 _KV_SHARE = 0.5  # of the memory left after weights and working space
+GPU_SHARERS = "FERRULE_GPU_SHARERS"  # a variable that tells a replica how many use its GPU
+_GPU_UTILIZATION = 0.9
+_GPU_UNMEASURED_BYTES = 512 << 20  # what CUDA takes itself: its context, compiled kernels and graphs
 _LEAST_CONTEXT = 256
 _WINDOW_STEP_PAGES = 24  # the most that a sequence holds ahead of its window
 _STATE_SHARE = 0.5  # of the KV cache, the most that recurrent states take
@@ -49,6 +52,13 @@ class CachePlan(NamedTuple):
     slots: SlotCounts
 
 
+class GpuMemory(NamedTuple):
+    free: int  # with the weights loaded
+    total: int
+    working: int  # the measured peak of a step
+    sharers: int
+
+
 def chosen_context(settings: Settings, longest: int) -> int:
     if (settings.max_model_len or 0) > longest:
         raise StartupError(f"--max-model-len is {settings.max_model_len}; this model allows {longest}.")
@@ -63,14 +73,40 @@ def fit_pages(
     return plan.pages, plan.context
 
 
+def fit_gpu_pages(
+    settings: Settings, context: int, page_bytes: int, weight_bytes: int, memory: GpuMemory
+) -> tuple[int, int]:
+    """Likewise. Replicas on one GPU get equal parts of its total, so it does not matter which of them starts first."""
+    share, working = settings.gpu_memory_utilization or _GPU_UTILIZATION, memory.working + _GPU_UNMEASURED_BYTES
+    allowed = memory.free + weight_bytes
+    if not settings.kv_cache_memory_bytes:
+        allowed = min(allowed, int(memory.total * share) // memory.sharers)
+    needed = settings.kv_cache_memory_bytes or _least_pages(settings, context) * page_bytes
+    if needed > (spare := allowed - weight_bytes - working):
+        raise StartupError(
+            f"Not enough GPU memory: {_megabytes(weight_bytes)} of weights, {_megabytes(working)} for a step and "
+            f"{_megabytes(needed)} of KV cache are needed, and {_megabytes(allowed)} available; free some, "
+            "raise --gpu-memory-utilization, or lower --max-model-len and --max-num-batched-tokens."
+        )
+    plan = _share_out(settings, context, CacheCosts(page_bytes), settings.kv_cache_memory_bytes or spare)
+    return plan.pages, plan.context
+
+
 def fit_cache(
     settings: Settings, context: int, costs: CacheCosts, weight_bytes: int, available: int, sharers: int
 ) -> CachePlan:
     """What to reserve, and the context: shortened, if the user left it open and it does not fit."""
-    context_pages = -(-context // PAGE_SIZE)
-    least_pages = context_pages if settings.max_model_len else min(context_pages, _LEAST_CONTEXT // PAGE_SIZE)
+    least_bytes = costs.of_one_sequence(_least_pages(settings, context))
+    return _share_out(settings, context, costs, _room(settings, least_bytes, weight_bytes, available, sharers))
+
+
+def _least_pages(settings: Settings, context: int) -> int:
+    return -(-(context if settings.max_model_len else min(context, _LEAST_CONTEXT)) // PAGE_SIZE)
+
+
+def _share_out(settings: Settings, context: int, costs: CacheCosts, room: int) -> CachePlan:
+    context_pages, least_pages = -(-context // PAGE_SIZE), _least_pages(settings, context)
     least_bytes = costs.of_one_sequence(least_pages)
-    room = _room(settings, least_bytes, weight_bytes, available, sharers)
     slots = _fit_slots(settings, costs.slot_bytes, min(int(room * _STATE_SHARE), room - least_bytes + costs.slot_bytes))
     room -= sum(slots) * costs.slot_bytes
     pages, window_pages = _fit_pages(costs, max(0, room), least_pages, context_pages)

@@ -129,7 +129,7 @@ def _accumulate_gradients(model: Any, batch: list[Sample]) -> float:
     count, total = sum(len(sample.answer) for sample in batch), 0.0
     try:
         for row in [batch] if fits else [[sample] for sample in batch]:
-            (loss := answer_loss(model, row) / count).backward()  # type: ignore[no-untyped-call]
+            (loss := answer_loss(model, row) / count).backward()
             total += loss.item()
     except torch.OutOfMemoryError as error:
         raise StartupError(

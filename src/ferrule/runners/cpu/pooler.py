@@ -56,7 +56,7 @@ class CpuPoolingRunner(CpuBase, PoolingBase):
         self._program = _native.Program(self._processor)
         layout.place(self._program, pages)
         self._result = self._architecture.record(CpuRecorder(self._program, self._weights, None, self.vocabulary_size))
-        if unused := self._weights.unused():
+        if unused := self._weights.inventory.unused():
             raise Unimplemented(f"The weights hold {unused[0]}, which the CPU runner does not implement")
 
     def _passes(self, chunks: Sequence[Chunk]) -> Iterator[list[Chunk]]:

@@ -149,10 +149,10 @@ class CpuRecorder:
     def head(
         self, source: Columns, module: str, tied_to: str | None, cap: float | None, unread: tuple[str, ...]
     ) -> None:
-        if tied_to and f"{module}.weight" not in self._weights:
+        if tied_to and f"{module}.weight" not in self._weights.inventory:
             module = tied_to
         self.final_state, self.head_matrix, self.logit_cap = source, self._table(module, source.width), cap
-        self._weights.require_all_used(unread)
+        self._weights.inventory.require_all_used(unread)
 
     def _table(self, module: str, width: int) -> Matrix:
         """A matrix with a row for each token. A tied head finds the embeddings here."""

@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 
 from ferrule import _native
 from ferrule.core import machine
-from ferrule.core.errors import StartupError
 from ferrule.core.types import Floats
 from ferrule.model.checkpoint import damaged
+from ferrule.model.tensors.inventory import Inventory
 from ferrule.model.tensors.source import Tensor
 from ferrule.runners.cpu.formats.protocol import WeightFormat
 from ferrule.runners.cpu.weight_cache import WeightCache
@@ -31,10 +31,9 @@ class Weights:
         self, tensors: Mapping[str, Tensor], processor: _native.Processor, formats: Mapping[str, WeightFormat]
     ) -> None:
         """`formats` has one for each stored type that can be read."""
-        self._tensors = tensors
+        self.inventory = Inventory(tensors, formats)
         self._processor = processor
         self._formats = formats
-        self._unused = set(tensors)
         self.was_cached = False
         self.used_bytes = 0
         sizes = Counter[WeightFormat]()
@@ -44,9 +43,6 @@ class Weights:
         self.most_bytes = sizes.total()
         self.main_format = max(sizes, key=sizes.__getitem__, default=formats["float32"])
         self.layout = sorted(each.dtype.name for each in sizes)
-
-    def __contains__(self, name: str) -> bool:
-        return name in self._tensors
 
     @cached_property
     def _region(self) -> NDArray[np.uint8]:
@@ -73,27 +69,19 @@ class Weights:
 
     def floats(self, name: str, *shape: int) -> Floats:
         """A small tensor, which is not packed."""
-        tensor = self._take(name, shape)
+        tensor = self.inventory.take(name, shape)
         values = tensor.float_rows(0, shape[0]).reshape(shape)
         if not np.isfinite(values).all():
             raise damaged(tensor.path, f"{name} holds values that are not finite")
         return values
 
     def matrix(self, name: str, outputs: int, inputs: int) -> _native.Matrix:
-        return self._stack([self._take(name, (outputs, inputs))], inputs)
+        return self._stack([self.inventory.take(name, (outputs, inputs))], inputs)
 
     def matrices(self, outputs: Mapping[str, int], inputs: int) -> list[_native.Matrix]:
         """The named tensors, each with its number of outputs. Neighbours of one format are stacked into one matrix."""
-        parts = [self._take(name, (rows, inputs)) for name, rows in outputs.items()]
+        parts = [self.inventory.take(name, (rows, inputs)) for name, rows in outputs.items()]
         return [self._stack(list(run), inputs) for _, run in groupby(parts, lambda part: self._formats[part.dtype])]
-
-    def unused(self) -> list[str]:
-        return sorted(self._unused)
-
-    def require_all_used(self, ignorable: tuple[str, ...]) -> None:
-        """A tensor that nothing reads stands for a feature that would be silently skipped."""
-        if unused := [name for name in self.unused() if not name.endswith(ignorable)]:
-            raise StartupError(f"The tensor {unused[0]} is not implemented for this config.json; use another model.")
 
     def _stack(self, parts: Sequence[Tensor], inputs: int) -> _native.Matrix:
         weight_format = self._formats[parts[0].dtype]
@@ -125,17 +113,6 @@ class Weights:
                     yield tensor, slab[:whole]
         if rest is not None:
             yield parts[-1], rest
-
-    def _take(self, name: str, shape: tuple[int, ...]) -> Tensor:
-        tensor = self._tensors.get(name)
-        if tensor is None:
-            raise StartupError(f"The weights lack {name}, which config.json calls for; download the model again.")
-        if tensor.dtype not in self._formats:
-            raise StartupError(f"{name} is stored as {tensor.dtype}; use a checkpoint in bfloat16, float16 or float32.")
-        if tensor.shape != shape:
-            raise StartupError(f"{name} has shape {tensor.shape}, but config.json says {shape}; use matching files.")
-        self._unused.discard(name)
-        return tensor
 
 
 def float_matrix(processor: _native.Processor, values: Floats) -> _native.Matrix:

@@ -1,0 +1,127 @@
+"""What the runners on PyTorch share: choosing a device, measuring its memory, and living on when that runs out."""
+
+from __future__ import annotations
+
+import logging
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import TypeVar
+
+import torch
+
+from ferrule.core import machine
+from ferrule.core.errors import StartupError, first_line
+from ferrule.core.settings import Settings
+from ferrule.runners.protocol import Chunk, StepFailed, embeddings_within
+from ferrule.runners.sizing import GPU_SHARERS, GpuMemory, fit_gpu_pages, fit_pages
+
+logger = logging.getLogger("ferrule")
+T = TypeVar("T")
+
+_ROWS_PER_DECODER = 8  # a token, and some that are forced or guessed
+
+
+def choose_device(name: str) -> torch.device:
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    try:
+        return torch.zeros(1, device=name).device
+    except Exception as error:  # each backend has errors of its own
+        raise StartupError(f"--device {name} cannot be used ({first_line(error)}); choose another.") from None
+
+
+def most_step_rows(settings: Settings) -> int:
+    """A step can have more, and is then split if it does not fit."""
+    return settings.max_num_batched_tokens + _ROWS_PER_DECODER * settings.max_num_seqs
+
+
+def peak_bytes(place: torch.device, work: Callable[[], object]) -> int:
+    """The most that `work` adds to what PyTorch has taken of a GPU. On another device it is not run."""
+    if place.type != "cuda":
+        return 0
+    torch.cuda.empty_cache()
+    torch.cuda.reset_peak_memory_stats(place)
+    before = torch.cuda.memory_reserved(place)
+    work()
+    return torch.cuda.max_memory_reserved(place) - before
+
+
+def fit_pages_on(
+    place: torch.device, settings: Settings, context: int, page_bytes: int, weight_bytes: int, working_bytes: int
+) -> tuple[int, int]:
+    """How many KV pages to reserve, and the context, once the weights are loaded."""
+    if place.type != "cuda":
+        available, sharers = machine.available_memory() + weight_bytes, settings.data_parallel_size
+        return fit_pages(settings, context, page_bytes, weight_bytes, available, sharers)
+    torch.cuda.empty_cache()
+    memory = GpuMemory(*torch.cuda.mem_get_info(place), working_bytes, int(os.environ.get(GPU_SHARERS, 1)))
+    return fit_gpu_pages(settings, context, page_bytes, weight_bytes, memory)
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Only PyTorch's own allocator for GPUs has a type for it."""
+    words = ("out of memory", "can't allocate memory", "ALLOC_FAILED")
+    return isinstance(error, torch.OutOfMemoryError | MemoryError) or any(each in str(error) for each in words)
+
+
+@contextmanager
+def memory_at_launch() -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, StepFailed) as error:
+        if not is_out_of_memory(error):
+            raise
+        raise StartupError(
+            f"Not enough memory on the device ({first_line(error)}); free some, choose a smaller model, "
+            "or lower --max-num-batched-tokens and --gpu-memory-utilization."
+        ) from None
+
+
+@contextmanager
+def failing_one_step(place: torch.device) -> Iterator[None]:
+    """A fault costs one step, unless it has left the GPU unusable, in which case waiting for it raises too."""
+    try:
+        yield
+    except Exception as error:
+        if place.type == "cuda":
+            torch.cuda.synchronize(place)
+        cause = "it ran out of memory" if is_out_of_memory(error) else first_line(error)
+        raise StepFailed(f"The model could not compute this step: {cause}") from error
+
+
+def run_shrinking(run: Callable[[Sequence[Chunk]], T], chunks: Sequence[Chunk], place: torch.device) -> list[T]:
+    """The results of a step's parts, in order. A part that runs out of memory is halved, down to one token."""
+    results, parts = [], [chunks]
+    with failing_one_step(place):
+        while parts:
+            part = parts.pop()
+            try:
+                results.append(run(part))
+            except (RuntimeError, MemoryError) as error:
+                rows = sum(len(chunk.tokens) for chunk in part)
+                if rows == 1 or not is_out_of_memory(error):
+                    raise
+                logger.warning("A step of %d tokens ran out of memory, so it runs in two parts.", rows)
+                parts += reversed(_halves(part))
+    return results
+
+
+def _halves(chunks: Sequence[Chunk]) -> tuple[Sequence[Chunk], Sequence[Chunk]]:
+    """A chunk reads only pages that it or those before it fill, so the halves can run in turn."""
+    if len(chunks) > 1:
+        return chunks[: len(chunks) // 2], chunks[len(chunks) // 2 :]
+    (chunk,) = chunks
+    middle = chunk.start + len(chunk.tokens) // 2
+    return [_within(chunk, chunk.start, middle)], [_within(chunk, middle, chunk.start + len(chunk.tokens))]
+
+
+def _within(chunk: Chunk, start: int, end: int) -> Chunk:
+    return replace(
+        chunk,
+        tokens=chunk.tokens[start - chunk.start : end - chunk.start],
+        start=start,
+        wanted=[position for position in chunk.wanted if start <= position < end],
+        embeddings=embeddings_within(chunk.embeddings, start, end),
+    )

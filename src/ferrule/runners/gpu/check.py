@@ -1,0 +1,102 @@
+"""The checks at launch: each kernel against plain PyTorch, on this device and with this model's shapes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from itertools import count, islice
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ferrule.core.errors import first_line
+from ferrule.runners.devices import is_out_of_memory
+from ferrule.runners.gpu import sampling, twins
+from ferrule.runners.gpu.plan import plan_step
+from ferrule.runners.gpu.program import Program
+from ferrule.runners.picking import Draw
+from ferrule.runners.protocol import PAGE_SIZE, Chunk
+
+_TOLERANCE = {torch.float32: 1e-3, torch.float16: 1e-2, torch.bfloat16: 4e-2}  # of a row's length
+_LONG_START = 150  # far enough for the keys to be split
+
+
+class Mismatch(Exception):
+    """The message names a kernel, and what is wrong with it."""
+
+
+class _Compared:
+    """Stands in for the kernels. Each twin gets the same inputs as its kernel, so errors do not add up."""
+
+    def __init__(self, kernels: Any) -> None:
+        self._kernels = kernels
+
+    def __getattr__(self, name: str) -> Callable[..., None]:
+        def run(out: Tensor, *arguments: Any, **options: Any) -> None:
+            expected = out.clone()
+            getattr(twins, name)(expected, *arguments, **options)
+            try:
+                getattr(self._kernels, name)(out, *arguments, **options)
+            except Exception as error:  # from Triton, its assembler, or the C compiler that builds its launcher
+                if is_out_of_memory(error):
+                    raise
+                while isinstance(error.__cause__, Exception):
+                    error = error.__cause__
+                cause = getattr(error, "error_message", None) or error
+                raise Mismatch(f"the kernel {name} did not compile or start: {first_line(Exception(cause))}") from None
+            _require_close(f"the kernel {name}", out, expected)
+
+        return run
+
+
+def check_kernels(program: Program, context: int, sizes: Sequence[int]) -> None:
+    """Runs a ragged step of each size. It replaces the program's pages."""
+    device, kernels = program.device, program.device.kernels
+    device.kernels = _Compared(kernels)
+    try:
+        for rows in sizes:
+            chunks = ragged_chunks(rows, context)
+            program.reserve_pages(chunks[-1].pages[-1] + 1)
+            noise = torch.Generator(device.place).manual_seed(0)
+            for pages in program.cache.values():
+                pages.normal_(generator=noise)
+            states = program.run(plan_step(chunks))
+        logits = program.logits(states[:2])
+        mask = np.random.default_rng(0).integers(0, 1 << 32, -(-logits.shape[1] // 32), np.uint32)
+        draws = [Draw(1, 40, 0.9, 0, (1 << 64) - 1 - row) for row in range(len(logits))]
+        sampling.pick(device, logits, draws, [mask, None][: len(logits)])
+    finally:
+        device.kernels = kernels
+
+
+def check_graphs(program: Program, context: int, buckets: Sequence[int]) -> None:
+    """A replay must give what the same plan gives without a graph. It writes to the first pages."""
+    graphs, page_count = program.graphs, len(next(iter(program.cache.values())))
+    for rows in buckets:
+        length = min(rows, context, page_count * PAGE_SIZE)
+        tokens = [token % len(program.recorded.head_matrix) for token in range(1, length + 1)]
+        plan = plan_step([Chunk(tokens, 0, range(-(-length // PAGE_SIZE)), range(length))], [rows])
+        program.graphs = None
+        expected = program.run(plan)
+        program.graphs = graphs
+        _require_close(f"the graph of {rows} rows", program.run(plan), expected)
+
+
+def ragged_chunks(rows: int, context: int) -> list[Chunk]:
+    """A token far into its sequence, a few further in another, and prompts for the rest."""
+    spans = [(min(_LONG_START, context - 1), 1), (min(21, max(0, context - 3)), min(3, context))]
+    spans += [(0, min(context, rows - first)) for first in range(4, rows, context)]
+    free, chunks = count(), []
+    for start, length in spans:
+        pages = list(islice(free, -(-(start + length) // PAGE_SIZE)))
+        chunks.append(Chunk([each % 13 for each in range(length)], start, pages, [start + length - 1]))
+    return chunks
+
+
+def _require_close(what: str, found: Tensor, expected: Tensor) -> None:
+    is_finite = expected.isfinite()
+    ours, theirs = (each.float().where(is_finite, 0).flatten(1).double() for each in (found, expected))
+    error = float(((ours - theirs).norm(dim=1) / theirs.norm(dim=1).clamp(min=1e-6)).max())
+    if not error <= _TOLERANCE[found.dtype] or not torch.equal(found.isfinite(), is_finite):
+        raise Mismatch(f"{what} differs from plain PyTorch by {error:.1%}")

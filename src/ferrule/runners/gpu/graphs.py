@@ -1,0 +1,59 @@
+"""CUDA graphs. A small step would otherwise wait for Python to launch its hundreds of kernels."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from ferrule.runners.gpu.device import Device
+from ferrule.runners.gpu.plan import Inputs, Shape, StepPlan, plan_step
+from ferrule.runners.protocol import Chunk
+
+BUCKETS = (1, 2, 4, 8, 16, 32, 64, 96, 128, 192, 256, 384, 512)  # in rows, whichever sequences they belong to
+_MOST_NUMBERS = 1 << 20  # of a plan; nearly all the room is for its page tables
+
+
+class Graphs:
+    """All read their plan from one place, and share their working memory, so a result lasts until the next replay.
+
+    Without a GPU, a replay runs the operations again, on the same padded inputs.
+    """
+
+    def __init__(self, device: Device, compute: Callable[[Inputs], Tensor], buckets: Sequence[int]) -> None:
+        """Writes to the first page."""
+        self._device = device
+        self._numbers = torch.zeros(_MOST_NUMBERS, dtype=torch.int32, device=device.place)
+        self._replays: dict[Shape, Callable[[], Tensor]] = {}
+        if device.is_gpu:
+            self._pool, self._stream = torch.cuda.graph_pool_handle(), torch.cuda.Stream(device.place)
+        for rows in reversed(buckets):  # the smaller ones then fit in the memory of the largest
+            plan = plan_step([Chunk([0], 0, [0], [])], [rows])
+            self._load(plan)
+            run = partial(compute, Inputs.of(self._numbers, plan.shape, device.processors))
+            self._replays[plan.shape] = self._capture(run) if device.is_gpu else run
+
+    def serves(self, plan: StepPlan) -> bool:
+        is_plain = not plan.adapters and plan.stand_ins is None
+        return is_plain and plan.shape in self._replays and len(plan.numbers) <= _MOST_NUMBERS
+
+    def replay(self, plan: StepPlan) -> Tensor:
+        self._load(plan)
+        return self._replays[plan.shape]()
+
+    def _load(self, plan: StepPlan) -> None:
+        self._numbers[: len(plan.numbers)].copy_(self._device.staged(plan.numbers), non_blocking=True)
+
+    def _capture(self, run: Callable[[], Tensor]) -> Callable[[], Tensor]:
+        run()  # nothing can compile during a capture
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph, self._pool, self._stream, capture_error_mode="thread_local"):
+            result = run()
+
+        def replay() -> Tensor:
+            graph.replay()
+            return result
+
+        return replay

@@ -1,0 +1,47 @@
+"""What the operations of one step read and write."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from ferrule.runners.gpu.plan import Inputs
+
+Updates = Mapping[str, tuple[Tensor, Tensor]]  # an adapter's two matrices, by the module that they adapt
+
+
+class Columns(NamedTuple):
+    buffer: tuple[str, int]  # its name and width
+    offset: int
+    width: int
+
+    def part(self, offset: int, width: int) -> Columns:
+        return Columns(self.buffer, self.offset + offset, width)
+
+
+@dataclass
+class Step:
+    """Indexing it by columns gives their tensor. A buffer is allocated when it is first used."""
+
+    inputs: Inputs
+    kernels: Any
+    cache: Mapping[int, Tensor]  # by layer
+    dtype: torch.dtype
+    adapters: Sequence[tuple[Updates, Tensor]] = ()  # each with its rows
+    stand_ins: tuple[Tensor, Tensor] | None = None
+    _views: dict[Columns, Tensor] = field(default_factory=dict)
+
+    def __getitem__(self, columns: Columns) -> Tensor:
+        if (view := self._views.get(columns)) is None:
+            whole, tokens = Columns(columns.buffer, 0, columns.buffer[1]), self.inputs.tokens
+            if whole not in self._views:
+                self._views[whole] = torch.empty((len(tokens), whole.width), dtype=self.dtype, device=tokens.device)
+            view = self._views[columns] = self._views[whole].narrow(1, columns.offset, columns.width)
+        return view
+
+
+Operation = Callable[[Step], object]

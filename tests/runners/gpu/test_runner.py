@@ -1,0 +1,132 @@
+"""The GPU runner's logits against Transformers'. `--kernel torch` stands in where the kernels are not the subject."""
+
+import pickle
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from ferrule.core.request import Embeddings
+from ferrule.core.settings import Settings
+from ferrule.families.protocol import Unimplemented
+from ferrule.families.registry import read_architecture
+from ferrule.model.checkpoint import Checkpoint
+from ferrule.model.peft import read_adapter
+from ferrule.model.tensors import open_tensors
+from ferrule.runners.gpu import kernels
+from ferrule.runners.gpu.graphs import BUCKETS
+from ferrule.runners.gpu.plan import plan_step
+from ferrule.runners.gpu.program import Program
+from ferrule.runners.gpu.runner import GpuRunner
+from ferrule.runners.protocol import Chunk, StepFailed
+from tests.families.test_experts import random_model as random_experts
+from tests.families.test_gemma import GEMMA3, SMALL_GEMMA4, random_gemma4
+from tests.runners.parity import TOKENS, chunk_of, in_steps, logits_of, their_logits
+from tests.support import random_adapter, random_checkpoint
+
+LONGROPE = {"rope_type": "longrope", "short_factor": [1.0, 1.5, 2.0], "long_factor": [2.0, 5.0, 9.0]}
+PHI = {"pad_token_id": 0, "original_max_position_embeddings": 64, "partial_rotary_factor": 0.5}
+YARN = {"rope_type": "yarn", "factor": 16.0, "original_max_position_embeddings": 32, "llama_4_scaling_beta": 0.3}
+FAMILIES = {
+    "qwen2": lambda folder: random_checkpoint(folder, "Qwen2", "bfloat16", vocab_size=1003, tie_word_embeddings=True),
+    "phi3": lambda folder: random_checkpoint(folder, "Phi3", vocab_size=1003, rope_parameters=LONGROPE, **PHI),
+    "ministral3": lambda folder: random_checkpoint(
+        folder, "Ministral3", vocab_size=1003, head_dim=12, rope_parameters=YARN
+    ),
+    "gemma3": lambda folder: random_checkpoint(folder, "Gemma3", **GEMMA3),
+    "gemma4": lambda folder: random_gemma4(folder, **SMALL_GEMMA4),
+    "granite experts": lambda folder: random_experts(folder, "granite, shared"),
+    "qwen experts": lambda folder: random_experts(folder, "qwen, sparse"),
+}
+
+
+def open_runner(folder, kernel="torch", **settings):
+    checkpoint = Checkpoint(str(folder))
+    settings = Settings(kernel=kernel, dtype="float32", kv_cache_memory_bytes=1 << 20, **settings)
+    return GpuRunner(read_architecture(checkpoint.config), open_tensors(checkpoint), settings)
+
+
+def assert_near(found, expected):
+    assert np.abs(found - expected).max() < 1e-3
+
+
+@pytest.fixture(scope="module")
+def llama(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("llama")
+    return folder, random_checkpoint(folder, vocab_size=1003)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_family_matches_whole_in_chunks_and_from_a_prefix_beside_others(tmp_path, family):
+    expected, runner = their_logits(FAMILIES[family](tmp_path), TOKENS), open_runner(tmp_path)
+    assert_near(in_steps(runner, TOKENS, len(TOKENS)), expected)
+    assert_near(in_steps(runner, TOKENS, 37), expected)
+    resumed = replace(chunk_of(runner, TOKENS, 32, 90, [0, 1, 13, 12, 11, 10]), wanted=range(40, 90))
+    others = Chunk(TOKENS[:50:-1], 0, [6, 7, 8], []), Chunk(TOKENS[7:12], 0, [9], [4])
+    assert_near(logits_of(runner, others[0], resumed, others[1])[:-1], expected[40:])
+
+
+@pytest.mark.full
+def test_experts_match_through_the_kernels(tmp_path):
+    model = random_checkpoint(tmp_path, "Mixtral", vocab_size=1003, num_hidden_layers=1, num_local_experts=3)
+    assert_near(in_steps(open_runner(tmp_path, "triton"), TOKENS[:13], 7), their_logits(model, TOKENS[:13]))
+
+
+def test_adapters_and_vectors_touch_only_their_own_rows(llama, tmp_path):
+    (folder, model), runner = llama, open_runner(llama[0])
+    tuned = random_adapter(tmp_path, folder)
+    adapter = read_adapter("a", str(tmp_path), runner.abilities.adapters, [str(folder)], 64)
+    vectors = Embeddings(np.array([3, 4]), model.get_input_embeddings().weight[TOKENS[3:5]].detach().numpy())
+    hidden_tokens = [*TOKENS[:3], 0, 0, *TOKENS[5:9]]
+    chunks = Chunk(TOKENS[:9], 0, [0], range(9), adapter), Chunk(hidden_tokens, 0, [1], range(9), embeddings=vectors)
+    assert_near(logits_of(runner, *chunks), np.concatenate([their_logits(each, TOKENS[:9]) for each in (tuned, model)]))
+    del adapter, chunks
+    assert not runner._program._adapters
+
+
+def test_a_plan_is_plain_data_and_small_ones_share_a_shape():
+    decoding = [Chunk([5], 40, [3, 1, 2], [40]), Chunk([6, 7, 8, 9], 14, [4, 5], [15, 17])]
+    plan = pickle.loads(pickle.dumps(plan_step(decoding, BUCKETS)))
+    assert plan.shape == plan_step([Chunk(TOKENS[:8], 0, [0], [])], BUCKETS).shape == (8, 8)
+    assert plan.wanted.tolist() == [0, 2, 4]
+    assert plan.numbers[16:24].tolist() == [40, 78, 79, 80, 81, -1, -1, -1]  # the KV slots
+
+
+def test_pages_move_between_runners(llama):
+    first, second = open_runner(llama[0]), open_runner(llama[0])
+    expected = in_steps(first, TOKENS[:20], 20)
+    content = first.read_page(0)
+    assert len(content) == first.page_bytes
+    second.write_page(5, memoryview(content))
+    assert_near(logits_of(second, chunk_of(second, TOKENS[:20], 16, 20, [5, 2])), expected[16:])
+
+
+def test_a_step_that_runs_out_of_memory_is_halved_until_it_fits_or_fails(llama, monkeypatch):
+    runner, run, most_rows = open_runner(llama[0]), Program.run, 8
+
+    def cramped(program, plan):
+        states = run(program, plan)
+        if plan.shape.rows > most_rows:
+            raise torch.OutOfMemoryError("CUDA out of memory.")
+        return states
+
+    monkeypatch.setattr(Program, "run", cramped)
+    chunks = Chunk(TOKENS[:21], 0, [0, 1], range(21)), Chunk(TOKENS[16:19], 16, [0, 2], [18])
+    assert_near(logits_of(runner, *chunks), their_logits(llama[1], TOKENS[:21])[[*range(21), 18]])
+    most_rows = 0
+    with pytest.raises(StepFailed, match="ran out of memory"):
+        runner.forward(chunks)
+
+
+def test_the_check_at_launch_names_a_kernel_that_is_wrong_or_does_not_compile(llama, monkeypatch):
+    monkeypatch.setattr(kernels, "rotate", lambda heads, angles, head_dim: None)
+    with pytest.raises(Unimplemented, match="kernel rotate differs from plain PyTorch"):
+        open_runner(llama[0], "triton")
+
+    def broken(*arguments):
+        raise RuntimeError("Failed to find C compiler.")
+
+    monkeypatch.setattr(kernels, "rms_norm", broken)
+    with pytest.raises(Unimplemented, match=r"kernel rms_norm did not compile.*C compiler"):
+        open_runner(llama[0], "triton")
