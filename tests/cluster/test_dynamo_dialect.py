@@ -36,6 +36,8 @@ def test_each_spelling_constrains(llm, guided):
         ({"sampling_options": {"guided_decoding": {"jsno": {}}}}, "jsno"),
         ({"sampling_options": {"use_beam_search": True}}, "use_beam_search"),
         ({"sampling_options": {"new_knob": 1}}, "new_knob"),
+        ({"require_reasoning": True}, "require_reasoning: needs a chat with a reasoning model"),
+        ({"stop_conditions": {"max_thinking_tokens": 5}}, "max_thinking_tokens"),
         ({"multi_modal_data": {"image_url": ["x"]}}, "multi_modal_data"),
         (
             {"sampling_options": {"guided_decoding": {"regex": "a"}}, "stop_conditions": {"stop_token_ids": [9]}},

@@ -213,6 +213,26 @@ def test_the_workers_own_tokenizer_and_tools(server):
         assert frontend.chat(guided_regex="(a", stream=True).status_code == 400
 
 
+def test_a_constraint_begins_after_the_thought_and_a_refusal_prints_no_traceback():
+    with fleet(["--dyn-reasoning-parser", "qwen3", "--dyn-tool-call-parser", "hermes"]) as frontend:
+
+        def ask(**fields):
+            brief = {"nvext": {"max_thinking_tokens": 3}, "max_tokens": 80}
+            return first_choice(frontend.chat(TEXT, **brief | fields))["message"]
+
+        thought = ask(guided_regex="Ada|Bob")
+        assert thought["content"] in ("Ada", "Bob") and 0 < len(thought["reasoning_content"].split()) <= 3
+        assert ask(guided_regex="Ada|Bob", max_tokens=20, nvext={})["content"] in ("Ada", "Bob")
+        at_once = ask(guided_regex="Ada|Bob", chat_template_kwargs={"enable_thinking": False})
+        assert at_once["content"] in ("Ada", "Bob") and not at_once.get("reasoning_content")
+        called = ask(tools=TOOLS, tool_choice="required", parallel_tool_calls=False)
+        assert called["reasoning_content"] and called["tool_calls"][0]["function"]["name"] == "save"
+        for stream in (False, True):
+            refused = frontend.chat(guided_regex="(a", stream=stream)
+            assert refused.status_code == 400 and "regex" in refused.text, refused.text
+    assert "Traceback" not in "".join(frontend.workers[0].stderr)
+
+
 def test_the_example():
     frontend = Frontend(port := free_port())
     environment = {"PORT": str(port), "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}

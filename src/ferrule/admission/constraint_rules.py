@@ -55,8 +55,11 @@ class ConstraintRules:
         params, options = request_input.params, request_input.options
         if self._marks is None and options.reasoning_effort not in (None, "none"):
             raise Refusal("reasoning_effort", _NEEDS_REASONING)
-        if params.thinking_token_budget is not None and (self._marks is None or request_input.messages is None):
+        is_chat = request_input.messages is not None or request_input.is_rendered_chat
+        if params.thinking_token_budget is not None and (self._marks is None or not is_chat):
             raise Refusal("thinking_token_budget", _NEEDS_REASONING)
+        if self._marks is None and request_input.is_rendered_chat:
+            raise Refusal("require_reasoning", _NEEDS_REASONING)
 
     def read(self, request_input: RequestInput) -> Uncompiled:
         options = request_input.options
@@ -126,6 +129,11 @@ class ConstraintRules:
         if options.continue_final_message or not (expected or begins_freely):
             return layout
         return replace(layout, thought=marks, expects_thought=expected)
+
+    def with_bare_thought(self, contract: Contract, prompt: list[int], options: Options) -> Layout:
+        """For a caller that parses the tokens itself, and takes all that follows the end mark for the answer."""
+        layout = self.with_thought(contract, self._vocabulary.decode(prompt), options)
+        return replace(layout, thought=layout.thought and replace(layout.thought, gap="", answer_end=""))
 
     async def compile(self, uncompiled: Uncompiled) -> Contract:
         if uncompiled.spec is None:

@@ -197,6 +197,8 @@ class Gate:
         params, options = request_input.params, request_input.options
         if prompt.chat is not None:
             contract = replace(contract, layout=self._constraints.with_thought(contract, prompt.chat, options))
+        elif request_input.is_rendered_chat:
+            contract = replace(contract, layout=self._constraints.with_bare_thought(contract, prompt.tokens, options))
         tokens, embeddings, source = self.prompts.fit(prompt, list(encoded_images), request_input)
         if request_input.continuation:
             options = with_fields(options, first_scored_position=len(tokens))

@@ -59,6 +59,7 @@ class RequestInput:
     id: str | None = None  # of one prompt in a batch, which can then be aborted alone
     prompt: str | Sequence[int] = ()
     messages: Sequence[Message] | None = None
+    is_rendered_chat: bool = False  # whether the prompt's ids are a chat, after which a thought may come
     embeddings: ArrayLike | None = None  # or the base64 of a saved tensor
     media: Mapping[str, object] | None = None  # by modality, as in vLLM's multi_modal_data
     media_ids: Mapping[str, object] | None = None  # and its multi_modal_uuids

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import importlib.util
+from dataclasses import replace
 
 from ferrule.cli import serve
 from ferrule.cli.flags import add_group, filled
@@ -12,7 +13,8 @@ from ferrule.core.setting_spec import flag
 from ferrule.core.settings import WorkerSettings
 
 # In token mode the frontend renders, parses and names the model, so these would do nothing.
-_NEED_OUR_TOKENIZER = ("chat_template", "tokenizer", "tool_call_parser", "reasoning_parser")
+_NEED_OUR_TOKENIZER = ("chat_template", "tokenizer", "tool_call_parser")
+_SAME_PARSERS = ("qwen3", "deepseek_r1", "mistral", "gemma4")  # of reasoning, in Dynamo and here
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
@@ -32,6 +34,10 @@ def run(options: argparse.Namespace) -> int:
         raise StartupError(f"--role {own.role} hands pages over through the prefix cache; leave that on.")
     if not own.use_worker_tokenizer and (idle := [name for name in _NEED_OUR_TOKENIZER if getattr(settings, name)]):
         raise StartupError(f"{flag(idle[0])} needs --use-worker-tokenizer; otherwise Dynamo's frontend does that work.")
+    if settings.reasoning_parser and not (own.use_worker_tokenizer or own.dyn_reasoning_parser):
+        raise StartupError("--reasoning-parser needs --use-worker-tokenizer or --dyn-reasoning-parser.")
+    if own.dyn_reasoning_parser in _SAME_PARSERS and not settings.reasoning_parser:
+        settings = replace(settings, reasoning_parser=own.dyn_reasoning_parser)
     if not importlib.util.find_spec("dynamo"):
         raise StartupError(f"A worker needs Dynamo's runtime; {install_hint('dynamo')}")
     from ferrule.cluster.dynamo.worker import DynamoWorker

@@ -52,9 +52,15 @@ def read_request(request: Json, vocabulary: Vocabulary) -> RequestInput:
     placement = {"cache_salt": routing.get("cache_salt"), "lora_path": routing.get("lora_name") or None}
     if isinstance(priority := routing.get("priority"), int):
         placement["priority"] = -priority  # in Dynamo, a higher one runs first
+    thinks_first = bool(request.get("require_reasoning"))  # and only then does the constraint begin
+    if thinks_first:
+        placement["chat_template_kwargs"] = {"enable_thinking": True}
+    # Otherwise a constraint begins at once, and so leaves no thought to limit.
+    budget = body.params.thinking_token_budget if thinks_first or not body.constraints.by_param() else None
     return RequestInput(
         prompt=text_or_ids("prompt", request.get("token_ids")),
-        params=with_fields(body.params, stop_token_ids=sorted(stop_ids)),
+        is_rendered_chat=thinks_first or budget is not None,
+        params=with_fields(body.params, stop_token_ids=sorted(stop_ids), thinking_token_budget=budget),
         options=with_fields(body.options, **without_nulls(placement)),
         constraints=body.constraints,
         unsupported=unsupported,

@@ -5,13 +5,12 @@ from __future__ import annotations
 import asyncio
 import os
 import sys
-from collections.abc import AsyncIterator, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
+from contextlib import aclosing, contextmanager, suppress
 from functools import partial
 from typing import Any
 
 from dynamo.llm import KvEventPublisher, ModelInput, ModelRuntimeConfig, ModelType, WorkerType, register_model
-from dynamo.llm.exceptions import EngineShutdown, InvalidArgument
 from dynamo.runtime import DistributedRuntime
 from starlette.types import ASGIApp
 
@@ -32,6 +31,9 @@ from ferrule.serving.service import Service, new_id
 
 _COMPONENTS = {"both": "backend", "prefill": "prefill", "decode": "backend"}
 _ROUTER_SECONDS = 1  # for the frontend to hear that a worker is leaving
+
+_Replies = AsyncGenerator[Json, None]
+_Handler = Callable[[Json, Any], _Replies]
 
 
 class DynamoWorker(Attachment):
@@ -103,6 +105,8 @@ class DynamoWorker(Attachment):
         limits.reasoning_parser = self._settings.dyn_reasoning_parser
         if self._settings.dyn_tool_call_parser:  # so that every call's arguments are constrained, under auto too
             limits.set_structural_tag({"scope": "always", "schema": "strict"})
+        if self._settings.dyn_reasoning_parser:  # so that a tool's tag leaves the thought before it to us
+            limits.set_engine_specific("tool_call_structural_tag_reasoning_gate", "true")
         kind, needs = {
             "both": (WorkerType.Aggregated, None),
             "prefill": (WorkerType.Prefill, [[WorkerType.Decode]]),
@@ -122,9 +126,9 @@ class DynamoWorker(Attachment):
         handler = (
             self._text if self._settings.use_worker_tokenizer else self._prefill if role == "prefill" else self._tokens
         )
-        self._serving.append(asyncio.ensure_future(self._endpoint.serve_endpoint(handler)))
+        self._serving.append(asyncio.ensure_future(self._endpoint.serve_endpoint(_with_error_events(handler))))
 
-    async def _tokens(self, request: Json, context: Any) -> AsyncIterator[Json]:
+    async def _tokens(self, request: Json, context: Any) -> _Replies:
         given = (
             (request.get("prefill_result") or {}).get("disaggregated_params")
             if self._settings.role == "decode"
@@ -154,7 +158,7 @@ class DynamoWorker(Attachment):
                 if not is_pulled:
                     self._in_background(self._end_hold(given))
 
-    async def _prefill(self, request: Json, context: Any) -> AsyncIterator[Json]:
+    async def _prefill(self, request: Json, context: Any) -> _Replies:
         """The frontend has lowered max_tokens to 1, so the room for the answer is the decode worker's to check."""
         ticket, limits = new_id(), (request.get("stop_conditions") or {}) | {"max_tokens": None, "min_tokens": None}
         job = self._start(request | {"stop_conditions": limits}, context, partial(Handover.prefill_only, ticket))
@@ -171,7 +175,7 @@ class DynamoWorker(Attachment):
             params = {"ticket": ticket, "worker": str(self._pages_endpoint.connection_id())}
             yield chunk_for(job, answer, self._service.model.vocabulary) | {"disaggregated_params": params}
 
-    async def _text(self, request: Json, context: Any) -> AsyncIterator[Json]:
+    async def _text(self, request: Json, context: Any) -> _Replies:
         exchange = (Chat if "messages" in request else Completions)(self._service)
         body: Json = request | {"stream": True, "stream_options": {"include_usage": True}, "request_id": context.id()}
         priority = ((body.pop("nvext", None) or {}).get("agent_hints") or {}).get("priority")
@@ -196,12 +200,9 @@ class DynamoWorker(Attachment):
         stopped.add_done_callback(lambda _: job.abort(Cause.DISCONNECT))
         try:
             yield
-        except FerruleError as error:
-            if job.abort_cause is Cause.DISCONNECT:
-                return
-            if isinstance(error, Refusal):
-                raise InvalidArgument(str(error)) from None
-            raise (EngineShutdown if isinstance(error, Unavailable) else RuntimeError)(str(error)) from None
+        except FerruleError:
+            if job.abort_cause is not Cause.DISCONNECT:
+                raise
         finally:
             stopped.cancel()
 
@@ -222,6 +223,28 @@ class DynamoWorker(Attachment):
     def _in_background(self, work: Any) -> None:
         self._background.add(task := asyncio.ensure_future(work))
         task.add_done_callback(self._background.discard)
+
+
+def _with_error_events(handler: _Handler) -> _Handler:
+    """Dynamo would make the same event of an exception, but print its traceback too."""
+
+    async def handle(request: Json, context: Any) -> _Replies:
+        try:
+            async with aclosing(handler(request, context)) as replies:
+                async for reply in replies:
+                    yield reply
+        except FerruleError as error:
+            yield {"_dynamo_annotated": True, "event": "error", "error": _in_dynamos_words(error)}
+
+    return handle
+
+
+def _in_dynamos_words(error: FerruleError) -> Json:
+    if isinstance(error, Refusal):  # a client is shown only what is public
+        public = {"type": "message", "message": str(error)}
+        return {"error_type": {"Backend": "InvalidArgument"}, "message": str(error), "public": public}
+    kind = "EngineShutdown" if isinstance(error, Unavailable) else "Unknown"
+    return {"error_type": {"Backend": kind}, "message": str(error)}
 
 
 def _require_unaborted(job: Job) -> None:
