@@ -66,7 +66,8 @@ def fingerprint(service: Service) -> str:
         for name, value in service.model.config.items()
         if name not in ("_name_or_path", "transformers_version")
     }
-    layout = [LAYOUT_VERSION, type(runner).__name__, runner.quantization, runner.kv_cache_dtype]
+    kind = type(service.model.ranks.own if service.model.ranks else runner)  # ranks join their parts of a page
+    layout = [LAYOUT_VERSION, kind.__name__, runner.quantization, runner.kv_cache_dtype]
     layout += [pool.store.page_bytes for pool in _pools(service).values()]
     digest.update(json.dumps([layout, config], sort_keys=True).encode())
     for name, tensor in sorted(

@@ -33,11 +33,11 @@ class Replica:
         self.queued_tokens = self.restarts = 0
         self._process: asyncio.subprocess.Process | None = None
         self._is_leaving = False
-        count = settings.data_parallel_size
-        threads = settings.threads or max(1, machine.usable_cores() // count)
+        count, processes = settings.data_parallel_size, settings.tensor_parallel_size
+        threads = settings.threads or max(1, machine.usable_cores() // (count * processes))
         own = replace(settings, data_parallel_rank=rank, threads=threads)
-        self._launch = own, server_settings, machine.share_of_cores(rank, count, threads), self.address
-        self._environment = os.environ | _own_gpu(rank, settings)
+        self._launch = own, server_settings, machine.share_of_cores(rank, count, threads * processes), self.address
+        self._environment = os.environ | _own_gpus(rank, settings)
 
     @property
     def is_up(self) -> bool:
@@ -133,9 +133,11 @@ class Replica:
             await self._process.wait()
 
 
-def _own_gpu(rank: int, settings: Settings) -> dict[str, str]:
+def _own_gpus(rank: int, settings: Settings) -> dict[str, str]:
     if settings.device not in ("auto", "cpu", "cuda"):
         raise StartupError(f"--device {settings.device} is one device; choose the replicas' by CUDA_VISIBLE_DEVICES.")
     listed = os.environ.get("CUDA_VISIBLE_DEVICES")
     gpus = list(map(str, range(len(list(Path("/dev").glob("nvidia[0-9]*")))))) if listed is None else listed.split(",")
-    return {"CUDA_VISIBLE_DEVICES": gpus[rank % len(gpus)]} if gpus else {}
+    each = settings.tensor_parallel_size
+    own = dict.fromkeys(gpus[index % len(gpus)] for index in range(rank * each, (rank + 1) * each) if gpus)
+    return {"CUDA_VISIBLE_DEVICES": ",".join(own)} if own else {}

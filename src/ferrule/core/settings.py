@@ -194,6 +194,7 @@ class Settings(ObserverSettings, InputSettings, ConstraintSettings, EngineSettin
     """Each setting is an argument of `LLM` and, with dashes, a flag of `ferrule serve`."""
 
     data_parallel_rank: int = 0  # which replica this process is; not a flag
+    tensor_parallel_size: int = 1
 
     @property
     def name(self) -> str:

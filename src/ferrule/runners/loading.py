@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 from ferrule.core import machine
 from ferrule.core.errors import StartupError, install_hint
@@ -19,7 +20,11 @@ from ferrule.model.language import Language, load_language
 from ferrule.model.opening import open_checkpoint
 from ferrule.runners.cpu.pooler import CpuPoolingRunner
 from ferrule.runners.cpu.runner import CpuRunner
+from ferrule.runners.parallel.shares import splittable_decoder
 from ferrule.runners.protocol import Runner
+
+if TYPE_CHECKING:
+    from ferrule.runners.parallel.runner import SplitRunner
 
 _GPU_FILES = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg")  # asking PyTorch itself would add seconds to every start
 
@@ -27,10 +32,13 @@ _GPU_FILES = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg")  # asking PyTorch itself
 @dataclass(frozen=True)
 class Model(Language):
     runner: Runner
+    ranks: SplitRunner | None = None  # the runner again, if it has processes to watch and to close
 
 
 def load_model(settings: Settings) -> Model:
     checkpoint, settings = open_model(settings)
+    if settings.tensor_parallel_size > 1:
+        return _load_split(checkpoint, settings)
     try:
         with in_its_own_words(checkpoint):
             return _load_for_cpu(cpu_architecture(checkpoint, settings), checkpoint, settings)
@@ -106,6 +114,18 @@ def _load_with_torch(checkpoint: Checkpoint, settings: Settings) -> Model:
     runner = load_runner(checkpoint, settings)
     language = load_language(checkpoint, settings, runner.vocabulary_size, writes=runner.abilities.pooler is None)
     return Model(**vars(language), runner=runner)
+
+
+def _load_split(checkpoint: Checkpoint, settings: Settings) -> Model:
+    decoder = splittable_decoder(checkpoint, settings.tensor_parallel_size)
+    require_torch(settings, f"--tensor-parallel-size is {settings.tensor_parallel_size}")
+    from ferrule.runners.parallel.runner import SplitRunner
+    from ferrule.runners.torch.loading import load_rank
+
+    checkpoint.complete(settings.trust_remote_code)
+    language = load_language(checkpoint, settings, decoder.vocabulary_size)
+    runner = SplitRunner(load_rank, decoder, checkpoint, settings)
+    return Model(**vars(language), runner=runner, ranks=runner)
 
 
 def _load_for_cpu(

@@ -27,6 +27,8 @@ class Banner:
     def of(cls, service: Service, settings: ServerSettings) -> Banner:
         runner = service.model.runner
         where = f"{runner.threads} thread{'s' * (runner.threads > 1)}" if runner.device == "cpu" else runner.device
+        if (ranks := service.settings.tensor_parallel_size) > 1:
+            where += f", in {ranks} ranks"
         memory = f"{runner.weight_bytes / 1e6:,.0f} MB of weights"
         if not runner.abilities.pooler:
             room, tokens = cache_bytes(runner) / 1e6, runner.page_count * runner.page_size

@@ -117,7 +117,7 @@ async def server_info(request: Request) -> Response:
         "device": runner.device,
         "quantization": runner.quantization,
         "kv_cache_dtype": runner.kv_cache_dtype,
-        "tp_size": 1,
+        "tp_size": service.settings.tensor_parallel_size,
         "dp_size": service.settings.data_parallel_size,
     }
     state = _load(service) | {"touched_kv_pages": service.engine.stats().touched_pages}

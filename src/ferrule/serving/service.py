@@ -77,6 +77,8 @@ class Service:
 
     def close(self) -> None:
         self.engine.close()
+        if self.model.ranks:
+            self.model.ranks.close()
         self.gate.close()
         for observer in self._observers:
             observer.close()

@@ -64,7 +64,7 @@ class DecoderRunner(TorchRunner):
             self.page_bytes,
             self.weight_bytes,
             self._free_bytes() + self.weight_bytes,
-            settings.data_parallel_size if self.device == "cpu" else 1,
+            settings.data_parallel_size * settings.tensor_parallel_size if self.device == "cpu" else 1,
         )
         self._cache = [(self._reserve(keys, dtype), self._reserve(values, dtype)) for keys, values in self._cache]
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -13,7 +15,9 @@ from ferrule.model.abilities import Abilities, Encoder
 from ferrule.model.checkpoint import Checkpoint
 from ferrule.model.tensors import open_tensors
 from ferrule.model.transformers_files import in_one_line, pretrained
+from ferrule.runners.parallel.group import Group
 from ferrule.runners.protocol import Runner
+from ferrule.runners.torch import split
 from ferrule.runners.torch.base import longest_context
 from ferrule.runners.torch.decoder import DecoderRunner
 from ferrule.runners.torch.multimodal import TILING_FAMILIES, TilingVision, speech_input_of
@@ -24,10 +28,29 @@ _EMBEDDING_HEADS = ("Model", "ForMaskedLM", "ForPreTraining")
 
 
 def load_runner(checkpoint: Checkpoint, settings: Settings) -> Runner:
+    with _on_one_thread(settings):
+        return _runner(checkpoint, settings)
+
+
+def load_rank(checkpoint: Checkpoint, settings: Settings, group: Group) -> Runner:
+    """The runner of one rank's share. It computes only in step with the others."""
+    config, task = read_config(checkpoint, settings)
+    with _on_one_thread(settings), in_one_line(checkpoint, settings):
+        if task != "generate":
+            raise NotImplementedError("--tensor-parallel-size splits only a model that generates")
+        device, dtype = _placement(settings)
+        options = {"attn_implementation": "eager", "output_loading_info": True}
+        model, report = split.load_share(config, checkpoint, group.share, dtype, **options)
+        split.join_ranks(model, group)
+        return DecoderRunner(_ready(model, report, device), settings, Abilities())
+
+
+@contextmanager
+def _on_one_thread(settings: Settings) -> Iterator[None]:
     # OpenMP keeps a team for each thread that has computed, and lets all of them sleep once they outnumber the cores.
     torch.set_num_threads(1)
     try:
-        return _runner(checkpoint, settings)
+        yield
     finally:
         torch.set_num_threads(settings.threads or machine.usable_cores())
 
@@ -93,16 +116,24 @@ def _decoder(config: Any, checkpoint: Checkpoint, settings: Settings) -> Decoder
 
 
 def _model(kind: str, checkpoint: Checkpoint, settings: Settings, **options: Any) -> Any:
-    device = _device(settings.device)
-    dtype = "float32" if settings.dtype == "auto" and device.type == "cpu" else settings.dtype
+    device, dtype = _placement(settings)
     open_tensors(checkpoint)  # names a damaged file
     model, report = pretrained(
         kind, checkpoint, settings, dtype=dtype, use_safetensors=True, output_loading_info=True, **options
     )
+    return _ready(model, report, device)
+
+
+def _ready(model: Any, report: dict[str, Any], device: torch.device) -> Any:
     # Transformers would fill these with random numbers.
     if missing := sorted(name for name in report["missing_keys"] if not name.startswith("pooler.")):
         raise StartupError(f"The weights lack {missing[0]}, which config.json calls for; download the model again.")
     return model.to(device).eval().requires_grad_(False)
+
+
+def _placement(settings: Settings) -> tuple[torch.device, str]:
+    device = _device(settings.device)
+    return device, "float32" if settings.dtype == "auto" and device.type == "cpu" else settings.dtype
 
 
 def _device(name: str) -> torch.device:

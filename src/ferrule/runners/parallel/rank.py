@@ -1,0 +1,61 @@
+"""What each rank does with its share of the model."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from ferrule.core.request import Adapter
+from ferrule.core.settings import Settings
+from ferrule.model.abilities import LowRank
+from ferrule.model.checkpoint import Checkpoint
+from ferrule.runners.parallel.group import Group
+from ferrule.runners.parallel.shares import Share
+from ferrule.runners.protocol import Chunk, Runner
+
+Loader = Callable[[Checkpoint, Settings, Group], Runner]
+
+
+class Sizes(NamedTuple):
+    page_count: int
+    context_length: int
+    weight_bytes: int
+
+
+@dataclass(frozen=True)
+class Launch:
+    load: Loader
+    checkpoint: Checkpoint
+    settings: Settings
+    share: Share
+
+
+class Rank:
+    """Its methods take plain data, since rank 0 sends its own calls to the others."""
+
+    def __init__(self, launch: Launch, group: Group) -> None:
+        self.runner = launch.load(launch.checkpoint, launch.settings, group)
+        self._adapters: dict[bytes, Adapter] = {}
+
+    def sizes(self) -> Sizes:
+        return Sizes(self.runner.page_count, self.runner.context_length, self.runner.weight_bytes)
+
+    def forward(self, chunks: Sequence[Chunk]) -> Any:
+        """Of a chunk's adapter, only the digest is read."""
+        return self.runner.forward(
+            [replace(each, adapter=self._adapters[each.adapter.digest]) if each.adapter else each for each in chunks]
+        )
+
+    def add_adapter(self, adapter: Adapter, updates: Mapping[str, LowRank]) -> None:
+        assert self.runner.abilities.adapters
+        self._adapters[adapter.digest] = replace(adapter, weights=self.runner.abilities.adapters.prepare(updates))
+
+    def drop_adapter(self, digest: bytes) -> None:
+        del self._adapters[digest]
+
+    def read_page(self, page: int) -> bytes:
+        return self.runner.read_page(page)
+
+    def write_page(self, page: int, content: bytes) -> None:
+        self.runner.write_page(page, memoryview(content))

@@ -1,0 +1,80 @@
+"""Several ranks, which look like one runner to the engine."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ferrule.core import machine
+from ferrule.core.settings import Settings
+from ferrule.families.blocks.decoder import Decoder
+from ferrule.families.protocol import PagedKv
+from ferrule.model.checkpoint import Checkpoint
+from ferrule.runners.parallel.adapters import SplitAdapters
+from ferrule.runners.parallel.group import rank_devices
+from ferrule.runners.parallel.leader import Leader
+from ferrule.runners.parallel.rank import Launch, Loader
+from ferrule.runners.parallel.shares import Share
+from ferrule.runners.protocol import PAGE_SIZE, Chunk
+
+
+class SplitRunner:
+    """What it does not define is rank 0's own, such as reading the logits of a step."""
+
+    def __init__(self, load: Loader, decoder: Decoder, checkpoint: Checkpoint, settings: Settings) -> None:
+        size = settings.tensor_parallel_size
+        devices = rank_devices(settings.device, size)
+        settings = replace(settings, threads=settings.threads or max(1, machine.usable_cores() // size))
+        self._shares = [Share(rank, size, decoder) for rank in range(size)]
+        checkpoint.weight_files()  # downloaded once, and not by every rank
+        self._leader = leader = Leader(
+            [Launch(load, checkpoint, replace(settings, device=devices[each.rank]), each) for each in self._shares]
+        )
+        self.own, self.lost, self.close = leader.own.runner, leader.lost, weakref.finalize(self, leader.close)
+
+        sizes = leader.ask("sizes")
+        self.page_count: int = min(each.page_count for each in sizes)
+        self.context_length: int = min(each.context_length for each in sizes)
+        self.weight_bytes: int = sum(each.weight_bytes for each in sizes)
+        self.device, self.threads = ", ".join(dict.fromkeys(devices)), size * self.own.threads
+        host = self.own.abilities.adapters
+        self._adapters = SplitAdapters(leader, self._shares, host) if host else None
+        self.abilities = replace(self.own.abilities, adapters=self._adapters)
+        self._layers = [state for state in decoder.layer_states if isinstance(state, PagedKv)]
+        self._value_bytes = 4 if self.own.kv_cache_dtype == "float32" else 2
+        self.page_bytes = sum(map(self._layer_bytes, self._layers))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.__dict__.get("own"), name)
+
+    def forward(self, chunks: Sequence[Chunk]) -> Any:
+        return self._leader.run("forward", self._adapters.distribute(chunks) if self._adapters else chunks)
+
+    def read_page(self, page: int) -> bytes:
+        """Laid out as by one rank alone, so that pages can move between workers of different sizes."""
+        whole = np.empty(self.page_bytes, np.uint8)
+        for share, content in zip(self._shares, self._leader.ask("read_page", page), strict=True):
+            rest = np.frombuffer(content, np.uint8)
+            for heads in self._heads_of(share, whole):
+                heads[:], rest = rest[: heads.size].reshape(heads.shape), rest[heads.size :]
+        return whole.tobytes()
+
+    def write_page(self, page: int, content: memoryview) -> None:
+        whole = np.frombuffer(content, np.uint8)
+        parts = (b"".join(heads.tobytes() for heads in self._heads_of(share, whole)) for share in self._shares)
+        self._leader.run_each("write_page", [(page, part) for part in parts])
+
+    def _heads_of(self, share: Share, page: NDArray[np.uint8]) -> Iterator[NDArray[np.uint8]]:
+        """A view for each layer. A page holds each layer's keys and then its values, as [slot, head, dim]."""
+        for layer in self._layers:
+            own, size = share.part(layer.heads), self._layer_bytes(layer)
+            yield page[:size].reshape(2 * PAGE_SIZE, layer.heads, -1)[:, own.start : own.stop]
+            page = page[size:]
+
+    def _layer_bytes(self, layer: PagedKv) -> int:
+        return 2 * PAGE_SIZE * layer.heads * layer.head_dim * self._value_bytes
