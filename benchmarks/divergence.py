@@ -6,12 +6,14 @@ import argparse
 from pathlib import Path
 
 import torch
-import transformers
 
 from benchmarks.servers import ferrule_command, llama_command, running
 from ferrule.bench.client import Client
 from ferrule.core.machine import usable_cores
-from ferrule.core.settings import DEFAULT_MODEL
+from ferrule.core.settings import DEFAULT_MODEL, Settings
+from ferrule.model.language import load_language
+from ferrule.model.opening import open_checkpoint
+from ferrule.model.reference import reference_model
 
 _PROSE = Path(__file__).parents[1] / "tests/runners/prose.txt"
 _ALTERNATIVES = 500  # the rest of the vocabulary counts as one outcome, which lowers the figure slightly
@@ -35,19 +37,20 @@ def divergence(exact: torch.Tensor, reported: dict[int, float]) -> float:
 def exact_probabilities(name: str, tokens: list[int]) -> torch.Tensor:
     """The model is gone when this returns, so that it and a server never need memory at once."""
     with torch.no_grad():
-        model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+        model = reference_model(open_checkpoint(name), Settings(model=name), "generate")
         logits: torch.Tensor = model(torch.tensor([tokens])).logits[0]
     return logits.double().softmax(-1)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", default=DEFAULT_MODEL)
+    parser.add_argument("--model", default=DEFAULT_MODEL, help="a GGUF file is compared with its dequantized weights")
     parser.add_argument("--llama-server", default="llama-server", metavar="PATH")
     parser.add_argument("--gguf", action="append", default=[], metavar="FILE")
     parser.add_argument("--tokens", type=int, help="read only so many tokens of the prose")
     options = parser.parse_args()
-    tokens = transformers.AutoTokenizer.from_pretrained(options.model).encode(_PROSE.read_text())[: options.tokens]
+    vocabulary = load_language(open_checkpoint(options.model), Settings(model=options.model)).vocabulary
+    tokens = vocabulary.encode(_PROSE.read_text(), True)[: options.tokens]
     exact = exact_probabilities(options.model, tokens)
     commands = {"Ferrule": ferrule_command(options.model, usable_cores(), ["--max-logprobs", "-1"])}
     commands |= {file: llama_command(options.llama_server, file, usable_cores(), 1, 1024) for file in options.gguf}

@@ -1,5 +1,5 @@
-// Prints what this x86 machine can do on N threads: GB/s read from memory, and billions of 16-bit
-// multiply-adds a second with the instructions of the AVX2 kernel.
+// Prints what this x86 machine can do on N threads: GB/s read from memory, and billions of multiply-adds a second,
+// of whole numbers and of floats. It is built for this machine, and uses the instructions of its best vector kernel.
 #include <immintrin.h>
 #include <sys/mman.h>
 
@@ -13,27 +13,46 @@
 
 constexpr size_t kBytes = size_t(384) << 20;
 constexpr long kRounds = 10'000'000;
-constexpr int kStreams = 4, kSums = 12;
+constexpr int kSums = 12;
 
-static void read_all(const char* start, size_t bytes) {
+#ifdef __AVX512BW__
+using Vector = __m512i;
+#else
+using Vector = __m256i;
+#endif
+
+#if defined(__AVX512VNNI__)
+#define MULTIPLY_ADD "vpdpbusd %2, %2, %0"
+constexpr int kInputBytes = 1;
+#elif defined(__AVXVNNI__)
+#define MULTIPLY_ADD "%{vex%} vpdpbusd %2, %2, %0"
+constexpr int kInputBytes = 1;
+#else
+#define MULTIPLY_ADD "vpmaddwd %2, %2, %1\n\tvpaddd %1, %0, %0"
+constexpr int kInputBytes = 2;
+#endif
+
+// Processors differ in which way of reading is fastest: how many streams, how far ahead, and into which cache.
+template <int Streams, int Ahead, int Locality> static void read_all(const char* start, size_t bytes) {
   __m256i sum = _mm256_setzero_si256();
-  for (size_t at = 0; at < bytes / kStreams; at += 64) {
-    for (int stream = 0; stream < kStreams; stream++) {
-      const auto* line = reinterpret_cast<const __m256i*>(start + stream * (bytes / kStreams / 64 * 64) + at);
-      __builtin_prefetch(line + 16);
-      sum = _mm256_add_epi32(sum, _mm256_add_epi32(_mm256_loadu_si256(line), _mm256_loadu_si256(line + 1)));
+  for (size_t at = 0; at < bytes / Streams; at += 64) {
+    for (int stream = 0; stream < Streams; stream++) {
+      const char* line = start + stream * (bytes / Streams / 64 * 64) + at;
+      __builtin_prefetch(line + Ahead, 0, Locality);
+      sum = _mm256_add_epi32(sum, _mm256_loadu_si256(reinterpret_cast<const __m256i*>(line)));
     }
   }
   asm volatile("" : : "x"(sum));
 }
 
-static void multiply_add() {
-  __m256i sums[kSums] = {}, input = _mm256_set1_epi16(3), product;
+template <bool Floats> static void multiply_add(int) {
+  Vector sums[kSums] = {}, input = {}, product;
   for (long round = 0; round < kRounds; round++) {
 #pragma GCC unroll 12
     for (int i = 0; i < kSums; i++) {
-      __m256i sum = sums[i];
-      asm volatile("vpmaddwd %2, %2, %1\n\tvpaddd %1, %0, %0" : "+x"(sum), "=&x"(product) : "x"(input));
+      Vector sum = sums[i];
+      if (Floats) asm volatile("vfmadd231ps %1, %1, %0" : "+x"(sum) : "x"(input));
+      else asm volatile(MULTIPLY_ADD : "+x"(sum), "=&x"(product) : "x"(input));
       sums[i] = sum;
     }
   }
@@ -58,7 +77,10 @@ int main(int, char** arguments) {
   auto* memory = static_cast<char*>(mmap(nullptr, kBytes + 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
   madvise(memory, kBytes, MADV_HUGEPAGE);
   std::memset(memory, 1, kBytes);
-  const double reading = median_seconds(threads, [&](int thread) { read_all(memory + kBytes / threads * thread, kBytes / threads); });
-  const double multiplying = median_seconds(threads, [](int) { multiply_add(); });
-  std::printf("%f %f\n", kBytes / reading / 1e9, 16.0 * kSums * kRounds * threads / multiplying / 1e9);
+  double reading = 1e9;
+  for (auto read : {read_all<4, 512, 3>, read_all<4, 2048, 2>, read_all<1, 8192, 2>})
+    reading = std::min(reading, median_seconds(threads, [&](int thread) { read(memory + kBytes / threads * thread, kBytes / threads); }));
+  const double multiplied = double(sizeof(Vector)) * kSums * kRounds * threads / 1e9;  // in GB of one factor
+  std::printf("%f %f %f\n", kBytes / reading / 1e9, multiplied / kInputBytes / median_seconds(threads, multiply_add<false>),
+              multiplied / sizeof(float) / median_seconds(threads, multiply_add<true>));
 }

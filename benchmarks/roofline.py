@@ -35,7 +35,10 @@ class InProcess:
 
     def forward(self, chunks: Sequence[Chunk]) -> Any:
         positions = sum(len(each.tokens) * (each.start + len(each.tokens) / 2) for each in chunks)
-        work = self._layers * sum(len(each.tokens) for each in chunks) + self._per_position * positions
+        attention = (
+            self._per_position * positions * self.limits[1] / self.limits[2]
+        )  # it is in floats, which are slower
+        work = self._layers * sum(len(each.tokens) for each in chunks) + attention
         pages = {page for each in chunks for page in each.pages[: (each.start + len(each.tokens)) // 16 + 1]}
         return self._count(self._layers * 66 / 64 + len(pages) * self.runner.page_bytes, work, self._forward, chunks)
 
@@ -68,7 +71,7 @@ def main() -> None:
     client = InProcess(parser.parse_args().model)
     with tempfile.TemporaryDirectory() as folder:
         source, program = Path(__file__).with_name("limits.cpp"), Path(folder) / "limits"
-        subprocess.run(["c++", "-std=c++20", "-O2", "-mavx2", "-pthread", source, "-o", program], check=True)
+        subprocess.run(["c++", "-std=c++20", "-O2", "-march=native", "-pthread", source, "-o", program], check=True)
         print("| Workload | Memory, GB/s | Arithmetic, G/s | Bound by | Share of the limit | Outside native calls |")
         print("|---|---|---|---|---|---|")
         for label, (_, workload) in WORKLOADS.items():
@@ -86,7 +89,7 @@ def main() -> None:
                 shares.append((tally["memory"] + tally["arithmetic"]) / seconds)
                 outside.append(1 - tally["native"] / seconds)
             bound = "Memory" if tally["memory"] > tally["arithmetic"] else "Arithmetic"
-            limits = " | ".join(f"{each:.0f}" for each in client.limits)
+            limits = " | ".join(f"{each:.0f}" for each in client.limits[:2])
             print(f"| `{label}` | {limits} | {bound} | {median(shares):.0%} | {median(outside):.1%} |", flush=True)
 
 

@@ -10,7 +10,6 @@
 
 // Weights are asked for this far ahead, shared among the panels that are read side by side. L2 can wait for more lines than L1.
 constexpr size_t kBytesAhead = 8448;
-constexpr int kIntoL2 = 2;
 
 // One row's activations for one group.
 template <int Inputs> struct InputGroup {

@@ -1,8 +1,13 @@
 // Weight panels times a block of rows: the part that is the same in every format.
 
+constexpr int kIntoL2 = 2;  // __builtin_prefetch's word for it
+
 template <class Trait>
 void multiply_panels(const Matrix& matrix, const int* panels, int count, const Block& block, const Destination& to) {
   alignas(64) float all_totals[kBlockRows * kLanes];
+  // Another core may have used these lines last.
+  for (int p = 0; p < count; p++)
+    for (int r = 0; r < block.rows; r++) __builtin_prefetch(to.data + r * to.stride + panels[p] * kLanes, 0, kIntoL2);
   Trait::multiply(matrix, panels, count, block, all_totals);
   for (int p = 0; p < count; p++) {
     const float* totals = all_totals + p * block.rows * kLanes;

@@ -63,6 +63,8 @@ Values rowwise(const Kernels& kernels, int width) {
   kernels.gelu(&activated[0], width);
   kernels.tanh(&activated[width], width);
   kernels.geglu(in.data(), weight.data(), width, gated.data());
+  kernels.sigmoid_gate(in.data(), gated.data(), width, gated.data());
+  kernels.linear_gate(weight.data(), gated.data(), width, gated.data());
   kernels.add_scaled(in.data(), 0.3f, width, gated.data());
   kernels.rotate(in.data(), &weight[0], &weight[1], width);
   for (const Values& more : {in, normed, gated, activated}) out.insert(out.end(), more.begin(), more.end());
@@ -75,6 +77,16 @@ Values attended(const Kernels& kernels, int dim, Dtype dtype, int window, int le
   const int32_t pages[] = {2, 0, 1}, positions[] = {35, 36, 37, 38, 39};
   for (int t = 0; t < 45; t++) kernels.store_kv(cache, pages[t / kLanes], t % kLanes, &kv[t * dim], &kv[(t + 1) * dim]);
   kernels.attend(cache, {queries.data(), size_t(3 * dim), out.data(), size_t(3 * dim), 5, 3, positions, pages, window, 0.2f, length}, scratch.data());
+  return out;
+}
+
+Values recurred(const Kernels& kernels, bool corrects) {
+  constexpr int kRows = 3, kDim = 6;
+  Values state = noise(kDim * kLanes), in = noise(kRows * kLanes), weights = noise(5 * kLanes), out(kRows * kLanes);
+  const StateTile tile{state.data(), state.data(), kRows, kOutputs};
+  const MemoryGate gates[kRows] = {{0.9f, 0.1f}, {0.5f, 0.2f}, {1, 0.05f}};
+  kernels.convolve(tile, {weights.data(), 4, true}, in.data(), kLanes);
+  kernels.recur(tile, {&weights[0], &weights[kDim], in.data(), kLanes, out.data(), kLanes, gates, kDim, corrects, 0.3f});
   return out;
 }
 
@@ -98,6 +110,7 @@ std::optional<std::string> first_mismatch(const Kernels& kernels) {
     compare("attention in a window", attended, 24, dtype, 19, 0);
     compare("attention without a mask", attended, 2, dtype, 0, 45);
   }
+  for (bool corrects : {false, true}) compare("a recurrent layer", recurred, corrects);
   return mismatch;
 }
 

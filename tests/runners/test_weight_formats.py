@@ -52,8 +52,8 @@ def test_a_packed_matrix_holds_what_the_twin_says(tmp_path, kernel, name, dtypes
         (["float16", "int64"], {"quantization": "none"}, "float16"),
     ],
 )
-def test_the_settings_and_the_stored_types_choose_the_format(tmp_path, dtypes, settings, chosen):
-    assert choose_formats(saved(tmp_path, dtypes)[0], Settings(**settings), "portable")[dtypes[0]] is FORMATS[chosen]
+def test_the_settings_and_the_stored_types_choose_the_format(dtypes, settings, chosen):
+    assert choose_formats(Settings(**settings), "portable")[dtypes[0]] is FORMATS[chosen]
 
 
 def mixed(folder, dtypes):
@@ -78,7 +78,9 @@ def mixed(folder, dtypes):
 def test_one_linear_stacks_tensors_of_different_types(tmp_path):
     dtypes = ["q4_0", "q4_0", "q8_0", "float16", "q5_1"]
     source, values = mixed(tmp_path, dtypes)
-    weights = Weights(source.tensors, _native.Processor("portable", 1), choose_formats(source, Settings(), "portable"))
+    weights = Weights(
+        source.tensors, _native.Processor("portable", 1), choose_formats(Settings(quantization="none"), "portable")
+    )
     rows = np.random.default_rng(1).standard_normal((3, 64), np.float32)
     bench = Bench(_native.kernels()[0], rows)
     out, modules = bench.program.buffer(OUTPUTS * len(dtypes)), dict.fromkeys("01234", OUTPUTS)
@@ -90,14 +92,18 @@ def test_one_linear_stacks_tensors_of_different_types(tmp_path):
     assert np.allclose(bench.run(out), np.hstack(expected), atol=1e-4)
 
 
-@pytest.mark.parametrize(("quantization", "floats"), [("auto", "none"), ("none", "none"), ("int8", "int8")])
-def test_a_gguf_files_floats_are_rounded_only_on_request_and_its_blocks_never(tmp_path, quantization, floats):
-    formats = choose_formats(mixed(tmp_path, ["float16"])[0], Settings(quantization=quantization), "portable")
-    assert (formats["float16"].quantization, formats["q4_k"].quantization) == (floats, "q4_k")
+@pytest.mark.parametrize("kernel", _native.kernels())
+def test_eight_bits_are_in_the_kernels_faster_format_and_leave_blocks_alone(kernel):
+    formats = choose_formats(Settings(quantization="int8"), kernel)
+    has_dot_products = kernel in ("amx", "avx512", "avxvnni", "dotprod", "i8mm")
+    assert formats["float16"] is FORMATS["int8_rotated" if has_dot_products else "int8"]
+    assert formats["q4_k"] is FORMATS["q4_k"]
 
 
 def test_a_stored_type_that_no_format_packs_is_named(tmp_path):
     source = saved(tmp_path, ["int8"])[0]
-    weights = Weights(source.tensors, _native.Processor("portable", 1), choose_formats(source, Settings(), "portable"))
+    weights = Weights(
+        source.tensors, _native.Processor("portable", 1), choose_formats(Settings(quantization="none"), "portable")
+    )
     with pytest.raises(StartupError, match="stored as I8"):
         weights.matrix("0", OUTPUTS, INPUTS)

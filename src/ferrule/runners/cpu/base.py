@@ -40,7 +40,7 @@ class CpuBase:
 
     def _open_weights(self, source: TensorSource) -> None:
         self._files = source.files
-        self._weights = Weights(source.tensors, self._processor, choose_formats(source, self._settings, self.kernel))
+        self._weights = Weights(source.tensors, self._processor, choose_formats(self._settings, self.kernel))
         self.quantization = self._weights.main_format.quantization
 
     def _pack_weights(self, config: Json, record: Callable[[], None]) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ferrule import _native
 from ferrule.core.settings import Settings
-from ferrule.model.tensors.source import BLOCK_DTYPES, FLOAT_DTYPES, TensorSource
+from ferrule.model.tensors.source import BLOCK_DTYPES, FLOAT_DTYPES
 from ferrule.runners.cpu.formats.blocks import Blocks
 from ferrule.runners.cpu.formats.dense import Dense
 from ferrule.runners.cpu.formats.int8 import Int8
@@ -18,11 +18,8 @@ _AS_STORED: dict[str, WeightFormat] = {
 FORMATS: dict[str, WeightFormat] = {"int8": Int8(), "int8_rotated": Rotated(), **_AS_STORED}
 
 
-def choose_formats(source: TensorSource, settings: Settings, kernel: str) -> dict[str, WeightFormat]:
-    """The format for matrices of each stored type. Blocks are never rounded, nor by default are GGUF's floats."""
-    is_gguf = any(path.suffix.lower() == ".gguf" for path in source.files) or any(
-        tensor.dtype in BLOCK_DTYPES for tensor in source.tensors.values()
-    )
-    if settings.quantization == "int8" or (settings.quantization == settings.dtype == "auto" and not is_gguf):
+def choose_formats(settings: Settings, kernel: str) -> dict[str, WeightFormat]:
+    """The format for matrices of each stored type. Blocks are never rounded again."""
+    if settings.quantization == "int8" or settings.quantization == settings.dtype == "auto":
         return _AS_STORED | dict.fromkeys(FLOAT_DTYPES, FORMATS[_native.eight_bits(kernel).name])
     return _AS_STORED
