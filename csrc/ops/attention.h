@@ -19,6 +19,41 @@ template <class Item> void store_kv_as(const HeadCache& cache, int page, int slo
   }
 }
 
+// A tile is several queries by several vectors, so that each load feeds many multiplications.
+constexpr int kTileSums = kTileRows >= 12 ? 24 : kTileRows;
+constexpr int kTileQueries = kTileSums < 6 ? kTileSums : 6;
+constexpr int kPagesAtOnce = 4;
+
+// Calls body(Count<queries>, first query, Count<vectors>, first vector) over tiles.
+template <class Body> FERRULE_INLINE void for_wide_tiles(int queries, int vectors, Body body) {
+  for_tiles<kTileQueries>(queries, [&](auto height, int query) {
+    constexpr int kFitting = kTileSums / decltype(height)::value, kWidth = kFitting >= 4 ? 4 : kFitting >= 2 ? 2 : 1;
+    int vector = 0;
+    for (; vector + kWidth <= vectors; vector += kWidth) body(height, query, Count<kWidth>{}, vector);
+    for (; vector < vectors; vector++) body(height, query, Count<1>{}, vector);
+  });
+}
+
+// sums[row][column] += sum over i of in[row][i] * panel(column)[i]. On the way, it prefetches ahead(column).
+template <int Rows, int Width, class Panel, class Ahead>
+FERRULE_INLINE void add_products(Floats (&sums)[Rows][Width], const float* in, size_t stride, int depth, Panel panel, Ahead ahead) {
+  for (int i = 0; i < depth; i++) {
+    Floats columns[Width];
+    FERRULE_UNROLL for (int c = 0; c < Width; c++) {
+      columns[c] = load(panel(c) + i * kLanes);
+      __builtin_prefetch(ahead(c) + i * kLanes);
+    }
+    FERRULE_UNROLL for (int r = 0; r < Rows; r++) {
+      const Floats factor = splat(in[r * stride + i]);
+      FERRULE_UNROLL for (int c = 0; c < Width; c++) sums[r][c] = fma(factor, columns[c], sums[r][c]);
+    }
+  }
+}
+
+template <int Rows, int Width, class Visit> FERRULE_INLINE void for_sums(Floats (&sums)[Rows][Width], Visit visit) {
+  FERRULE_UNROLL for (int r = 0; r < Rows; r++) FERRULE_UNROLL for (int c = 0; c < Width; c++) visit(sums[r][c], r, c);
+}
+
 template <class Item> void attend_as(const HeadCache& cache, const Queries& queries, float* scratch) {
   const int dim = cache.dim, padded = pad_to_lanes(dim), count = queries.rows * queries.heads;
   const auto oldest_seen = [&](int row) {
@@ -41,11 +76,16 @@ template <class Item> void attend_as(const HeadCache& cache, const Queries& quer
     }
   }
 
-  for (int p = 0; p < page_count; p++) {
-    const Item* keys = page_of<Item>(cache, pages[p]);
-    if (p + 1 < page_count) prefetch(page_of<Item>(cache, pages[p + 1]), dim * kLanes * sizeof(Item));
-    for_tiles(count, [&](auto height, int q) {
-      dense_tile<height.value, false>(scaled + q * padded, padded, keys, dim, scores + q * stride + p * kLanes, stride);
+  const auto keys_of = [&](int page) { return page_of<Item>(cache, pages[least(page, page_count - 1)]); };
+  for (int first = 0; first < page_count; first += kPagesAtOnce) {
+    for_wide_tiles(count, least(kPagesAtOnce, page_count - first), [&](auto height, int q, auto width, int offset) {
+      const int page = first + offset;
+      const Item *keys[width.value], *next[width.value];
+      for (int c = 0; c < width.value; c++) keys[c] = keys_of(page + c), next[c] = keys_of(page + c + kPagesAtOnce);
+      Floats sums[height.value][width.value];
+      for_sums(sums, [](Floats& sum, int, int) { sum = splat(0); });
+      add_products(sums, scaled + q * padded, padded, dim, [&](int c) { return keys[c]; }, [&](int c) { return next[c]; });
+      for_sums(sums, [&](Floats& sum, int r, int c) { store(scores + (q + r) * stride + (page + c) * kLanes, sum); });
     });
   }
 
@@ -56,16 +96,18 @@ template <class Item> void attend_as(const HeadCache& cache, const Queries& quer
     scaled[q] = exponentiate(row, span, maximum(row, span), 1, row);  // the queries are spent: keep the totals there
   }
 
-  for (int p = 0; p < page_count; p++) {
-    const Item* values = page_of<Item>(cache, pages[p]) + dim * kLanes;
-    for (int d = 0; d < padded; d += kLanes) {
-      if (p + 1 < page_count)
-        prefetch(page_of<Item>(cache, pages[p + 1]) + (dim + d) * kLanes, kLanes * kLanes * sizeof(Item));
-      for_tiles(count, [&](auto height, int q) {
-        dense_tile<height.value, true>(scores + q * stride + p * kLanes, stride, values + d * kLanes, kLanes,
-                                       mixed + q * padded + d, padded);
-      });
-    }
+  for (int first = 0; first < page_count; first += kPagesAtOnce) {
+    for_wide_tiles(count, padded / kLanes, [&](auto height, int q, auto width, int vector) {
+      const auto mixed_at = [&](int r, int c) { return mixed + (q + r) * padded + (vector + c) * kLanes; };
+      const auto values_of = [&](int page) {
+        return [values = keys_of(page) + (dim + vector * kLanes) * kLanes](int c) { return values + c * kLanes * kLanes; };
+      };
+      Floats sums[height.value][width.value];
+      for_sums(sums, [&](Floats& sum, int r, int c) { sum = load(mixed_at(r, c)); });
+      for (int page = first; page < least(first + kPagesAtOnce, page_count); page++)
+        add_products(sums, scores + q * stride + page * kLanes, stride, kLanes, values_of(page), values_of(page + kPagesAtOnce));
+      for_sums(sums, [&](Floats& sum, int r, int c) { store(mixed_at(r, c), sum); });
+    });
   }
 
   for (int q = 0; q < count; q++) {

@@ -58,11 +58,11 @@ template <int Rows = kTileRows, class Body> FERRULE_INLINE void with_height(int 
 }
 
 // Calls body(Count<height>, first row) over tiles of nearly equal height.
-template <class Body> FERRULE_INLINE void for_tiles(int rows, Body body) {
+template <int Most = kTileRows, class Body> FERRULE_INLINE void for_tiles(int rows, Body body) {
   for (int first = 0; first < rows;) {
     const int left = rows - first;
-    const int height = left >= 2 * kTileRows ? kTileRows : left > kTileRows ? (left + 1) / 2 : left;
-    with_height(height, first, body);
+    const int height = left >= 2 * Most ? Most : left > Most ? (left + 1) / 2 : left;
+    with_height<Most>(height, first, body);
     first += height;
   }
 }

@@ -34,18 +34,23 @@ void apply_mask(const float* logits, int count, const uint32_t* mask, float* out
   }
 }
 
-// The k largest, through a heap that few values enter.
-void select_top(const float* values, int count, size_t k, std::vector<Candidate>& top) {
+// The k largest, through a heap that few values enter. Most runs of values are passed over whole.
+void select_top(const Kernels& kernels, const float* values, int count, size_t k, std::vector<Candidate>& top) {
+  constexpr int kRun = 64;
   float bar = -INFINITY;
-  for (int token = 0; token < count; token++) {
-    if (!(values[token] > bar)) continue;
-    top.push_back({values[token], token});
-    std::push_heap(top.begin(), top.end(), likelier);
-    if (top.size() > k) {
-      std::pop_heap(top.begin(), top.end(), likelier);
-      top.pop_back();
+  for (int first = 0; first < count; first += kRun) {
+    const int end = std::min(count, first + kRun);
+    if (kernels.maximum(values + first, end - first) <= bar) continue;
+    for (int token = first; token < end; token++) {
+      if (!(values[token] > bar)) continue;
+      top.push_back({values[token], token});
+      std::push_heap(top.begin(), top.end(), likelier);
+      if (top.size() > k) {
+        std::pop_heap(top.begin(), top.end(), likelier);
+        top.pop_back();
+      }
+      if (top.size() == k) bar = top.front().value;
     }
-    if (top.size() == k) bar = top.front().value;
   }
 }
 
@@ -99,7 +104,7 @@ int sample(const Kernels& kernels, const float* logits, int count, const uint32_
   candidates.clear();
   double total = 0;
   if (rule.top_k > 0 && rule.top_k < count) {
-    select_top(logits, count, rule.top_k, candidates);
+    select_top(kernels, logits, count, rule.top_k, candidates);
     for (Candidate& candidate : candidates) total += candidate.value = std::exp((candidate.value - top) * sharpness);
   } else {
     total = kernels.exponentiate(logits, count, top, sharpness, weights);
