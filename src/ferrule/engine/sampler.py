@@ -57,9 +57,9 @@ class Sampler:
     def objection(self, token: int, tokens: list[int]) -> str | None:
         """The field that forbids `token` after `tokens`, if any."""
         allowed, bad_words = self._rules.allowed_token_ids, self._rules.bad_words
-        if allowed is not None and not _holds(allowed, token):
+        if allowed is not None and not holds(allowed, token):
             return "allowed_token_ids"
-        is_bad = bad_words and (_holds(bad_words.always, token) or token in _banned_after(bad_words, tokens))
+        is_bad = bad_words and (holds(bad_words.always, token) or token in _banned_after(bad_words, tokens))
         return "bad_words" if is_bad else None
 
     def adjust(self, logits: Floats, tokens: list[int]) -> None:
@@ -94,7 +94,7 @@ class Sampler:
         return token if token >= 0 else None
 
 
-def _holds(mask: Mask, token: int) -> bool:
+def holds(mask: Mask, token: int) -> bool:
     return bool(mask[token // 32] >> token % 32 & 1)
 
 

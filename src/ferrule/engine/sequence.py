@@ -90,7 +90,7 @@ class Sequence(Schedulable):
         self._is_whole: Callable[[str], bool] | None = None
         self._stop_seconds = 0.0
         self._last = Move([])
-        self._drafter = Drafter(vocabulary.pieces)
+        self._drafter = Drafter(vocabulary, self.prompt_length)
         self._guesses: list[Guess] = []  # in this step, and not yet settled
         self._drafted = self._accepted = 0  # since the last output
         self._origins: list[Origin] = []  # of the tokens that have not been reported

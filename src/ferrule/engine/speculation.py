@@ -11,12 +11,17 @@ from typing import NamedTuple
 
 from ferrule.core.cursor import Lookahead
 from ferrule.core.types import Mask
+from ferrule.engine.copies import LONGEST_VALUE, open_value, rest_of_copy
+from ferrule.engine.sampler import holds
+from ferrule.model.pieces import Pieces
 
 _MOST_GUESSES = 12
 _SEARCHED_BYTES = 1 << 16
-# How often a guess is right before a sequence has shown its own habits: by the bytes that matched, or from the grammar.
-_FROM_GRAMMAR = 0
-_PRIOR = {_FROM_GRAMMAR: 0.85, 24: 0.8, 12: 0.6, 6: 0.4, 2: 0.25}
+# How often a guess is right before a sequence has shown its own habits: by the bytes that matched, or by its source.
+_FROM_GRAMMAR, _COPY, _END_OF_COPY = 0, -1, -2
+_PRIOR = {_FROM_GRAMMAR: 0.85, _COPY: 0.85, _END_OF_COPY: 0.85, 24: 0.8, 12: 0.6, 6: 0.4, 2: 0.25}
+_LENGTHS = [length for length in _PRIOR if length > 0]
+_LENGTHS_BEFORE_VALUE = _LENGTHS[:2]  # every value comes after the same few bytes
 _LEARNING = 0.2
 _FORGETTING = 0.01  # a step, so that a source which has failed is tried again
 
@@ -28,8 +33,9 @@ class Guess(NamedTuple):
 
 
 class Drafter:
-    def __init__(self, pieces: list[bytes]) -> None:
-        self._pieces = pieces
+    def __init__(self, vocabulary: Pieces, prompt_length: int) -> None:
+        self._vocabulary, self._pieces = vocabulary, vocabulary.pieces
+        self._prompt_length = prompt_length
         self._text = bytearray()
         self._starts: list[int] = []  # of each token in the text
         self._odds = dict(_PRIOR)
@@ -44,12 +50,12 @@ class Drafter:
         for each, prior in _PRIOR.items():
             self._odds[each] += _FORGETTING * (prior - self._odds[each])
         guesses: list[Guess] = []
-        recent, chance, rows = bytes(self._text[-max(_PRIOR) :]), 1.0, 0
+        recent, chance, rows = bytes(self._text[-LONGEST_VALUE:]), 1.0, 0
         while len(guesses) < _MOST_GUESSES:
             token, source = ahead.expected() if ahead else None, _FROM_GRAMMAR
             if token is None:
-                token, source = self._continuation(tokens, recent)
-            if token is None or not (mask is None or mask[token // 32] >> token % 32 & 1):
+                token, source = self._from_text(tokens, recent, mask)
+            if token is None or not _allows(mask, token):
                 break
             if not pays(chance := chance * self._odds[source], rows, 1):
                 break
@@ -64,12 +70,32 @@ class Drafter:
     def learn(self, source: int, was_right: bool) -> None:
         self._odds[source] += _LEARNING * (was_right - self._odds[source])
 
-    def _continuation(self, tokens: list[int], recent: bytes) -> tuple[int | None, int]:
+    def _from_text(self, tokens: list[int], recent: bytes, mask: Mask | None) -> tuple[int | None, int]:
+        value = open_value(recent)
+        if value and not value.text:
+            return self._continuation(tokens, recent, _LENGTHS_BEFORE_VALUE)
+        if value and (rest := rest_of_copy(value, self._end_of_prompt())) is not None:
+            if rest:
+                choices = self._vocabulary.spell(rest)[:1]
+            else:
+                choices = [token for end in value.ends if (token := self._vocabulary.ordinary_ids.get(end)) is not None]
+            return next((token for token in choices if _allows(mask, token)), None), _COPY if rest else _END_OF_COPY
+        return self._continuation(tokens, recent, _LENGTHS)
+
+    def _end_of_prompt(self) -> bytes:
+        end = self._starts[self._prompt_length] if self._prompt_length < len(self._starts) else len(self._text)
+        return bytes(self._text[max(0, end - _SEARCHED_BYTES) : end])
+
+    def _continuation(self, tokens: list[int], recent: bytes, lengths: list[int]) -> tuple[int | None, int]:
         """By bytes, since a copied word loses its leading space, and with it its token, after a quote."""
-        for length in filter(None, _PRIOR):
+        for length in lengths:
             ending = recent[-length:]
             found = self._text.rfind(ending, max(0, len(self._text) - _SEARCHED_BYTES), len(self._text) - 1)
             index = bisect_left(self._starts, found + len(ending))
             if found >= 0 and self._starts[index : index + 1] == [found + len(ending)]:
                 return tokens[index], length
         return None, 0
+
+
+def _allows(mask: Mask | None, token: int) -> bool:
+    return mask is None or holds(mask, token)
