@@ -35,12 +35,30 @@ def step(scheduler, budget, memory):
     return grants
 
 
+def copier(memory):
+    return lambda source, target: memory.update({(target, slot): memory[source, slot] for slot in range(SIZE)})
+
+
+@pytest.mark.parametrize(
+    ("second", "salt", "rows"),
+    [([0, 1, 2, 3, 4, 5, 6, 9, 9], "", 2), ([0, 1, 2, 3, 4, 5, 6], "", 1), ([0, 1, 2, 3, 4, 5, 6], "other", 7)],
+)
+def test_a_prefix_is_reused_to_its_last_token(second, salt, rows):
+    memory = {}
+    scheduler = Scheduler(Pages(20, SIZE, 20), 4, copy_page=copier(memory))
+    scheduler.add(sequence(range(9), 0))
+    step(scheduler, 99, memory)
+    scheduler.add(sequence(second, 1, salt=salt))
+    assert list(step(scheduler, 99, memory).values()) == [rows]
+
+
 @pytest.mark.parametrize("seed", range(60))
 def test_random_arrivals_and_aborts(seed, monkeypatch):
     monkeypatch.setattr(policy, "LONG_PROMPT_ROWS", 12)
     rng, memory, goals = random.Random(seed), {}, {}
     most = rng.randint(1, 6)
-    scheduler = Scheduler(Pages(rng.randint(16, 40), SIZE, rng.randint(0, 20)), most, rng.random() < 0.8)
+    pages = Pages(rng.randint(16, 40), SIZE, rng.randint(0, 20))
+    scheduler = Scheduler(pages, most, rng.random() < 0.8, copy_page=copier(memory) if seed % 3 else None)
     stems = [rng.choices(range(3), k=30) for _ in range(3)]
     for turn in range(3000):
         while turn < 100 and rng.random() < 0.35:

@@ -52,7 +52,12 @@ def _scheduler_for(runner: Runner, settings: Settings) -> Scheduler[Sequence]:
         min(settings.max_num_seqs, states.sequences if states else runner.most_sequences),
         settings.enable_prefix_caching and runner.abilities.pooler is None,
         side_caches,
+        partial(_copy_page, runner) if runner.device == "cpu" else None,  # a GPU computes a page faster than this
     )
+
+
+def _copy_page(runner: Runner, source: int, target: int) -> None:
+    runner.write_page(target, memoryview(runner.read_page(source)))
 
 
 class Engine:

@@ -76,6 +76,8 @@ class Pages:
         self._holders: dict[int, int] = {}
         self._page_of: dict[bytes, int] = {}
         self._hash_of: dict[int, bytes] = {}
+        self._parent_of: dict[int, bytes] = {}
+        self._children: dict[bytes, dict[int, PrefixLink]] = {}
 
     @property
     def held(self) -> int:
@@ -118,6 +120,10 @@ class Pages:
             found.append(page)
         return found
 
+    def cached_after(self, parent: bytes) -> Iterator[tuple[int, PrefixLink]]:
+        """The pages that go on from this one, the newest first."""
+        return reversed(self._children.get(parent, {}).items())
+
     def idle_among(self, pages: Iterable[int]) -> int:
         return sum(page in self._idle for page in pages)
 
@@ -130,6 +136,9 @@ class Pages:
         if prefix.digest not in self._page_of:
             self._page_of[prefix.digest] = page
             self._hash_of[page] = prefix.digest
+            if prefix.parent:
+                self._parent_of[page] = prefix.parent
+                self._children.setdefault(prefix.parent, {})[page] = prefix
             self.watcher.stored(prefix)
 
     def release(self, pages: Sequence[int], forget: bool = False) -> None:
@@ -153,6 +162,8 @@ class Pages:
         self._idle.clear()
         self._page_of.clear()
         self._hash_of.clear()
+        self._parent_of.clear()
+        self._children.clear()
 
     def audit(self, tables: Iterable[Sequence[int]]) -> None:
         """Checks the books against the page tables of all live sequences."""
@@ -160,6 +171,8 @@ class Pages:
         assert touched == list(range(self._first_fresh)), "a page is lost, or in two states"
         assert Counter(page for table in tables for page in table) == self._holders, "a reference count is wrong"
         assert {page: digest for digest, page in self._page_of.items()} == self._hash_of, "the indexes disagree"
+        children = {page: parent for parent, pages in self._children.items() for page in pages}
+        assert children == self._parent_of and children.keys() <= self._hash_of.keys(), "a child is not cached"
         assert self._idle.keys() <= self._hash_of.keys(), "an idle page has no hash"
         assert self._hash_of.keys().isdisjoint(self._free), "a free page is still cached"
 
@@ -169,4 +182,8 @@ class Pages:
     def _forget(self, page: int) -> None:
         digest = self._hash_of.pop(page)
         del self._page_of[digest]
+        if parent := self._parent_of.pop(page, None):
+            del self._children[parent][page]
+            if not self._children[parent]:
+                del self._children[parent]
         self.watcher.removed([digest])

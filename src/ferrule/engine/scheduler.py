@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from bisect import insort
-from collections.abc import Sequence
-from operator import attrgetter
+from collections.abc import Callable, Sequence
+from itertools import islice, takewhile
+from operator import attrgetter, eq, itemgetter
 from typing import Generic, NamedTuple, TypeVar
 
 from ferrule.engine.holds import Holds
@@ -20,6 +21,7 @@ _PROMPT_ROWS_PER_DECODER = 2
 # A prompt with more than this left to compute shares each step with shorter ones that came after it.
 LONG_PROMPT_ROWS = 512
 _WAITING_LOOKED_AT = 64
+_SIBLINGS_LOOKED_AT = 8
 
 
 class _Hit(NamedTuple):
@@ -34,8 +36,14 @@ S = TypeVar("S", bound=Schedulable)
 
 class Scheduler(Generic[S]):
     def __init__(
-        self, pages: Pages, max_running: int, prefix_caching: bool = True, side_caches: Sequence[SideCache] = ()
+        self,
+        pages: Pages,
+        max_running: int,
+        prefix_caching: bool = True,
+        side_caches: Sequence[SideCache] = (),
+        copy_page: Callable[[int, int], None] | None = None,
     ) -> None:
+        """With `copy_page(source, target)`, a cached prefix that ends inside a page is used to its last token."""
         self.pages = pages
         self.side_caches = side_caches
         self.holds = Holds(pages)
@@ -44,6 +52,8 @@ class Scheduler(Generic[S]):
         self.preemptions = 0
         self.max_running = max_running
         self._prefix_caching = prefix_caching
+        self._copy_page = copy_page
+        self._unwritten: set[int] = set()  # published, and filled by the coming step
 
     @property
     def next_in_line(self) -> list[S]:
@@ -65,6 +75,7 @@ class Scheduler(Generic[S]):
 
         The chunks must run in this order, since a sequence may start from a snapshot that an earlier one leaves.
         """
+        self._unwritten.clear()
         for cache in self.side_caches:
             for sequence in self.running:
                 cache.settle(sequence)
@@ -194,8 +205,26 @@ class Scheduler(Generic[S]):
             cache.admit(sequence, sequence.hashes[1 : 1 + len(cached)], hit.matched)
         if sequence.cached_tokens is None:
             sequence.cached_tokens = min(sequence.computed, sequence.prompt_length)
+        if cached and self._copy_page and not self.side_caches:
+            page, count = self._most_alike(sequence)
+            if count:
+                self._copy_page(page, sequence.pages[len(cached)])
+                sequence.computed += count
         self.waiting.remove(sequence)
         insort(self.running, sequence, key=_urgency)
+
+    def _most_alike(self, sequence: S) -> tuple[int, int]:
+        """The cached page that starts most like the sequence's next one, and for how many tokens."""
+        start, parent = sequence.computed, sequence.hashes[sequence.published]
+        end = min(start + self.pages.size, sequence.first_row_needed)
+        own = [] if sequence.vectors_within(start, end) else sequence.tokens[start:end]
+        written = (each for each in self.pages.cached_after(parent) if each[0] not in self._unwritten)
+        matches = [
+            (page, len(list(takewhile(bool, map(eq, own, link.tokens)))))
+            for page, link in islice(written, _SIBLINGS_LOOKED_AT)
+            if link.digest == chain_hash(parent, link.tokens)  # no vector stands in for a token there either
+        ]
+        return max(matches, key=itemgetter(1), default=(0, 0))
 
     def _grant(self, grants: dict[S, int], sequence: S, most: int) -> int:
         count = min(sequence.pending, most)
@@ -214,6 +243,7 @@ class Scheduler(Generic[S]):
             )
             for cache in self.side_caches:
                 cache.publish(sequence, index, digest)
+            self._unwritten.add(sequence.pages[index])
             sequence.published += 1
         return count
 
