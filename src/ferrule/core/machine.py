@@ -7,11 +7,15 @@ import math
 import mmap
 import os
 from contextlib import suppress
+from itertools import groupby
+from operator import attrgetter
 from pathlib import Path
 
 import numpy as np
 import psutil
 from numpy.typing import NDArray
+
+from ferrule.core.topology import working_cores
 
 CGROUP_ROOT = Path("/sys/fs/cgroup")
 _HUGE_PAGE = 2 << 20
@@ -19,8 +23,7 @@ _HUGE_PAGE = 2 << 20
 
 def usable_cores() -> int:
     """Physical cores within the affinity mask and the cgroup's quota: hyperthreads share the vector units."""
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    limits = [allowed, psutil.cpu_count(logical=False) or allowed]
+    limits = [len(working_cores()) or psutil.cpu_count(logical=False) or os.cpu_count() or 1]
     quotas = [_numbers(group / "cpu.max") for group in _cgroups()]
     quotas.append(_numbers(CGROUP_ROOT / "cpu/cpu.cfs_quota_us") + _numbers(CGROUP_ROOT / "cpu/cpu.cfs_period_us"))
     return min(limits + [math.ceil(quota[0] / quota[1]) for quota in quotas if len(quota) == 2])
@@ -28,13 +31,13 @@ def usable_cores() -> int:
 
 def share_of_cores(rank: int, count: int, threads: int) -> list[int]:
     """The processors of one of `count` equal shares of the cores, or none if the shares would be too small."""
-    cores: dict[object, list[int]] = {}
-    for processor in sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else ():
-        siblings = Path(f"/sys/devices/system/cpu/cpu{processor}/topology/thread_siblings_list")
-        cores.setdefault(siblings.read_text() if siblings.is_file() else processor, []).append(processor)
+    cores = working_cores()
+    nodes = [list(node) for _, node in groupby(cores, attrgetter("node"))]
+    if nodes and count % len(nodes) == 0 and min(map(len, nodes)) >= count // len(nodes) * threads:
+        cores, rank, count = nodes[rank % len(nodes)], rank // len(nodes), count // len(nodes)  # it stays on one node
     each = len(cores) // count
-    own = list(cores.values())[rank * each : (rank + 1) * each]
-    return [processor for core in own for processor in core] if each >= threads else []
+    own = cores[rank * each : (rank + 1) * each]
+    return [processor for core in own for processor in core.processors] if each >= threads else []
 
 
 def available_memory() -> int:
