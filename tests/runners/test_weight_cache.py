@@ -1,10 +1,13 @@
+import os
 import resource
+import threading
 
 import numpy as np
 import pytest
 
 from ferrule import LLM, SamplingParams
-from ferrule.runners.cpu import base
+from ferrule.core import machine, remapping
+from ferrule.runners.cpu import base, weight_cache
 from ferrule.runners.cpu.weight_cache import WeightCache
 from ferrule.runners.cpu.weights import Weights
 from tests.support import random_checkpoint
@@ -61,3 +64,30 @@ def test_a_write_that_fails_leaves_no_file(cache, caplog):
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert "File too large" in caplog.text
     assert list(cache.iterdir()) == []
+
+
+@pytest.mark.parametrize("can_remap", [True, False])
+def test_restored_weights_end_up_in_memory_of_their_own(cache, monkeypatch, can_remap):
+    monkeypatch.setattr(weight_cache, "_SECONDS_MAPPED", 0.1)
+    if not can_remap:
+        monkeypatch.setattr(remapping, "move_pages", lambda *_: False)
+    weights, region = np.random.default_rng(0).integers(0, 256, 9_000_001, np.uint8), machine.reserve(10_000_000)
+    WeightCache([], {}).save(weights)
+    before = set(threading.enumerate())
+    assert WeightCache([], {}).restore(region, 2)
+    for thread in set(threading.enumerate()) - before:
+        while thread.is_alive():
+            assert np.array_equal(region[: len(weights)], weights)
+    (file,) = cache.iterdir()
+    with file.open("r+b") as stream:
+        stream.write(bytes(len(weights)))
+    assert np.array_equal(region[: len(weights)], weights)
+
+
+@pytest.mark.parametrize("length", [0, 5_000_000, 8_999_999, 9_000_000])
+def test_a_large_file_that_was_cut_short_is_not_used(cache, length):
+    WeightCache([], {}).save(np.ones(9_000_000, np.uint8))
+    os.truncate(next(cache.iterdir()), length)
+    region = machine.reserve(10_000_000)
+    assert not WeightCache([], {}).restore(region, 2)
+    region[:] = 2  # as packing will

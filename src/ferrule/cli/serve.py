@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import argparse
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from ferrule.cli.common import recommend_better_model
 from ferrule.cli.flags import add_group, filled
@@ -71,6 +74,18 @@ def run(options: argparse.Namespace) -> int:
         from ferrule.cluster.launch import serve_replicas
 
         return serve_replicas(settings, server_settings)
-    from ferrule.server.launch import serve
+    with _uncollected():
+        from ferrule.server.launch import serve
 
     return serve(settings, server_settings)
+
+
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    """For imports: what they make lives as long as the server, so collections would only take time."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()

@@ -47,7 +47,7 @@ Listed = BeforeValidator(_as_list)
 class Checked(BaseModel):
     """Fields that are never coerced. A wrong one raises a `Refusal` that names it."""
 
-    model_config = ConfigDict(strict=True, extra="forbid", allow_inf_nan=False)
+    model_config = ConfigDict(strict=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
     def __init__(self, /, **fields: Any) -> None:
         try:

@@ -14,6 +14,7 @@ from tokenizers import Tokenizer
 
 from ferrule.core.errors import StartupError, first_line
 from ferrule.core.types import Json
+from ferrule.model import hub_cache
 
 T = TypeVar("T")
 
@@ -85,9 +86,7 @@ class Checkpoint:
     def filenames(self) -> list[str]:
         """Of a model on the hub, also those that are not downloaded."""
         if self._repo:
-            from ferrule.model import hub
-
-            return hub.cached_listing(self._repo, self.folder.name) or []
+            return hub_cache.listing(self._repo, self.folder.name) or []
         return [path.name for path in self.folder.glob("*")]
 
     def embedded_tokenizer(self) -> Tokenizer | None:
@@ -123,15 +122,13 @@ class Checkpoint:
 
     def _open_cached(self, revision: str | None) -> bool:
         """A model that is whole in the hub's cache starts without the network."""
-        from ferrule.model import hub
-
-        if not (folder := hub.cached_snapshot(self.name, revision)):
+        if not (folder := hub_cache.snapshot(self.name, revision)):
             return False
         self.folder = folder
         if not all(map(self.find, ["config.json", "tokenizer.json", "tokenizer_config.json", *self.weight_names()])):
             return False
         lacking = [name for name in _OFTEN_ABSENT if not self.find(name)]
-        if lacking := [name for name in lacking if not hub.is_known_absent(self.name, folder.name, name)]:
+        if lacking := [name for name in lacking if not hub_cache.is_known_absent(self.name, folder.name, name)]:
             try:
                 self._download(_SMALL_FILES, folder.name)  # without a network, it fails only if one is known to exist
             except StartupError as error:

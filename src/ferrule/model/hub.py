@@ -1,4 +1,4 @@
-"""The Hugging Face hub and its cache. Its client is slow to import, so only a hub name imports this module."""
+"""The Hugging Face hub. Its client is slow to import, so only what needs the network imports this module."""
 
 from __future__ import annotations
 
@@ -10,38 +10,11 @@ from pathlib import Path
 from typing import BinaryIO
 
 import huggingface_hub
-from huggingface_hub import constants, errors
-from huggingface_hub.file_download import repo_folder_name
+from huggingface_hub import errors
 
 from ferrule.core.errors import FerruleError, StartupError, first_line
 
 _RANGE_BYTES = 1 << 20
-
-
-def cached_snapshot(repo: str, revision: str | None) -> Path | None:
-    """The cache's folder for this revision, which may hold only some of its files."""
-    reference = _storage(repo) / "refs" / (revision or "main")
-    commit = reference.read_text().strip() if reference.is_file() else revision
-    return snapshot_folder(repo, commit) if commit and snapshot_folder(repo, commit).is_dir() else None
-
-
-def snapshot_folder(repo: str, commit: str) -> Path:
-    return _storage(repo) / "snapshots" / commit
-
-
-def cached_listing(repo: str, commit: str) -> list[str] | None:
-    """Every file of the commit, if the hub has ever been asked for them."""
-    try:
-        return [file.path for file in huggingface_hub.get_cached_repo_tree(repo, revision=commit)]
-    except errors.CachedRepoTreeNotFoundError:
-        return None
-
-
-def is_known_absent(repo: str, commit: str, filename: str) -> bool:
-    if (filenames := cached_listing(repo, commit)) is not None:
-        return filename not in filenames
-    found = huggingface_hub.try_to_load_from_cache(repo, filename, revision=commit)
-    return found is huggingface_hub._CACHED_NO_EXIST
 
 
 def listing(repo: str, revision: str | None) -> tuple[str, list[str]]:
@@ -65,11 +38,6 @@ def open_remote(repo: str, commit: str, filename: str) -> Iterator[BinaryIO]:
         file = huggingface_hub.HfFileSystem().open(f"{repo}/{filename}", revision=commit, block_size=_RANGE_BYTES)
         with io.BufferedReader(file) as stream:
             yield stream
-
-
-def _storage(repo: str) -> Path:
-    with _in_one_line(repo):  # it refuses some names
-        return Path(constants.HF_HUB_CACHE).expanduser().resolve() / repo_folder_name(repo_id=repo, repo_type="model")
 
 
 @contextmanager

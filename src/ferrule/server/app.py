@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
@@ -13,9 +15,12 @@ from ferrule.core.errors import FerruleError, Refusal, brief, first_line
 from ferrule.core.settings import ServerSettings
 from ferrule.server import routes
 from ferrule.server.access import Guard
-from ferrule.server.tuned_model import TunedModel
+from ferrule.server.route import exchange_route
 from ferrule.serving.job import Caller
 from ferrule.serving.service import Service, new_id
+
+if TYPE_CHECKING:
+    from ferrule.server.tuned_model import TunedModel
 
 
 def create_app(
@@ -28,8 +33,13 @@ def create_app(
         )
         middleware.insert(0, cors)
     handlers = dict.fromkeys((FerruleError, HTTPException, ClientDisconnect, Exception), _on_error)
+    working = routes.WORKING
+    if tuned:
+        from ferrule.server.dialects.openai.tuned_chat import TunedChat
+
+        working = [exchange_route(each.path, TunedChat) if each.path == routes.CHAT_PATH else each for each in working]
     app = Starlette(
-        routes=[*routes.WORKING * takes_work, *routes.OTHERS, *routes.OPEN, *routes.CHANGING],
+        routes=[*working * takes_work, *routes.OTHERS, *routes.OPEN, *routes.CHANGING],
         middleware=middleware,
         exception_handlers=handlers,
     )

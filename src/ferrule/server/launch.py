@@ -11,6 +11,7 @@ import time
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from types import FrameType
+from typing import TYPE_CHECKING
 
 import uvicorn
 from starlette.types import ASGIApp
@@ -20,10 +21,11 @@ from ferrule.core.settings import ServerSettings, Settings
 from ferrule.server.app import create_app
 from ferrule.server.banner import Banner, greet
 from ferrule.server.connections import Connection, raise_descriptor_limit
-from ferrule.server.tuned_model import TunedModel
 from ferrule.serving.job import Cause
 from ferrule.serving.service import Service
-from ferrule.tasks.tuned import read_tuned
+
+if TYPE_CHECKING:
+    from ferrule.server.tuned_model import TunedModel
 
 LAST_WORDS_SECONDS = 5  # for clients to read their final events
 _TICKS_BEFORE_WARMING = 10  # of 0.1 s; a request that is already waiting has the cores first
@@ -99,15 +101,8 @@ def run_service(
     settings: Settings, server_settings: ServerSettings, listener: socket.socket | None, attachment: Attachment
 ) -> int:
     start_logging()
-    folder = read_tuned(server_settings.tuned) if server_settings.tuned else None
     with ExitStack() as stack:
-        # The name that was given is the tuned model's, if there is one.
-        service = stack.enter_context(
-            closing(Service(replace(settings, served_model_name=None) if folder else settings))
-        )
-        tuned = (
-            stack.enter_context(closing(TunedModel(service, folder, settings.served_model_name))) if folder else None
-        )
+        service, tuned = _open(settings, server_settings, stack)
         service.log.notify_on_stderr()
         server = _Server(service, server_settings, attachment, tuned)
         if listener:
@@ -115,6 +110,18 @@ def run_service(
             greet(Banner.of(service, server_settings), listener, attachment.takes_http_work)
         server.run([listener] if listener else [])
     return 1 if service.engine.stopped.result() else 0
+
+
+def _open(settings: Settings, server_settings: ServerSettings, stack: ExitStack) -> tuple[Service, TunedModel | None]:
+    if not server_settings.tuned:
+        return stack.enter_context(closing(Service(settings))), None
+    # These bring all of extraction, which another server's start need not wait for.
+    from ferrule.server.tuned_model import TunedModel
+    from ferrule.tasks.tuned import read_tuned
+
+    folder = read_tuned(server_settings.tuned)
+    service = stack.enter_context(closing(Service(replace(settings, served_model_name=None))))  # it names the tuned one
+    return service, stack.enter_context(closing(TunedModel(service, folder, settings.served_model_name)))
 
 
 def start_logging() -> None:

@@ -7,15 +7,16 @@ from starlette.routing import Route
 from ferrule.server import control, openapi, playground
 from ferrule.server.constraints import CheckBody, check_constraint
 from ferrule.server.dialect import Dialect
+from ferrule.server.dialects.openai.chat import Chat
 from ferrule.server.dialects.openai.completions import Completions
 from ferrule.server.dialects.openai.models import get_model, list_models
 from ferrule.server.dialects.openai.responses import Responses
 from ferrule.server.dialects.openai.transcriptions import Transcriptions
-from ferrule.server.dialects.openai.tuned_chat import TunedChat
 from ferrule.server.dialects.sglang.generate import Generate
 from ferrule.server.dialects.vllm import adapters, pooling, scores, tokens
 from ferrule.server.route import dialect_of, exchange_route, json_route
 
+CHAT_PATH = "/v1/chat/completions"
 _GET_OR_POST, _POST_OR_PUT = ["GET", "POST"], ["POST", "PUT"]
 
 # These need no API key.
@@ -37,7 +38,7 @@ CHANGING = [
 ]
 # These give the engine work.
 WORKING = [
-    exchange_route("/v1/chat/completions", TunedChat),
+    exchange_route(CHAT_PATH, Chat),
     exchange_route("/v1/completions", Completions),
     exchange_route("/v1/responses", Responses),
     exchange_route("/generate", Generate, _POST_OR_PUT),

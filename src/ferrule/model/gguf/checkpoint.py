@@ -8,6 +8,7 @@ from tokenizers import Tokenizer
 
 from ferrule.core.errors import StartupError
 from ferrule.core.types import Json
+from ferrule.model import hub_cache
 from ferrule.model.checkpoint import Checkpoint
 from ferrule.model.gguf import names
 from ferrule.model.gguf.architectures import translate
@@ -73,15 +74,15 @@ class GgufCheckpoint(Checkpoint):
 
 def _find_on_hub(repo: str, tag: str, revision: str | None) -> tuple[Path, list[str]]:
     """A model that is whole in the hub's cache starts without the network."""
-    from ferrule.model import hub
-
-    if folder := hub.cached_snapshot(repo, revision):
+    if folder := hub_cache.snapshot(repo, revision):
         cached = [path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()]
-        matches = names.models_among(hub.cached_listing(repo, folder.name) or cached, tag)
+        matches = names.models_among(hub_cache.listing(repo, folder.name) or cached, tag)
         if len(matches) == 1 and set(parts := names.parts_of(matches[0])) <= set(cached):
             return folder, parts
+    from ferrule.model import hub
+
     commit, filenames = hub.listing(repo, revision)
-    return hub.snapshot_folder(repo, commit), names.choose(repo, tag, filenames)
+    return hub_cache.snapshot_folder(repo, commit), names.choose(repo, tag, filenames)
 
 
 def _as_written(value: object) -> object:

@@ -10,6 +10,7 @@ import os
 import re
 import shutil
 import tempfile
+import threading
 import zlib
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -19,12 +20,16 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from ferrule.core import machine
+from ferrule.core.remapping import move_pages, show_file
+
 logger = logging.getLogger("ferrule")
 
 LAYOUT_VERSION = 2  # of the panels in csrc/formats/, and of the order in which a family asks for its matrices
 LEAST_BYTES = 32 << 20  # less than this packs as fast as it reads
 _MOST_BYTES = 20 << 30  # in the folder, beside the newest file
 _CHUNK_BYTES = 4 << 20
+_SECONDS_MAPPED = 1.5  # the rest of the start, and a request that is already waiting, have the cores first
 
 
 def _folder() -> Path:
@@ -48,19 +53,28 @@ class WeightCache:
         self._path = _folder() / f"{hashlib.sha256(key.encode()).hexdigest()}.packed"
 
     def restore(self, region: NDArray[np.uint8], threads: int) -> bool:
-        """Copies instead of mapping: a mapped file may get no huge pages, and may change after it was checked."""
+        """A start need not wait for a copy, so the region shows the file at first. `_settle` copies it later."""
 
         def read(start: int) -> int:
             chunk = region[start : start + _CHUNK_BYTES].data
-            os.preadv(file.fileno(), [chunk], start)
+            if start >= len(shown):
+                os.preadv(file.fileno(), [chunk], start)
             return zlib.crc32(chunk)
 
         try:
             with self._path.open("rb") as file, ThreadPoolExecutor(threads) as pool:
-                length = int.from_bytes(os.pread(file.fileno(), 8, max(0, self._path.stat().st_size - 8)), "little")
+                size = os.fstat(file.fileno()).st_size
+                length = int.from_bytes(os.pread(file.fileno(), 8, max(0, size - 8)), "little")
                 region = region[:length]
+                shown = region[: len(region) - len(region) % _CHUNK_BYTES]
+                if not (0 < len(shown) <= size and show_file(shown, file.fileno())):
+                    shown = region[:0]
                 sums = list(pool.map(read, range(0, len(region), _CHUNK_BYTES)))
                 if length and os.pread(file.fileno(), 4 * len(sums) + 9, len(region)) == _trailer(sums, len(region)):
+                    if len(shown):
+                        settling = threading.Timer(_SECONDS_MAPPED, _settle, [shown, os.dup(file.fileno()), sums])
+                        settling.daemon = True
+                        settling.start()
                     return True
         except OSError:
             return False
@@ -102,6 +116,16 @@ class WeightCache:
         for path in sorted(self._path.parent.glob("*.packed"), key=lambda path: -path.stat().st_atime):
             if (kept := kept + path.stat().st_size) > _MOST_BYTES:
                 path.unlink()
+
+
+def _settle(region: NDArray[np.uint8], descriptor: int, sums: list[int]) -> None:
+    """A mapped file may get no huge pages, and the system may drop its pages while the model is idle."""
+    with suppress(OSError), open(descriptor, "rb"):
+        chunk = machine.reserve(_CHUNK_BYTES)
+        for start, expected in zip(range(0, len(region), _CHUNK_BYTES), sums, strict=False):
+            os.preadv(descriptor, [chunk.data], start)
+            if zlib.crc32(chunk.data) != expected or not move_pages(chunk, region[start : start + _CHUNK_BYTES]):
+                return
 
 
 def _sums(region: NDArray[np.uint8]) -> list[int]:
