@@ -1,13 +1,14 @@
 import random
 
+import numpy as np
 import pytest
 
 from ferrule import LLM, _native
 from ferrule.admission.request_input import Options
 from ferrule.admission.sampling import SamplingRules
 from ferrule.core.params import SamplingParams
-from ferrule.core.request import Request
-from ferrule.engine.sampler import Sampler
+from ferrule.core.request import Request, Sampling
+from ferrule.engine.sampler import Sampler, _penalize
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -36,3 +37,16 @@ def test_sampling_and_scores_use_the_kernel_that_was_asked_for(tiny_model, monke
     with LLM(tiny_model, kernel="portable") as llm:
         llm.generate("Hello", SamplingParams(max_tokens=2, logprobs=1))
     assert asked == {("sample", "portable"), ("log_sum_exp", "portable")}
+
+
+def test_a_draw_after_a_guess_is_the_draw_once_that_is_written(vocabulary):
+    rules = Sampling(max_tokens=99, repetition_penalty=2, frequency_penalty=0.5, null_bias={b"name": 7})
+    written, guessed = vocabulary.encode('{"cat": "cat", "na'), vocabulary.encode('me":')
+    found = []
+    for tokens, ahead in (written, tuple(guessed)), (written + guessed, ()):
+        draw, logits = Sampler(Request(prompt=(1,), sampling=rules), 0, vocabulary).draw(tokens, ahead), np.ones(49152)
+        _penalize(logits, draw.penalties)
+        found.append((draw.key, logits.tolist()))
+    assert found[0] == found[1]
+    assert set(logits[vocabulary.empty_value_ids]) == {8}
+    assert (logits[1], logits[guessed[0]]) == (0.5, 0)

@@ -11,12 +11,14 @@ import sys
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
+from itertools import cycle, islice
 from pathlib import Path
 
 from ferrule.cluster import link
 from ferrule.core import machine
 from ferrule.core.errors import FerruleError, StartupError
 from ferrule.core.settings import ServerSettings, Settings
+from ferrule.runners.sizing import GPU_SHARERS
 from ferrule.server.banner import Banner
 
 logger = logging.getLogger("ferrule")
@@ -139,5 +141,6 @@ def _own_gpus(rank: int, settings: Settings) -> dict[str, str]:
     listed = os.environ.get("CUDA_VISIBLE_DEVICES")
     gpus = list(map(str, range(len(list(Path("/dev").glob("nvidia[0-9]*")))))) if listed is None else listed.split(",")
     each = settings.tensor_parallel_size
-    own = dict.fromkeys(gpus[index % len(gpus)] for index in range(rank * each, (rank + 1) * each) if gpus)
-    return {"CUDA_VISIBLE_DEVICES": ",".join(own)} if own else {}
+    places = list(islice(cycle(gpus), settings.data_parallel_size * each))
+    own = dict.fromkeys(places[rank * each : (rank + 1) * each])
+    return {"CUDA_VISIBLE_DEVICES": ",".join(own), GPU_SHARERS: str(max(map(places.count, own)))} if own else {}

@@ -73,11 +73,17 @@ class _Lookahead:
         certain = self._matcher.forced_bytes()
         return next(iter(self._vocabulary.spell(certain)), None) if certain else None
 
-    def peek(self, token: int) -> tuple[list[int], Mask]:
+    def allows(self, token: int) -> bool:
+        return token not in self._vocabulary.eos_ids and self._matcher.allows([token])
+
+    def advance(self, token: int) -> list[int]:
         self._matcher.consume(token)
         tokens = [token, *self._matcher.consume_forced()]
         self._ahead += len(tokens)
-        return tokens, _without_eos(self._matcher.mask(), self._vocabulary)
+        return tokens
+
+    def mask(self) -> Mask:
+        return _without_eos(self._matcher.mask(), self._vocabulary)
 
     def retreat(self) -> None:
         if self._ahead:
@@ -92,11 +98,16 @@ class MaskCursor:
     """Follows any backend's masks. It cannot close an answer."""
 
     def __init__(self, steering: Steering, room: int) -> None:
-        self.mask: Mask | None = None
+        self._bits: bytes | None = None
         self.complete = False
         self.ending: Finish | None = None
         self._steering, self._vocabulary, self._room = steering, steering.vocabulary, room
         self._matcher = steering.compiled.new_matcher()
+
+    @property
+    def mask(self) -> Mask:
+        """Computed when it is first read, which may be while a device runs the next step."""
+        return _without_eos(self._allowed(), self._vocabulary)
 
     @property
     def lookahead(self) -> _Lookahead | None:
@@ -117,17 +128,20 @@ class MaskCursor:
 
     def _keep(self, tokens: list[int]) -> list[int]:
         room, self._room = self._room, self._room - len(tokens)
-        bits = self._matcher.mask()
-        self.mask = _without_eos(bits, self._vocabulary)
-        self.complete = self._may_end(bits)
+        self._bits = None
+        self.complete = self._may_end()
         if self._room >= 0 and self.complete and not self.mask.any():
             self.ending = Finish("stop")
         elif self._room <= 0:
             self.ending = self._cut()
         return tokens[:room]
 
-    def _may_end(self, bits: bytes) -> bool:
-        return backends.allows(bits, self._vocabulary.eos_ids[0])
+    def _allowed(self) -> bytes:
+        self._bits = self._bits or self._matcher.mask()
+        return self._bits
+
+    def _may_end(self) -> bool:
+        return backends.allows(self._allowed(), self._vocabulary.eos_ids[0])
 
     def _cut(self) -> Finish:
         compiled = self._steering.compiled
@@ -204,7 +218,7 @@ class ClosingCursor(MaskCursor):
         self.ending = self._cut()
         return self._plan.tokens
 
-    def _may_end(self, bits: bytes) -> bool:
+    def _may_end(self) -> bool:
         return not self._plan.tokens
 
     def _cut(self) -> Finish:

@@ -15,8 +15,13 @@ class Lookahead(Protocol):
     def expected(self) -> int | None:
         """The likely token, where the next bytes are certain but could be split in more than one way."""
 
-    def peek(self, token: int) -> tuple[list[int], Mask]:
-        """The token and those that it forces, and what may come after them."""
+    def allows(self, token: int) -> bool:
+        """As the mask would say, for far less work."""
+
+    def advance(self, token: int) -> list[int]:
+        """The token and those that it forces."""
+
+    def mask(self) -> Mask: ...
 
     def retreat(self) -> None: ...
 
@@ -24,9 +29,12 @@ class Lookahead(Protocol):
 class Cursor(Protocol):
     """One sequence's place in its constraint. It never returns more tokens than the answer has room for."""
 
-    mask: Mask | None  # what may come next, without end-of-sequence tokens; None allows anything
     complete: bool  # the answer may end here
     ending: Finish | None  # the answer ends here
+
+    @property
+    def mask(self) -> Mask | None:
+        """What may come next, without end-of-sequence tokens. None allows anything. Read it outside a lookahead."""
 
     @property
     def lookahead(self) -> Lookahead | None: ...

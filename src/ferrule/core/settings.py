@@ -45,8 +45,8 @@ class ModelSettings(Group):
     generation_config: str = setting("auto", "`vllm` ignores the model's sampling defaults", choices=("auto", "vllm"))
     runner: str = setting(
         "auto",
-        "`auto` is `torch` for a GPU or a family that `cpu` lacks, and otherwise `cpu`",
-        choices=("auto", "cpu", "torch", "generate", "pooling"),
+        "`auto` is `gpu` where there is one and otherwise `cpu`, or `torch` for a family that those lack",
+        choices=("auto", "cpu", "gpu", "torch", "generate", "pooling"),
     )
     device: str = setting("auto", "`cpu`, `cuda`, `cuda:1` and so on; `auto` takes a GPU if PyTorch sees one")
     dtype: str = setting(
@@ -105,7 +105,8 @@ class EngineSettings(Group):
     )
     gpu_memory_utilization: float | None = setting(
         None,
-        "The share of the available memory for weights and KV cache",
+        "The share of memory for weights and KV cache: of all that a GPU has, or of what is available to the CPU",
+        default_text="0.9 on a GPU",
         limit=up_to(1),
         metavar="SHARE",
         aliases=["--mem-fraction-static"],

@@ -7,11 +7,11 @@ import logging
 import queue
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar, cast
 
 from ferrule.core.errors import FerruleError, Unavailable, first_line
 from ferrule.core.output import Finish
@@ -31,7 +31,8 @@ from ferrule.engine.stats import EngineStats
 from ferrule.engine.windows import Windows
 from ferrule.engine.writer import Move
 from ferrule.model.vocabulary import Vocabulary
-from ferrule.runners.protocol import Chunk, Runner
+from ferrule.runners.picking import Logits, PicksOnDevice, Question
+from ferrule.runners.protocol import Chunk, Runner, StepFailed
 
 logger = logging.getLogger("ferrule")
 T = TypeVar("T")
@@ -63,6 +64,7 @@ def _copy_page(runner: Runner, source: int, target: int) -> None:
 class Engine:
     def __init__(self, runner: Runner, vocabulary: Vocabulary, settings: Settings) -> None:
         self._runner = runner
+        self._device = cast(PicksOnDevice, runner) if hasattr(runner, "ask") else None
         self._vocabulary = vocabulary
         self.scheduler = _scheduler_for(runner, settings)
         self._pacer = Pacer(settings.max_num_batched_tokens, runner.efficient_rows)
@@ -159,9 +161,8 @@ class Engine:
             is_surplus = request.siblings_before + choice >= max(1, self.scheduler.max_running // 2)
             urgency = Urgency(request.priority, is_surplus, next(self._arrivals))
             kind = PoolingSequence if request.pooling else Sequence
-            sequence = kind(
-                request, choice, urgency, self._vocabulary, listener, self._runner.abilities.long_after, self._kernel
-            )
+            long_after, on_device = self._runner.abilities.long_after, self._device is not None
+            sequence = kind(request, choice, urgency, self._vocabulary, listener, long_after, self._kernel, on_device)
             self._live.setdefault(request, []).append(sequence)
             self.scheduler.add(sequence)
 
@@ -200,33 +201,62 @@ class Engine:
         entry_rows = sum(sequence.entry_rows for sequence in grants if sequence.started is None)
         chunks, wanted = self._chunks(grants, started)
         self._shares.renew()
-        batches = list(behind.values())
-        if chunks:
-            pass_started = time.monotonic()
-            batches.append(Rows(wanted, self._runner.forward(chunks)))
-            self._shares.pass_seconds = time.monotonic() - pass_started
-        for sequence in behind:
-            sequence.unread = None
-        for rows in batches:
-            self._read(rows)
+        try:
+            self._pass(chunks, wanted, behind)
+        except (StepFailed, MemoryError) as error:
+            self._fail_step([*behind, *grants], error)
+            return True
         self._shares.renew()
         for sequence in (*behind, *grants):
             sequence.rest()
             self._report(sequence)
         if chunks:
-            self._pacer.record(sum(len(chunk.tokens) for chunk in chunks) + entry_rows, time.monotonic() - started)
+            self._pacer.record(
+                sum(len(chunk.tokens) for chunk in chunks.values()) + entry_rows, time.monotonic() - started
+            )
         self.steps += 1
         return True
 
-    def _chunks(self, grants: dict[Sequence, int], started: float) -> tuple[list[Chunk], list[Wanted]]:
-        chunks, wanted, planned = [], [], sum(grants.values())
+    def _pass(self, chunks: dict[Sequence, Chunk], wanted: list[Wanted], behind: dict[Sequence, Rows]) -> None:
+        batches = list(behind.values())
+        if chunks:
+            started = time.monotonic()
+            hidden = self._runner.forward(list(chunks.values()))
+            self._shares.pass_seconds = time.monotonic() - started
+            batches.append(Rows(self._questions(chunks) if self._device else wanted, hidden))
+        for sequence in behind:
+            sequence.unread = None
+        for rows in batches:
+            self._read(rows)
+
+    def _questions(self, chunks: dict[Sequence, Chunk]) -> list[Wanted]:
+        """The device is running the step meanwhile."""
+        wanted = []
+        for sequence, chunk in chunks.items():
+            questions = [Question()] * len(chunk.wanted)
+            if questions and not sequence.finish:
+                with self._isolated(sequence):
+                    questions = sequence.questions(chunk)
+            wanted += [Wanted(sequence, *each) for each in zip(chunk.wanted, questions, strict=True)]
+        return wanted
+
+    def _fail_step(self, sequences: list[Sequence], error: Exception) -> None:
+        logger.error("A step has failed, and with it %d sequences.", len(sequences), exc_info=error)
+        reason = str(error) if isinstance(error, StepFailed) else "The model ran out of memory in this step."
+        for sequence in sequences:
+            sequence.finish = sequence.finish or Finish("error", error=Unavailable(reason))
+            self._report(sequence)
+        self.scheduler.start_over()
+
+    def _chunks(self, grants: dict[Sequence, int], started: float) -> tuple[dict[Sequence, Chunk], list[Wanted]]:
+        chunks, wanted, planned = {}, [], sum(grants.values())
         for sequence, count in grants.items():
             if self._speculates and count == sequence.pending and not self._shares.is_used_up(sequence.request.caller):
                 with self._isolated(sequence):
                     sequence.speculate(partial(self._draft_pays, sequence, planned, len(grants)))
             chunk, masks = sequence.chunk(count)
-            chunks.append(self.scheduler.place(sequence, chunk))
-            wanted += [Wanted(sequence, row, mask) for row, mask in zip(chunk.wanted, masks, strict=True)]
+            chunks[sequence] = self.scheduler.place(sequence, chunk)
+            wanted += [Wanted(sequence, row, Question(mask)) for row, mask in zip(chunk.wanted, masks, strict=True)]
             planned += len(chunk.tokens) - count
             sequence.started = sequence.started or started
         return chunks, wanted
@@ -234,9 +264,10 @@ class Engine:
     def _read(self, rows: Rows) -> None:
         """Past its request's share, a sequence keeps its other rows for the next step."""
         passed_over: dict[Sequence, list[int]] = {}
-        for first in range(0, len(rows.wanted), _LOGIT_ROWS):
-            some = rows.wanted[first : first + _LOGIT_ROWS]
-            logits = self._runner.logits(rows.hidden[first : first + _LOGIT_ROWS], [each.mask for each in some])
+        count = self._device.rows_at_once if self._device else _LOGIT_ROWS
+        for first in range(0, len(rows.wanted), count):
+            some = rows.wanted[first : first + count]
+            logits = self._logits(rows.hidden[first : first + count], [each.question for each in some])
             for index, ((sequence, position, _), values) in enumerate(zip(some, logits, strict=True), first):
                 if sequence in passed_over or self._shares.is_used_up(sequence.request.caller):
                     if position < sequence.computed:  # the others follow guesses
@@ -247,6 +278,11 @@ class Engine:
         for sequence, indexes in passed_over.items():
             own = slice(indexes[0], indexes[-1] + 1)
             sequence.unread = Rows(rows.wanted[own], rows.hidden[own])
+
+    def _logits(self, hidden: Any, questions: list[Question]) -> Iterable[Logits]:
+        if self._device:
+            return self._device.ask(hidden, questions)
+        return self._runner.logits(hidden, [each.mask for each in questions])
 
     def _draft_pays(
         self, sequence: Sequence, planned: int, sequences: int, chance: float, before: int, own: int

@@ -9,6 +9,7 @@ import numpy as np
 from ferrule.core.output import Finish, Output
 from ferrule.core.types import Floats, Mask
 from ferrule.engine.sequence import Sequence
+from ferrule.runners.picking import Logits
 from ferrule.runners.protocol import Chunk
 
 
@@ -25,7 +26,8 @@ class PoolingSequence(Sequence):
     def chunk(self, count: int) -> tuple[Chunk, list[Mask | None]]:
         return Chunk(self.tokens, 0, self.pages, [count - 1], pooling=self.request.pooling), [None]
 
-    def read(self, row: int, logits: Floats) -> None:
+    def read(self, row: int, logits: Logits) -> None:
+        assert isinstance(logits, np.ndarray)
         if not np.isfinite(logits).all():
             raise FloatingPointError("the model's output is not finite")
         self._pooled, self.finish = logits, Finish("stop")

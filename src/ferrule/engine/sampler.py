@@ -6,18 +6,19 @@ import hashlib
 import math
 import struct
 from collections import Counter
+from collections.abc import Callable
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
 
 from ferrule import _native
 from ferrule.core.output import Score
-from ferrule.core.request import BadWords, Request
+from ferrule.core.request import BadWords, Bias, Request
 from ferrule.core.types import Floats, Mask
 from ferrule.model.vocabulary import Vocabulary
+from ferrule.runners.picking import LARGEST_LOGIT, LOWEST_LOGPROB, Draw, Logits, Penalties, Pick, Scoring, holds
 
-_LOWEST_LOGPROB = -9999.0
-_LARGEST_LOGIT = 1e30
 _KEY_TOKENS = 48
 
 
@@ -62,40 +63,61 @@ class Sampler:
         is_bad = bad_words and (holds(bad_words.always, token) or token in _banned_after(bad_words, tokens))
         return "bad_words" if is_bad else None
 
-    def adjust(self, logits: Floats, tokens: list[int]) -> None:
-        """Applies bias and penalties in place."""
-        rules = self._rules
-        if rules.logit_bias:
-            logits[rules.logit_bias.tokens] += rules.logit_bias.values
-        if rules.null_bias and (key := self._key_before(tokens)) and key in rules.null_bias:
-            logits[self._vocabulary.empty_value_ids] += rules.null_bias[key]
+    def picker(self, logits: Floats, tokens: list[int]) -> Callable[[Mask | None], Pick]:
+        """Applies bias and penalties in place. Every pick from the result has the same noise."""
+        draw = self.draw(tokens)
+        if draw.penalties:
+            _penalize(logits, draw.penalties)
+
+        def pick(mask: Mask | None) -> Pick:
+            token = _native.sample(logits, mask, *draw[:5], self.kernel)
+            if token < 0:
+                return Pick(None, 1.0)
+            return Pick(token, prob_among(logits, mask, token, self.kernel) if draw.reports_prob else 1.0)
+
+        return pick
+
+    def draw(self, tokens: list[int], guessed: tuple[int, ...] = ()) -> Draw:
+        """Of the token after `tokens` and then `guessed`."""
+        rules, position = self._rules, len(tokens) + len(guessed)
+        digest = hashlib.blake2b(struct.pack("<qqq", rules.seed, self._choice, position), digest_size=8).digest()
+        key, penalties = int.from_bytes(digest, "little"), self._penalties(tokens, guessed)
+        return Draw(rules.temperature, rules.top_k, rules.top_p, rules.min_p, key, penalties, rules.reports_probs)
+
+    def _penalties(self, tokens: list[int], guessed: tuple[int, ...]) -> Penalties | None:
+        rules, seen, counted = self._rules, None, None
+        biases = [rules.logit_bias] if rules.logit_bias else []
+        if rules.null_bias and (key := self._key_before([*tokens[-_KEY_TOKENS:], *guessed])) and key in rules.null_bias:
+            empty = np.asarray(self._vocabulary.empty_value_ids, np.intp)
+            biases.append(Bias(empty, np.full(len(empty), rules.null_bias[key], np.float32)))
         self._counts.update(tokens[self._counted :])
         self._counted = len(tokens)
         if rules.repetition_penalty != 1:
             self._seen.update(self._counts)
-            seen = np.fromiter(self._seen, np.intp)
-            values, penalty = logits[seen].astype(np.float64), min(max(rules.repetition_penalty, 1e-30), 1e30)
-            values = np.where(values > 0, values / penalty, values * penalty)
-            logits[seen] = values.clip(-_LARGEST_LOGIT, _LARGEST_LOGIT)
+            seen = np.fromiter(chain(self._seen, set(guessed) - self._seen), np.intp)
         if rules.presence_penalty or rules.frequency_penalty:
-            counts = np.fromiter(self._counts.values(), np.float32)
-            logits[np.fromiter(self._counts, np.intp)] -= rules.presence_penalty + rules.frequency_penalty * counts
+            counts = self._counts + Counter(guessed) if guessed else self._counts
+            values = rules.presence_penalty + rules.frequency_penalty * np.fromiter(counts.values(), np.float32)
+            counted = Bias(np.fromiter(counts, np.intp), -values)
+        if not biases and seen is None and not counted:
+            return None
+        return Penalties(biases, seen, min(max(rules.repetition_penalty, 1e-30), 1e30), counted)
 
     def _key_before(self, tokens: list[int]) -> bytes | None:
         """The key whose value comes next, if the answer stands just there."""
         tail = b"".join(self._vocabulary.pieces[token] for token in tokens[-_KEY_TOKENS:]).rstrip()
         return tail.removesuffix(b'":').rpartition(b'"')[2] if tail.endswith(b'":') else None
 
-    def pick(self, logits: Floats, mask: Mask | None, position: int) -> int | None:
-        rules = self._rules
-        digest = hashlib.blake2b(struct.pack("<qqq", rules.seed, self._choice, position), digest_size=8).digest()
-        key = int.from_bytes(digest, "little")
-        token = _native.sample(logits, mask, rules.temperature, rules.top_k, rules.top_p, rules.min_p, key, self.kernel)
-        return token if token >= 0 else None
 
-
-def holds(mask: Mask, token: int) -> bool:
-    return bool(mask[token // 32] >> token % 32 & 1)
+def _penalize(logits: Floats, penalties: Penalties) -> None:
+    for bias in penalties.biases:
+        logits[bias.tokens] += bias.values
+    if penalties.seen is not None:
+        values = logits[penalties.seen].astype(np.float64)
+        values = np.where(values > 0, values / penalties.repetition, values * penalties.repetition)
+        logits[penalties.seen] = values.clip(-LARGEST_LOGIT, LARGEST_LOGIT)
+    if penalties.counted:
+        logits[penalties.counted.tokens] += penalties.counted.values
 
 
 def _banned_after(bad_words: BadWords, tokens: list[int]) -> list[int]:
@@ -113,7 +135,9 @@ def prob_among(logits: Floats, mask: Mask | None, token: int, kernel: str | None
     return min(1.0, math.exp(logits[token] - _native.log_sum_exp(allowed, kernel)))
 
 
-def score(logits: Floats, token: int, alternatives: int, listed: tuple[int, ...], kernel: str | None) -> Score:
+def score(logits: Logits, token: int, alternatives: int, listed: tuple[int, ...], kernel: str | None) -> Score:
+    if not isinstance(logits, np.ndarray):
+        return logits.score(Scoring(token, alternatives, listed))
     total = np.float32(_native.log_sum_exp(logits, kernel))
     top = np.empty(0, np.intp)
     if alternatives:
@@ -121,9 +145,9 @@ def score(logits: Floats, token: int, alternatives: int, listed: tuple[int, ...]
         top = top[np.argsort(-logits[top], kind="stable")][:alternatives]
     return Score(
         token=token,
-        logprob=float(np.fmax(logits[token] - total, _LOWEST_LOGPROB)),
+        logprob=float(np.fmax(logits[token] - total, LOWEST_LOGPROB)),
         rank=int(np.count_nonzero(logits > logits[token])) + 1,
         top_tokens=top.astype(np.int32),
-        top_logprobs=np.fmax(logits[top] - total, np.float32(_LOWEST_LOGPROB)),
-        listed=tuple(np.fmax(logits[list(listed)] - total, _LOWEST_LOGPROB).tolist()) if listed else (),
+        top_logprobs=np.fmax(logits[top] - total, np.float32(LOWEST_LOGPROB)),
+        listed=tuple(np.fmax(logits[list(listed)] - total, LOWEST_LOGPROB).tolist()) if listed else (),
     )

@@ -148,6 +148,12 @@ class Scheduler(Generic[S]):
         for pages in (self.pages, *(cache.pages for cache in self.side_caches)):
             pages.forget_prefixes()
 
+    def start_over(self) -> None:
+        """After a step that failed. Its pages were published, and others may have taken them."""
+        for sequence in list(self.running):
+            self._preempt(sequence)
+        self.forget_prefixes()
+
     def audit(self) -> None:
         self.pages.audit([*self.holds.held(), *(sequence.pages for sequence in self.running)])
         for cache in self.side_caches:

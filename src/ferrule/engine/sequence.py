@@ -11,12 +11,15 @@ from __future__ import annotations
 import time
 from collections.abc import Callable
 from functools import partial
+from itertools import accumulate
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from ferrule.core.errors import Refusal
 from ferrule.core.output import Finish, Origin, Output, Score
 from ferrule.core.request import Request
-from ferrule.core.types import Floats, Mask
+from ferrule.core.types import Mask
 from ferrule.engine.detokenizer import Detokenizer
 from ferrule.engine.pages import root_hash
 from ferrule.engine.sampler import score
@@ -24,6 +27,7 @@ from ferrule.engine.schedulable import Schedulable, Urgency
 from ferrule.engine.speculation import Drafter, Guess
 from ferrule.engine.writer import Move, Writer
 from ferrule.model.vocabulary import Vocabulary
+from ferrule.runners.picking import Logits, Question, Scoring
 from ferrule.runners.protocol import Chunk, embeddings_within
 
 Listener = Callable[[Output], object]
@@ -37,7 +41,7 @@ class Wanted(NamedTuple):
 
     sequence: Sequence
     position: int
-    mask: Mask | None
+    question: Question
 
 
 class Rows(NamedTuple):
@@ -55,6 +59,7 @@ class Sequence(Schedulable):
         listener: Listener,
         long_after: int | None,
         kernel: str | None,
+        on_device: bool = False,
     ) -> None:
         super().__init__(
             tokens=list(request.prompt),
@@ -83,7 +88,7 @@ class Sequence(Schedulable):
         self._choice = choice
         self._vocabulary = vocabulary
         self._kernel = kernel
-        self._writer = Writer(request, choice, vocabulary, kernel)
+        self._writer = Writer(request, choice, vocabulary, kernel, on_device)
         self._detokenizer = Detokenizer(
             rules.stop, rules.include_stop_str_in_output, self._may_stop_at, rules.stop_regex, rules.drops_first_space
         )
@@ -95,7 +100,7 @@ class Sequence(Schedulable):
         self._drafted = self._accepted = 0  # since the last output
         self._origins: list[Origin] = []  # of the tokens that have not been reported
         self._probs: list[float] = []  # likewise
-        self._unscored: Floats | None = None  # the logits that the move under way was given
+        self._unscored: Logits | None = None  # the logits that the move under way was given
         self._released = self._reported = self.prompt_length
         self._scored = (
             self.prompt_length
@@ -159,7 +164,29 @@ class Sequence(Schedulable):
         )
         return chunk, list(wanted.values())
 
-    def read(self, row: int, logits: Floats) -> None:
+    def questions(self, chunk: Chunk) -> list[Question]:
+        """What will be asked of each wanted row of its latest chunk. This computes the masks."""
+        picks: dict[int, Question] = {}
+        if self.computed == len(self.tokens) and self._may_sample:
+            rows = accumulate((len(guess.tokens) for guess in self._guesses), initial=self.computed - 1)
+            picks = dict(zip(rows, self._writer.questions(self._guesses), strict=True))
+        questions = []
+        for row in chunk.wanted:
+            question, alternatives = picks.get(row, Question()), self._alternatives_at(row + 1)
+            if alternatives is not None:
+                token = None if row in picks else self._token_at(row + 1, chunk)
+                question = question._replace(scoring=Scoring(token, alternatives, self._rules.logprob_token_ids))
+            questions.append(question)
+        return questions
+
+    def _token_at(self, position: int, chunk: Chunk) -> int:
+        """Known or guessed."""
+        return self.tokens[position] if position < len(self.tokens) else chunk.tokens[position - chunk.start]
+
+    def _alternatives_at(self, position: int) -> int | None:
+        return self._rules.prompt_logprobs if position < self.prompt_length else self._rules.logprobs
+
+    def read(self, row: int, logits: Logits) -> None:
         """Takes the wanted rows in order."""
         if row >= self.computed:  # it follows a wrong guess
             return
@@ -168,7 +195,8 @@ class Sequence(Schedulable):
                 self._score(logits)
                 self._release()
         elif self._may_sample:
-            self._unscored = None if self._rules.logprobs is None else logits.copy()
+            if self._rules.logprobs is not None:
+                self._unscored = logits.copy() if isinstance(logits, np.ndarray) else logits
             self._move(partial(self._writer.choose, logits))
 
     def rest(self) -> None:
@@ -241,10 +269,9 @@ class Sequence(Schedulable):
         wanted = position < self.prompt_length or self._rules.logprobs is not None
         return wanted and self._scored <= position < len(self.tokens)
 
-    def _score(self, logits: Floats) -> None:
-        in_prompt = self._scored < self.prompt_length
-        alternatives = self._rules.prompt_logprobs if in_prompt else self._rules.logprobs
-        scores = self._prompt_scores if in_prompt else self._scores
+    def _score(self, logits: Logits) -> None:
+        alternatives = self._alternatives_at(self._scored)
+        scores = self._prompt_scores if self._scored < self.prompt_length else self._scores
         scores.append(
             score(logits, self.tokens[self._scored], alternatives or 0, self._rules.logprob_token_ids, self._kernel)
         )

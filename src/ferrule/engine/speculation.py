@@ -7,13 +7,14 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from ferrule.core.cursor import Lookahead
 from ferrule.core.types import Mask
 from ferrule.engine.copies import LONGEST_VALUE, open_value, rest_of_copy
-from ferrule.engine.sampler import holds
 from ferrule.model.pieces import Pieces
+from ferrule.runners.picking import holds
 
 _MOST_GUESSES = 12
 _SEARCHED_BYTES = 1 << 16
@@ -43,7 +44,10 @@ class Drafter:
     def propose(
         self, tokens: list[int], mask: Mask | None, ahead: Lookahead | None, pays: Callable[[float, int, int], bool]
     ) -> list[Guess]:
-        """`pays` is asked with the chance that every guess so far is right, the rows before this one, and its own."""
+        """`pays` is asked with the chance that every guess so far is right, the rows before this one, and its own.
+
+        The guesses get masks only if there is one to start from.
+        """
         for known in tokens[len(self._starts) :]:
             self._starts.append(len(self._text))
             self._text += self._pieces[known]
@@ -52,16 +56,18 @@ class Drafter:
         guesses: list[Guess] = []
         recent, chance, rows = bytes(self._text[-LONGEST_VALUE:]), 1.0, 0
         while len(guesses) < _MOST_GUESSES:
+            allows = ahead.allows if ahead and mask is None else partial(holds, mask)
             token, source = ahead.expected() if ahead else None, _FROM_GRAMMAR
             if token is None:
-                token, source = self._from_text(tokens, recent, mask)
-            if token is None or not _allows(mask, token):
+                token, source = self._from_text(tokens, recent, allows)
+            if token is None or not allows(token):
                 break
             if not pays(chance := chance * self._odds[source], rows, 1):
                 break
-            written, mask = ahead.peek(token) if ahead else ([token], None)
+            written = ahead.advance(token) if ahead else [token]
             if len(written) > 1 and not pays(chance, rows, len(written)):
                 break
+            mask = ahead.mask() if ahead and mask is not None else None
             guesses.append(Guess(written, mask, source))
             rows += len(written)
             recent += b"".join(self._pieces[each] for each in written)
@@ -70,7 +76,7 @@ class Drafter:
     def learn(self, source: int, was_right: bool) -> None:
         self._odds[source] += _LEARNING * (was_right - self._odds[source])
 
-    def _from_text(self, tokens: list[int], recent: bytes, mask: Mask | None) -> tuple[int | None, int]:
+    def _from_text(self, tokens: list[int], recent: bytes, allows: Callable[[int], bool]) -> tuple[int | None, int]:
         value = open_value(recent)
         if value and not value.text:
             return self._continuation(tokens, recent, _LENGTHS_BEFORE_VALUE)
@@ -79,7 +85,7 @@ class Drafter:
                 choices = self._vocabulary.spell(rest)[:1]
             else:
                 choices = [token for end in value.ends if (token := self._vocabulary.ordinary_ids.get(end)) is not None]
-            return next((token for token in choices if _allows(mask, token)), None), _COPY if rest else _END_OF_COPY
+            return next((token for token in choices if allows(token)), None), _COPY if rest else _END_OF_COPY
         return self._continuation(tokens, recent, _LENGTHS)
 
     def _end_of_prompt(self) -> bytes:
@@ -95,7 +101,3 @@ class Drafter:
             if found >= 0 and self._starts[index : index + 1] == [found + len(ending)]:
                 return tokens[index], length
         return None, 0
-
-
-def _allows(mask: Mask | None, token: int) -> bool:
-    return mask is None or holds(mask, token)

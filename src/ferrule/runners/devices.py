@@ -53,7 +53,8 @@ def fit_pages_on(
 ) -> tuple[int, int]:
     """How many KV pages to reserve, and the context, once the weights are loaded."""
     if place.type != "cuda":
-        available, sharers = machine.available_memory() + weight_bytes, settings.data_parallel_size
+        available = machine.available_memory() + weight_bytes
+        sharers = settings.data_parallel_size * settings.tensor_parallel_size
         return fit_pages(settings, context, page_bytes, weight_bytes, available, sharers)
     torch.cuda.empty_cache()
     memory = GpuMemory(*torch.cuda.mem_get_info(place), working_bytes, int(os.environ.get(GPU_SHARERS, 1)))
@@ -91,8 +92,13 @@ def failing_one_step(place: torch.device) -> Iterator[None]:
         raise StepFailed(f"The model could not compute this step: {cause}") from error
 
 
-def run_shrinking(run: Callable[[Sequence[Chunk]], T], chunks: Sequence[Chunk], place: torch.device) -> list[T]:
-    """The results of a step's parts, in order. A part that runs out of memory is halved, down to one token."""
+def run_shrinking(
+    run: Callable[[Sequence[Chunk]], T], chunks: Sequence[Chunk], place: torch.device, is_alone: bool
+) -> list[T]:
+    """The results of a step's parts, in order. A part that runs out of memory is halved, down to one token.
+
+    One of several ranks cannot do that, since the others would be out of step with it.
+    """
     results, parts = [], [chunks]
     with failing_one_step(place):
         while parts:
@@ -101,7 +107,7 @@ def run_shrinking(run: Callable[[Sequence[Chunk]], T], chunks: Sequence[Chunk], 
                 results.append(run(part))
             except (RuntimeError, MemoryError) as error:
                 rows = sum(len(chunk.tokens) for chunk in part)
-                if rows == 1 or not is_out_of_memory(error):
+                if rows == 1 or not is_alone or not is_out_of_memory(error):
                     raise
                 logger.warning("A step of %d tokens ran out of memory, so it runs in two parts.", rows)
                 parts += reversed(_halves(part))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import gc
+import logging
 import os
 import re
 from collections.abc import Iterator
@@ -20,11 +22,14 @@ from ferrule.model.language import Language, load_language
 from ferrule.model.opening import open_checkpoint
 from ferrule.runners.cpu.pooler import CpuPoolingRunner
 from ferrule.runners.cpu.runner import CpuRunner
+from ferrule.runners.gpu import loading as gpu
 from ferrule.runners.parallel.shares import splittable_decoder
 from ferrule.runners.protocol import Runner
 
 if TYPE_CHECKING:
     from ferrule.runners.parallel.runner import SplitRunner
+
+logger = logging.getLogger("ferrule")
 
 _GPU_FILES = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg")  # asking PyTorch itself would add seconds to every start
 
@@ -36,9 +41,38 @@ class Model(Language):
 
 
 def load_model(settings: Settings) -> Model:
+    tries_gpu = wants_gpu_runner(settings)
     checkpoint, settings = open_model(settings)
     if settings.tensor_parallel_size > 1:
         return _load_split(checkpoint, settings)
+    return (_load_for_gpu if tries_gpu else _load_without_gpu_runner)(checkpoint, settings)
+
+
+def wants_gpu_runner(settings: Settings) -> bool:
+    if settings.runner not in ("auto", "generate") or _rules_out_torch(settings):
+        return settings.runner == "gpu"
+    return settings.device.startswith("cuda") or (settings.device == "auto" and _has_gpu())
+
+
+def without_gpu_runner(settings: Settings) -> Settings:
+    return replace(settings, runner="auto", kernel=None) if settings.runner == "gpu" else settings
+
+
+def _load_for_gpu(checkpoint: Checkpoint, settings: Settings) -> Model:
+    try:
+        architecture = gpu.gpu_architecture(checkpoint, settings)
+        language = load_language(checkpoint, settings, architecture.vocabulary_size)
+        return Model(**vars(language), runner=gpu.load_runner(architecture, checkpoint, settings))
+    except Unimplemented as lack:
+        reason = str(lack).rstrip(".")
+    gc.collect()  # the next runner needs the memory of any weights that were loaded
+    model = _load_without_gpu_runner(checkpoint, without_gpu_runner(settings))
+    name = "PyTorch" if model.runner.kernel == "torch" else "CPU"
+    logger.warning("%s, so the %s runner serves this model instead.", reason, name)
+    return model
+
+
+def _load_without_gpu_runner(checkpoint: Checkpoint, settings: Settings) -> Model:
     try:
         with in_its_own_words(checkpoint):
             return _load_for_cpu(cpu_architecture(checkpoint, settings), checkpoint, settings)

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from ferrule.core.errors import StartupError
 from ferrule.core.settings import Settings
 from ferrule.families.blocks.config import architecture_name
-from ferrule.families.protocol import Architecture, EncoderArchitecture, Unimplemented
+from ferrule.families.protocol import Architecture, EncoderArchitecture, PagedKv, Unimplemented
 from ferrule.model.checkpoint import Checkpoint
 from ferrule.model.language import load_language
 from ferrule.model.template import ChatTemplate
@@ -16,6 +17,7 @@ from ferrule.model.tensors import list_tensors
 from ferrule.runners import loading
 from ferrule.runners.cpu.base import CpuBase
 from ferrule.runners.cpu.caches import CacheLayout, kv_cache_dtype
+from ferrule.runners.gpu.loading import gpu_architecture
 from ferrule.runners.protocol import PAGE_SIZE
 from ferrule.runners.sizing import WORKING_BYTES, chosen_context
 
@@ -60,6 +62,11 @@ def survey(settings: Settings) -> Survey:
 
 
 def _add_runner(found: Survey, checkpoint: Checkpoint, settings: Settings) -> None:
+    if loading.wants_gpu_runner(settings):
+        with suppress(Unimplemented):
+            _add_gpu_runner(found, checkpoint, settings, gpu_architecture(checkpoint, settings))
+            return
+        settings = loading.without_gpu_runner(settings)
     try:
         architecture = loading.cpu_architecture(checkpoint, settings)
     except Unimplemented as lack:
@@ -82,6 +89,18 @@ def _add_cpu_runner(
         costs = CacheLayout(architecture.layer_states, kv_cache_dtype(settings), found.context).costs
         found.cache_bytes = costs.of_one_sequence(-(-found.cache_tokens // PAGE_SIZE))
     found.weight_bytes = CpuBase(settings).packed_bytes(list_tensors(checkpoint))
+
+
+def _add_gpu_runner(found: Survey, checkpoint: Checkpoint, settings: Settings, architecture: Architecture) -> None:
+    found.runner, found.task, found.context = "gpu", "generate", chosen_context(settings, architecture.context_length)
+    found.cache_tokens, source = _tokens_to_size(settings, found.context), list_tensors(checkpoint)
+    dtype = settings.dtype.replace("auto", source.main_dtype)
+    weight_bytes, kv_bytes = (
+        4 if each == "float32" else 2 for each in (dtype, settings.kv_cache_dtype.replace("auto", dtype))
+    )
+    values = sum(2 * state.heads * state.head_dim for state in architecture.layer_states if isinstance(state, PagedKv))
+    found.cache_bytes = found.cache_tokens * values * kv_bytes
+    found.weight_bytes = weight_bytes * sum(math.prod(each.shape) for each in source.tensors.values())
 
 
 def _add_torch_runner(found: Survey, checkpoint: Checkpoint, settings: Settings, reason: str) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -50,3 +51,11 @@ class TensorSource:
 
     files: Sequence[Path]
     tensors: Mapping[str, Tensor]  # by the names that Transformers gives them
+
+    @property
+    def main_dtype(self) -> str:
+        """The type of float that most of the weights have."""
+        sizes = Counter[str]()
+        for tensor in self.tensors.values():
+            sizes[tensor.dtype] += tensor.size
+        return max(FLOAT_DTYPES, key=sizes.__getitem__)

@@ -25,7 +25,7 @@ from ferrule.runners.gpu.lora import Adapters
 from ferrule.runners.gpu.plan import plan_step
 from ferrule.runners.gpu.program import Program
 from ferrule.runners.gpu.rows import Row, answer
-from ferrule.runners.gpu.weights import Weights, stored_dtype
+from ferrule.runners.gpu.weights import Weights
 from ferrule.runners.picking import Draw, Question, Scoring
 from ferrule.runners.protocol import PAGE_SIZE, Chunk, StatePool, WindowPool
 from ferrule.runners.sizing import chosen_context
@@ -50,11 +50,13 @@ class GpuRunner:
         self.vocabulary_size = architecture.vocabulary_size
         self.context_length = chosen_context(settings, architecture.context_length)
         self.kernel = settings.kernel or "triton"
-        self._device = Device(devices.choose_device(settings.device), _kernels(self.kernel))
+        place = devices.choose_device(settings.device)
+        self._device = Device(place, _kernels(self.kernel, place))
         self.device = str(self._device.place)
         self.threads = settings.threads or 1  # the host only launches work
         torch.set_num_threads(self.threads)
         self._buckets: Sequence[int] = ()
+        self._is_alone = settings.tensor_parallel_size == 1
         with self._device.in_use(), devices.memory_at_launch():
             self._load(architecture, source, settings)
             if self.kernel == "triton":
@@ -71,7 +73,7 @@ class GpuRunner:
 
     def forward(self, chunks: Sequence[Chunk]) -> Tensor:
         with self._device.in_use():
-            parts = devices.run_shrinking(self._run, chunks, self._device.place)
+            parts = devices.run_shrinking(self._run, chunks, self._device.place, self._is_alone)
             if not any(map(len, parts)):  # nobody will wait for this step, and the engine sizes steps by their time
                 self._device.wait()
             return parts[0] if len(parts) == 1 else torch.cat(parts)
@@ -99,7 +101,7 @@ class GpuRunner:
         return self._program.run(plan_step(chunks, self._buckets))
 
     def _load(self, architecture: Architecture, source: TensorSource, settings: Settings) -> None:
-        dtype = settings.dtype.replace("auto", stored_dtype(source) if self._device.is_gpu else "float32")
+        dtype = settings.dtype.replace("auto", source.main_dtype if self._device.is_gpu else "float32")
         self.kv_cache_dtype = settings.kv_cache_dtype.replace("auto", dtype)
         weights = Weights(source, self._device.place, getattr(torch, dtype))
         self._program = Program(architecture, weights, self._device, getattr(torch, self.kv_cache_dtype))
@@ -141,11 +143,15 @@ class GpuRunner:
             self._buckets = BUCKETS
 
 
-def _kernels(name: str) -> Any:
+def _kernels(name: str, place: torch.device) -> Any:
     if name == "torch":
         return twins
     if name != "triton":
         raise StartupError(f"--kernel is {name!r}; the GPU runner has triton and torch.")
+    import triton
+
     from ferrule.runners.gpu import kernels
 
+    if place.type != "cuda" and not triton.knobs.runtime.interpret:
+        raise Unimplemented(f"The GPU runner's kernels cannot run on {place.type}")
     return kernels

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Mapping
 
 import torch
@@ -13,14 +12,6 @@ from ferrule.model.tensors.inventory import Inventory
 from ferrule.model.tensors.source import FLOAT_DTYPES, TensorSource
 
 _SLAB_BYTES = 64 << 20
-
-
-def stored_dtype(source: TensorSource) -> str:
-    """The type that most of the weights have."""
-    sizes = Counter[str]()
-    for tensor in source.tensors.values():
-        sizes[tensor.dtype] += tensor.size
-    return max(FLOAT_DTYPES, key=sizes.__getitem__)
 
 
 class Weights:

@@ -16,8 +16,9 @@ from ferrule.core.request import EncoderInput
 from ferrule.core.settings import Settings
 from ferrule.core.types import Floats, Mask
 from ferrule.model.abilities import Abilities
-from ferrule.runners.protocol import Chunk
-from ferrule.runners.sizing import chosen_context, fit_pages
+from ferrule.runners import devices
+from ferrule.runners.protocol import PAGE_SIZE, Chunk
+from ferrule.runners.sizing import chosen_context
 from ferrule.runners.torch import attention, longrope
 from ferrule.runners.torch.attention import KeysAndValues, Step, current_step
 from ferrule.runners.torch.base import TorchRunner, longest_context
@@ -25,6 +26,7 @@ from ferrule.runners.torch.linear import put_weights_first
 from ferrule.runners.torch.lora import AdapterHooks
 
 _SHARE_FOR_SOURCES = 0.25  # of the free memory; a large Whisper keeps half a gigabyte for each window
+_MEASURED_CONTEXT = 32768  # a step further into a sequence is split if it does not fit
 _PROBE_TOKENS = range(11, 31)
 _PROBE_TOLERANCE = {torch.float32: 0.002, torch.float16: 0.05, torch.bfloat16: 0.2}  # of the logits' spread
 
@@ -37,6 +39,7 @@ class DecoderRunner(TorchRunner):
         self._cache: list[KeysAndValues] = []
         self._memories: dict[EncoderInput, list[KeysAndValues]] = {}
         self._wanted: Tensor | None = None
+        self._is_alone = settings.tensor_parallel_size == 1
         self._hooks = AdapterHooks(model) if settings.enable_lora and not abilities.encoder else None
         width = None if abilities.encoder else model.get_input_embeddings().weight.shape[1]
         self.abilities = replace(
@@ -58,19 +61,19 @@ class DecoderRunner(TorchRunner):
         dtype = model.dtype if settings.kv_cache_dtype == "auto" else getattr(torch, settings.kv_cache_dtype)
         self.kv_cache_dtype = str(dtype).removeprefix("torch.")
         self.page_bytes = sum(each[0].numel() * dtype.itemsize for layer in self._cache for each in layer)
-        self.page_count, self.context_length = fit_pages(
-            settings,
-            context,
-            self.page_bytes,
-            self.weight_bytes,
-            self._free_bytes() + self.weight_bytes,
-            settings.data_parallel_size * settings.tensor_parallel_size if self.device == "cpu" else 1,
+        working_bytes = devices.peak_bytes(model.device, lambda: self._run_largest_step(settings, context))
+        self.page_count, self.context_length = devices.fit_pages_on(
+            model.device, settings, context, self.page_bytes, self.weight_bytes, working_bytes
         )
         self._cache = [(self._reserve(keys, dtype), self._reserve(values, dtype)) for keys, values in self._cache]
 
-    @torch.inference_mode()
     def forward(self, chunks: Sequence[Chunk]) -> Floats:
         """Gives logits at once, since many families rescale them inside their own code."""
+        parts = devices.run_shrinking(self._run, chunks, self.model.device, self._is_alone)
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+    @torch.inference_mode()
+    def _run(self, chunks: Sequence[Chunk]) -> Floats:
         step = Step(chunks, self._cache, self._memories, self.model.device)
         firsts = [(chunk, first - chunk.start) for chunk, first in zip(chunks, step.starts, strict=False)]
         wanted = [origin + position for chunk, origin in firsts for position in chunk.wanted]
@@ -82,6 +85,10 @@ class DecoderRunner(TorchRunner):
         token = current_step.set(step)
         try:
             logits: Tensor = self.model(**inputs, use_cache=False).logits
+        except Exception:
+            for source in step.new_sources:  # only some layers have stored their part
+                self.release(source)
+            raise
         finally:
             current_step.reset(token)
         return logits[0, : len(wanted), : self.vocabulary_size].float().contiguous().cpu().numpy()
@@ -148,11 +155,20 @@ class DecoderRunner(TorchRunner):
                 part.set_attn_implementation(attention.NAME)
         other, cut, end = Chunk(tokens[::-1], 0, [2, 3], [], source=source), len(tokens) - 3, len(tokens)
         first = Chunk(tokens[:cut], 0, [1, 0], [], source=source, is_long=end > (self.abilities.long_after or end))
-        self.forward([other, first])
-        paged = self.forward([other, replace(first, tokens=tokens[cut:], start=cut, wanted=[end - 2, end - 1])])
+        self._run([other, first])
+        paged = self._run([other, replace(first, tokens=tokens[cut:], start=cut, wanted=[end - 2, end - 1])])
         error = (own - paged).std() / own.std()
         if not self._cache or not error < _PROBE_TOLERANCE[self.model.dtype]:
             raise NotImplementedError("its answers over a paged cache differ from its own")
+
+    def _run_largest_step(self, settings: Settings, context: int) -> None:
+        """Attention builds tensors of queries by keys, so that is one at the end of a long sequence."""
+        end = min(context, _MEASURED_CONTEXT)
+        rows = min(end, devices.most_step_rows(settings))
+        source = self.abilities.encoder.blank_source() if self.abilities.encoder else None
+        wanted, pages = range(end - min(rows, settings.max_num_seqs), end), [0] * -(-end // PAGE_SIZE)
+        self.forward([Chunk([0] * rows, end - rows, pages, wanted, source=source)])
+        self._memories.clear()
 
     def _free_bytes(self) -> int:
         if self.model.device.type == "cuda":

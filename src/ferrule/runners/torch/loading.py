@@ -9,12 +9,13 @@ from typing import Any
 import torch
 
 from ferrule.core import machine
-from ferrule.core.errors import StartupError, first_line
+from ferrule.core.errors import StartupError
 from ferrule.core.settings import Settings
 from ferrule.model.abilities import Abilities, Encoder
 from ferrule.model.checkpoint import Checkpoint
 from ferrule.model.tensors import open_tensors
 from ferrule.model.transformers_files import in_one_line, pretrained
+from ferrule.runners.devices import choose_device
 from ferrule.runners.parallel.group import Group
 from ferrule.runners.protocol import Runner
 from ferrule.runners.torch import split
@@ -132,14 +133,5 @@ def _ready(model: Any, report: dict[str, Any], device: torch.device) -> Any:
 
 
 def _placement(settings: Settings) -> tuple[torch.device, str]:
-    device = _device(settings.device)
+    device = choose_device(settings.device)
     return device, "float32" if settings.dtype == "auto" and device.type == "cpu" else settings.dtype
-
-
-def _device(name: str) -> torch.device:
-    if name == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    try:
-        return torch.zeros(1, device=name).device
-    except Exception as error:  # each backend has errors of its own
-        raise StartupError(f"--device {name} cannot be used ({first_line(error)}); choose another.") from None

@@ -1,0 +1,40 @@
+"""Tells which models the GPU runner takes. It imports PyTorch only for one that it does."""
+
+from __future__ import annotations
+
+import importlib.util
+
+from ferrule.core.errors import StartupError, install_hint
+from ferrule.core.settings import Settings
+from ferrule.families.protocol import Architecture, EncoderArchitecture, Recurrent, Unimplemented
+from ferrule.families.registry import read_architecture
+from ferrule.model.checkpoint import Checkpoint
+from ferrule.model.tensors import open_tensors
+from ferrule.runners.protocol import Runner
+
+
+def gpu_architecture(checkpoint: Checkpoint, settings: Settings) -> Architecture:
+    """Raises Unimplemented, with the reason, where another runner should serve instead."""
+    if settings.quantization == "int8":
+        raise StartupError("--quantization is int8, which the GPU runner lacks; leave one of the two out.")
+    if checkpoint.is_gguf:
+        raise Unimplemented("The GPU runner does not read GGUF")
+    if checkpoint.find("modules.json") and settings.runner != "generate":
+        raise Unimplemented("The GPU runner does not pool")
+    try:
+        architecture = read_architecture(checkpoint.config)
+    except Unimplemented as lack:
+        raise Unimplemented(str(lack).replace("CPU runner", "GPU runner")) from None
+    if isinstance(architecture, EncoderArchitecture):
+        raise Unimplemented("The GPU runner has no encoders")
+    if any(isinstance(state, Recurrent) for state in architecture.layer_states):
+        raise Unimplemented("The GPU runner has no recurrent layers")
+    if not all(map(importlib.util.find_spec, ("torch", "triton"))):
+        raise Unimplemented(f"The GPU runner needs PyTorch and Triton ({install_hint('gpu')})")
+    return architecture
+
+
+def load_runner(architecture: Architecture, checkpoint: Checkpoint, settings: Settings) -> Runner:
+    from ferrule.runners.gpu.runner import GpuRunner
+
+    return GpuRunner(architecture, open_tensors(checkpoint), settings)

@@ -1,0 +1,155 @@
+"""The GPU runner behind the engine and the server."""
+
+import json
+import logging
+
+import numpy as np
+import pytest
+import torch
+
+from ferrule import LLM, SamplingParams, StartupError
+from ferrule.cluster.supervisor import _own_gpus
+from ferrule.core.settings import Settings
+from ferrule.runners.gpu import kernels
+from ferrule.runners.gpu.graphs import Graphs
+from ferrule.runners.gpu.program import Program
+from ferrule.runners.gpu.rows import Row
+from ferrule.runners.survey import survey
+from tests.support import ServerThread, edit_json, first_choice, greedy, random_checkpoint, record, reference, refusal
+
+EXACT = {"dtype": "float32", "max_model_len": 256, "kv_cache_memory_bytes": 1 << 21}
+TWINS = {"runner": "gpu", "kernel": "torch"} | EXACT
+# Steering must reject a repeated item, and draw again.
+TAGS = {"type": "array", "items": {"enum": ["red", "blue", "green"]}, "uniqueItems": True, "minItems": 3}
+SCHEMA = record(first_name={"type": "string", "maxLength": 12}, tags=TAGS, is_member={"type": "boolean"})
+PROMPT = 'the cat sat, the cat sat, the cat {"first_name": "cat", "tags": ["red", "blue", "green"], "is_member": true}'
+
+
+@pytest.fixture(scope="module")
+def on_twins(tiny_model):
+    with LLM(tiny_model, **TWINS) as llm:
+        yield llm
+
+
+@pytest.fixture(scope="module")
+def on_cpu(tiny_model):
+    with LLM(tiny_model, runner="cpu", **EXACT) as llm:
+        yield llm
+
+
+def watch(monkeypatch, owner, name):
+    """The arguments of each call, from now on."""
+    calls, own = [], getattr(owner, name)
+    monkeypatch.setattr(owner, name, lambda *arguments: calls.append(arguments) or own(*arguments))
+    return calls
+
+
+@pytest.mark.full
+def test_the_server_gives_transformers_greedy_tokens_through_kernels_and_padded_buckets(tmp_path, monkeypatch):
+    model, prompts = random_checkpoint(tmp_path, num_hidden_layers=2), [list(range(100, 118)), [7, 8, 9], [500]]
+    with ServerThread(tmp_path, runner="gpu", **EXACT) as server:
+        assert server.http.get("/server_info").json()["kernel"] == "triton"
+        replays = watch(monkeypatch, Graphs, "replay")
+        choices = server.complete(prompt=prompts, max_tokens=4, return_token_ids=True).json()["choices"]
+        assert [each["token_ids"] for each in choices] == [greedy(model, 4, input_ids=prompt) for prompt in prompts]
+        assert first_choice(server.complete(guided_choice=["harbour light"]))["text"] == "harbour light"
+        assert len(replays) >= 4
+        assert any(-1 in plan.numbers[: 3 * plan.shape.rows] for _, plan in replays)  # a slot of padding
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"temperature": 0, "prompt_logprobs": 2, "logprobs": 3},
+        {"temperature": 0.8, "top_k": 30, "top_p": 0.9, "n": 2, "min_tokens": 5, "bad_words": [" cat"]},
+        {"temperature": 1, "repetition_penalty": 1.4, "frequency_penalty": 0.5, "logit_bias": {2644: 12}},
+        {"temperature": 0, "structured_outputs": {"json": SCHEMA}, "logprobs": 1, "max_tokens": 70},
+        {"temperature": 1, "top_k": 5, "presence_penalty": 1, "structured_outputs": {"json": SCHEMA}, "max_tokens": 70},
+    ],
+    ids=["scores", "sampled", "penalties", "constrained", "constrained and sampled"],
+)
+def test_seeded_answers_are_those_of_the_cpu_runner(on_twins, on_cpu, monkeypatch, fields):
+    monkeypatch.setattr("ferrule.engine.pacing.Pacer.draft_pays", lambda *_: True)
+    params = SamplingParams(**{"max_tokens": 12, "seed": 3} | fields)
+    for ours, theirs in zip(*(llm.generate([PROMPT, "Hello"], params) for llm in (on_twins, on_cpu)), strict=True):
+        assert [each.token_ids for each in ours.outputs] == [each.token_ids for each in theirs.outputs]
+        if "structured_outputs" in fields:
+            assert sorted(json.loads(ours.outputs[0].text)["tags"]) == ["blue", "green", "red"]
+        scores = [[*(each.prompt_logprobs or ())[1:], *(each.outputs[0].logprobs or ())] for each in (ours, theirs)]
+        assert [list(each) for each in scores[0]] == [list(each) for each in scores[1]]
+        numbers = [[entry.logprob for each in own for entry in each.values()] for own in scores]
+        np.testing.assert_allclose(*numbers, atol=1e-3)
+
+
+def test_guesses_penalties_and_scores_need_no_further_trip_to_the_device(on_twins, monkeypatch):
+    monkeypatch.setattr("ferrule.engine.pacing.Pacer.draft_pays", lambda *_: True)
+    trips, steps = watch(monkeypatch, Row, "_ask"), watch(monkeypatch, Program, "run")
+    fields = {"temperature": 0.5, "top_k": 9, "logprobs": 2, "frequency_penalty": 0.1, "logit_bias": {2644: 50}}
+    (result,) = on_twins.generate(" cat cat cat", SamplingParams(max_tokens=20, seed=0, **fields))
+    assert result.outputs[0].text == " cat" * 20
+    assert len(steps) < 10
+    assert not trips
+
+
+def test_masks_are_computed_after_the_step_is_launched(on_twins, monkeypatch):
+    from ferrule.constraints.backends.guidance import GuidanceMatcher
+
+    params = SamplingParams(temperature=0, max_tokens=40, structured_outputs={"regex": "[a-z]{40,50}!"})
+    on_twins.generate("Hello", params)  # compiles it
+    events = []
+    for owner, name in (GuidanceMatcher, "mask"), (Program, "run"), (Program, "logits"):
+        own = getattr(owner, name)
+        monkeypatch.setattr(owner, name, lambda *values, own=own, name=name: events.append(name) or own(*values))
+    on_twins.generate("Hello", params)
+    assert " ".join(events).count("run mask") == events.count("run") > 3
+    assert "logits mask run" not in " ".join(events)
+
+
+@pytest.mark.parametrize("runner", ["gpu", "torch"])
+def test_running_out_of_memory_fails_the_step_and_leaves_no_page_half_written(tiny_model, monkeypatch, runner):
+    monkeypatch.setattr("ferrule.runners.devices.peak_bytes", measure_as_on_a_gpu)
+    prompt = list(range(100, 140))
+    with ServerThread(tiny_model, **TWINS if runner == "gpu" else EXACT | {"runner": runner}) as server:
+        with monkeypatch.context() as patch:
+            patch.setattr(torch.Tensor, "nan_to_num", out_of_memory)  # both call it to store their keys
+            assert "out of memory" in refusal(server.complete(prompt=prompt), 503)["message"]
+        choice = first_choice(server.complete(prompt=prompt, max_tokens=3, return_token_ids=True))
+        assert choice["token_ids"] == greedy(reference(tiny_model), 3, input_ids=prompt)
+        server.wait_until_idle()
+
+
+def test_check_model_knows_the_gpu_runner(tiny_model):
+    found = survey(Settings(model=str(tiny_model), runner="gpu", dtype="float16"))
+    assert (found.runner, found.cache_bytes, found.missing) == ("gpu", 512 * 3 * 2 * 2 * 12 * 2, [])
+
+
+def test_replicas_learn_how_many_share_their_gpu(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,6")
+    found = [tuple(_own_gpus(rank, Settings(data_parallel_size=3)).values()) for rank in range(3)]
+    assert found == [("4", "2"), ("6", "1"), ("4", "2")]
+
+
+def measure_as_on_a_gpu(place, work):
+    work()
+    return 0
+
+
+def out_of_memory(*_):
+    raise torch.OutOfMemoryError("CUDA out of memory.")
+
+
+def test_a_failed_check_falls_back_to_transformers_and_says_why(tiny_model, monkeypatch, caplog):
+    monkeypatch.setattr("ferrule.runners.loading._has_gpu", lambda: True)
+    monkeypatch.setattr(kernels, "rms_norm", lambda out, *_: out.zero_())
+    with caplog.at_level(logging.WARNING, "ferrule"), LLM(tiny_model, **EXACT) as llm:
+        (result,) = llm.generate({"prompt_token_ids": [5, 6]}, SamplingParams(temperature=0, max_tokens=3))
+    assert list(result.outputs[0].token_ids) == greedy(reference(tiny_model), 3, input_ids=[5, 6])
+    assert "kernel rms_norm differs" in caplog.text and "the PyTorch runner serves" in caplog.text
+
+
+def test_what_it_lacks_falls_back_and_says_why(editable_model, caplog):
+    edit_json(editable_model / "config.json", hidden_act="gelu")
+    with caplog.at_level(logging.WARNING, "ferrule"), LLM(editable_model, runner="gpu", **EXACT):
+        assert "hidden_act" in caplog.text
+    with pytest.raises(StartupError, match="int8"):
+        LLM(editable_model, runner="gpu", quantization="int8")
