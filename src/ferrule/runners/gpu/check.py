@@ -41,10 +41,7 @@ class _Compared:
             except Exception as error:  # from Triton, its assembler, or the C compiler that builds its launcher
                 if is_out_of_memory(error):
                     raise
-                while isinstance(error.__cause__, Exception):
-                    error = error.__cause__
-                cause = getattr(error, "error_message", None) or error
-                raise Mismatch(f"the kernel {name} did not compile or start: {first_line(Exception(cause))}") from None
+                raise Mismatch(f"the kernel {name} did not compile or start: {_root_cause(error)}") from None
             _require_close(f"the kernel {name}", out, expected)
 
         return run
@@ -64,8 +61,8 @@ def check_kernels(program: Program, context: int, sizes: Sequence[int]) -> None:
             states = program.run(plan_step(chunks))
         logits = program.logits(states[:2])
         mask = np.random.default_rng(0).integers(0, 1 << 32, -(-logits.shape[1] // 32), np.uint32)
-        draws = [Draw(1, 40, 0.9, 0, (1 << 64) - 1 - row) for row in range(len(logits))]
-        sampling.pick(device, logits, draws, [mask, None][: len(logits)])
+        draws = [Draw(1, 40, 0.9, 0, (1 << 64) - 1 - row) for row in range(2)]
+        sampling.pick(device, logits, draws, [mask, None])
     finally:
         device.kernels = kernels
 
@@ -92,6 +89,13 @@ def ragged_chunks(rows: int, context: int) -> list[Chunk]:
         pages = list(islice(free, -(-(start + length) // PAGE_SIZE)))
         chunks.append(Chunk([each % 13 for each in range(length)], start, pages, [start + length - 1]))
     return chunks
+
+
+def _root_cause(error: BaseException) -> str:
+    """Triton's own errors start by quoting the source, and keep their message apart."""
+    while error.__cause__:
+        error = error.__cause__
+    return first_line(Exception(getattr(error, "error_message", None) or error))
 
 
 def _require_close(what: str, found: Tensor, expected: Tensor) -> None:
