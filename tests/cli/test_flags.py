@@ -80,7 +80,7 @@ def test_flags_that_ask_for_what_is_so_already():
 
 @pytest.mark.parametrize(
     "line",
-    ["--tp-size 2", "--data-parallel-size 0", "--lora-modules x=y", "--max-lora-rank 513", "--log-requests-level 4"],
+    ["--pp-size 2", "--data-parallel-size 0", "--lora-modules x=y", "--max-lora-rank 513", "--log-requests-level 4"],
 )
 def test_what_cannot_be_honoured_stops_the_launch_by_name(line):
     done = run_cli("serve", *line.split())

@@ -1,22 +1,117 @@
 """Two processes over gloo, against one."""
 
+import json
+import signal
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
 import psutil
 import pytest
+from safetensors.numpy import load_file, save_file
 
+from ferrule import LLM, StartupError
 from tests.cluster.test_handover import hand_over
+from tests.support import ServerProcess, ServerThread, eventually, first_choice, json_schema, random_adapter, record
 
 pytestmark = pytest.mark.full
 
+TWINS = {"runner": "gpu", "kernel": "torch"}  # they start sooner than Transformers does
+PERSON = record(name={"type": "string", "maxLength": 12}, age={"type": "integer"})
+REQUESTS = [
+    {"prompt": list(range(100, 150))},
+    {"prompt": [*range(100, 140), 49151], "temperature": 1, "seed": 3},
+    {"response_format": json_schema(PERSON), "max_tokens": 40},
+    {"guided_regex": "[a-z]{9} [0-9]+"},
+    {"model": "a"},
+    {"model": "a", "response_format": json_schema(PERSON), "max_tokens": 40},
+]
+
+
+def answers(server):
+    with ThreadPoolExecutor(len(REQUESTS)) as pool:
+        replies = pool.map(lambda fields: server.complete(**fields, return_token_ids=True), REQUESTS)
+    return [first_choice(reply)["token_ids"] for reply in replies]
+
 
 def followers(process):
-    return [each for each in process.children(recursive=True) if "parallel.follower" in " ".join(each.cmdline())]
+    found = []
+    for child in process.children(recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            found += [child] * ("ferrule.runners.parallel.follower" in child.cmdline())
+    return found
 
 
-def test_pages_move_between_workers_of_different_sizes(tiny_model):
-    one = {"model": str(tiny_model), "runner": "torch"}
-    for sending, receiving in ((2, 1), (1, 2)):
-        answer, own = hand_over(one | {"tensor_parallel_size": sending}, one | {"tensor_parallel_size": receiving})
-        assert (answer.cached_tokens, own.cached_tokens, answer.tokens) == (80, 0, own.tokens)
-        expected = [score.logprob for score in own.scores]
-        assert [score.logprob for score in answer.scores] == pytest.approx(expected, abs=1e-4)
+def have_ended(processes):
+    def has_ended(process):
+        with suppress(psutil.NoSuchProcess):
+            return process.status() == psutil.STATUS_ZOMBIE
+        return True
+
+    return eventually(lambda: all(map(has_ended, processes)))
+
+
+@pytest.fixture(scope="module")
+def one_rank(tiny_model, tmp_path_factory):
+    """The flags for two ranks with an adapter, and the answers of one."""
+    random_adapter(folder := tmp_path_factory.mktemp("adapter"), tiny_model)
+    with ServerThread(tiny_model, runner="torch", enable_lora=True, lora_modules={"a": folder}) as server:
+        return ["--tensor-parallel-size", 2, "--enable-lora", "--lora-modules", f"a={folder}"], answers(server)
+
+
+def test_two_ranks_give_the_tokens_of_one_until_one_is_killed(tiny_model, one_rank):
+    flags, expected = one_rank
+    with ServerProcess(tiny_model, "--runner", "torch", *flags) as server:
+        assert answers(server) == expected
+        assert server.http.get("/server_info").json()["tp_size"] == 2
+        first = psutil.Process(server.process.pid)
+        (second,), children = followers(first), first.children(recursive=True)
+        assert {link.laddr.ip for each in (first, second) for link in each.net_connections()} == {"127.0.0.1"}
+
+        body = {"prompt": "Once", "max_tokens": 500, "ignore_eos": True, "stream": True}
+        with server.http.stream("POST", "/v1/completions", json=body) as reply:
+            next(lines := reply.iter_lines())
+            second.kill()
+            frames = [json.loads(line[6:]) for line in lines if line.startswith("data: {")]
+        assert "Rank 1 ended by signal 9" in frames[-1]["error"]["message"]
+        assert server.process.wait(30) == 1 and have_ended(children)
+    assert "Rank 1 ended by signal 9" in "".join(server.stderr) and "Traceback" not in "".join(server.stderr)
+
+
+def test_replicas_of_the_gpu_runner_and_a_killed_rank_0(tiny_model, one_rank):
+    flags, expected = one_rank
+    with ServerProcess(tiny_model, "--runner", "gpu", "--kernel", "torch", "-dp", 2, *flags) as server:
+        assert answers(server) == expected
+        ranks = followers(psutil.Process(server.process.pid))
+        assert len({rank.ppid() for rank in ranks}) == 2
+        folder = ranks[0].cmdline()[-1]
+        ranks[0].parent().kill()
+        assert have_ended(ranks[:1]) and not Path(folder).exists()
+    assert have_ended(ranks)
+
+
+def test_a_rank_that_ends_between_steps_ends_the_engine(tiny_model):
+    with ServerThread(tiny_model, tensor_parallel_size=2, **TWINS) as server:
+        (rank,) = followers(psutil.Process())
+        rank.send_signal(signal.SIGTERM)
+        assert "Rank 1 ended by signal 15" in str(server.service.engine.stopped.result(30))
+        assert server.http.get("/health").status_code == server.complete().status_code == 503
+
+
+def test_a_rank_that_cannot_load_says_why(editable_model):
+    weights = load_file(editable_model / "model.safetensors")
+    weights["model.layers.0.mlp.up_proj.weight"][-1] = np.nan
+    save_file(weights, editable_model / "model.safetensors")
+    with pytest.raises(StartupError, match=r"Rank 1 failed: .*up_proj.* not finite"):
+        LLM(editable_model, tensor_parallel_size=2, **TWINS)
+    assert not followers(psutil.Process())
+
+
+@pytest.mark.parametrize(("runner", "sizes"), [({"runner": "torch"}, (2, 1)), (TWINS, (1, 2))], ids=["from", "to"])
+def test_pages_move_between_workers_of_different_sizes(tiny_model, runner, sizes):
+    answer, own = hand_over(*({"model": str(tiny_model), "tensor_parallel_size": size} | runner for size in sizes))
+    assert (answer.cached_tokens, own.cached_tokens, answer.tokens) == (80, 0, own.tokens)
+    expected = [score.logprob for score in own.scores]
+    assert [score.logprob for score in answer.scores] == pytest.approx(expected, abs=1e-4)
     assert not followers(psutil.Process())

@@ -1,7 +1,9 @@
 """Each family's shares, summed over gloo, against the whole model in Transformers. The ranks here are threads."""
 
+import tempfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,6 +11,7 @@ import pytest
 from ferrule import LLM, StartupError
 from ferrule.core.settings import Settings
 from ferrule.model.checkpoint import Checkpoint
+from ferrule.runners.gpu import split as gpu_split
 from ferrule.runners.parallel.group import Group
 from ferrule.runners.parallel.shares import Share, splittable_decoder
 from ferrule.runners.torch import split
@@ -41,20 +44,26 @@ def load_in_turn(monkeypatch):
     monkeypatch.setattr(split, "load_share", load)
 
 
-def assert_sums_to(model, folder, size=2):
-    checkpoint, settings = Checkpoint(str(folder)), Settings(device="cpu", threads=1, kv_cache_memory_bytes=1 << 20)
+def run_ranks(load, folder, size, kernel):
+    """Each rank's logits, and the bytes of its weights."""
+    checkpoint, meeting = Checkpoint(str(folder)), Path(tempfile.mkdtemp(dir=folder))
+    settings = Settings(device="cpu", threads=1, kernel=kernel, tensor_parallel_size=size, max_model_len=128)
     decoder = splittable_decoder(checkpoint, size)
 
     def run(rank):
-        runner = load_rank(checkpoint, settings, Group(Share(rank, size, decoder), "cpu", folder))
+        runner = load(checkpoint, settings, Group(Share(rank, size, decoder), "cpu", meeting))
         return in_steps(runner, TOKENS, 50), runner.weight_bytes
 
     with ThreadPoolExecutor(size) as pool:
-        results = list(pool.map(run, range(size)))
+        return list(pool.map(run, range(size)))
+
+
+def assert_sums_to(model, folder, size=2, on_torch=True):
     expected, whole_bytes = their_logits(model, TOKENS), sum(weight.nbytes for weight in model.parameters())
-    for logits, weight_bytes in results:
-        assert np.abs(logits - expected).max() < 1e-3
-        assert weight_bytes < 1.25 * whole_bytes / size
+    for logits, weight_bytes in run_ranks(load_rank, folder, size, None) if on_torch else ():
+        assert np.abs(logits - expected).max() < 1e-3 and weight_bytes < 1.25 * whole_bytes / size
+    for logits, weight_bytes in run_ranks(gpu_split.load_rank, folder, size, "torch"):
+        assert np.abs(logits - expected).max() < 1e-3 and weight_bytes < whole_bytes
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -66,6 +75,12 @@ def test_two_shares_sum_to_the_whole(tmp_path, name):
 
 def test_four_ranks_share_two_kv_heads(tmp_path):
     assert_sums_to(random_checkpoint(tmp_path, vocab_size=1003, num_attention_heads=12), tmp_path, 4)
+
+
+def test_only_the_gpu_runner_splits_layers_whose_heads_differ(tmp_path):
+    assert_sums_to(test_gemma.random_gemma4(tmp_path), tmp_path, on_torch=False)
+    with pytest.raises(StartupError, match="cannot split layers whose heads differ"):
+        run_ranks(load_rank, tmp_path, 2, None)
 
 
 def test_the_text_model_of_a_multimodal_checkpoint(tmp_path):

@@ -36,9 +36,6 @@ def declare(parser: argparse.ArgumentParser) -> None:
     )
     for name in _ALREADY_SO.split():
         parser.add_argument(name, action="store_true", help=argparse.SUPPRESS)
-    parser.add_argument(
-        "--tensor-parallel-size", "--tp-size", "--tp", "-tp", type=int, choices=[1], help=argparse.SUPPRESS
-    )
     for name in ("--max-loras", "--max-cpu-loras", "--max-loras-per-batch"):  # a batch takes any number
         parser.add_argument(name, type=int, help=argparse.SUPPRESS)
     parser.set_defaults(run=run)

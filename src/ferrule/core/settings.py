@@ -87,6 +87,12 @@ class EngineSettings(Group):
     data_parallel_size: int = setting(
         1, "Replicas behind the one port", limit=up_to(256), aliases=["--dp-size", "--dp", "-dp"]
     )
+    tensor_parallel_size: int = setting(
+        1,
+        "Processes that split the model between them, each with a GPU of its own if there are any",
+        limit=up_to(64),
+        aliases=["--tp-size", "--tp", "-tp"],
+    )
     max_model_len: int | None = setting(
         None,
         "Tokens of prompt plus answer",
@@ -195,7 +201,6 @@ class Settings(ObserverSettings, InputSettings, ConstraintSettings, EngineSettin
     """Each setting is an argument of `LLM` and, with dashes, a flag of `ferrule serve`."""
 
     data_parallel_rank: int = 0  # which replica this process is; not a flag
-    tensor_parallel_size: int = 1
 
     @property
     def name(self) -> str:

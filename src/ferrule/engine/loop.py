@@ -78,6 +78,7 @@ class Engine:
         self._inbox: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._inbox_lock = threading.Lock()
         self._closed: Unavailable | None = None
+        self._fault: BaseException | None = None
         self.stopped: Future[BaseException | None] = Future()  # with the fault, if one ended the loop
         self._thread = threading.Thread(target=self._run, name="ferrule-engine", daemon=True)
         self._thread.start()
@@ -120,8 +121,18 @@ class Engine:
     def watch_pages(self, watcher: Watcher) -> None:
         self.scheduler.pages.watcher = watcher
 
+    def fail(self, fault: BaseException) -> None:
+        """Ends the loop and every request, unless something has done so already."""
+        with self._inbox_lock:
+            if self._closed:
+                return
+            self._closed, self._fault = Unavailable(f"The engine has failed: {first_line(fault)}"), fault
+        logger.error("%s", self._closed, exc_info=None if isinstance(fault, Unavailable) else fault)
+        self._inbox.put(lambda: None)
+
     def close(self) -> None:
-        self._shut(Unavailable("The engine has been shut down."))
+        with self._inbox_lock:
+            self._closed = self._closed or Unavailable("The engine has been shut down.")
         self._inbox.put(lambda: None)
         if threading.current_thread() is not self._thread:
             self._thread.join()
@@ -132,20 +143,13 @@ class Engine:
                 raise Unavailable(str(self._closed))
             self._inbox.put(command)
 
-    def _shut(self, reason: Unavailable) -> None:
-        with self._inbox_lock:
-            self._closed = self._closed or reason
-
     def _run(self) -> None:
-        fault = None
         try:
             while not self._closed:
                 if not (self._live and self._inbox.empty() and self._step()):
                     self._inbox.get()()
         except BaseException as error:
-            logger.exception("The engine has failed.")
-            self._shut(Unavailable(f"The engine has failed: {first_line(error)}"))
-            fault = error
+            self.fail(error)
         try:
             while not self._inbox.empty():
                 self._inbox.get()()
@@ -153,7 +157,7 @@ class Engine:
                 self._end_request(request, Finish("error", error=self._closed))
         finally:
             self._deferred_work.close()
-            self.stopped.set_result(fault)
+            self.stopped.set_result(self._fault)
 
     def _enter(self, request: Request, listener: Listener) -> None:
         for choice in range(request.sampling.n):

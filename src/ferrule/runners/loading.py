@@ -27,6 +27,7 @@ from ferrule.runners.parallel.shares import splittable_decoder
 from ferrule.runners.protocol import Runner
 
 if TYPE_CHECKING:
+    from ferrule.runners.parallel.rank import Loader
     from ferrule.runners.parallel.runner import SplitRunner
 
 logger = logging.getLogger("ferrule")
@@ -43,8 +44,6 @@ class Model(Language):
 def load_model(settings: Settings) -> Model:
     tries_gpu = wants_gpu_runner(settings)
     checkpoint, settings = open_model(settings)
-    if settings.tensor_parallel_size > 1:
-        return _load_split(checkpoint, settings)
     return (_load_for_gpu if tries_gpu else _load_without_gpu_runner)(checkpoint, settings)
 
 
@@ -61,6 +60,8 @@ def without_gpu_runner(settings: Settings) -> Settings:
 def _load_for_gpu(checkpoint: Checkpoint, settings: Settings) -> Model:
     try:
         architecture = gpu.gpu_architecture(checkpoint, settings)
+        if settings.tensor_parallel_size > 1:
+            return _load_split(checkpoint, settings, on_gpu_runner=True)
         language = load_language(checkpoint, settings, architecture.vocabulary_size)
         return Model(**vars(language), runner=gpu.load_runner(architecture, checkpoint, settings))
     except Unimplemented as lack:
@@ -73,6 +74,8 @@ def _load_for_gpu(checkpoint: Checkpoint, settings: Settings) -> Model:
 
 
 def _load_without_gpu_runner(checkpoint: Checkpoint, settings: Settings) -> Model:
+    if settings.tensor_parallel_size > 1:
+        return _load_split(checkpoint, settings, on_gpu_runner=False)
     try:
         with in_its_own_words(checkpoint):
             return _load_for_cpu(cpu_architecture(checkpoint, settings), checkpoint, settings)
@@ -150,15 +153,22 @@ def _load_with_torch(checkpoint: Checkpoint, settings: Settings) -> Model:
     return Model(**vars(language), runner=runner)
 
 
-def _load_split(checkpoint: Checkpoint, settings: Settings) -> Model:
+def _load_split(checkpoint: Checkpoint, settings: Settings, on_gpu_runner: bool) -> Model:
     decoder = splittable_decoder(checkpoint, settings.tensor_parallel_size)
-    require_torch(settings, f"--tensor-parallel-size is {settings.tensor_parallel_size}")
-    from ferrule.runners.parallel.runner import SplitRunner
-    from ferrule.runners.torch.loading import load_rank
+    if on_gpu_runner:
+        from ferrule.runners.gpu.split import load_rank as load_gpu_rank
 
-    checkpoint.complete(settings.trust_remote_code)
+        load: Loader = load_gpu_rank
+    else:
+        require_torch(settings, f"--tensor-parallel-size is {settings.tensor_parallel_size}")
+        from ferrule.runners.torch.loading import load_rank
+
+        checkpoint.complete(settings.trust_remote_code)
+        load = load_rank
+    from ferrule.runners.parallel.runner import SplitRunner
+
     language = load_language(checkpoint, settings, decoder.vocabulary_size)
-    runner = SplitRunner(load_rank, decoder, checkpoint, settings)
+    runner = SplitRunner(load, decoder, checkpoint, settings)
     return Model(**vars(language), runner=runner, ranks=runner)
 
 

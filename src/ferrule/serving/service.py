@@ -31,6 +31,8 @@ class Service:
         self.gate = Gate(self.model, self.model.runner.context_length, settings, self.model.runner.abilities)
         self.log = RequestLog(settings, self.model.vocabulary)
         self.engine = Engine(self.model.runner, self.model.vocabulary, settings)
+        if self.model.ranks:
+            self.model.ranks.lost.add_done_callback(lambda lost: self.engine.fail(Unavailable(lost.result())))
         self.metrics = Metrics(settings, self.engine, self.gate, lambda: self.log.dropped)
         self.jobs: dict[Job, int] = {}  # with the number of sequences in each
         self.started = time.time()

@@ -62,7 +62,8 @@ class GpuRunner:
             if self.kernel == "triton":
                 self._check_kernels()
             self._reserve_pages(settings)
-            if self.kernel == "triton" or not self._device.is_gpu:  # the twins ask the host, which a graph cannot
+            # The twins ask the host, which a graph cannot. And if one rank's graphs failed, it would be out of step.
+            if self._is_alone and (self.kernel == "triton" or not self._device.is_gpu):
                 self._capture()
         recorded = self._program.recorded
         self.abilities = Abilities(

@@ -29,13 +29,15 @@ class SplitRunner:
     def __init__(self, load: Loader, decoder: Decoder, checkpoint: Checkpoint, settings: Settings) -> None:
         size = settings.tensor_parallel_size
         devices = rank_devices(settings.device, size)
-        settings = replace(settings, threads=settings.threads or max(1, machine.usable_cores() // size))
+        if devices[0] == "cpu":
+            settings = replace(settings, threads=settings.threads or max(1, machine.usable_cores() // size))
         self._shares = [Share(rank, size, decoder) for rank in range(size)]
         checkpoint.weight_files()  # downloaded once, and not by every rank
         self._leader = leader = Leader(
             [Launch(load, checkpoint, replace(settings, device=devices[each.rank]), each) for each in self._shares]
         )
         self.own, self.lost, self.close = leader.own.runner, leader.lost, weakref.finalize(self, leader.close)
+        self.close.atexit = False  # the ranks then leave by themselves, and a forked child must not end them
 
         sizes = leader.ask("sizes")
         self.page_count: int = min(each.page_count for each in sizes)
