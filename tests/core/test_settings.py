@@ -26,7 +26,7 @@ def test_each_setting_is_in_one_group():
     ("kind", "given", "message"),
     [
         (Settings, {"dtype": "int4"}, "--dtype is 'int4'; choose one of auto, bfloat16, float16, float32."),
-        (Settings, {"runner": None}, "--runner is None; choose one of auto, cpu, torch, generate, pooling."),
+        (Settings, {"runner": None}, "--runner is None; choose one of auto, cpu, gpu, torch, generate, pooling."),
         (Settings, {"log_requests_level": 4}, "--log-requests-level is 4; choose one of 0, 1, 2, 3."),
         (Settings, {"threads": 1.5}, "--threads is 1.5; give a whole number of at least 1."),
         (Settings, {"grammar_timeout": 0}, "--grammar-timeout is 0; give a number above 0 and up to 3600."),

@@ -112,10 +112,9 @@ def in_its_own_words(checkpoint: Checkpoint) -> Iterator[None]:
 def cpu_architecture(checkpoint: Checkpoint, settings: Settings) -> Architecture | EncoderArchitecture:
     """Raises Unimplemented, with the reason, where the PyTorch runner should serve instead."""
     pools = settings.runner == "pooling" or (checkpoint.find("modules.json") and settings.runner != "generate")
-    needs_cpu = not pools and _is_recurrent(checkpoint)
     if settings.runner == "torch" or settings.device not in ("auto", "cpu"):
         reason = "--runner is torch" if settings.runner == "torch" else f"--device is {settings.device}"
-        if needs_cpu:
+        if not pools and _is_recurrent(checkpoint):
             raise StartupError(
                 f"{reason}, but {checkpoint.name} has recurrent layers, which only the CPU runner implements."
             )
@@ -127,7 +126,8 @@ def cpu_architecture(checkpoint: Checkpoint, settings: Settings) -> Architecture
             raise
         # Pooling keeps no state, so PyTorch takes even a decoder that no runner can generate with.
         raise Unimplemented(str(error).rstrip(".")) from error
-    if settings.device == "auto" and not (needs_cpu or _rules_out_torch(settings)) and _has_gpu():
+    prefers_gpu = settings.device == "auto" and not _rules_out_torch(settings) and _has_gpu()
+    if prefers_gpu and (pools or not _is_recurrent(checkpoint)):
         raise Unimplemented("There is a GPU")
     if not isinstance(architecture, EncoderArchitecture):
         if pools:
