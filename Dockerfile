@@ -8,7 +8,7 @@ FROM python:3.12-slim
 COPY --from=build /opt/ferrule /opt/ferrule
 RUN useradd --create-home ferrule && install -d -o ferrule /home/ferrule/.cache
 USER ferrule
-ENV PATH=/opt/ferrule/bin:$PATH
+ENV PATH=/opt/ferrule/bin:$PATH FERRULE_DATA_DIR=/home/ferrule/.cache/ferrule/data
 EXPOSE 8000
 HEALTHCHECK --start-period=10m CMD ["python", "-c", "from urllib.request import urlopen; urlopen('http://127.0.0.1:8000/health')"]
 ENTRYPOINT ["ferrule"]

@@ -16,9 +16,10 @@ hypothesis.settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session", autouse=True)
-def own_cache_folder(tmp_path_factory):
+def own_folders(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("FERRULE_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("FERRULE_DATA_DIR", str(tmp_path_factory.mktemp("data")))
         yield
 
 

@@ -236,6 +236,16 @@ class ServerSettings(Group):
         limit=Limit(lambda seconds: 0 <= seconds < 10**9, "seconds, from 0 up"),
         metavar="SECONDS",
     )
+    store: bool = setting(True, "Keep files, batches and responses in the data folder")
+    data_dir: str | None = setting(
+        None,
+        "The data folder",
+        default_text="one for each model under ~/.local/share/ferrule",
+        metavar="FOLDER",
+        variables=["FERRULE_DATA_DIR"],
+    )
+    store_max_gb: float = setting(5.0, "The most that the data folder may hold", limit=up_to(10**6), metavar="GIB")
+    store_days: float = setting(30.0, "How long the data folder keeps a thing", limit=up_to(36500), metavar="DAYS")
 
     def __post_init__(self) -> None:
         super().__post_init__()

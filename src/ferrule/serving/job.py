@@ -8,6 +8,7 @@ import logging
 import time
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -26,6 +27,10 @@ logger = logging.getLogger("ferrule")
 
 _SMALL_BODY_BYTES = 4096
 _OUTPUTS_PER_WAKING = 32  # of a job that is not streamed; in between, the event loop leaves its core to the model
+_BACKGROUND_PRIORITY = 2**63 + 1  # after any that a caller can give, in either order
+
+# The jobs that are started in such a context, and their steps, give way to all others and take no place in the queue.
+in_background = ContextVar("in_background", default=False)
 
 Preparation = Callable[[Admitted], Awaitable[Admitted]]  # a last step of admission, which an abort cancels too
 
@@ -80,6 +85,7 @@ class Job:
     ) -> None:
         self.id, self.caller, self.inputs, self.error = caller.id, caller, inputs, error
         self.created, self.arrived = time.time(), time.monotonic()
+        self.is_background = in_background.get()
         self.requests: list[Request] = []
         self.contracts: list[Contract] = []
         self.answers: list[Answer] = []
@@ -219,7 +225,8 @@ class Job:
         firsts = []
         for prompt_index, each in enumerate(admitted):
             firsts.append(first := len(self.answers))
-            self.requests.append(replace(each.request, caller=admitted[0].request.caller, siblings_before=first))
+            request = replace(each.request, caller=admitted[0].request.caller, siblings_before=first)
+            self.requests.append(replace(request, priority=_BACKGROUND_PRIORITY) if self.is_background else request)
             for choice in range(each.request.sampling.n):
                 self.answers.append(Answer(index=first + choice, prompt_index=prompt_index))
                 self._parsers.append(Parser(each.contract.layout))

@@ -14,7 +14,7 @@ from ferrule.core.settings import Settings
 from ferrule.engine.loop import Engine
 from ferrule.runners.loading import load_model
 from ferrule.serving.compound_job import CompoundJob, Work
-from ferrule.serving.job import Caller, Cause, Job, Observer, Preparation
+from ferrule.serving.job import Caller, Cause, Job, Observer, Preparation, in_background
 from ferrule.serving.observe.metrics import Metrics
 from ferrule.serving.observe.request_log import RequestLog
 
@@ -90,7 +90,8 @@ class Service:
             return Unavailable("The server is shutting down.")
         if sequences > MAX_SEQUENCES_PER_REQUEST:
             return Refusal("n", f"times the number of prompts is {sequences}; the limit is {MAX_SEQUENCES_PER_REQUEST}")
-        limit, live = self.settings.max_queued_requests, sum(self.jobs.values())
+        limit = None if in_background.get() else self.settings.max_queued_requests
+        live = sum(count for job, count in self.jobs.items() if not job.is_background)
         if limit is not None and live and live + sequences > self.settings.max_num_seqs + limit:
             return Unavailable(f"The queue is full, since --max-queued-requests is {limit}.")
         return None
