@@ -8,12 +8,15 @@ from typing import Any, Literal, Required
 
 from typing_extensions import TypedDict
 
+from ferrule.admission.custom_tools import custom_of
 from ferrule.admission.media.items import Item
 from ferrule.core.errors import Refusal, brief
 from ferrule.core.types import Json
+from ferrule.model.parser import CUSTOM_INPUT
 from ferrule.model.template import IMAGE_MARK
 
 _ROLES = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant", "tool": "tool"}
+_VERBOSITY = {"low": "Answer as briefly as you can.", "high": "Answer at length, and explain the details."}
 
 
 class ImageUrl(TypedDict):
@@ -48,6 +51,15 @@ def user_texts(messages: object, only_last: bool) -> list[str]:
     return [text for content in (contents[-1:] if only_last else contents) for text in content.split(IMAGE_MARK)]
 
 
+def with_verbosity(messages: list[Json], verbosity: str) -> list[Json]:
+    """No open model has such a dial, so it is told in words."""
+    if verbosity not in _VERBOSITY:
+        return messages
+    if messages[0]["role"] != "system":
+        return [{"role": "system", "content": _VERBOSITY[verbosity]}, *messages]
+    return [messages[0] | {"content": f"{messages[0]['content']}\n\n{_VERBOSITY[verbosity]}"}, *messages[1:]]
+
+
 def _read_message(message: object, where: str, images: list[Item] | None) -> Json:
     if not isinstance(message, dict):
         raise Refusal("messages", f"{where} should be an object, but is {brief(message)}")
@@ -77,6 +89,8 @@ def _as_result(value: object, where: str) -> str:
 
 
 def _read_call(call: object, where: str) -> Json:
+    if isinstance(call, dict) and (custom := custom_of(call)):
+        call = call | {"function": {"name": custom.get("name"), "arguments": {CUSTOM_INPUT: custom.get("input", "")}}}
     match call:
         case {"function": {"name": str(name), **function}, **rest}:
             arguments: Any = function.get("arguments") or {}

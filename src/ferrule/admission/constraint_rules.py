@@ -56,6 +56,8 @@ class ConstraintRules:
         if self._marks is None and options.reasoning_effort not in (None, "none"):
             raise Refusal("reasoning_effort", _NEEDS_REASONING)
         is_chat = request_input.messages is not None or request_input.is_rendered_chat
+        if request_input.needs_thought and (self._marks is None or not is_chat):
+            raise Refusal("thinking", _NEEDS_REASONING)
         if params.thinking_token_budget is not None and (self._marks is None or not is_chat):
             raise Refusal("thinking_token_budget", _NEEDS_REASONING)
         if self._marks is None and request_input.is_rendered_chat:
@@ -78,7 +80,12 @@ class ConstraintRules:
         if form.notation and self._settings.grammar_backend not in ("auto", "guidance"):
             raise Refusal("tools", f"are called in the {form.name} format, which needs the guidance backend")
         contract = Contract(
-            layout=Layout(tools=form, names=tuple(toolbox.schemas), prose_before_calls=content is None),
+            layout=Layout(
+                tools=form,
+                names=tuple(toolbox.schemas),
+                custom_names=toolbox.custom,
+                prose_before_calls=content is None,
+            ),
             param=f"tools or {wanted.param}" if content else "tools",
             content=content,
             arguments=toolbox.schemas,

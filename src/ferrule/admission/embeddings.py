@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ferrule.core.errors import Refusal, first_line, install_hint
+from ferrule.core.errors import Refusal, first_line, install_hint, too_long
 from ferrule.core.types import Floats
 
 _LARGEST = 65504
@@ -31,7 +31,7 @@ def read_embeddings(given: Any, width: int | None, context: int, may_unpack: boo
     if len(shape) not in (2, 3) or shape[:-2] not in ((), (1,)) or shape[-1] != width:
         raise Refusal("prompt", f"should have the shape (tokens, {width}), but has {shape}")
     if shape[-2] > context:  # before anything is copied: a tensor can claim more rows than it stores
-        raise Refusal("prompt", f"has {shape[-2]} tokens, but the maximum context length is {context}")
+        raise too_long("prompt", f"has {shape[-2]} tokens", context)
     values = _as_array(values).reshape(-1, width)
     if not (np.abs(values) <= _LARGEST).all():
         raise Refusal("prompt", f"should hold finite numbers within ±{_LARGEST}")

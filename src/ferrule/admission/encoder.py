@@ -12,7 +12,7 @@ from ferrule.admission.media.fetch import BadMedium
 from ferrule.admission.media.items import read_items
 from ferrule.admission.request_input import Options, RequestInput
 from ferrule.admission.tokens import tokenize, truncated
-from ferrule.core.errors import Refusal, brief, in_callers_words
+from ferrule.core.errors import Refusal, brief, in_callers_words, too_long
 from ferrule.core.request import EncoderInput
 from ferrule.model.abilities import Encoder, SpeechInput
 from ferrule.model.vocabulary import Vocabulary
@@ -44,7 +44,7 @@ class EncoderRules:
         if not tokens:
             raise Refusal("prompt", "is empty")
         if len(tokens) > longest:
-            raise Refusal("prompt", f"has {len(tokens)} tokens, but the encoder's maximum context length is {longest}")
+            raise too_long("prompt", f"has {len(tokens)} tokens", longest, " for the encoder")
         values = np.array(tokens, np.int64)
         return EncoderInput(values, len(tokens), hashlib.sha256(b"tokens:" + values.tobytes()).digest())
 
@@ -63,10 +63,7 @@ class EncoderRules:
                 tokens, request_input.language, speech
             )
         if len(tokens) >= self._context:
-            raise Refusal(
-                "decoder_prompt",
-                f"has {len(tokens)} tokens, but the maximum context length is {self._context}, the answer included",
-            )
+            raise too_long("decoder_prompt", f"has {len(tokens)} tokens", self._context, ", the answer included")
         return tokens
 
     def _speech_context(self, text: str, speech: SpeechInput) -> list[int]:

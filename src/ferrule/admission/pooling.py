@@ -8,7 +8,7 @@ from typing import Any
 from ferrule.admission.request_input import RequestInput
 from ferrule.admission.sampling import require_ids
 from ferrule.admission.tokens import check_text, kept_length, tokenize
-from ferrule.core.errors import Refusal, brief
+from ferrule.core.errors import Refusal, brief, too_long
 from ferrule.core.params import given_fields
 from ferrule.core.request import Pooling
 from ferrule.model.abilities import Pooler
@@ -43,10 +43,7 @@ def read_pooling(
     keeps_head = given_fields(options).get("truncation_side") != "left"
     kept = _kept_positions(owners, kept_length(options, context, context) or len(tokens), keeps_head)
     if len(kept) > context:
-        raise Refusal(
-            "prompt",
-            f"has {len(kept)} tokens, but the maximum context length is {context}; truncate_prompt_tokens can cut it",
-        )
+        raise too_long("prompt", f"has {len(kept)} tokens", context, "; truncate_prompt_tokens can cut it")
     second = next((index for index, position in enumerate(kept) if types[position]), None)
     pooling = Pooling(task=task, second_text=second, activates=own.use_activation, dimensions=own.dimensions)
     tokens = [tokens[position] for position in kept]

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ferrule.admission.chat import Message, read_messages
+from ferrule.admission.chat import Message, read_messages, with_verbosity
 from ferrule.admission.constraint_fields import holds_constraint
 from ferrule.admission.embeddings import read_embeddings
 from ferrule.admission.encoder import EncoderRules
@@ -16,7 +16,7 @@ from ferrule.admission.media.items import Item, read_items
 from ferrule.admission.request_input import Options, RequestInput
 from ferrule.admission.tokens import tokenize, truncated
 from ferrule.admission.tools import Toolbox
-from ferrule.core.errors import Refusal
+from ferrule.core.errors import Refusal, in_callers_words
 from ferrule.core.request import Embeddings, EncoderInput
 from ferrule.core.settings import Settings
 from ferrule.core.types import Floats
@@ -67,7 +67,8 @@ class PromptRules:
     ) -> str:
         """A constraint goes on from all of a continued message, so the model must see all of it too."""
         tools = toolbox.tools if toolbox else []
-        return self.template.render(read_messages(messages, images), options, tools, keeps_last_space=is_constrained)
+        chat = with_verbosity(read_messages(messages, images), options.verbosity)
+        return self.template.render(chat, options, tools, keeps_last_space=is_constrained)
 
     def read(self, request_input: RequestInput, toolbox: Toolbox | None) -> Prompt:
         options = request_input.options
@@ -76,6 +77,8 @@ class PromptRules:
             raise Refusal("decoder_prompt", "needs a model with an encoder")
         if toolbox and (request_input.messages is None or self.encoder):
             raise Refusal("tools", "needs messages and a decoder that reads them, not a plain prompt")
+        if options.verbosity != "medium" and request_input.messages is None:
+            raise Refusal("verbosity", "needs messages, not a plain prompt")
         if request_input.embeddings is not None:
             if images:
                 raise Refusal("prompt", "cannot be combined with images")
@@ -96,11 +99,10 @@ class PromptRules:
             )
         )
         special = chat is None if options.add_special_tokens is None else options.add_special_tokens
-        return Prompt(
-            tokenize(request_input.prompt if chat is None else chat, special, self._vocabulary, self._context),
-            chat,
-            images,
-        )
+        tokens = tokenize(request_input.prompt if chat is None else chat, special, self._vocabulary, self._context)
+        with in_callers_words({"prompt": "earlier_tokens"}):
+            earlier = tokenize(request_input.earlier_tokens, False, self._vocabulary, self._context)
+        return Prompt(earlier + tokens, chat, images)
 
     def fit(
         self, prompt: Prompt, encoded_images: list[EncodedImage], request_input: RequestInput

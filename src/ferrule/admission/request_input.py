@@ -38,6 +38,7 @@ class Options(ChatOptions):
     tools: SkipValidation[Sequence[Tool] | None] = None  # `read_toolbox` checks both
     tool_choice: SkipValidation[ToolChoice | None] = None
     parallel_tool_calls: bool = True
+    verbosity: Literal["low", "medium", "high"] = "medium"
     quote_from: Literal["all", "last"] = "all"  # of the user's messages
     null_bias: Annotated[dict[_Key, _Bias], Field(max_length=1024)] = Field(default={})
     return_token_probs: bool = False
@@ -59,6 +60,8 @@ class RequestInput:
     id: str | None = None  # of one prompt in a batch, which can then be aborted alone
     prompt: str | Sequence[int] = ()
     messages: Sequence[Message] | None = None
+    earlier_tokens: Sequence[int] = ()  # of past turns, which go before the prompt
+    needs_thought: bool = False  # whether the caller has insisted on a model that reasons
     is_rendered_chat: bool = False  # whether the prompt's ids are a chat, after which a thought may come
     embeddings: ArrayLike | None = None  # or the base64 of a saved tensor
     media: Mapping[str, object] | None = None  # by modality, as in vLLM's multi_modal_data

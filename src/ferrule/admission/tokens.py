@@ -7,7 +7,7 @@ from numbers import Integral
 
 from ferrule.admission.request_input import Options
 from ferrule.admission.sampling import require_ids
-from ferrule.core.errors import Refusal, brief
+from ferrule.core.errors import Refusal, brief, too_long
 from ferrule.model.vocabulary import Vocabulary
 
 # Far above any real text, and low enough that no prompt keeps the tokenizer busy for long.
@@ -31,7 +31,7 @@ def check_text(text: str, context: int) -> None:
 def _check_length(length: int, context: int) -> None:
     limit = max(_LEAST_CHARACTER_LIMIT, context * _CHARACTERS_PER_TOKEN)
     if length > limit:
-        raise Refusal("prompt", f"has a length of {length}; the limit is {limit}, and {context} tokens fit")
+        raise too_long("prompt", f"has a length of {length}; the limit is {limit}", context)
 
 
 def tokenize(prompt: str | Sequence[int], add_special_tokens: bool, vocabulary: Vocabulary, context: int) -> list[int]:
@@ -76,13 +76,8 @@ def answer_room(tokens: list[int], max_tokens: int | None, context: int, clamp: 
         raise Refusal("prompt", "is empty")
     room = context - len(tokens)
     if room < 1:
-        raise Refusal(
-            "prompt", f"has {len(tokens)} tokens, but the maximum context length is {context}, the answer included"
-        )
+        raise too_long("prompt", f"has {len(tokens)} tokens", context, ", the answer included")
     if max_tokens is not None and max_tokens > room and not clamp:
-        raise Refusal(
-            "max_tokens",
-            f"is {max_tokens}, but the maximum context length is {context} and the prompt has {len(tokens)} tokens, "
-            f"which leaves {room}",
-        )
+        fact = f"is {max_tokens}, but the prompt's {len(tokens)} tokens leave room for {room}"
+        raise too_long("max_tokens", fact, context, ", the answer included")
     return room if max_tokens is None else min(room, max_tokens)

@@ -10,6 +10,7 @@ from typing import Literal, Required
 from typing_extensions import TypedDict
 
 from ferrule.admission.constraint_fields import as_source
+from ferrule.admission.custom_tools import as_function, custom_of
 from ferrule.constraints.schema.spelling import standard_schema
 from ferrule.constraints.spec import Spec
 from ferrule.constraints.tags import Node, read_tags
@@ -45,6 +46,7 @@ class Toolbox:
     required: bool
     named: bool
     parallel: bool
+    custom: frozenset[str]  # the names of those that take free text
 
     def constraint(self, form: ToolFormat, content: Spec | None, style: Spec) -> Spec:
         """`content` constrains an answer that makes no call. `style` carries the options for JSON."""
@@ -110,6 +112,8 @@ def read_toolbox(tools: object, choice: object, parallel: bool) -> Toolbox | Non
             raise Refusal("tool_choice", "needs tools to choose from")
         return None
     schemas: dict[str, Json] = {}
+    customs = {index: custom for index, tool in enumerate(tools) if (custom := custom_of(tool))}
+    tools = [as_function(customs[index], index) if index in customs else tool for index, tool in enumerate(tools)]
     for index, tool in enumerate(tools):
         name, schema = _read_tool(tool, index)
         if schemas.setdefault(name, schema) is not schema:
@@ -117,20 +121,20 @@ def read_toolbox(tools: object, choice: object, parallel: bool) -> Toolbox | Non
     names, required, named = _read_choice(choice, list(schemas))
     if unknown := [name for name in names if not isinstance(name, str) or name not in schemas]:
         raise Refusal("tool_choice", f"names a function that is not among the tools: {brief(unknown[0])}")
-    return Toolbox(
-        list(tools), {str(name): schemas[str(name)] for name in names}, required, named, parallel and not named
-    )
+    allowed = {str(name): schemas[str(name)] for name in names}
+    custom_names = frozenset(custom["name"] for custom in customs.values())
+    return Toolbox(tools, allowed, required, named, parallel and not named, custom_names)
 
 
 def _function_of(tool: object) -> Json | None:
     function = tool.get("function") if isinstance(tool, dict) and tool.get("type", "function") == "function" else None
-    return function if isinstance(function, dict) else None
+    return function if isinstance(function, dict) else custom_of(tool)
 
 
 def _read_tool(tool: object, index: int) -> tuple[str, Json]:
     function = _function_of(tool)
     if function is None:
-        raise Refusal("tools", f"tool {index} should have the type 'function' and a function, but is {brief(tool)}")
+        raise Refusal("tools", f"tool {index} should be a function or a custom tool, but is {brief(tool)}")
     name, schema = function.get("name"), standard_schema(as_source("tools", function.get("parameters")))
     if not isinstance(name, str) or not _NAME.fullmatch(name):
         raise Refusal("tools", f"tool {index} needs a name of letters, digits and _-.:/ but has {brief(name)}")

@@ -19,13 +19,13 @@ UNSUPPORTED: dict[str, tuple[object, ...]] = {
     "function_call": ("none",),
     "modalities": (["text"], []),
     "service_tier": ("auto", "default"),
-    "verbosity": ("medium",),
+    "verbosity": ("medium",),  # on a route whose options lack it
     "length_penalty": (1,),
     "truncation": ("disabled",),
 }
 
 
-def refuse_unsupported(fields: Mapping[str, object]) -> None:
-    for name, harmless in UNSUPPORTED.items():
+def refuse_unsupported(fields: Mapping[str, object], table: Mapping[str, tuple[object, ...]] = UNSUPPORTED) -> None:
+    for name, harmless in table.items():
         if name in fields and fields[name] not in harmless:
             raise Refusal(name, f"is not supported here, but is {brief(fields[name])}")

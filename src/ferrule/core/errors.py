@@ -86,6 +86,12 @@ def brief(value: object, limit: int = 80) -> str:
     return text if len(text) <= limit else text[: limit - 3] + "..."
 
 
+def too_long(param: str, fact: str, context: int, advice: str = "") -> Refusal:
+    """LangChain and LiteLLM look for these very words before they fall back to another model."""
+    limit = f"this model's maximum context length is {context}{advice}"
+    return Refusal(param, f"{fact}; the prompt is too long, since {limit} (context_length_exceeded)")
+
+
 def install_hint(extra: str) -> str:
     return f'in a clone, run: pip install ".[{extra}]"'
 

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import json
 import secrets
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from ferrule.model.formats.notations import ValueTypes
 from ferrule.model.formats.thoughts import ThoughtFormat
 from ferrule.model.formats.tools import ToolFormat
 from ferrule.model.formats.transcriber import Transcriber
+
+CUSTOM_INPUT = "input"  # the one argument of a custom tool
 
 
 @dataclass
@@ -20,6 +23,11 @@ class Call:
     id: str = ""
     name: str = ""
     arguments: str = ""
+    is_custom: bool = False  # such a call comes in one part
+
+    @property
+    def custom_input(self) -> str:
+        return str(json.loads(self.arguments)[CUSTOM_INPUT])
 
 
 @dataclass
@@ -38,7 +46,7 @@ class Parts:
         if self.calls and self.calls[-1].index == call.index:
             self.calls[-1].arguments += call.arguments
         else:
-            self.calls.append(Call(call.index, call.id, call.name, call.arguments))
+            self.calls.append(replace(call))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,6 +58,7 @@ class Layout:
     expects_thought: bool = True  # otherwise it is for the model to begin one
     tools: ToolFormat | None = None
     names: tuple[str, ...] = ()
+    custom_names: frozenset[str] = frozenset()
     value_types: Mapping[str, ValueTypes] = field(default_factory=dict)  # by tool, for a notation other than JSON
     prose_before_calls: bool = False
 
@@ -64,6 +73,7 @@ class Parser:
         self._final = False
         self._parts = Parts()
         self._calls = 0
+        self._open_custom_call: Call | None = None
         self._depth, self._in_string, self._escaped = 0, False, False
         self._transcriber: Transcriber | None = None
         self._answer_end = ""
@@ -73,8 +83,13 @@ class Parser:
 
     def feed(self, text: str, final: bool) -> Parts:
         self._text, self._final, self._parts = self._text + text, final, Parts()
+        if self._open_custom_call:
+            self._parts.add_call(self._open_custom_call)
         while self._state():
             pass
+        calls = self._parts.calls
+        is_open = bool(calls) and calls[-1].is_custom and self.in_call
+        self._open_custom_call = calls.pop() if is_open else None
         return self._parts
 
     def _go(self, state: Callable[[], bool], skipping: int = 0) -> bool:
@@ -160,7 +175,9 @@ class Parser:
         for head, name in heads.items():
             if self._text.startswith(head):
                 call_id = secrets.token_hex(5)[:9] if tools.short_ids else f"call_{secrets.token_hex(12)}"
-                self._parts.add_call(Call(self._calls, call_id, name, "{" if tools.notation else ""))
+                self._parts.add_call(
+                    Call(self._calls, call_id, name, "{" if tools.notation else "", name in self._layout.custom_names)
+                )
                 self._calls, self.in_call = self._calls + 1, True
                 if tools.notation is None:
                     return self._go(self._before_json, len(head))

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import itertools
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from ferrule.core.output import Score
@@ -39,6 +40,16 @@ def logprob_table(score: Score, vocabulary: Vocabulary) -> dict[int, Logprob]:
     }
 
 
+def logprob_entry(score: Score, vocabulary: Vocabulary, name_of: Callable[[int], str]) -> Json:
+    """A token and its alternatives, in the shape that OpenAI's chat and Ollama share."""
+
+    def entry(token: int, logprob: float) -> Json:
+        return {"token": name_of(token), "logprob": logprob, "bytes": list(vocabulary.pieces[token])}
+
+    top = map(entry, score.top_tokens.tolist(), score.top_logprobs.tolist())
+    return entry(score.token, score.logprob) | {"top_logprobs": list(top)}
+
+
 def finish_reason(job: Job, answer: Answer) -> str | None:
     """For a whole answer or an update, in the words that OpenAI, vLLM and traces share."""
     called = job.answers[answer.index].parts.calls and not job.contracts[answer.prompt_index].named_tool
@@ -46,7 +57,20 @@ def finish_reason(job: Job, answer: Answer) -> str | None:
     return "tool_calls" if called and reason == "stop" else reason
 
 
+def reasoning_tokens(job: Job, vocabulary: Vocabulary) -> int:
+    """Those of each answer, up to the end of its thought's text."""
+    count = 0
+    for answer in job.answers:
+        if thought := answer.parts.reasoning:
+            end = len(answer.text[: answer.text.find(thought) + len(thought)].encode())
+            ends = itertools.accumulate(len(vocabulary.pieces[token]) for token in answer.tokens)
+            count += sum(each <= end for each in ends)
+    return count
+
+
 def tool_call(call: Call) -> Json:
+    if call.is_custom:
+        return {"id": call.id, "type": "custom", "custom": {"name": call.name, "input": call.custom_input}}
     return {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
 
 

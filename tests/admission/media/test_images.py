@@ -157,7 +157,8 @@ def test_prompt_dicts_and_their_uuids(tiny_vlm, llm):
         expected = seeing.generate(prompt | {"multi_modal_uuids": {"image": ["r", None]}}, GREEDY)[0].outputs
         omitted = {"multi_modal_data": {"image": [None, BLUE]}, "multi_modal_uuids": {"image": ["r", None]}}
         assert seeing.generate(prompt | omitted, GREEDY)[0].outputs == expected
-        for wrong in ({"image": ["r"]}, {"image": [None] * 3}, {}, ["r", "b"]):
+        assert seeing.generate(prompt | {"multi_modal_uuids": {}}, GREEDY)[0].outputs == expected
+        for wrong in ({"image": ["r"]}, {"image": [None] * 3}, {"audio": []}, ["r", "b"]):
             with pytest.raises(Refusal) as caught:
                 seeing.generate(prompt | {"multi_modal_uuids": wrong})
             assert caught.value.param == "multi_modal_uuids"

@@ -18,7 +18,7 @@ import numpy as np
 
 from ferrule.admission.media.fetch import BadMedium, Fetcher
 from ferrule.admission.media.items import Item, check_items
-from ferrule.core.errors import Refusal, first_line
+from ferrule.core.errors import Refusal, first_line, too_long
 from ferrule.core.request import Embeddings
 from ferrule.core.settings import Settings
 from ferrule.core.types import Floats
@@ -105,9 +105,7 @@ class ImageCache:
                     name, scope = str(uuid or await asyncio.to_thread(content_hash, data)), salt
                 opened.append((name, await self._encoded_image((scope, uuid is not None, name), data)))
             if (length := sum(len(image.tokens) for _, image in opened)) > self._context:
-                raise Refusal(
-                    "prompt", f"has {length} tokens of images, but the maximum context length is {self._context}"
-                )
+                raise too_long("prompt", f"has {length} tokens of images", self._context)
         return opened
 
     def expand(self, tokens: list[int], images: list[EncodedImage]) -> list[int]:

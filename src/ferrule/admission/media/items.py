@@ -33,7 +33,7 @@ def read_items(
         reads = f"only text and {modality}" if modality else "only text"
         raise Refusal("multi_modal_data", f"holds {brief(other[0])}, but this model reads {reads}")
     items, ids = given.get(modality, []), named.get(modality)
-    if ids is None and items and uuids is not None:
+    if ids is None and items and uuids:
         raise Refusal("multi_modal_uuids", f"has none for {modality}; give one for each item, or leave it out")
     if ids is not None and len(ids) != len(items):
         raise Refusal("multi_modal_uuids", f"has {len(ids)} entries for {len(items)} items of {modality}")

@@ -10,15 +10,13 @@ from pydantic import Field
 from ferrule.admission.chat import read_messages
 from ferrule.admission.request_input import RequestInput
 from ferrule.core.errors import Refusal
-from ferrule.core.output import Score
 from ferrule.core.params import with_fields
 from ferrule.core.types import Json
 from ferrule.model.parser import Call, Parts
 from ferrule.server.dialects.openai.common import ChoicesBody, ChoicesExchange
-from ferrule.server.dialects.openai.dialect import usage
 from ferrule.server.fields import Messages
 from ferrule.serving.answer import Answer
-from ferrule.serving.reports import tool_call
+from ferrule.serving.reports import logprob_entry, tool_call
 
 
 class ChatBody(ChoicesBody):
@@ -45,7 +43,7 @@ class Chat(ChoicesExchange[ChatBody]):
     def whole(self) -> Json:
         choices = [self._choice(answer) | {"message": self._message(answer.parts)} for answer in self.job.answers]
         details = self.prompt_details(self.job.answers[0])
-        return self.envelope(self.whole_kind, choices) | details | {"usage": usage(self.job)}
+        return self.envelope(self.whole_kind, choices) | details | {"usage": self.usage()}
 
     def chunks_for(self, update: Answer, first: bool) -> list[Json]:
         chunks = []
@@ -74,15 +72,8 @@ class Chat(ChoicesExchange[ChatBody]):
         return str(last["content"]) if last["role"] == "assistant" else ""
 
     def _choice(self, answer: Answer) -> Json:
-        logprobs = {"content": [self._logprobs(score) for score in answer.scores]} if self.body.logprobs else None
-        return self.choice(answer) | {"logprobs": logprobs}
-
-    def _logprobs(self, score: Score) -> Json:
-        def entry(token: int, logprob: float) -> Json:
-            return {"token": self.token_name(token), "logprob": logprob, "bytes": list(self.vocabulary.pieces[token])}
-
-        top = map(entry, score.top_tokens.tolist(), score.top_logprobs.tolist())
-        return entry(score.token, score.logprob) | {"top_logprobs": list(top)}
+        entries = [logprob_entry(score, self.vocabulary, self.token_name) for score in answer.scores]
+        return self.choice(answer) | {"logprobs": {"content": entries} if self.body.logprobs else None}
 
 
 def _call_delta(call: Call) -> Json:

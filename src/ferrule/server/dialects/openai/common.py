@@ -16,7 +16,7 @@ from ferrule.server.dialects.openai.dialect import OPENAI, OpenAIBody, usage
 from ferrule.server.exchange import Exchange
 from ferrule.server.fields import AllOptions, AllParams, Constraints
 from ferrule.serving.answer import Answer
-from ferrule.serving.reports import finish_reason, logprob_table, prompt_ids
+from ferrule.serving.reports import finish_reason, logprob_table, prompt_ids, reasoning_tokens
 
 
 class StreamOptions(Checked):
@@ -70,11 +70,15 @@ class ChoicesExchange(Exchange[B]):
         async for update in self.job.updates():
             for chunk in self.chunks_for(update, update.index not in started):
                 if options.include_usage:
-                    chunk["usage"] = usage(self.job) if options.continuous_usage_stats else None
+                    chunk["usage"] = self.usage() if options.continuous_usage_stats else None
                 yield chunk
             started.add(update.index)
         if options.include_usage:
-            yield self.envelope(self.chunk_kind, []) | {"usage": usage(self.job)}
+            yield self.envelope(self.chunk_kind, []) | {"usage": self.usage()}
+
+    def usage(self) -> Json:
+        details = {"reasoning_tokens": reasoning_tokens(self.job, self.vocabulary)}
+        return usage(self.job) | {"completion_tokens_details": details}
 
     def envelope(self, kind: str, choices: list[Json]) -> Json:
         job, model = self.job, self.model_name

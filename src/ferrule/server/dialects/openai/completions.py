@@ -12,7 +12,6 @@ from ferrule.core.output import Score
 from ferrule.core.params import with_fields
 from ferrule.core.types import Json
 from ferrule.server.dialects.openai.common import ChoicesBody, ChoicesExchange
-from ferrule.server.dialects.openai.dialect import usage
 from ferrule.server.fields import Prompts, each_prompt
 from ferrule.server.wire import check_shared
 from ferrule.serving.answer import Answer
@@ -51,7 +50,7 @@ class Completions(ChoicesExchange[CompletionsBody]):
 
     def whole(self) -> Json:
         choices = [self._choice(answer, first=True) for answer in self.job.answers]
-        return self.envelope(self.whole_kind, choices) | {"usage": usage(self.job)}
+        return self.envelope(self.whole_kind, choices) | {"usage": self.usage()}
 
     def chunks_for(self, update: Answer, first: bool) -> list[Json]:
         return [self.envelope(self.chunk_kind, [self._choice(update, first)])]
