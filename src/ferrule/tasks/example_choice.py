@@ -9,6 +9,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
@@ -39,7 +40,22 @@ class Turn:
 class ExampleChooser:
     def __init__(self, turns: Sequence[Turn], room: int) -> None:
         """`room` is the most characters that the examples of one prompt may have."""
-        turns = [turn for turn in dict.fromkeys(turns) if turn.length <= room // 2]
+        self._turns, self._room = [turn for turn in dict.fromkeys(turns) if turn.length <= room // 2], room
+
+    def __bool__(self) -> bool:
+        return bool(self._turns)
+
+    def choose(self, text: str) -> list[Turn]:
+        return self._index.choose(text)
+
+    @cached_property
+    def _index(self) -> _Index:
+        """It is never built if embeddings settle every field."""
+        return _Index(self._turns, self._room)
+
+
+class _Index:
+    def __init__(self, turns: Sequence[Turn], room: int) -> None:
         self._fixed = _covering(turns, min(_FIXED_CHARACTERS, room // 2))
         self._others = [turn for turn in turns if turn not in self._fixed]
         self._near_room = room // 2
@@ -52,9 +68,6 @@ class ExampleChooser:
         self._postings = {
             term: (np.array(list(held)), np.array(list(held.values()))) for term, held in postings.items()
         }
-
-    def __bool__(self) -> bool:
-        return bool(self._fixed or self._others)
 
     def choose(self, text: str) -> list[Turn]:
         """The nearest comes last. Each is chosen for the rare words of the text that those before it lack."""

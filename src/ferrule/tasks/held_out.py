@@ -8,11 +8,13 @@ import time
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 
+from pydantic import JsonValue
+
 from ferrule.core.concurrency import for_each
 from ferrule.tasks.calibration import LEAST_EXAMPLES, Calibration, fit_curve
 from ferrule.tasks.examples import Example
 from ferrule.tasks.pipeline import Pipeline, Record
-from ferrule.tasks.scores import facts
+from ferrule.tasks.scores import Fact, f1_over, facts
 
 _SHARE, _MOST = 0.15, 150
 _AT_ONCE = 16
@@ -55,8 +57,8 @@ def calibrate(answered: Answered) -> Calibration | None:
 
 def f1_of(names: Collection[str], answered: Answered) -> float:
     """Over these fields alone."""
-    right = stated = 0
-    for example, record in answered:
-        wanted, given = ({fact for fact in facts(each.data) if fact[0] in names} for each in (example, record))
-        right, stated = right + len(wanted & given), stated + len(wanted) + len(given)
-    return 2 * right / stated if stated else 0
+
+    def own_facts(data: JsonValue) -> set[Fact]:
+        return {fact for fact in facts(data) if fact[0] in names}
+
+    return f1_over([(own_facts(example.data), own_facts(record.data)) for example, record in answered]) or 0

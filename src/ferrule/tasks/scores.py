@@ -49,13 +49,19 @@ class Scores:
 
 def score(examples: Sequence[Example], records: Sequence[Record]) -> Scores:
     marks = [mark(example, record) for example, record in zip(examples, records, strict=True)]
-    stated, absent = sum(len(each.wanted) + len(each.given) for each in marks), sum(len(each.absent) for each in marks)
+    f1, absent = f1_over([(each.wanted, each.given) for each in marks]), sum(len(each.absent) for each in marks)
     records_right = sum(each.is_right for each in marks) / max(len(marks), 1)
     return Scores(
-        f1=2 * sum(len(each.wanted & each.given) for each in marks) / stated if stated else records_right,
+        f1=records_right if f1 is None else f1,
         records_right=records_right,
         absent_but_filled=sum(len(each.filled) for each in marks) / absent if absent else None,
     )
+
+
+def f1_over(pairs: Sequence[tuple[set[Fact], set[Fact]]]) -> float | None:
+    """Each pair has the facts wanted and those given. None if there is no fact at all."""
+    stated = sum(len(wanted) + len(given) for wanted, given in pairs)
+    return 2 * sum(len(wanted & given) for wanted, given in pairs) / stated if stated else None
 
 
 def mark(example: Example, record: Record, names: Collection[str] = ()) -> Mark:

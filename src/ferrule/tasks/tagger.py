@@ -15,7 +15,8 @@ import numpy as np
 from pydantic import JsonValue
 
 from ferrule.core.types import Floats, Json
-from ferrule.tasks.encoder import Encoder, Words
+from ferrule.tasks.embedding_memo import EmbeddingMemo
+from ferrule.tasks.encoder import Words
 from ferrule.tasks.evidence import SpanFinder
 from ferrule.tasks.examples import Example
 from ferrule.tasks.heads import kernel, softmax
@@ -116,14 +117,14 @@ def _unit(rows: Floats) -> Floats:
     return np.asarray(rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-9), np.float32)
 
 
-async def fit_tagger(schema: RecordSchema, examples: Sequence[Example], encoder: Encoder) -> Tagger | None:
+async def fit_tagger(schema: RecordSchema, examples: Sequence[Example], memo: EmbeddingMemo) -> Tagger | None:
     """For the fields that hold only quotes."""
     if not (fields := tuple(name for name, field in schema.fields.items() if field.holds)):
         return None
     features, tags = list[Floats](), list[int]()
     for example in examples:
         if len(tags) < _MOST_WORDS:
-            words = await encoder.embed_words(example.text)
+            words = await memo.embed_words(example.text)
             features += _features(example.text, words)
             tags += _true_tags(example, words, fields, schema)
     return await asyncio.to_thread(_solve, fields, np.concatenate(features), np.array(tags))

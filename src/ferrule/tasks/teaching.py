@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from ferrule.core.errors import Refusal, StartupError
 from ferrule.tasks.backend import Backend
 from ferrule.tasks.calibration import LEAST_EXAMPLES, Calibration
+from ferrule.tasks.embedding_memo import EmbeddingMemo
 from ferrule.tasks.encoder import Encoder
 from ferrule.tasks.example_choice import ExampleChooser, Turn
 from ferrule.tasks.examples import Example
@@ -27,7 +28,7 @@ _ON_OPTIONAL_QUOTES = (
     " Most fields are not mentioned in the text: leave those empty, and do not guess."
 )
 _NULL_BIAS, _MOST_BIASED = 2.0, 1024
-_LEAST_FOR_TAGGER, _MOST_TRIED = 20, 20
+LEAST_FOR_TAGGER, _MOST_TRIED = 20, 20
 _LEAST_TAGGER, _GOOD_TAGGER = 0.3, 0.85
 _MODEL_MARGIN = 0.1  # so few trials are noisy, and in doubt the tagger is many times as fast
 
@@ -48,20 +49,21 @@ class Teaching:
         await backend.vet(task.schema)
         if not (backend.is_ferrule or self.examples or self.tuned):
             return Pipeline(task, backend, None, has_details)
-        method = await self.method(task, backend.context_length)
-        if self.may_tag and self.encoder and len(self.examples) >= _LEAST_FOR_TAGGER:
+        memo = self._new_memo()
+        method = await self.method(task, backend.context_length, memo)
+        if self.may_tag and memo and len(self.examples) >= LEAST_FOR_TAGGER:
             try:
-                method = await self._with_tagger_if_better(method, task, backend, self.encoder)
+                method = await self._with_tagger_if_better(method, task, backend, memo)
             except StartupError as error:
                 self.notify(f"The model writes the quotes itself, which may be less often right: {error}")
         return Pipeline(task, backend, method, has_details)
 
-    async def _with_tagger_if_better(self, method: Method, task: Task, backend: Backend, encoder: Encoder) -> Method:
+    async def _with_tagger_if_better(self, method: Method, task: Task, backend: Backend, memo: EmbeddingMemo) -> Method:
         """Both are tried on examples that they have not seen, unless the tagger is plainly good enough."""
         held, rest = split(self.examples)
-        if not (tagger := await fit_tagger(task.record, rest, encoder)):
+        if not (tagger := await fit_tagger(task.record, rest, memo)):
             return method
-        shown = await _shown_examples(task, rest, encoder, backend.context_length, lambda notice: None)
+        shown = await _shown_examples(task, rest, memo, backend.context_length, lambda notice: None)
         tagged = await answer_until(None, Pipeline(task, backend, replace(shown, tagger=tagger), True), held)
         if (f1 := f1_of(tagger.fields, tagged)) < _LEAST_TAGGER:
             return method
@@ -70,18 +72,20 @@ class Teaching:
             if f1_of(tagger.fields, written) >= f1_of(tagger.fields, tagged[:_MOST_TRIED]) + _MODEL_MARGIN:
                 return method
         self.inform(f"Quotes are found by the encoder, with an F1 of {f1:.2f} on {len(held)} held-out examples.")
-        return replace(
-            method, tagger=await fit_tagger(task.record, self.examples, encoder), calibration=calibrate(tagged)
-        )
+        return replace(method, tagger=await fit_tagger(task.record, self.examples, memo), calibration=calibrate(tagged))
 
-    async def method(self, task: Task, context: int) -> Method:
+    async def method(self, task: Task, context: int, memo: EmbeddingMemo | None = None) -> Method:
         if self.tuned and self.examples:
             raise Refusal("examples", "cannot be shown to a tuned model; tune it on them instead")
         if self.tuned:
             return tuned_method(self.tuned, self.encoder)
         if self.examples:
-            return await _shown_examples(task, self.examples, self.encoder, context, self.notify)
+            memo = memo or self._new_memo()
+            return await _shown_examples(task, self.examples, memo, context, self.notify)
         return await _untaught(task, self.encoder, self.notify)
+
+    def _new_memo(self) -> EmbeddingMemo | None:
+        return EmbeddingMemo(self.encoder) if self.encoder else None
 
 
 def tuned_method(tuned: Tuned, encoder: Encoder | None) -> Method:
@@ -120,7 +124,9 @@ async def _untaught(task: Task, encoder: Encoder | None, notify: Callable[[str],
     try:
         # The names of labels can choose only what the whole text is about.
         if len(schema.fields) == 1 and all(are_many_topics(field.labels) for field in schema.fields.values()):
-            return replace(method, heads=await heads_for(schema.fields, schema, [], encoder), encoder=encoder)
+            return replace(
+                method, heads=await heads_for(schema.fields, schema, [], EmbeddingMemo(encoder)), encoder=encoder
+            )
         if _are_most(len(quoted := schema.plain_optional_quotes()), schema):
             # The model then offers all that it finds, and the placer leaves out what fits no field.
             bias = {name: each for name, each in method.null_bias.items() if name not in quoted}
@@ -131,10 +137,10 @@ async def _untaught(task: Task, encoder: Encoder | None, notify: Callable[[str],
 
 
 async def _shown_examples(
-    task: Task, examples: Sequence[Example], encoder: Encoder | None, context: int, notify: Callable[[str], object]
+    task: Task, examples: Sequence[Example], memo: EmbeddingMemo | None, context: int, notify: Callable[[str], object]
 ) -> Method:
     schema = task.record
-    heads = await useful_heads(schema, examples, encoder)
+    heads = await useful_heads(schema, examples, memo)
     # In characters: under half of the context, since a token has two or more.
     chooser = ExampleChooser([turn_of(example, schema, heads) for example in examples], room=context)
     has_only_heads = bool(heads) and heads.keys() == schema.fields.keys()
@@ -146,7 +152,7 @@ async def _shown_examples(
         is_sparse=True,
         has_unique_quotes=have_unique_quotes(schema, examples),
         heads=heads,
-        encoder=encoder,
+        encoder=memo.encoder if memo else None,
         # A head's scale is fitted with each example left out in turn.
         calibration=Calibration() if has_only_heads and len(examples) >= LEAST_EXAMPLES else None,
     )

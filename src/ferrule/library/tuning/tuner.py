@@ -17,6 +17,7 @@ from ferrule.library.runtime import Runtime
 from ferrule.library.tuning.destination import Destination
 from ferrule.model.opening import open_checkpoint
 from ferrule.tasks.calibration import LEAST_EXAMPLES
+from ferrule.tasks.embedding_memo import EmbeddingMemo
 from ferrule.tasks.encoder import Encoder
 from ferrule.tasks.examples import Example
 from ferrule.tasks.extraction import Task
@@ -49,6 +50,7 @@ class Tuner:
     ) -> None:
         self._task, self._runtime, self._encoder, self._destination = task, runtime, encoder, destination
         self._notify, self._shows_progress = notify, shows_progress
+        self._memo = EmbeddingMemo(encoder) if encoder else None
 
     def run(self, examples: Sequence[Example], deadline: float) -> Json:
         """Gives the counts and scores, which the folder keeps too."""
@@ -86,7 +88,7 @@ class Tuner:
 
     def _with_heads(self, training: Sequence[Example]) -> Tuned:
         schema, settings = self._task.record, self._runtime.service.settings
-        heads = self._runtime.wait(useful_heads(schema, training, self._encoder))
+        heads = self._runtime.wait(useful_heads(schema, training, self._memo))
         has_adapter = not heads or heads.keys() != schema.fields.keys()
         parts = [f"a head chooses {', '.join(heads)}"] * bool(heads)
         parts += [f"an adapter writes {'the rest' if heads else 'each record'}"] * has_adapter
@@ -113,11 +115,13 @@ class Tuner:
         self, tuned: Tuned, written: Answered, training: Sequence[Example], deadline: float
     ) -> tuple[Tuned, Answered]:
         """After little training, the tagger that `--examples` uses may find quotes better than the adapter does."""
-        if not (self._encoder and len(training) >= LEAST_EXAMPLES and time.monotonic() + _TAGGING_SECONDS < deadline):
+        if not (self._memo and len(training) >= LEAST_EXAMPLES and time.monotonic() + _TAGGING_SECONDS < deadline):
             return tuned, written
-        if not (tagger := self._runtime.wait(fit_tagger(self._task.record, training, self._encoder))):
+        if not (tagger := self._runtime.wait(fit_tagger(self._task.record, training, self._memo))):
             return tuned, written
-        rival = replace(tuned, tagger=tagger).having(tagged_fields=list(tagger.fields), encoder=self._encoder.model)
+        rival = replace(tuned, tagger=tagger).having(
+            tagged_fields=list(tagger.fields), encoder=self._memo.encoder.model
+        )
         tagged = self._answer(Teaching(tuned=rival, encoder=self._encoder), [each for each, _ in written], deadline)
         own, other = f1_of(tagger.fields, written), f1_of(tagger.fields, tagged)
         if len(tagged) < len(written) or other <= own + _CLEARLY_BETTER:
@@ -127,13 +131,13 @@ class Tuner:
 
     async def _refitted(self, tuned: Tuned, examples: Sequence[Example]) -> Tuned:
         """Heads and taggers are quick to fit, so the held-out examples need not go to waste."""
-        if not self._encoder:
+        if not self._memo:
             return tuned
-        heads = await heads_for(tuned.heads, self._task.record, examples, self._encoder)
+        heads = await heads_for(tuned.heads, self._task.record, examples, self._memo)
         return replace(
             tuned,
             heads={name: replace(head, scale=tuned.heads[name].scale) for name, head in heads.items()},
-            tagger=tuned.tagger and await fit_tagger(self._task.record, examples, self._encoder),
+            tagger=tuned.tagger and await fit_tagger(self._task.record, examples, self._memo),
         )
 
     def _answer(self, teaching: Teaching, examples: Sequence[Example], deadline: float) -> Answered:
