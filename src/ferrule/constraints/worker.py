@@ -11,7 +11,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache
 from multiprocessing.connection import Connection
-from pathlib import Path
 from typing import Any
 
 from ferrule.constraints import backends, validation
@@ -20,6 +19,7 @@ from ferrule.constraints.child import INTERRUPT, Interrupted
 from ferrule.constraints.compiled import Compiled
 from ferrule.constraints.spec import ConstraintError, Spec
 from ferrule.core.errors import first_line
+from ferrule.core.memory_limit import limit_memory
 from ferrule.model.pieces import Pieces
 
 _MEMORY_LIMIT = 1 << 30  # beyond what the libraries themselves take
@@ -63,12 +63,6 @@ class Worker:
         return any(backends.accepts(self._load_grammar(grammar)(), tokens, self._pieces) for tokens in spellings)
 
 
-def _limit_memory() -> None:
-    with suppress(OSError, ValueError):  # only Linux has this file, and honours this limit
-        limit = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize() + _MEMORY_LIMIT
-        resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
-
-
 def _answer(worker: Worker, method: str, arguments: tuple[Any, ...]) -> object:
     try:
         return getattr(worker, method)(*arguments)
@@ -108,7 +102,7 @@ def main(parent: Connection[Any, Any]) -> None:
     signal.signal(INTERRUPT, signal.SIG_IGN)
     worker = Worker(*parent.recv())
     worker.warm()
-    _limit_memory()
+    limit_memory(_MEMORY_LIMIT)
     parent.send(None)
     while True:
         method, arguments, seconds = parent.recv()

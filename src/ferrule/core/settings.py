@@ -216,6 +216,12 @@ class ServerSettings(Group):
     tuned: str | None = setting(
         None, "Serve a folder that `ferrule tune` has written, beside its base model", metavar="DIR"
     )
+    encoder: str | None = setting(
+        None,
+        "A sentence encoder with which `/v1/extract` learns from examples; it is loaded at its first use",
+        default_text="that of `--tuned`, or none",
+        metavar="MODEL",
+    )
     host: str = setting("127.0.0.1", "The address to listen on")
     port: int = setting(8000, "0 takes any free one")
     api_key: Sequence[str] = setting(

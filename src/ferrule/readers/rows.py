@@ -75,13 +75,16 @@ class Rows:
 
 
 @contextmanager
-def open_rows(name: str, options: ReadOptions) -> Iterator[Rows]:
-    """`name` is a file, a folder, or "-" for standard input. `StartupError` says why it cannot be read."""
+def open_rows(name: str, options: ReadOptions, called: str | None = None) -> Iterator[Rows]:
+    """`name` is a file, a folder, or "-" for standard input. `StartupError` says why it cannot be read.
+
+    `called` is a file's name as its user knows it, for messages and for its format.
+    """
     options = replace(options, encoding=options.encoding and encoding_name(options.encoding))
     if name != "-" and Path(name).is_dir():
         yield Rows(Folder(name, options))
         return
-    with opened(name, options) as source:
+    with opened(name, options, called) as source:
         yield Rows(source)
 
 

@@ -42,7 +42,9 @@ class CompoundJob(Job):
     ) -> None:
         super().__init__(gate, engine, observers, caller, inputs, error)
         self._work, self._relay = work, _TokenRelay(metrics)
-        self._steps: list[Job] = []
+        self._steps: set[Job] = set()  # under way; one that has ended holds a grammar, so only its answers are kept
+        self._written: list[Answer] = []
+        self._prompt_tokens = self._cached_tokens = 0
         self._working: asyncio.Future[str] | None = None
 
     @property
@@ -51,18 +53,19 @@ class CompoundJob(Job):
 
     @property
     def prompt_tokens(self) -> int:
-        return sum(step.prompt_tokens for step in self._steps)
+        return self._prompt_tokens
 
     @property
     def cached_tokens(self) -> int:
-        return sum(step.cached_tokens for step in self._steps)
+        return self._cached_tokens
 
     async def admitted(self) -> None:
         """Any step may be refused, and there is nothing to stream before the last."""
         await self.result()
 
     async def step(self, inputs: Sequence[RequestInput]) -> Job:
-        self._steps.append(step := Job(self._gate, self._engine, [self._relay], Caller(id=self.id), inputs))
+        self._steps.add(step := Job(self._gate, self._engine, [self._relay], Caller(id=self.id), inputs))
+        step.task.add_done_callback(lambda _: self._count(step))
         await step.result()
         return step
 
@@ -81,9 +84,10 @@ class CompoundJob(Job):
         if self.abort_cause:
             working.cancel()
         await asyncio.wait([working])
-        for step in self._steps:
-            step.abort(self.abort_cause or Cause.ASKED)
-        await asyncio.gather(*(step.task for step in self._steps))
+        while self._steps:
+            for step in self._steps:
+                step.abort(self.abort_cause or Cause.ASKED)
+            await asyncio.wait([step.task for step in self._steps])
         self.answers.append(answer := self._all_written())
         ending = replace(answer, tokens=[])
         if working.cancelled():
@@ -92,8 +96,14 @@ class CompoundJob(Job):
             text = working.result()
             self._add(replace(ending, text=text, parts=Parts(content=text), finish=Finish("stop")))
 
+    def _count(self, step: Job) -> None:
+        self._steps.remove(step)
+        self._written += step.answers
+        self._prompt_tokens += step.prompt_tokens
+        self._cached_tokens += step.cached_tokens
+
     def _all_written(self) -> Answer:
-        answers = [answer for step in self._steps for answer in step.answers]
+        answers = self._written
         return Answer(
             index=0,
             prompt_index=0,

@@ -31,34 +31,56 @@ class Words:
     vectors: Floats  # of each word, in its context
 
 
+@dataclass(frozen=True)
+class _Model:
+    service: Service
+    owner: asyncio.AbstractEventLoop | None  # the loop that runs its jobs; None is the caller's
+
+    async def pooled(self, request_input: RequestInput) -> Floats:
+        if self.owner is None or self.owner is asyncio.get_running_loop():
+            return await _pooled(self.service, request_input)
+        return await asyncio.wrap_future(
+            asyncio.run_coroutine_threadsafe(_pooled(self.service, request_input), self.owner)
+        )
+
+
 class Encoder:
-    """It loads on first use. Use it from one event loop."""
+    """It loads on first use. Use it from one event loop, unless it is shared."""
 
     def __init__(self, model: str, threads: int | None = None) -> None:
         self.model = model
         self._settings = Settings(model=model, threads=threads, grammar_backend="none", max_queued_requests=None)
         self._service: Service | None = None
         self._loading = asyncio.Lock()
+        self._owner: asyncio.AbstractEventLoop | None = None
         self._closers: list[weakref.finalize[[], Encoder]] = []
 
     async def embed(self, texts: Sequence[str]) -> Floats:
         """Unit vectors. A long text gets the mean of its pieces."""
-        service, vectors = await self._loaded(), list[Floats]()
+        model, vectors = await self._model(), list[Floats]()
         for start in range(0, len(texts), _AT_ONCE):
-            vectors += await asyncio.gather(*(_embed(service, text) for text in texts[start : start + _AT_ONCE]))
+            vectors += await asyncio.gather(*(_embed(model, text) for text in texts[start : start + _AT_ONCE]))
         return np.stack([vector / max(float(np.linalg.norm(vector)), 1e-12) for vector in vectors])
 
     async def embed_words(self, text: str) -> Words:
         spans = await asyncio.to_thread(_word_spans, text)
-        return Words(spans, await _embed_spans(await self._loaded(), text, spans))
+        return Words(spans, await _embed_spans(await self._model(), text, spans))
 
     async def load(self) -> None:
         """Ahead of its first use, from any event loop."""
         await self._loaded()
 
+    async def share(self) -> None:
+        """Loads it, and lets any event loop use it from now on. Its jobs run on this one."""
+        await self._loaded()
+        self._owner = asyncio.get_running_loop()
+
     def close(self) -> None:
         for close in self._closers:
             close()
+
+    async def _model(self) -> _Model:
+        return _Model(self._service or await self._loaded(), self._owner)
 
     async def _loaded(self) -> Service:
         async with self._loading:
@@ -76,18 +98,18 @@ class Encoder:
             return self._service
 
 
-async def _embed(service: Service, text: str) -> Floats:
-    context = service.model.runner.context_length
+async def _embed(model: _Model, text: str) -> Floats:
+    context = model.service.model.runner.context_length
     if len(text) <= context * _CHARACTERS_PER_TOKEN:
         try:
-            return await _pooled(service, RequestInput(prompt=text, task="embed"))
+            return await model.pooled(RequestInput(prompt=text, task="embed"))
         except Refusal:
             if len(text.encode(errors="replace")) < context // 2:  # so its length is not the cause
                 raise
     middle = len(text) // 2
     space = text.find(" ", middle, middle + middle // 4)
     pieces = (text[:space], text[space:]) if space > 0 else (text[:middle], text[middle:])
-    return np.asarray(np.mean([await _embed(service, piece) for piece in pieces if piece.strip()], axis=0))
+    return np.asarray(np.mean([await _embed(model, piece) for piece in pieces if piece.strip()], axis=0))
 
 
 def _word_spans(text: str) -> list[Span]:
@@ -95,16 +117,16 @@ def _word_spans(text: str) -> list[Span]:
     return [(start, end) for start, end in spans if not text[start:end].isspace()]
 
 
-async def _embed_spans(service: Service, text: str, spans: Sequence[Span]) -> Floats:
+async def _embed_spans(model: _Model, text: str, spans: Sequence[Span]) -> Floats:
     """Each word gets the mean of its tokens' vectors. A long text is read in pieces."""
-    context, first = service.model.runner.context_length, spans[0][0]
+    context, first = model.service.model.runner.context_length, spans[0][0]
     piece = text[first : spans[-1][1]][: context * _LONGEST_TOKEN]
     check_text(piece, context)
-    encoding = service.model.vocabulary.encode_marked([piece], add_special_tokens=True)
+    encoding = model.service.model.vocabulary.encode_marked([piece], add_special_tokens=True)
     if len(spans) > 1 and (len(encoding.ids) > context or first + len(piece) < spans[-1][1]):
         halves = (spans[: len(spans) // 2], spans[len(spans) // 2 :])
-        return np.concatenate([await _embed_spans(service, text, half) for half in halves])
-    tokens = await _pooled(service, RequestInput(prompt=encoding.ids[:context], task="token_embed"))
+        return np.concatenate([await _embed_spans(model, text, half) for half in halves])
+    tokens = await model.pooled(RequestInput(prompt=encoding.ids[:context], task="token_embed"))
     starts, ends = (np.array(encoding.offsets[:context]) + first).T
     bounds = np.array(spans)
     overlaps = (starts < bounds[:, 1:]) & (ends > bounds[:, :1])

@@ -54,8 +54,8 @@ class Examples:
         return hashlib.sha256(json.dumps([[each.text, each.data] for each in self.labelled]).encode()).hexdigest()
 
 
-class _Unusable(Exception):
-    pass
+class Unusable(Exception):
+    """Why a record cannot be an example."""
 
 
 def read_examples(
@@ -77,23 +77,31 @@ def read_examples(
                 examples.unlabelled.append(row.text)
                 continue
             example = _example(row, data, schema)
-            if message := _why_unquotable(example, schema):
+            if message := _why_unquotable(example.text, example.data, schema):
                 if not is_for_scoring:
-                    raise _Unusable(message)
+                    raise Unusable(message)
                 examples.faults.append(f"{examples.name}, {row.place}, cannot be answered rightly: {message}.")
             examples.labelled.append(example)
-        except _Unusable as why:
+        except Unusable as why:
             examples.faults.append(f"{examples.name}, {row.place}, is left out: {why}.")
     if not examples.labelled and not examples.unlabelled:
         raise StartupError(" ".join([f"{examples.name} has no example that can be used.", *examples.faults[:1]]))
     return examples
 
 
-def _why_unquotable(example: Example, schema: RecordSchema) -> str | None:
-    if fault := schema.fault(example.data, example.text):
+def checked_record(text: str, data: JsonValue, schema: RecordSchema) -> JsonValue:
+    """As it would stand in an example, with its empty fields."""
+    data = _whole_record(data, schema)
+    if message := _why_unquotable(text, data, schema):
+        raise Unusable(message)
+    return data
+
+
+def _why_unquotable(text: str, data: JsonValue, schema: RecordSchema) -> str | None:
+    if fault := schema.fault(data, text):
         return f"its quote at {fault.partition(' at ')[2]} is not in its text as whole words"
     try:
-        schema.parsing.quoted(example.data, example.text)
+        schema.parsing.quoted(data, text)
     except Unparsed as error:
         return str(error)
     return None
@@ -101,15 +109,20 @@ def _why_unquotable(example: Example, schema: RecordSchema) -> str | None:
 
 def _example(row: Row, data: Any, schema: RecordSchema) -> Example:
     if data is MISSING:
-        raise _Unusable('it has no "data"')
+        raise Unusable('it has no "data"')
+    labeller = row.fields.get("labelled_by")
+    labelled_by = labeller if isinstance(labeller, str) and labeller else None
+    return Example(row.place, row.text, _whole_record(data, schema), labelled_by)
+
+
+def _whole_record(data: JsonValue, schema: RecordSchema) -> JsonValue:
     if schema.fields and isinstance(data, dict):
         if unknown := [name for name in data if name not in schema.fields]:
-            raise _Unusable(f"the schema has no field {brief(unknown[0])}")
+            raise Unusable(f"the schema has no field {brief(unknown[0])}")
         data = schema.whole(data)
     if fault := schema.fault(data, None):
-        raise _Unusable(fault)
-    labeller = row.fields.get("labelled_by")
-    return Example(row.place, row.text, data, labeller if isinstance(labeller, str) and labeller else None)
+        raise Unusable(fault)
+    return data
 
 
 def _python_rows(given: Any) -> Iterator[tuple[Row, bool]]:
@@ -176,23 +189,23 @@ def _cell(fields: Mapping[str, object], name: str) -> object:
 
 def _data(row: Row, is_table: bool, schema: RecordSchema) -> object:
     if row.fault:
-        raise _Unusable(row.fault)
+        raise Unusable(row.fault)
     cells = {name: cell for name in schema.columns if (cell := _cell(row.fields, name)) is not MISSING}
     whole = row.fields.get("data", MISSING)
     has_failed = "row" in row.fields and row.fields.get("status", "ok") != "ok"
     if has_failed and not (any(cells.values()) and is_table) and whole in (None, "", MISSING):
-        raise _Unusable("it failed in `extract`, and has not been corrected")
+        raise Unusable("it failed in `extract`, and has not been corrected")
     if not is_table:
         return cells if whole is MISSING and cells else whole
     if cells:
-        return {name: _value(str(cell), name, schema) for name, cell in cells.items() if cell != ""}
+        return {name: cell_value(str(cell), name, schema) for name, cell in cells.items() if cell != ""}
     try:
         return json.loads(whole) if isinstance(whole, str) and whole else MISSING
     except (ValueError, RecursionError):
-        raise _Unusable('its "data" is not JSON') from None
+        raise Unusable('its "data" is not JSON') from None
 
 
-def _value(cell: str, name: str, schema: RecordSchema) -> JsonValue:
+def cell_value(cell: str, name: str, schema: RecordSchema) -> JsonValue:
     """The first reading of a cell that its field allows: as text, as JSON, or as a list with semicolons."""
     items = [item.strip() for item in re.split(r"[;\n]", cell) if item.strip()]
     readings: list[Any] = [cell, _as_json(cell), items, [_as_json(item) for item in items]]

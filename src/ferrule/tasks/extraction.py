@@ -14,7 +14,7 @@ from ferrule.core.settings import DEFAULT_SCHEMA_VIEW, SCHEMA_VIEWS
 from ferrule.core.types import Json
 from ferrule.tasks.field_list import field_lines
 from ferrule.tasks.parsing import Parser
-from ferrule.tasks.record_schema import RecordSchema
+from ferrule.tasks.record_schema import Check, RecordSchema
 
 _INSTRUCTIONS = "Extract the data from the user's text, as JSON."
 _MOST_TOKENS = 1024
@@ -38,6 +38,7 @@ class Task:
         instructions: str | None = None,
         show_schema: str = DEFAULT_SCHEMA_VIEW,
         locale: str | None = None,
+        check: Check | None = None,
     ) -> None:
         if show_schema not in SCHEMA_VIEWS:
             raise Refusal("show_schema", f"should be one of {', '.join(SCHEMA_VIEWS)}, but is {brief(show_schema)}")
@@ -50,7 +51,7 @@ class Task:
             raise Refusal("schema", f"should be a Pydantic model or a JSON schema, but is {brief(schema)}")
         self.schema: Json = given
         self.instructions, self.show_schema = instructions, show_schema
-        self.locale, self._parser = locale, Parser(locale)
+        self.locale, self._parser, self._check = locale, Parser(locale), check
         self._view = _view(given, show_schema)
         self.system = self.system_with("")
 
@@ -61,7 +62,7 @@ class Task:
 
     @cached_property
     def record(self) -> RecordSchema:
-        return RecordSchema(self.schema, self._parser)
+        return RecordSchema(self.schema, self._parser, self._check)
 
     def system_with(self, advice: str) -> str:
         """The advice follows the default instructions, and never the user's own."""

@@ -15,7 +15,7 @@ from ferrule.core.errors import brief
 from ferrule.core.quote import DATE, KEYWORD, PARSE, PARSED_TYPES
 from ferrule.core.types import Json
 from ferrule.tasks.parsing import PATTERNS, Parser, Unparsed
-from ferrule.tasks.schema_parts import alternatives, listed_values, members, type_names
+from ferrule.tasks.schema_parts import alternatives, listed_values, members_of_any, type_names
 
 _KEPT = ("title", "description", "$defs", "definitions", "$schema", "$id", "$anchor")
 
@@ -97,9 +97,7 @@ def _converted(value: JsonValue, places: list[Place], convert: _Convert, pointer
     parts = [each for place in places for each in alternatives(place)]
 
     def member(key: str | int, inner: JsonValue) -> JsonValue:
-        return _converted(
-            inner, [one for part in parts for one in members(part, key)], convert, pointer + pointer_step(key)
-        )
+        return _converted(inner, members_of_any(parts, key), convert, pointer + pointer_step(key))
 
     if isinstance(value, dict):
         parts = [part for part in parts if _may_describe(part, value)]

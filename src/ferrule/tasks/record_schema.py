@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
@@ -16,7 +16,7 @@ from ferrule.constraints.schema.places import Place, SchemaError
 from ferrule.constraints.schema.spelling import standard_schema
 from ferrule.constraints.schema.subschemas import subschemas
 from ferrule.constraints.spec import ConstraintError, Spec
-from ferrule.core.errors import Refusal, first_line
+from ferrule.core.errors import FerruleError, Refusal, first_line
 from ferrule.core.types import Json
 from ferrule.tasks.parsed_fields import ParsedFields
 from ferrule.tasks.parsing import Parser
@@ -36,6 +36,8 @@ _PLAIN_ASSERTIONS = {"type", "properties", "required", "additionalProperties"}
 _LONGEST_KEY = 128
 _INNER_REFERENCES = ('"$ref": "#"', '"$ref": "#/properties')
 
+Check = Callable[[Spec, str], None]  # raises a `ConstraintError` for JSON that breaks the schema
+
 
 @dataclass(frozen=True)
 class Field:
@@ -49,7 +51,8 @@ class Field:
 class RecordSchema:
     """`fields` is empty for a schema that is no plain record, and the model then writes every answer whole."""
 
-    def __init__(self, schema: Json, parser: Parser | None = None) -> None:
+    def __init__(self, schema: Json, parser: Parser | None = None, check: Check | None = None) -> None:
+        self._check = check or _check_here
         self.schema: Json = standard_schema(as_source("schema", schema))
         self._source = json.dumps(self.schema)
         if '"pattern' in self._source:
@@ -102,14 +105,14 @@ class RecordSchema:
 
     def fault(self, data: JsonValue, text: str | None) -> str | None:
         """Without a text, quotes are not checked."""
-        return _fault(self._source, data, text)
+        return self._fault(self._source, data, text)
 
     def field_fault(self, name: str, value: JsonValue) -> str | None:
-        return _fault(self._any_fields, {name: value}, None)
+        return self._fault(self._any_fields, {name: value}, None)
 
     def can_write(self, name: str, value: JsonValue) -> bool:
         """Whether the model could give a field this value, if its quotes are in the text."""
-        return not _fault(self._any_written_fields, {name: value}, None)
+        return not self._fault(self._any_written_fields, {name: value}, None)
 
     @property
     def columns(self) -> list[str]:
@@ -132,6 +135,17 @@ class RecordSchema:
             if field.holds and field.empty and name in free
             if declared["properties"][name] == written["properties"][name]
         ]
+
+    def _fault(self, source: str, data: JsonValue, text: str | None) -> str | None:
+        try:
+            self._check(Spec("json", source, quotable=None if text is None else (text,)), json.dumps(data))
+        except ConstraintError as error:
+            return str(error)
+        except FerruleError:
+            raise
+        except Exception as error:  # jsonschema fails in many ways on a malformed schema
+            raise Refusal("schema", f"cannot be enforced: {first_line(error)}") from None
+        return None
 
     def _plain_names(self) -> list[str]:
         properties, required = self.schema.get("properties"), self.schema.get("required", [])
@@ -181,12 +195,5 @@ def _holds(place: Place) -> Literal["quote", "quotes"] | None:
     return "quote" if kinds(place) == {"string"} and is_quote(place) else None
 
 
-def _fault(source: str, data: JsonValue, text: str | None) -> str | None:
-    spec = Spec("json", source, quotable=None if text is None else (text,))
-    try:
-        validation.check(spec, json.dumps(data), lambda grammar, text: False)
-    except ConstraintError as error:
-        return str(error)
-    except Exception as error:  # jsonschema fails in many ways on a malformed schema
-        raise Refusal("schema", f"cannot be enforced: {first_line(error)}") from None
-    return None
+def _check_here(spec: Spec, document: str) -> None:
+    validation.check(spec, document, lambda grammar, text: False)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from ferrule.constraints.schema.places import Place
 from ferrule.core.quote import KEYWORD as QUOTE
@@ -57,6 +57,11 @@ def members(place: Place, key: str | int) -> list[Place]:
     return found
 
 
+def members_of_any(places: Iterable[Place], key: str | int) -> list[Place]:
+    """Each once: the branches of a recursive union lead to the same parts, which would multiply at every level."""
+    return list({id(each.schema): each for place in places for each in members(place, key)}.values())
+
+
 def quotes_in(value: object, places: list[Place]) -> Iterator[str]:
     """The strings in a value that its schema calls quotes, in order."""
     if isinstance(value, str) and any(map(is_quote, places)):
@@ -64,7 +69,7 @@ def quotes_in(value: object, places: list[Place]) -> Iterator[str]:
     for key, member in (
         value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
     ):
-        yield from quotes_in(member, [each for place in places for each in members(place, key)])
+        yield from quotes_in(member, members_of_any(places, key))
 
 
 def description_of(place: Place) -> str:
