@@ -15,6 +15,7 @@ class MockHub(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.commits, self.references = {}, {}
+        self.indexed = None  # a commit that the index names instead of the true one
         self.requests, self.downloads = 0, []
         threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
 
@@ -45,7 +46,7 @@ class _Handler(BaseHTTPRequestHandler):
         if route == "resolve":
             return self._send_file(commit, name, files.get(name))
         if route in (None, "revision"):
-            reply = {"id": REPO, "sha": commit, "siblings": [{"rfilename": name} for name in files]}
+            reply = {"id": REPO, "sha": self.server.indexed or commit, "siblings": [{"rfilename": name} for name in files]}
         else:
             asked = parse_qs(self.rfile.read(int(self.headers.get("Content-Length", 0))).decode()).get("paths", files)
             names = [each for each in asked if each in files and each.startswith(name or "")]

@@ -98,6 +98,18 @@ def test_check_model_downloads_no_weights(hub, python, tiny_model):
     assert not [name for name in hub.downloads if name.endswith((".safetensors", ".gguf"))]
 
 
+def test_a_mirror_whose_index_names_a_commit_that_it_lacks_still_serves_the_model(hub, load, tiny_model):
+    hub.publish(files_in(tiny_model))
+    hub.indexed = "f" * 40
+    assert load(REPO).startswith("llama")
+    assert load(REPO, offline=True).startswith("llama")
+
+
+def test_a_repository_without_a_config_is_told_so(hub, load):
+    hub.publish({"README.md": b"", "tokenizer.json": b"{}"})
+    assert "config.json" in load(REPO)
+
+
 def test_a_cache_that_lacks_a_small_file_is_not_whole(hub, load, tiny_model, tmp_path):
     hub.publish(files_in(tiny_model) | {"generation_config.json": b'{"top_k": 7}'})
     assert "'top_k': 7" in load(REPO)

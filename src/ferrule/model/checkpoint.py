@@ -42,7 +42,9 @@ class Checkpoint:
         if self._repo and (self.folder.exists() or not _HUB_NAME.fullmatch(name)):
             raise StartupError(f"{name!r} is not a folder; give a folder that holds {files[0]}, or a hub name.")
         if self._repo and not self._open_cached(revision):
-            self.folder = self._download(list(files), revision)
+            from ferrule.model import hub
+
+            self.folder = hub.download(name, hub.revision_of(name, revision, files[0]), files)
 
     @property
     def revision(self) -> str | None:

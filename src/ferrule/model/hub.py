@@ -5,7 +5,7 @@ from __future__ import annotations
 import gc
 import io
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -22,6 +22,13 @@ def listing(repo: str, revision: str | None) -> tuple[str, list[str]]:
     with _in_one_line(repo):
         info = huggingface_hub.model_info(repo, revision=revision)
     return str(info.sha), [file.rfilename for file in info.siblings or ()]
+
+
+def revision_of(repo: str, revision: str | None, filename: str) -> str | None:
+    """The commit that this file is served from, as Transformers finds it: a mirror's index may name an older one."""
+    with _in_one_line(repo), suppress(errors.RemoteEntryNotFoundError):  # who reads the file will say that it is missing
+        return Path(huggingface_hub.hf_hub_download(repo, filename, revision=revision)).parent.name
+    return revision
 
 
 def download(repo: str, revision: str | None, patterns: Sequence[str]) -> Path:
