@@ -21,6 +21,7 @@ USABLE = {
     "/v1/completions": {"prompt": "Hi", "max_tokens": 4},
     "/v1/responses": {"input": "Hi", "max_output_tokens": 4},
     "/generate": {"text": "Hi", "sampling_params": {"max_new_tokens": 4}},
+    "/v1/batches": {"endpoint": "/v1/responses"},
     "/v1/constraints/check": {},
     "/v1/load_lora_adapter": {"lora_name": "a", "load_inplace": True},
     "/v1/unload_lora_adapter": {"lora_name": "a"},
@@ -69,6 +70,9 @@ def test_no_5xx(target, path, request, tiny_model, tmp_path, monkeypatch):
         monkeypatch.setattr(Checkpoint, "_download", no_hub)  # a drawn path may look like a hub name
         random_adapter(tmp_path, tiny_model)
         usable = usable | {"lora_path": str(tmp_path)}
+    if path == "/v1/batches":
+        upload = target.http.post("/v1/files", data={"purpose": "batch"}, files={"file": b""})
+        usable = usable | {"input_file_id": upload.json()["id"]}
     # A few fields at a time, since one wrong field would hide what the others do.
     fields = [
         st.tuples(st.just(name), from_schema(schema) | JUNK)
@@ -77,7 +81,7 @@ def test_no_5xx(target, path, request, tiny_model, tmp_path, monkeypatch):
     statuses = set()
 
     @settings(
-        max_examples=400 if usable and path not in POOLERS and "lora" not in path else 60,
+        max_examples=400 if usable and path not in (*POOLERS, "/v1/batches") and "lora" not in path else 60,
         suppress_health_check=list(HealthCheck),
     )
     @given(st.lists(st.one_of(fields), max_size=3))

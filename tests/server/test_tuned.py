@@ -115,7 +115,7 @@ def test_the_openai_client_parses_the_same_model(served):
         {"n": 2},
         {"tools": [{"type": "function", "function": {"name": "f"}}]},
         {"logprobs": True},
-        {"store": True},
+        {"background": True},
         {"guided_regex": "a+"},
         {"max_completion_tokens": 1},
         {"response_format": json_schema(record(animal={"type": "string"}))},

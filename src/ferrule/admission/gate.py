@@ -12,6 +12,7 @@ from ferrule.admission.adapters import Adapters
 from ferrule.admission.constraint_rules import ConstraintRules, Uncompiled
 from ferrule.admission.contract import Contract
 from ferrule.admission.media.image_cache import EncodedImage
+from ferrule.admission.old_turns import without_old_turns
 from ferrule.admission.pooling import read_pooling
 from ferrule.admission.prompt import Prompt, PromptRules
 from ferrule.admission.request_input import Options, RequestInput
@@ -72,7 +73,10 @@ class Gate:
             self.prompts.image_cache.close()
 
     async def divide(self, request_input: RequestInput) -> list[RequestInput]:
-        """A long recording becomes several inputs."""
+        """A long recording becomes several inputs, and a long chat may lose its oldest turns."""
+        if request_input.drops_old_turns:
+            with in_callers_words(request_input.spelling):
+                return [await asyncio.to_thread(without_old_turns, request_input, self._prompt_length, self._context)]
         if not (self.prompts.encoder and self._abilities.speech and request_input.task == "generate"):
             return [request_input]
         with in_callers_words(request_input.spelling):
@@ -138,6 +142,9 @@ class Gate:
             return self._vocabulary.decode(
                 tokenize(tokens, False, self._vocabulary, self._context), skip_special_tokens
             )
+
+    def _prompt_length(self, request_input: RequestInput) -> int:
+        return len(self.read_prompt(request_input).tokens)
 
     def _pooling(self, request_input: RequestInput) -> Admitted:
         self.adapters.find(request_input.adapter)

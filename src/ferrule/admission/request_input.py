@@ -62,6 +62,7 @@ class RequestInput:
     messages: Sequence[Message] | None = None
     earlier_tokens: Sequence[int] = ()  # of past turns, which go before the prompt
     needs_thought: bool = False  # whether the caller has insisted on a model that reasons
+    drops_old_turns: bool = False  # of a chat that does not fit, which is otherwise refused
     is_rendered_chat: bool = False  # whether the prompt's ids are a chat, after which a thought may come
     embeddings: ArrayLike | None = None  # or the base64 of a saved tensor
     media: Mapping[str, object] | None = None  # by modality, as in vLLM's multi_modal_data

@@ -17,8 +17,9 @@ from ferrule.cluster.link import Lost, RelayedRequest, Reply
 from ferrule.cluster.supervisor import Replica
 from ferrule.core.concurrency import unless
 from ferrule.core.errors import FerruleError, Unavailable
+from ferrule.server.dialects.openai.responses import NamedEvents
 from ferrule.server.estimate import SCOPE_KEY, Estimate
-from ferrule.server.routes import CHANGING_PATHS, WORKING_PATHS, dialect_at
+from ferrule.server.routes import CHANGING_PATHS, STORING_PREFIXES, WORKING_PATHS, dialect_at
 from ferrule.server.wire import MAX_BODY_BYTES, parse_body, unless_disconnected
 from ferrule.serving.service import new_id
 
@@ -35,12 +36,15 @@ class Front:
         self._changing = asyncio.Lock()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        body = await _read_body(scope, receive)
+        is_storing = scope["path"].startswith(STORING_PREFIXES)
+        body = b"" if is_storing else await _read_body(scope, receive)
         if body is None:
             return
-        call = RelayedRequest.of(scope, body)
+        call = RelayedRequest.of(scope, body, more_body=is_storing)
         try:
-            if scope["path"] in CHANGING_PATHS or scope["path"] in merging.MERGERS:
+            if is_storing:
+                await self._pass_through(call, receive, send)
+            elif scope["path"] in CHANGING_PATHS or scope["path"] in merging.MERGERS:
                 await _send_whole(await self._ask_all(call), send)
             elif scope["path"] in WORKING_PATHS and scope["method"] in ("POST", "PUT"):
                 await unless_disconnected(self._ask_one(call, send), receive)
@@ -72,23 +76,38 @@ class Front:
                 return reply
         raise Unavailable("No replica answers.")
 
+    async def _pass_through(self, call: RelayedRequest, receive: Receive, send: Send) -> None:
+        """Any replica has the data folder. A file is too large to hold, and a change must not be made twice."""
+        replica, has_begun = min(self._live(), key=lambda each: (not each.is_up, each.queued_tokens)), False
+        try:
+            async with aclosing(link.messages(replica.address, call, receive)) as stream:
+                async for message in stream:
+                    has_begun = True
+                    await send(message)
+        except Lost:
+            if not has_begun:  # otherwise the reply falls short of its length, which tells the client
+                raise Unavailable(f"Replica {replica.rank} has died; send the request again.") from None
+
     async def _ask_one(self, call: RelayedRequest, send: Send) -> None:
         replica, estimate = await self._choose(call)
         replica.queued_tokens += (owed := estimate.uncached + estimate.answer)
-        has_begun = False
+        sent = 0  # the head, and then a message for each event
         try:
             async with aclosing(link.messages(replica.address, call)) as stream:
                 async for message in stream:
                     if message.get("more_body") and owed > estimate.answer:  # the prompt has been computed
                         replica.queued_tokens, owed = replica.queued_tokens - estimate.uncached, estimate.answer
-                    has_begun = True
+                    sent += 1
                     await send(message)
         except Lost:
             error = Unavailable(f"Replica {replica.rank} has died; send the request again.")
-            if not has_begun:
+            if not sent:
                 raise error from None
             dialect = dialect_at(call.scope["path"])
-            last = dialect.frame(dialect.error_body(error, "") | {"type": "error"})
+            if isinstance(dialect, NamedEvents):
+                last = dialect.frame(dialect.error_event(error, "", sent - 1))
+            else:
+                last = dialect.frame(dialect.error_body(error, "") | {"type": "error"})
             await send({"type": "http.response.body", "body": last + dialect.end_of_stream})
         finally:
             replica.queued_tokens -= owed

@@ -11,19 +11,16 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from ferrule.core.errors import Refusal, brief
 from ferrule.core.settings import ServerSettings
+from ferrule.server.batching import asking
 from ferrule.server.estimate import SCOPE_KEY
 from ferrule.server.routes import CHANGING_PATHS, OPEN_PATHS, dialect_at
-from ferrule.server.sites import foreign_site, is_loopback
+from ferrule.server.sites import Forbidden, foreign_site, is_loopback
 from ferrule.serving.job import Caller
 from ferrule.serving.service import Service, new_id
 
 
 class Unauthorized(Refusal):
     status = 401
-
-
-class Forbidden(Refusal):
-    status = 403
 
 
 class Guard:
@@ -33,7 +30,8 @@ class Guard:
         self._digests = [hashlib.sha256(key.encode()).digest() for key in settings.api_key]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        refusal = self._objection(Request(scope)) if scope["type"] == "http" else None
+        is_callers = scope["type"] == "http" and not scope.get(asking.SCOPE_KEY)
+        refusal = self._objection(Request(scope)) if is_callers else None
         if refusal is None:
             return await self._app(scope, receive, send)
         if scope.get(SCOPE_KEY):  # the request itself follows, and is logged then

@@ -15,7 +15,9 @@ from ferrule.core.errors import FerruleError, Refusal, brief, first_line
 from ferrule.core.settings import ServerSettings
 from ferrule.server import routes
 from ferrule.server.access import Guard
+from ferrule.server.batching.worker import BatchWorker
 from ferrule.server.route import exchange_route
+from ferrule.server.storage.folder import DataFolder
 from ferrule.serving.job import Caller
 from ferrule.serving.service import Service, new_id
 
@@ -39,11 +41,13 @@ def create_app(
 
         working = [exchange_route(each.path, TunedChat) if each.path == routes.CHAT_PATH else each for each in working]
     app = Starlette(
-        routes=[*working * takes_work, *routes.OTHERS, *routes.OPEN, *routes.CHANGING],
+        routes=[*(working + routes.STORING) * takes_work, *routes.OTHERS, *routes.OPEN, *routes.CHANGING],
         middleware=middleware,
         exception_handlers=handlers,
     )
-    app.state.service, app.state.tuned = service, tuned
+    app.state.service, app.state.tuned, app.state.server_settings = service, tuned, settings
+    app.state.data_folder = DataFolder(settings, service.tuned_name or service.settings.name)
+    app.state.batch_worker = BatchWorker(app, service, app.state.data_folder)
     return app
 
 

@@ -18,7 +18,10 @@ from ferrule.server.wire import json_response
 
 
 async def serve(request: Request) -> Response:
-    paths = {route.path_format: _operations(route) for route in request.app.routes if route.include_in_schema}
+    paths: Json = {}
+    for route in request.app.routes:
+        if route.include_in_schema:
+            paths.setdefault(route.path_format, {}).update(_operations(route))
     return json_response({"openapi": "3.1.0", "info": {"title": "Ferrule", "version": __version__}, "paths": paths})
 
 

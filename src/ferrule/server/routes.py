@@ -7,16 +7,19 @@ from starlette.routing import Route
 from ferrule.server import control, openapi, playground
 from ferrule.server.constraints import CheckBody, check_constraint
 from ferrule.server.dialect import Dialect
-from ferrule.server.dialects.openai.chat import Chat
+from ferrule.server.dialects.openai import batches, files, keeping
 from ferrule.server.dialects.openai.completions import Completions
+from ferrule.server.dialects.openai.dialect import OPENAI
 from ferrule.server.dialects.openai.models import get_model, list_models
 from ferrule.server.dialects.openai.responses import Responses
+from ferrule.server.dialects.openai.stored_chat import StoredChat
 from ferrule.server.dialects.openai.transcriptions import Transcriptions
 from ferrule.server.dialects.sglang.generate import Generate
 from ferrule.server.dialects.vllm import adapters, pooling, scores, tokens
-from ferrule.server.route import dialect_of, exchange_route, json_route
+from ferrule.server.route import BodyRoute, dialect_of, exchange_route, json_route
 
 CHAT_PATH = "/v1/chat/completions"
+_STORED_REPLIES = ["/v1/responses/{response_id}", CHAT_PATH + "/{completion_id}"]
 _GET_OR_POST, _POST_OR_PUT = ["GET", "POST"], ["POST", "PUT"]
 
 # These need no API key.
@@ -38,7 +41,7 @@ CHANGING = [
 ]
 # These give the engine work.
 WORKING = [
-    exchange_route(CHAT_PATH, Chat),
+    exchange_route(CHAT_PATH, StoredChat),
     exchange_route("/v1/completions", Completions),
     exchange_route("/v1/responses", Responses),
     exchange_route("/generate", Generate, _POST_OR_PUT),
@@ -49,6 +52,20 @@ WORKING = [
     exchange_route("/classify", pooling.Classify, _POST_OR_PUT),
     *(exchange_route(path, scores.Score) for path in ("/score", "/v1/score")),
     *(exchange_route(path, scores.Rerank) for path in ("/rerank", "/v1/rerank", "/v2/rerank")),
+]
+# These read or change the data folder, which every replica has.
+STORING = [
+    BodyRoute("/v1/files", files.upload, ["POST"], files.UploadBody, OPENAI),
+    Route("/v1/files", files.list_files),
+    Route("/v1/files/{file_id}", files.retrieve),
+    Route("/v1/files/{file_id}", files.delete, methods=["DELETE"]),
+    Route("/v1/files/{file_id}/content", files.download),
+    json_route("/v1/batches", batches.create, batches.BatchBody),
+    Route("/v1/batches", batches.list_batches),
+    Route("/v1/batches/{batch_id}", batches.retrieve),
+    Route("/v1/batches/{batch_id}/cancel", batches.cancel, methods=["POST"]),
+    *(Route(path, keeping.retrieve) for path in _STORED_REPLIES),
+    *(Route(path, keeping.delete, methods=["DELETE"]) for path in _STORED_REPLIES),
 ]
 OTHERS = [
     json_route("/v1/constraints/check", check_constraint, CheckBody),
@@ -65,6 +82,7 @@ OTHERS = [
 OPEN_PATHS = {route.path for route in OPEN}
 CHANGING_PATHS = {route.path for route in CHANGING}
 WORKING_PATHS = {route.path for route in WORKING}
+STORING_PREFIXES = tuple({route.path.partition("{")[0] for route in STORING})
 _BY_PATH = {route.path: route for route in (*OPEN, *CHANGING, *WORKING, *OTHERS)}
 
 

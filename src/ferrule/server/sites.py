@@ -7,9 +7,15 @@ from urllib.parse import urlsplit
 
 from starlette.requests import Request
 
+from ferrule.core.errors import Refusal, brief
 from ferrule.core.settings import ServerSettings
+from ferrule.server.storage.folder import DataFolder
 
 _EVERY_ADDRESS = ("", "0.0.0.0", "::")
+
+
+class Forbidden(Refusal):
+    status = 403
 
 
 def is_loopback(host: str) -> bool:
@@ -22,8 +28,7 @@ def is_loopback(host: str) -> bool:
 
 def foreign_site(request: Request, settings: ServerSettings) -> str | None:
     """The site on whose behalf a browser asks a server on loopback, unless that site is the server or is allowed."""
-    address, _ = request.scope.get("server") or ("", 0)
-    if settings.host in _EVERY_ADDRESS or not is_loopback(address) or "*" in settings.allowed_origins:
+    if not _is_private(request, settings):
         return None
     headers, host = request.headers, request.headers.get("host", "").lower()
     # A site can point its own name at 127.0.0.1, and the browser then takes the server for that site.
@@ -37,6 +42,22 @@ def foreign_site(request: Request, settings: ServerSettings) -> str | None:
     if headers.get("sec-fetch-site") in ("cross-site", "same-site") and not follows_link:
         return "another site"
     return None
+
+
+def data_folder(request: Request) -> DataFolder:
+    """For whatever reads stored data. A page can pass for a program, but it cannot choose its `Host`."""
+    settings, host = request.app.state.server_settings, request.headers.get("host", "").lower()
+    is_allowed = _is_own(host, settings) or host in map(_host_of, settings.allowed_origins)
+    if not (is_allowed or settings.api_key) and _is_private(request, settings):
+        advice = "name it in --allowed-origins, with http:// before it, or set --api-key"
+        raise Forbidden(None, f"Stored data is not served under the host name {brief(host)}. To allow that, {advice}.")
+    folder: DataFolder = request.app.state.data_folder
+    return folder
+
+
+def _is_private(request: Request, settings: ServerSettings) -> bool:
+    address, _ = request.scope.get("server") or ("", 0)
+    return settings.host not in _EVERY_ADDRESS and is_loopback(address) and "*" not in settings.allowed_origins
 
 
 def _host_of(origin: str) -> str:

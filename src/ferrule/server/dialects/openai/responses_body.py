@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Any, Literal, Required
+from typing import Annotated, Any, Literal, Required, get_args
 
 from pydantic import Field, SkipValidation
 
@@ -18,22 +18,36 @@ from ferrule.server.body import Body, Flat, without_nulls
 from ferrule.server.dialects.openai.dialect import OpenAIBody
 from ferrule.server.fields import Constraints
 
-_HARMLESS_INCLUDES = ("reasoning.encrypted_content",)
+HARMLESS_INCLUDES = ("reasoning.encrypted_content",)
 _SPELLING = {"max_tokens": "max_output_tokens", "reasoning_effort": "reasoning.effort", "verbosity": "text.verbosity"}
+
+_Summary = Literal["auto", "concise", "detailed"]
+_Context = Literal["auto", "current_turn", "all_turns"]
 
 
 class FlatTool(Function):
-    type: Required[Literal["function"]]
+    type: Required[Literal["function", "custom"]]
+    format: Json  # of a custom tool
 
 
 class Text(Body):
     format: SkipValidation[ResponseFormat | None] = None
-    verbosity: SkipValidation[Literal["medium"] | None] = None
+    verbosity: SkipValidation[Literal["low", "medium", "high"] | None] = None  # checked among the options
 
 
 class Reasoning(Body):
     effort: SkipValidation[str | None] = None  # checked as `reasoning_effort`
-    summary: SkipValidation[Literal["auto"] | None] = None
+    summary: SkipValidation[_Summary | None] = None
+    generate_summary: SkipValidation[_Summary | None] = None  # its old name
+    context: SkipValidation[_Context | None] = None
+
+    def check(self) -> None:
+        self.sent.refuse_rest("reasoning")
+        for name, kind in (("summary", _Summary), ("generate_summary", _Summary), ("context", _Context)):
+            if (value := getattr(self, name)) not in (None, *get_args(kind)):
+                raise Refusal(
+                    f"reasoning.{name}", f"should be one of {', '.join(get_args(kind))}, but is {brief(value)}"
+                )
 
 
 class ResponsesBody(OpenAIBody):
@@ -45,7 +59,9 @@ class ResponsesBody(OpenAIBody):
     tools: SkipValidation[list[FlatTool] | None] = None
     tool_choice: SkipValidation[Literal["auto", "required", "none"] | FlatTool | None] = None
     include: SkipValidation[list[str] | None] = None
-    store: SkipValidation[bool] = False  # clients send true by default; nothing is stored
+    store: SkipValidation[bool] = True
+    previous_response_id: str | None = None  # `with_history` has put its items in `input` by now
+    truncation: Literal["auto", "disabled"] = "disabled"
     stream_options: SkipValidation[Json | None] = None
     return_token_ids: bool = False
     params: Annotated[SamplingParams, Flat(without=["n", "logprobs", "prompt_logprobs", "structured_outputs"])]
@@ -58,14 +74,16 @@ class ResponsesBody(OpenAIBody):
         if self.max_output_tokens is not None:
             params = with_fields(params, max_tokens=self.max_output_tokens)
         with in_callers_words(_SPELLING):
-            options = with_fields(options, **without_nulls({"reasoning_effort": self.reasoning.effort}))
-        unsupported = self.sent.take(UNSUPPORTED) | without_nulls({"verbosity": self.text.verbosity})
+            dials = {"reasoning_effort": self.reasoning.effort, "verbosity": self.text.verbosity}
+            options = with_fields(options, **without_nulls(dials))
+        messages = _messages(self.instructions, self.input)
         return RequestInput(
-            messages=_messages(self.instructions, self.input),
+            messages=_without_earlier_thoughts(messages) if self.reasoning.context == "current_turn" else messages,
+            drops_old_turns=self.truncation == "auto",
             params=params,
             options=options,
             constraints=with_fields(self.constraints, text_format=self.text.format),
-            unsupported=unsupported,
+            unsupported=self.sent.take(UNSUPPORTED),
             spelling=_SPELLING
             | self.sent.spelling
             | dict.fromkeys(["prompt", "messages", "multi_modal_uuids"], "input"),
@@ -76,12 +94,14 @@ class ResponsesBody(OpenAIBody):
         for name, harmless in (("prompt", None), ("top_logprobs", 0), ("n", 1)):
             if self.sent.rest.pop(name, harmless) != harmless:
                 raise Refusal(name, "is not supported on this route")
-        if any(each not in _HARMLESS_INCLUDES for each in _listed("include", self.include or [])):
+        if any(each not in HARMLESS_INCLUDES for each in _listed("include", self.include or [])):
             raise Refusal("include", "is not supported")
         self.text.sent.refuse_rest("text")
-        self.reasoning.sent.refuse_rest("reasoning")
-        if self.reasoning.summary not in (None, "auto"):
-            raise Refusal("reasoning.summary", "is not supported; the thought itself is returned")
+        self.reasoning.check()
+
+
+def input_items(given: object) -> list[Any]:
+    return [{"role": "user", "content": given}] if isinstance(given, str) else _listed("input", given)
 
 
 def _listed(param: str, value: object) -> list[Any]:
@@ -105,17 +125,28 @@ def _chat_tools(tools: object, choice: object) -> Json:
     )
 
 
+def _call(item: Json) -> Json:
+    kind, field = ("function", "arguments") if item["type"] == "function_call" else ("custom", "input")
+    return {"id": item.get("call_id"), "type": kind, kind: {"name": item.get("name"), field: item.get(field)}}
+
+
+def _without_earlier_thoughts(messages: list[Any]) -> list[Any]:
+    turn = max((index for index, message in enumerate(messages) if message["role"] == "user"), default=0)
+    for message in messages[:turn]:
+        message.pop("reasoning", None)
+    return messages
+
+
 def _messages(instructions: object, items: object) -> list[Any]:
     messages: list[Json] = []
     thought: Json = {}  # it belongs to the message or call that follows
-    for item in [{"role": "user", "content": items}] if isinstance(items, str) else _listed("input", items):
+    for item in input_items(items):
         match item:
-            case {"type": "function_call"}:
+            case {"type": "function_call" | "custom_tool_call"}:
                 if not messages or messages[-1]["role"] != "assistant":
                     messages.append({"role": "assistant"})
-                function = {"name": item.get("name"), "arguments": item.get("arguments")}
-                messages[-1].setdefault("tool_calls", []).append({"id": item.get("call_id"), "function": function})
-            case {"type": "function_call_output"}:
+                messages[-1].setdefault("tool_calls", []).append(_call(item))
+            case {"type": "function_call_output" | "custom_tool_call_output"}:
                 messages.append({"role": "tool", "tool_call_id": item.get("call_id"), "content": item.get("output")})
             case {"type": "reasoning", "content": [*parts]}:
                 texts = [part["text"] for part in parts if isinstance(part, dict) and isinstance(part.get("text"), str)]

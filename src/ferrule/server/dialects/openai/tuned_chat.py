@@ -18,9 +18,10 @@ from ferrule.core.errors import FerruleError, Refusal, brief, in_callers_words
 from ferrule.core.params import SamplingParams
 from ferrule.core.types import Json
 from ferrule.server.body import Flat, Sent
-from ferrule.server.dialects.openai.chat import Chat, ChatBody
+from ferrule.server.dialects.openai.chat import ChatBody
 from ferrule.server.dialects.openai.common import StreamOptions
 from ferrule.server.dialects.openai.dialect import OpenAIBody
+from ferrule.server.dialects.openai.stored_chat import StoredChat
 from ferrule.server.fields import Constraints, Messages
 from ferrule.server.tuned_model import TunedModel
 from ferrule.serving.answer import Answer
@@ -53,8 +54,8 @@ class RecordBody(OpenAIBody):
     stream_options: StreamOptions | None = None
 
 
-class TunedChat(Chat):
-    """It is a plain `Chat` for any other model."""
+class TunedChat(StoredChat):
+    """It is a plain chat for any other model."""
 
     _tuned: TunedModel | None = None
     _evidence: Json | None = None

@@ -1,0 +1,162 @@
+"""The task in each server that reads batches and answers their lines."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import time
+from collections.abc import AsyncGenerator
+from contextlib import aclosing, suppress
+from contextvars import Context
+from itertools import islice
+
+from starlette.types import ASGIApp
+
+from ferrule.core.errors import FerruleError, Refusal, first_line
+from ferrule.core.types import Json
+from ferrule.server.batching.asking import ask, usage_in, was_aborted
+from ferrule.server.batching.lines import next_few, read_lines
+from ferrule.server.storage import batches
+from ferrule.server.storage.batches import Line
+from ferrule.server.storage.expiry import remove_expired
+from ferrule.server.storage.folder import DataFolder
+from ferrule.serving.job import in_background
+from ferrule.serving.service import Service
+
+logger = logging.getLogger("ferrule")
+
+_LOOK_SECONDS = 1  # for what another replica has added or cancelled
+_SWEEP_SECONDS = 60
+_RETRY_SECONDS = 5
+_LINES_ON_A_CPU = 16  # more at once are no faster, and make the steps that a live request waits for longer
+
+
+class BatchWorker:
+    """Each replica takes a share of every batch's lines, and then any share that no other is working on."""
+
+    def __init__(self, app: ASGIApp, service: Service, folder: DataFolder) -> None:
+        self.trouble: str | None = None  # why batches are held up; a full disk could not record it
+        self._app, self._service, self._folder = app, service, folder
+        self._task: asyncio.Task[None] | None = None
+        self._has_news = asyncio.Event()
+        self._finished_shares: set[tuple[str, int]] = set()
+        self._next_sweep = 0.0
+
+    def wake(self) -> None:
+        """Starts it, if need be."""
+        if self._task is None and self._folder.is_on:
+            self._task = asyncio.create_task(self._work(), context=Context())
+        self._has_news.set()
+
+    async def stop(self) -> None:
+        """The lines under way are aborted, and are answered after the next start."""
+        if self._task:
+            self._task.cancel()
+            await asyncio.wait([self._task])
+
+    async def _work(self) -> None:
+        in_background.set(True)
+        while self._service.healthy:
+            self._has_news.clear()
+            try:
+                if self._folder.has_database and await self._take_a_turn():
+                    continue
+                self.trouble = None
+            except Exception as error:
+                if (trouble := first_line(error)) != self.trouble:
+                    logger.warning("Batches are held up. %s", trouble, exc_info=not isinstance(error, FerruleError))
+                self.trouble = trouble
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._has_news.wait(), _RETRY_SECONDS if self.trouble else _LOOK_SECONDS)
+
+    async def _unfinished(self) -> list[Json]:
+        if time.monotonic() >= self._next_sweep:
+            self._next_sweep = time.monotonic() + _SWEEP_SECONDS
+            await self._folder.run(remove_expired)
+        return await self._folder.run(batches.unfinished)
+
+    async def _take_a_turn(self) -> bool:
+        """Whether there was anything to do."""
+        settings, unfinished = self._service.settings, await self._unfinished()
+        rank, shares = settings.data_parallel_rank, settings.data_parallel_size
+        ids = {batch["id"] for batch in unfinished}
+        self._finished_shares = {each for each in self._finished_shares if each[0] in ids}
+        for batch in unfinished:
+            is_unread = batch["status"] == batches.VALIDATING
+            for share in [0] if is_unread else [*range(rank, shares), *range(rank)]:
+                if (batch["id"], share) in self._finished_shares:
+                    continue
+                with self._folder.try_lock(share) as is_ours:
+                    if is_ours:
+                        await (self._read(batch) if is_unread else self._answer_share(batch, share, shares))
+                        return True
+        return False
+
+    async def _read(self, batch: Json) -> None:
+        folder, batch_id, count = self._folder, batch["id"], batch["total"]
+        lines = islice(read_lines(folder.upload_path(batch["input_file_id"]), batch["endpoint"]), count, None)
+        try:
+            while few := await asyncio.to_thread(next_few, lines):
+                if not await folder.run(batches.add_lines, batch_id, count, few):
+                    return
+                count += len(few)
+        except FileNotFoundError:
+            await folder.run(batches.end, batch_id, "failed", "The input file was deleted before it was read.")
+        except UnicodeError as error:
+            await folder.run(
+                batches.end, batch_id, "failed", f"The input file is not text ({error}); save it as UTF-8."
+            )
+        except Refusal as refusal:
+            await folder.run(batches.end, batch_id, "failed", str(refusal))
+        else:
+            await folder.run(batches.begin, batch_id)
+
+    async def _answer_share(self, batch: Json, share: int, shares: int) -> None:
+        answering: set[asyncio.Task[bool]] = set()
+        try:
+            async with aclosing(self._requests(batch["id"], share, shares)) as requests:
+                line, next_look = await anext(requests, None), time.monotonic() + _LOOK_SECONDS
+                while line or answering:
+                    while line and len(answering) < self._lines_at_once():
+                        answering.add(asyncio.create_task(self._answer(batch, line)))
+                        line = await anext(requests, None)
+                    done, _ = await asyncio.wait(answering, timeout=_LOOK_SECONDS, return_when=asyncio.FIRST_COMPLETED)
+                    if not all(task.result() for task in done):
+                        return
+                    answering -= done
+                    if time.monotonic() >= next_look:
+                        next_look = time.monotonic() + _LOOK_SECONDS
+                        if batch["id"] not in [each["id"] for each in await self._unfinished()]:
+                            return
+            self._finished_shares.add((batch["id"], share))
+        finally:
+            for task in answering:
+                task.cancel()
+            await asyncio.gather(*answering, return_exceptions=True)
+
+    async def _requests(self, batch_id: str, share: int, shares: int) -> AsyncGenerator[Line]:
+        number = 0
+        while lines := await self._folder.run(batches.requests_after, batch_id, number, share, shares):
+            number = lines[-1].number
+            for line in lines:
+                yield line
+
+    def _lines_at_once(self) -> int:
+        """Priority gets a live request its place, and this keeps its steps short. One line still gets through."""
+        if any(not job.is_background for job in self._service.jobs):
+            return 1
+        places = self._service.settings.max_num_seqs
+        return min(places, _LINES_ON_A_CPU) if self._service.model.runner.device == "cpu" else places
+
+    async def _answer(self, batch: Json, line: Line) -> bool:
+        """Whether to go on with the batch."""
+        response = await ask(self._app, batch["endpoint"], line.body)
+        if not self._service.healthy:  # so the line may not be at fault
+            return False
+        if was_aborted(response["body"]):
+            message = "The line was aborted, by /abort_request or --request-timeout, before its answer was whole."
+            error = {"message": message, "type": "BadRequestError", "param": None, "code": 400}
+            response |= {"status_code": 400, "body": {"error": error}}
+        goes_on = await self._folder.run(batches.add_result, batch["id"], line, response, usage_in(response["body"]))
+        self.trouble = None
+        return goes_on
