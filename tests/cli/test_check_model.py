@@ -1,11 +1,18 @@
 import json
+from dataclasses import replace
 
 import pytest
+from safetensors.numpy import load_file, save_file
 
+from ferrule import StartupError
 from ferrule.cli import main
 from ferrule.core import machine
 from ferrule.core.settings import Settings
 from ferrule.families import llama
+from ferrule.families.registry import read_architecture
+from ferrule.model.opening import open_checkpoint
+from ferrule.model.tensors import list_tensors
+from ferrule.runners.census import check_tensors
 from ferrule.runners.loading import load_model
 from tests.model.gguf.files import CONVERTED, edited
 from tests.support import random_checkpoint
@@ -50,6 +57,39 @@ def test_each_thing_that_is_missing_is_named(capsys, editable_model, monkeypatch
     assert "hidden_act to 'relu'" in runner
     assert "[torch]" in runner
     assert "tokenizer.json" in tokenizer
+
+
+@pytest.mark.parametrize("runner", ["cpu", "gpu", "torch"])
+def test_a_tensor_that_is_missing_or_misshapen_is_named(capsys, editable_model, runner):
+    name, path = "model.layers.1.mlp.up_proj.weight", editable_model / "model.safetensors"
+    weights = load_file(path)
+    for changed, message in (({name: weights.pop(name)[1:]}, f"{name} has shape"), ({}, f"The weights lack {name}")):
+        save_file(weights | changed, path)
+        status, found = check(capsys, editable_model, "--runner", runner)
+        assert status == 1 and message in found["missing"][0]
+
+
+def test_every_family_has_all_its_tensors_and_no_more():
+    paths = sorted(CONVERTED.glob("**/*.gguf"))
+    for path in paths:
+        checkpoint = open_checkpoint(str(path), None)
+        architecture, source = read_architecture(checkpoint.config), list_tensors(checkpoint)
+        check_tensors(architecture, source)
+    assert len(paths) > 10
+    with pytest.raises(StartupError, match="surplus"):
+        check_tensors(architecture, replace(source, tensors={"surplus.weight": None, **source.tensors}))
+
+
+@pytest.mark.parametrize("runner", ["auto", "gpu"])
+def test_a_split_is_sized_or_refused(capsys, tiny_model, runner):
+    flags = ["--runner", runner, "--dtype", "float32", "--tensor-parallel-size"]
+    (_, whole), (status, split) = (check(capsys, tiny_model, *flags, size) for size in "12")
+    assert (status, split["runner"], split["ranks"]) == (0, runner.replace("auto", "torch"), 2)
+    assert split["cache_bytes"] == 512 * 3 * 2 * 2 * 12 * 4
+    copies = split["weight_bytes"] / whole["weight_bytes"]  # it is nearly all embeddings, which the GPU runner repeats
+    assert copies == pytest.approx(2 if runner == "gpu" else 1, rel=0.05)
+    assert main(["check-model", str(tiny_model), *flags, "3"]) == 1
+    assert "sizes that work: 1, 2." in capsys.readouterr().out
 
 
 def test_a_file_that_cannot_be_opened_is_named(capsys, tmp_path):

@@ -13,7 +13,8 @@ from ferrule.core.settings import Settings
 if TYPE_CHECKING:
     from ferrule.runners.survey import Survey
 
-_FLAGS = ("revision", "tokenizer", "runner", "dtype", "quantization", "max_model_len", "trust_remote_code")
+_FLAGS = ["revision", "tokenizer", "runner", "dtype", "quantization", "max_model_len", "trust_remote_code"]
+_FLAGS += ["tensor_parallel_size"]
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
@@ -67,7 +68,10 @@ def _lines(found: Survey, available: int) -> Iterator[tuple[str, str]]:
         if found.cache_bytes:
             yield "KV cache", f"{_megabytes(found.cache_bytes)} for a request of {found.cache_tokens:,} tokens"
         fit = "" if found.memory_bytes <= available else "only "
-        yield "Memory", f"about {_megabytes(found.memory_bytes)} in all; {fit}{_megabytes(available)} is available"
+        where = ", on GPUs" if found.runner == "gpu" else f"; {fit}{_megabytes(available)} is available"
+        yield "Memory", f"about {_megabytes(found.memory_bytes)} in all{where}"
+        if found.ranks > 1:
+            yield "Ranks", f"{found.ranks}, each with about {_megabytes(found.memory_bytes // found.ranks)}"
     for kind, name in found.formats.items():
         yield kind.capitalize(), name
     if found.task == "generate" and not (found.formats or found.missing):

@@ -14,10 +14,14 @@ from ferrule.model.checkpoint import Checkpoint
 from ferrule.model.language import load_language
 from ferrule.model.template import ChatTemplate
 from ferrule.model.tensors import list_tensors
+from ferrule.model.tensors.source import TensorSource
 from ferrule.runners import loading
+from ferrule.runners.census import check_tensors
 from ferrule.runners.cpu.base import CpuBase
 from ferrule.runners.cpu.caches import CacheLayout, kv_cache_dtype
 from ferrule.runners.gpu.loading import gpu_architecture
+from ferrule.runners.parallel.shares import Share, splittable_decoder
+from ferrule.runners.parallel.tensors import cut_tensors
 from ferrule.runners.protocol import PAGE_SIZE
 from ferrule.runners.sizing import WORKING_BYTES, chosen_context
 
@@ -39,12 +43,13 @@ class Survey:
     cache_bytes: int | None = None  # of one sequence of `cache_tokens`
     cache_tokens: int | None = None
     memory_bytes: int | None = None
+    ranks: int = 1  # the sizes above are those of all of them together
     formats: dict[str, str] = field(default_factory=dict)
     missing: list[str] = field(default_factory=list)
 
 
 def survey(settings: Settings) -> Survey:
-    found = Survey(settings.model)
+    found = Survey(settings.model, ranks=settings.tensor_parallel_size)
     try:
         checkpoint, settings = loading.open_model(settings)
         found.revision, found.architecture = checkpoint.revision, architecture_name(checkpoint.config)
@@ -57,7 +62,7 @@ def survey(settings: Settings) -> Survey:
         except StartupError as error:
             found.missing.append(str(error))
     if found.weight_bytes is not None:
-        found.memory_bytes = found.weight_bytes + (found.cache_bytes or 0) + WORKING_BYTES
+        found.memory_bytes = found.weight_bytes + (found.cache_bytes or 0) + found.ranks * WORKING_BYTES
     return found
 
 
@@ -67,15 +72,16 @@ def _add_runner(found: Survey, checkpoint: Checkpoint, settings: Settings) -> No
             _add_gpu_runner(found, checkpoint, settings, gpu_architecture(checkpoint, settings))
             return
         settings = loading.without_gpu_runner(settings)
+    if found.ranks > 1:
+        _add_torch_ranks(found, checkpoint, settings)
+        return
     try:
-        architecture = loading.cpu_architecture(checkpoint, settings)
+        _add_cpu_runner(found, checkpoint, settings, loading.cpu_architecture(checkpoint, settings))
     except Unimplemented as lack:
         if checkpoint.is_gguf:
             raise
         found.reason = str(lack)
         _add_torch_runner(found, checkpoint, settings, str(lack))
-    else:
-        _add_cpu_runner(found, checkpoint, settings, architecture)
 
 
 def _add_cpu_runner(
@@ -88,7 +94,9 @@ def _add_cpu_runner(
         found.task, found.cache_tokens = "generate", _tokens_to_size(settings, found.context)
         costs = CacheLayout(architecture.layer_states, kv_cache_dtype(settings), found.context).costs
         found.cache_bytes = costs.of_one_sequence(-(-found.cache_tokens // PAGE_SIZE))
-    found.weight_bytes = CpuBase(settings).packed_bytes(list_tensors(checkpoint))
+    source = list_tensors(checkpoint)
+    found.weight_bytes = CpuBase(settings).packed_bytes(source)
+    check_tensors(architecture, source)
 
 
 def _add_gpu_runner(found: Survey, checkpoint: Checkpoint, settings: Settings, architecture: Architecture) -> None:
@@ -98,27 +106,56 @@ def _add_gpu_runner(found: Survey, checkpoint: Checkpoint, settings: Settings, a
     weight_bytes, kv_bytes = (
         4 if each == "float32" else 2 for each in (dtype, settings.kv_cache_dtype.replace("auto", dtype))
     )
-    values = sum(2 * state.heads * state.head_dim for state in architecture.layer_states if isinstance(state, PagedKv))
-    found.cache_bytes = found.cache_tokens * values * kv_bytes
-    found.weight_bytes = weight_bytes * sum(math.prod(each.shape) for each in source.tensors.values())
+    check_tensors(architecture, source)
+    if found.ranks > 1:
+        share = Share(0, found.ranks, splittable_decoder(checkpoint, found.ranks))
+        architecture, source = share.decoder, cut_tensors(source, share.layer_cuts(), 0)
+    _add_sizes(found, architecture, source, weight_bytes, kv_bytes)
+
+
+def _add_torch_ranks(found: Survey, checkpoint: Checkpoint, settings: Settings) -> None:
+    share = Share(0, found.ranks, splittable_decoder(checkpoint, found.ranks))
+    found.reason = f"--tensor-parallel-size is {found.ranks}"
+    _add_torch_runner(found, checkpoint, settings, found.reason)
+    from ferrule.runners.torch.loading import read_config_of_share
+
+    read_config_of_share(checkpoint, settings, share)
+    source = cut_tensors(list_tensors(checkpoint), share.layer_cuts() | share.vocabulary_cuts(), 0)
+    _add_sizes(found, share.decoder, source, _torch_value_bytes(settings), _torch_value_bytes(settings))
+
+
+def _add_sizes(found: Survey, own: Architecture, source: TensorSource, weight_bytes: int, kv_bytes: int) -> None:
+    """From what one rank holds, and the bytes of one value."""
+    values = sum(2 * state.heads * state.head_dim for state in own.layer_states if isinstance(state, PagedKv))
+    found.cache_bytes = found.ranks * (found.cache_tokens or 0) * values * kv_bytes
+    found.weight_bytes = found.ranks * weight_bytes * _values_in(source)
 
 
 def _add_torch_runner(found: Survey, checkpoint: Checkpoint, settings: Settings, reason: str) -> None:
     loading.require_torch(settings, reason)
     from ferrule.runners.torch.base import longest_context
-    from ferrule.runners.torch.loading import read_config
+    from ferrule.runners.torch.loading import check_headers, read_config
 
     checkpoint.complete(settings.trust_remote_code)
     config, found.task = read_config(checkpoint, settings)
     text = config.get_text_config(decoder=True)
     found.runner, found.context = "torch", chosen_context(settings, longest_context(text, "max_target_positions"))
-    value_bytes = 4 if settings.dtype in ("auto", "float32") else 2
+    value_bytes = _torch_value_bytes(settings)
     if found.task == "generate" and (heads := getattr(text, "num_attention_heads", None)):
         head_dim = getattr(text, "head_dim", None) or text.hidden_size // heads
         values = 2 * text.num_hidden_layers * (getattr(text, "num_key_value_heads", None) or heads) * head_dim
         found.cache_tokens = _tokens_to_size(settings, found.context)
         found.cache_bytes = found.cache_tokens * values * value_bytes
-    found.weight_bytes = value_bytes * sum(math.prod(each.shape) for each in list_tensors(checkpoint).tensors.values())
+    found.weight_bytes = value_bytes * _values_in(list_tensors(checkpoint))
+    check_headers(checkpoint, settings, config, found.task)
+
+
+def _torch_value_bytes(settings: Settings) -> int:
+    return 4 if settings.dtype in ("auto", "float32") else 2
+
+
+def _values_in(source: TensorSource) -> int:
+    return sum(math.prod(each.shape) for each in source.tensors.values())
 
 
 def _tokens_to_size(settings: Settings, context: int) -> int:

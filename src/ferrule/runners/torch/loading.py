@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import torch
+import transformers
 
 from ferrule.core import machine
 from ferrule.core.errors import StartupError
@@ -14,9 +16,11 @@ from ferrule.core.settings import Settings
 from ferrule.model.abilities import Abilities, Encoder
 from ferrule.model.checkpoint import Checkpoint
 from ferrule.model.tensors import open_tensors
+from ferrule.model.tensors.safetensors_files import read_header
 from ferrule.model.transformers_files import in_one_line, pretrained
 from ferrule.runners.devices import choose_device
 from ferrule.runners.parallel.group import Group
+from ferrule.runners.parallel.shares import Share
 from ferrule.runners.protocol import Runner
 from ferrule.runners.torch import split
 from ferrule.runners.torch.base import longest_context
@@ -35,10 +39,8 @@ def load_runner(checkpoint: Checkpoint, settings: Settings) -> Runner:
 
 def load_rank(checkpoint: Checkpoint, settings: Settings, group: Group) -> Runner:
     """The runner of one rank's share. It computes only in step with the others."""
-    config, task = read_config(checkpoint, settings)
+    config = read_config_of_share(checkpoint, settings, group.share)
     with _on_one_thread(settings), in_one_line(checkpoint, settings):
-        if task != "generate":
-            raise NotImplementedError("--tensor-parallel-size splits only a model that generates")
         device, dtype = _placement(settings)
         options = {"attn_implementation": "eager", "output_loading_info": True}
         model, report = split.load_share(config, checkpoint, group.share, dtype, **options)
@@ -75,26 +77,58 @@ def read_config(checkpoint: Checkpoint, settings: Settings) -> tuple[Any, str]:
         return config, "generate"
 
 
+def read_config_of_share(checkpoint: Checkpoint, settings: Settings, share: Share) -> Any:
+    config, task = read_config(checkpoint, settings)
+    with in_one_line(checkpoint, settings):
+        if task != "generate":
+            raise NotImplementedError("--tensor-parallel-size splits only a model that generates")
+        return split.narrow_config(config, share)
+
+
+def check_headers(checkpoint: Checkpoint, settings: Settings, config: Any, task: str) -> None:
+    """Finds a tensor that is missing or misshapen, unless Transformers would rename some of them."""
+    stored: dict[str, tuple[int, ...]] = {}
+    for file in checkpoint.weight_names():
+        with checkpoint.open(path := checkpoint.folder / file) as stream:
+            stored |= {each.name: each.shape for each in read_header(stream, path)}
+    with in_one_line(checkpoint, settings), torch.device("meta"):
+        kind = getattr(transformers, _kind(config, task))
+        model = kind.from_config(config, trust_remote_code=settings.trust_remote_code)
+    own = model.state_dict(keep_vars=True)
+    if not stored.keys() <= own.keys():
+        return
+    for name, shape in stored.items():
+        if shape != (expected := tuple(own[name].shape)):
+            raise StartupError(f"{name} has shape {shape}, but config.json says {expected}; use matching files.")
+    filled, optional = {own[name] for name in stored}, model._keys_to_ignore_on_load_missing or ()
+    missing = [name for name, weight in model.named_parameters() if weight not in filled]  # a tied one has two names
+    _require_none_missing(name for name in missing if not any(re.search(each, name) for each in optional))
+
+
+def _kind(config: Any, task: str) -> str:
+    if task != "generate":
+        return "AutoModelForSequenceClassification" if task == "classify" else "AutoModel"
+    if config.model_type == "whisper":
+        return "AutoModelForSpeechSeq2Seq"
+    if config.is_encoder_decoder:
+        return "AutoModelForSeq2SeqLM"
+    return "AutoModelForImageTextToText" if getattr(config, "vision_config", None) else "AutoModelForCausalLM"
+
+
 def _runner(checkpoint: Checkpoint, settings: Settings) -> Runner:
     config, task = read_config(checkpoint, settings)
     with in_one_line(checkpoint, settings):
         if task == "generate":
             return _decoder(config, checkpoint, settings)
         classifies = task == "classify"
-        model = _model("AutoModelForSequenceClassification" if classifies else "AutoModel", checkpoint, settings)
+        model = _model(_kind(config, task), checkpoint, settings)
         encoder = model.get_encoder() if config.is_encoder_decoder and not classifies else model
         return PoolingRunner(encoder, checkpoint, settings, classifies)
 
 
 def _decoder(config: Any, checkpoint: Checkpoint, settings: Settings) -> DecoderRunner:
-    if config.model_type == "whisper":
-        kind = "AutoModelForSpeechSeq2Seq"
-    elif config.is_encoder_decoder:
-        kind = "AutoModelForSeq2SeqLM"
-    else:
-        kind = "AutoModelForImageTextToText" if getattr(config, "vision_config", None) else "AutoModelForCausalLM"
     # Eager attention is the reference that the runner checks itself against.
-    model = _model(kind, checkpoint, settings, attn_implementation="eager")
+    model = _model(_kind(config, "generate"), checkpoint, settings, attn_implementation="eager")
     abilities = Abilities()
     if config.model_type in TILING_FAMILIES:
         processor = pretrained("AutoProcessor", checkpoint, settings)
@@ -126,10 +160,14 @@ def _model(kind: str, checkpoint: Checkpoint, settings: Settings, **options: Any
 
 
 def _ready(model: Any, report: dict[str, Any], device: torch.device) -> Any:
-    # Transformers would fill these with random numbers.
-    if missing := sorted(name for name in report["missing_keys"] if not name.startswith("pooler.")):
-        raise StartupError(f"The weights lack {missing[0]}, which config.json calls for; download the model again.")
+    _require_none_missing(report["missing_keys"])
     return model.to(device).eval().requires_grad_(False)
+
+
+def _require_none_missing(names: Iterable[str]) -> None:
+    """Transformers would fill these with random numbers."""
+    if missing := sorted(name for name in names if not name.startswith("pooler.")):
+        raise StartupError(f"The weights lack {missing[0]}, which config.json calls for; download the model again.")
 
 
 def _placement(settings: Settings) -> tuple[torch.device, str]:

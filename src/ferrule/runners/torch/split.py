@@ -26,17 +26,17 @@ _BLOCKS = ("self_attn", "mlp", "block_sparse_moe", "shared_mlp")
 
 
 def load_share(config: Any, checkpoint: Checkpoint, share: Share, dtype: str, **options: Any) -> Any:
-    """Returns what `from_pretrained` does."""
+    """Takes the narrow config, and returns what `from_pretrained` does."""
     return getattr(transformers, config.architectures[0]).from_pretrained(
         None,
-        config=_narrow_config(config, share),
+        config=config,
         state_dict=_read_share(checkpoint, share, dtype),
         dtype=dtype,
         **options,
     )
 
 
-def _narrow_config(config: Any, share: Share) -> Any:
+def narrow_config(config: Any, share: Share) -> Any:
     blocks = [layer.mixer for layer in share.decoder.layers if isinstance(layer.mixer, Attention)]
     shapes = {(block.heads, block.kv_heads, block.head_dim) for block in blocks}
     if len(shapes) > 1:
