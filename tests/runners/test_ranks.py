@@ -1,6 +1,7 @@
 """Two processes over gloo, against one."""
 
 import json
+import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -12,8 +13,25 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 from ferrule import LLM, StartupError
+from ferrule.core.settings import Settings
+from ferrule.families.protocol import Unimplemented
+from ferrule.model.checkpoint import Checkpoint
+from ferrule.runners.gpu.program import Program
+from ferrule.runners.loading import _load_split
 from tests.cluster.test_handover import hand_over
-from tests.support import ServerProcess, ServerThread, eventually, first_choice, json_schema, random_adapter, record
+from tests.runners import faulty_ranks
+from tests.support import (
+    ServerProcess,
+    ServerThread,
+    eventually,
+    first_choice,
+    greedy,
+    json_schema,
+    random_adapter,
+    random_checkpoint,
+    record,
+    refusal,
+)
 
 pytestmark = pytest.mark.full
 
@@ -97,6 +115,62 @@ def test_a_rank_that_ends_between_steps_ends_the_engine(tiny_model):
         rank.send_signal(signal.SIGTERM)
         assert "Rank 1 ended by signal 15" in str(server.service.engine.stopped.result(30))
         assert server.http.get("/health").status_code == server.complete().status_code == 503
+
+
+def load_ranks_with(monkeypatch, pytestconfig, replaced, loader):
+    monkeypatch.setenv("PYTHONPATH", str(pytestconfig.rootpath), prepend=os.pathsep)
+    monkeypatch.setattr(f"ferrule.runners.{replaced}.load_rank", loader)
+
+
+@pytest.mark.parametrize(
+    ("runner", "replaced", "loader"),
+    [
+        (TWINS, "gpu.split", faulty_ranks.cramped_gpu_rank),
+        ({"runner": "torch"}, "torch.loading", faulty_ranks.cramped_torch_rank),
+    ],
+    ids=["gpu", "torch"],
+)
+def test_ranks_that_run_out_of_memory_halve_the_step_or_fail_it_and_go_on(
+    tiny_model, one_rank, monkeypatch, pytestconfig, caplog, runner, replaced, loader
+):
+    (*_, adapter), expected = one_rank
+    load_ranks_with(monkeypatch, pytestconfig, replaced, loader)
+    adapters = {"enable_lora": True, "lora_modules": dict([adapter.split("=")])}
+    with ServerThread(tiny_model, tensor_parallel_size=2, **adapters, **runner) as server:
+        for fields in ({"model": "a"}, {"prompt": [*range(100, 140), faulty_ranks.CURSED_TOKEN]}):
+            assert "out of memory" in refusal(server.complete(**fields), 503)["message"]
+        assert answers(server) == expected
+        assert "so it runs in two parts" in caplog.text
+        server.wait_until_idle()
+
+
+def test_two_ranks_give_transformers_tokens_through_the_kernels(tmp_path):
+    model, prompt = random_checkpoint(tmp_path, num_hidden_layers=1), list(range(100, 118))
+    with ServerThread(tmp_path, tensor_parallel_size=2, runner="gpu", dtype="float32") as server:
+        assert server.http.get("/server_info").json()["kernel"] == "triton"
+        choice = first_choice(server.complete(prompt=prompt, max_tokens=3, return_token_ids=True))
+    assert choice["token_ids"] == greedy(model, 3, input_ids=prompt)
+
+
+def test_a_kernel_that_is_wrong_on_another_rank_calls_for_another_runner(tiny_model, monkeypatch, pytestconfig):
+    load_ranks_with(monkeypatch, pytestconfig, "gpu.split", faulty_ranks.gpu_rank_with_a_wrong_kernel)
+    with pytest.raises(Unimplemented, match=r"Rank 1 failed: .*kernel rms_norm differs"):
+        _load_split(Checkpoint(str(tiny_model)), Settings(tensor_parallel_size=2), on_gpu_runner=True)
+    assert not followers(psutil.Process())
+
+
+def test_a_step_during_which_a_rank_was_lost_gives_no_token(tiny_model, monkeypatch):
+    """An aborted NCCL lets the step end without an error, and with wrong sums."""
+    with ServerThread(tiny_model, tensor_parallel_size=2, **TWINS) as server:
+        logits = Program.logits
+
+        def late_logits(*arguments):
+            followers(psutil.Process())[0].kill()
+            server.service.model.ranks.lost.result(30)
+            return logits(*arguments)
+
+        monkeypatch.setattr(Program, "logits", late_logits)
+        assert "Rank 1 ended by signal 9" in refusal(server.complete(max_tokens=1), 503)["message"]
 
 
 def test_a_rank_that_cannot_load_says_why(editable_model):

@@ -7,18 +7,20 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import TypeVar
+from typing import Any, TypeVar, cast
 
+import numpy as np
 import torch
 
 from ferrule.core import machine
-from ferrule.core.errors import StartupError, first_line
+from ferrule.core.errors import StartupError, Unavailable, first_line
 from ferrule.core.settings import Settings
+from ferrule.core.types import Floats
 from ferrule.runners.protocol import Chunk, StepFailed, embeddings_within
 from ferrule.runners.sizing import GPU_SHARERS, GpuMemory, fit_gpu_pages, fit_pages
 
 logger = logging.getLogger("ferrule")
-T = TypeVar("T")
+Rows = TypeVar("Rows", torch.Tensor, Floats)
 
 _ROWS_PER_DECODER = 8  # a token, and some that are forced or guessed
 
@@ -81,10 +83,22 @@ def memory_at_launch() -> Iterator[None]:
 
 
 @contextmanager
+def memory_for_adapter() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        if not is_out_of_memory(error):
+            raise
+        raise StepFailed("The device has no memory left for this adapter; unload another.") from None
+
+
+@contextmanager
 def failing_one_step(place: torch.device) -> Iterator[None]:
     """A fault costs one step, unless it has left the GPU unusable, in which case waiting for it raises too."""
     try:
         yield
+    except Unavailable:  # it has been put into words already
+        raise
     except Exception as error:
         if place.type == "cuda":
             torch.cuda.synchronize(place)
@@ -93,25 +107,24 @@ def failing_one_step(place: torch.device) -> Iterator[None]:
 
 
 def run_shrinking(
-    run: Callable[[Sequence[Chunk]], T], chunks: Sequence[Chunk], place: torch.device, is_alone: bool
-) -> list[T]:
-    """The results of a step's parts, in order. A part that runs out of memory is halved, down to one token.
-
-    One of several ranks cannot do that, since the others would be out of step with it.
-    """
-    results, parts = [], [chunks]
+    run: Callable[[Sequence[Chunk]], Rows], chunks: Sequence[Chunk], place: torch.device, may_halve: bool = True
+) -> Rows:
+    """A part of the step that runs out of memory is halved, down to one token. Ranks must all do that together."""
+    results: list[Any] = []
+    parts = [chunks]
     with failing_one_step(place):
         while parts:
             part = parts.pop()
             try:
                 results.append(run(part))
-            except (RuntimeError, MemoryError) as error:
+            except (RuntimeError, MemoryError, StepFailed) as error:
                 rows = sum(len(chunk.tokens) for chunk in part)
-                if rows == 1 or not is_alone or not is_out_of_memory(error):
+                if rows == 1 or not may_halve or not is_out_of_memory(error):
                     raise
                 logger.warning("A step of %d tokens ran out of memory, so it runs in two parts.", rows)
                 parts += reversed(_halves(part))
-    return results
+        join = torch.cat if isinstance(results[0], torch.Tensor) else np.concatenate
+        return cast(Rows, results[0] if len(results) == 1 else join(results))
 
 
 def _halves(chunks: Sequence[Chunk]) -> tuple[Sequence[Chunk], Sequence[Chunk]]:

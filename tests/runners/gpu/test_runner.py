@@ -6,6 +6,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 from ferrule.core.request import Embeddings
 from ferrule.core.settings import Settings
@@ -14,11 +16,14 @@ from ferrule.families.registry import read_architecture
 from ferrule.model.checkpoint import Checkpoint
 from ferrule.model.peft import read_adapter
 from ferrule.model.tensors import open_tensors
-from ferrule.runners.gpu import kernels
-from ferrule.runners.gpu.graphs import BUCKETS
+from ferrule.runners.gpu import kernels, twins
+from ferrule.runners.gpu.device import Device
+from ferrule.runners.gpu.graphs import BUCKETS, Graphs
 from ferrule.runners.gpu.plan import plan_step
 from ferrule.runners.gpu.program import Program
+from ferrule.runners.gpu.recorder import GpuRecorder
 from ferrule.runners.gpu.runner import GpuRunner
+from ferrule.runners.gpu.weights import Weights
 from ferrule.runners.protocol import Chunk, StepFailed
 from tests.families.test_experts import random_model as random_experts
 from tests.families.test_gemma import GEMMA3, SMALL_GEMMA4, random_gemma4
@@ -85,6 +90,57 @@ def test_adapters_and_vectors_touch_only_their_own_rows(llama, tmp_path):
     assert not runner._program._adapters
 
 
+def test_steps_with_adapters_are_replayed_while_their_ranks_fit_the_pool(llama, tmp_path, monkeypatch):
+    (folder, model), runner = llama, open_runner(llama[0], enable_lora=True, max_lora_rank=8)
+    kinds = {"a": {"r": 6}, "b": {"r": 2, "target_modules": ["v_proj", "down_proj"]}}
+    kinds["c"] = {"r": 5, "target_modules": ["k_proj", "up_proj"], "rank_pattern": {"k_proj": 1}}
+    expected, adapters = {"-": their_logits(model, TOKENS[:5])}, {"-": None}
+    for seed, (name, options) in enumerate(kinds.items()):
+        expected[name] = their_logits(random_adapter(tmp_path / name, folder, seed, **options), TOKENS[:5])
+        adapters[name] = read_adapter(name, str(tmp_path / name), runner.abilities.adapters, [str(folder)], 8)
+    replays, replay = [], Graphs.replay
+    monkeypatch.setattr(Graphs, "replay", lambda *arguments: replays.append(names) or replay(*arguments))
+    for names in ("a", "b-a", "-b", "cb", "ac", "-", "a-a"):
+        chunks = [Chunk(TOKENS[:5], 0, [page], range(5), adapters[name]) for page, name in enumerate(names)]
+        assert_near(logits_of(runner, *chunks), np.concatenate([expected[name] for name in names]))
+    assert replays == ["a", "b-a", "-b", "cb", "-", "a-a"]
+
+
+class Launches:
+    """Stands in for the kernels, and notes where their tensors are."""
+
+    def __init__(self):
+        self.places = set()
+
+    def __getattr__(self, name):
+        return lambda *arguments, **_: self.places.update(
+            each.device.type for each in tree_leaves(arguments) if isinstance(each, torch.Tensor)
+        )
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_what_a_graph_captures_neither_asks_the_host_nor_reads_its_memory(tmp_path, monkeypatch, family):
+    """The meta device has no values, so whatever would wait for a GPU raises there."""
+    FAMILIES[family](tmp_path)
+    checkpoint, device = Checkpoint(str(tmp_path)), Device(torch.device("meta"), Launches())
+    monkeypatch.setattr(Weights, "read", lambda weights, name, out: weights.inventory.take(name, tuple(out.shape)))
+    monkeypatch.setattr(GpuRecorder, "scalar", lambda ops, name: ops._weights.floats(name, 1).numel())
+    weights = Weights(open_tensors(checkpoint), device.place, torch.bfloat16)
+    program = Program(read_architecture(checkpoint.config), weights, device, torch.bfloat16)
+    program.reserve_pages(1)
+    program.pool_adapters(8)
+    program.capture([4])
+
+    class Watch(TorchDispatchMode):
+        def __torch_dispatch__(self, operation, types, arguments=(), options=None):
+            device.kernels.operation(arguments, options)
+            return operation(*arguments, **options or {})
+
+    with Watch():
+        assert [replay().dtype for replay in program.graphs._replays.values()] == [torch.bfloat16] * 2
+    assert device.kernels.places == {"meta"}
+
+
 def test_a_plan_is_plain_data_and_small_ones_share_a_shape():
     decoding = [Chunk([5], 40, [3, 1, 2], [40]), Chunk([6, 7, 8, 9], 14, [4, 5], [15, 17])]
     plan = pickle.loads(pickle.dumps(plan_step(decoding, BUCKETS)))
@@ -122,6 +178,15 @@ def test_a_step_that_runs_out_of_memory_is_halved_until_it_fits_or_fails(llama, 
 def test_the_check_at_launch_names_a_kernel_that_is_wrong_or_does_not_compile(llama, monkeypatch):
     monkeypatch.setattr(kernels, "rotate", lambda heads, angles, head_dim: None)
     with pytest.raises(Unimplemented, match="kernel rotate differs from plain PyTorch"):
+        open_runner(llama[0], "triton")
+
+    monkeypatch.undo()
+
+    def wrong_if_whole(out, queries, cache, tiles, *rest, **options):
+        twins.attend(out, queries, cache, tiles, *rest, **options) if tiles.processors else out.zero_()
+
+    monkeypatch.setattr(kernels, "attend", wrong_if_whole)
+    with pytest.raises(Unimplemented, match="kernel attend differs"):
         open_runner(llama[0], "triton")
 
     def broken(*arguments):

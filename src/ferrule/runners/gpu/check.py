@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from itertools import count, islice
+from collections.abc import Callable, Mapping, Sequence
+from itertools import count, islice, product
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,8 @@ import torch
 from torch import Tensor
 
 from ferrule.core.errors import first_line
+from ferrule.core.types import Floats
+from ferrule.model.abilities import LowRank
 from ferrule.runners.devices import is_out_of_memory
 from ferrule.runners.gpu import sampling, twins
 from ferrule.runners.gpu.plan import plan_step
@@ -20,6 +22,8 @@ from ferrule.runners.protocol import PAGE_SIZE, Chunk
 
 _TOLERANCE = {torch.float32: 1e-3, torch.float16: 1e-2, torch.bfloat16: 4e-2}  # of a row's length
 _LONG_START = 150  # far enough for the keys to be split
+_MANY_PROCESSORS = 1 << 16
+_PROBE = -1  # the number of an adapter that only the check has
 
 
 class Mismatch(Exception):
@@ -48,11 +52,15 @@ class _Compared:
 
 
 def check_kernels(program: Program, context: int, sizes: Sequence[int]) -> None:
-    """Runs a ragged step of each size. It replaces the program's pages."""
-    device, kernels = program.device, program.device.kernels
+    """Runs a ragged step of each size, with its keys split and whole, so no later step has a kernel to compile.
+
+    It replaces the program's pages.
+    """
+    device, kernels, processors = program.device, program.device.kernels, program.device.processors
     device.kernels = _Compared(kernels)
     try:
-        for rows in sizes:
+        for rows, pretended in product(sizes, (0, _MANY_PROCESSORS if device.is_gpu else processors)):
+            device.processors = pretended
             chunks = ragged_chunks(rows, context)
             program.reserve_pages(chunks[-1].pages[-1] + 1)
             noise = torch.Generator(device.place).manual_seed(0)
@@ -64,20 +72,32 @@ def check_kernels(program: Program, context: int, sizes: Sequence[int]) -> None:
         draws = [Draw(1, 40, 0.9, 0, (1 << 64) - 1 - row) for row in range(2)]
         sampling.pick(device, logits, draws, [mask, None])
     finally:
-        device.kernels = kernels
+        device.kernels, device.processors = kernels, processors
 
 
 def check_graphs(program: Program, context: int, buckets: Sequence[int]) -> None:
     """A replay must give what the same plan gives without a graph. It writes to the first pages."""
     graphs, page_count = program.graphs, len(next(iter(program.cache.values())))
+    if program.pool:
+        program.add_adapter(_PROBE, _random_updates(program.recorded.adaptable))
     for rows in buckets:
         length = min(rows, context, page_count * PAGE_SIZE)
         tokens = [token % len(program.recorded.head_matrix) for token in range(1, length + 1)]
         plan = plan_step([Chunk(tokens, 0, range(-(-length // PAGE_SIZE)), range(length))], [rows])
-        program.graphs = None
-        expected = program.run(plan)
-        program.graphs = graphs
-        _require_close(f"the graph of {rows} rows", program.run(plan), expected)
+        for each in [plan, plan._replace(adapters={_PROBE: plan.wanted[::2]})] if program.pool else [plan]:
+            program.graphs = None
+            expected = program.run(each)
+            program.graphs = graphs
+            _require_close(f"the graph of {rows} rows", program.run(each), expected)
+    if program.pool:
+        program.drop_adapter(_PROBE)
+
+
+def _random_updates(shapes: Mapping[str, tuple[int, int]]) -> dict[str, LowRank]:
+    def noise(*shape: int) -> Floats:
+        return np.random.default_rng(0).normal(0, max(shape) ** -0.5, shape).astype(np.float32)
+
+    return {module: LowRank(noise(1, inputs), noise(outputs, 1)) for module, (outputs, inputs) in shapes.items()}
 
 
 def ragged_chunks(rows: int, context: int) -> list[Chunk]:

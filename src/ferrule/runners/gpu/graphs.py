@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 import torch
@@ -22,35 +22,40 @@ class Graphs:
     Without a GPU, a replay runs the operations again, on the same padded inputs.
     """
 
-    def __init__(self, device: Device, compute: Callable[[Inputs], Tensor], buckets: Sequence[int]) -> None:
-        """Writes to the first page."""
+    def __init__(
+        self, device: Device, computes: Mapping[bool, Callable[[Inputs], Tensor]], buckets: Sequence[int]
+    ) -> None:
+        """`computes` goes by whether a step has adapters. Writes to the first page."""
         self._device = device
         self._numbers = torch.zeros(_MOST_NUMBERS, dtype=torch.int32, device=device.place)
-        self._replays: dict[Shape, Callable[[], Tensor]] = {}
+        self._replays: dict[tuple[Shape, bool], Callable[[], Tensor]] = {}
         if device.is_gpu:
             self._pool, self._stream = torch.cuda.graph_pool_handle(), torch.cuda.Stream(device.place)
         for rows in reversed(buckets):  # the smaller ones then fit in the memory of the largest
             plan = plan_step([Chunk([0], 0, [0], [])], [rows])
             self._load(plan)
-            run = partial(compute, Inputs.of(self._numbers, plan.shape, device.processors))
-            self._replays[plan.shape] = self._capture(run) if device.is_gpu else run
+            for has_adapters, compute in computes.items():
+                run = partial(compute, Inputs.of(self._numbers, plan.shape, device.processors))
+                self._replays[plan.shape, has_adapters] = self._capture(run) if device.is_gpu else run
 
     def serves(self, plan: StepPlan) -> bool:
-        is_plain = not plan.adapters and plan.stand_ins is None
-        return is_plain and plan.shape in self._replays and len(plan.numbers) <= _MOST_NUMBERS
+        is_captured = (plan.shape, bool(plan.adapters)) in self._replays
+        return is_captured and plan.stand_ins is None and len(plan.numbers) <= _MOST_NUMBERS
 
     def replay(self, plan: StepPlan) -> Tensor:
         self._load(plan)
-        return self._replays[plan.shape]()
+        return self._replays[plan.shape, bool(plan.adapters)]()
 
     def _load(self, plan: StepPlan) -> None:
         self._numbers[: len(plan.numbers)].copy_(self._device.staged(plan.numbers), non_blocking=True)
 
     def _capture(self, run: Callable[[], Tensor]) -> Callable[[], Tensor]:
-        run()  # nothing can compile during a capture
         graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph, self._pool, self._stream, capture_error_mode="thread_local"):
-            result = run()
+        self._device.wait()  # for the plan, which is copied on another stream
+        with torch.cuda.stream(self._stream):  # a capture that fails would leave the thread on this stream
+            run()  # nothing may compile during a capture, and cuBLAS takes its workspace for each stream
+            with torch.cuda.graph(graph, self._pool, self._stream, capture_error_mode="thread_local"):
+                result = run()
 
         def replay() -> Tensor:
             graph.replay()

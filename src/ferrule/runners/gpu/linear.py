@@ -31,6 +31,12 @@ class Linear:
                 if module in updates:
                     down, up = updates[module]
                     step[part].index_add_(0, rows, source[rows] @ down.T @ up.T, alpha=self.scale)
+        if step.pooled:
+            downs = step.pooled.downs[tuple(self.modules)]
+            narrow = (source @ downs.flatten(0, 1).T).unflatten(1, downs.shape[:2])
+            narrow.masked_fill_(step.pooled.is_foreign[: len(source)], 0)
+            for own, (module, part) in zip(narrow.unbind(1), self.modules.items(), strict=True):
+                step[part].addmm_(own, step.pooled.ups[module].T, alpha=self.scale)
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,8 @@ import weakref
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from ferrule.core.errors import Unavailable
 from ferrule.model.abilities import LowRank
-from ferrule.runners.devices import is_out_of_memory
+from ferrule.runners.devices import memory_for_adapter
 from ferrule.runners.gpu.program import Program
 
 
@@ -28,12 +27,7 @@ class Adapters:
 
     def prepare(self, updates: Mapping[str, LowRank]) -> LoadedAdapter:
         adapter = LoadedAdapter(next(self._numbers))
-        try:
-            with self._program.device.in_use():
-                self._program.add_adapter(adapter.number, updates)
-        except RuntimeError as error:
-            if is_out_of_memory(error):
-                raise Unavailable("The device has no memory left for this adapter; unload another.") from None
-            raise
+        with self._program.device.in_use(), memory_for_adapter():
+            self._program.add_adapter(adapter.number, updates)
         weakref.finalize(adapter, self._program.drop_adapter, adapter.number)
         return adapter

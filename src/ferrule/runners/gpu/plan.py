@@ -69,7 +69,7 @@ class Inputs(NamedTuple):
 def plan_step(chunks: Sequence[Chunk], buckets: Sequence[int] = ()) -> StepPlan:
     """Pads the step to the least of the ascending `buckets` that holds it, if a graph could serve it."""
     rows = sum(len(chunk.tokens) for chunk in chunks)
-    is_plain = not any(chunk.adapter or chunk.embeddings for chunk in chunks)
+    is_plain = not any(chunk.embeddings for chunk in chunks)
     bucket = next((each for each in buckets if each >= rows), None) if is_plain else None
     shape = Shape(bucket or rows, bucket or 0)
     tile_rows, padding = shape.tile_rows, shape.section - rows

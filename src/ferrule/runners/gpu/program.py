@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
 
+from ferrule.core.types import Floats
 from ferrule.families.protocol import Architecture, PagedKv
 from ferrule.model.abilities import LowRank
+from ferrule.runners.gpu.adapter_pool import AdapterPool
 from ferrule.runners.gpu.device import Device
 from ferrule.runners.gpu.graphs import Graphs
+from ferrule.runners.gpu.linear import Linear
 from ferrule.runners.gpu.plan import Inputs, StepPlan
 from ferrule.runners.gpu.recorder import GpuRecorder
-from ferrule.runners.gpu.step import Step, Updates
+from ferrule.runners.gpu.step import Pooled, Step, Updates
 from ferrule.runners.gpu.weights import Weights
 from ferrule.runners.protocol import PAGE_SIZE
 
@@ -33,6 +37,7 @@ class Program:
         self.page_bytes = sum(shape.numel() for shape in self._page_shapes.values()) * kv_dtype.itemsize
         self.cache: dict[int, Tensor] = {}
         self.graphs: Graphs | None = None
+        self.pool: AdapterPool | None = None
         self._adapters: dict[int, Updates] = {}
 
     def reserve_pages(self, count: int) -> None:
@@ -41,19 +46,31 @@ class Program:
         for layer, shape in self._page_shapes.items():
             self.cache[layer] = torch.empty((count, *shape), dtype=self._kv_dtype, device=self.device.place)
 
+    def pool_adapters(self, width: int) -> int:
+        """Returns the bytes that this takes."""
+        linears = [each for each in self.recorded.operations if isinstance(each, Linear)]
+        self.pool = AdapterPool(linears, width, self.device)
+        return self.pool.size
+
     def capture(self, buckets: Sequence[int]) -> None:
-        self.graphs = Graphs(self.device, self._compute, buckets)
+        computes: dict[bool, Callable[[Inputs], Tensor]] = {False: self._compute}
+        if self.pool:
+            computes[True] = partial(self._compute, pooled=self.pool.pooled)
+        self.graphs = Graphs(self.device, computes, buckets)
 
     def run(self, plan: StepPlan) -> Tensor:
         """The final states of the wanted rows. The device may still be computing them."""
         upload = self.device.upload
-        if self.graphs and self.graphs.serves(plan):
+        pooled = self.pool.pooled if plan.adapters and self.pool and self.pool.take(plan, self._adapters) else None
+        apart = {} if pooled else plan.adapters
+        if self.graphs and not apart and self.graphs.serves(plan):
             states = self.graphs.replay(plan)
         else:
             states = self._compute(
                 Inputs.of(upload(plan.numbers), plan.shape, self.device.processors),
-                [(self._adapters[number], upload(rows)) for number, rows in plan.adapters.items()],
+                [(self._adapters[number], upload(rows)) for number, rows in apart.items()],
                 (upload(plan.stand_ins[0]), upload(plan.stand_ins[1])) if plan.stand_ins else None,
+                pooled,
             )
         return states.index_select(0, upload(plan.wanted))
 
@@ -62,11 +79,11 @@ class Program:
         return logits.div_(cap).tanh_().mul_(cap) if cap else logits
 
     def add_adapter(self, number: int, updates: Mapping[str, LowRank]) -> None:
-        place = self.device.place
-        self._adapters[number] = {
-            module: (torch.tensor(down).to(place, self.dtype), torch.tensor(up).to(place, self.dtype))
-            for module, (down, up) in updates.items()
-        }
+        def upload(values: Floats) -> Tensor:
+            """Finite in float16 too, since in the pool other rows multiply it by 0."""
+            return torch.tensor(values).to(self.device.place, self.dtype).nan_to_num_()
+
+        self._adapters[number] = {module: (upload(down), upload(up)) for module, (down, up) in updates.items()}
 
     def drop_adapter(self, number: int) -> None:
         del self._adapters[number]
@@ -87,8 +104,9 @@ class Program:
         inputs: Inputs,
         adapters: Sequence[tuple[Updates, Tensor]] = (),
         stand_ins: tuple[Tensor, Tensor] | None = None,
+        pooled: Pooled | None = None,
     ) -> Tensor:
-        step = Step(inputs, self.device.kernels, self.cache, self.dtype, adapters, stand_ins)
+        step = Step(inputs, self.device.kernels, self.cache, self.dtype, adapters, stand_ins, pooled)
         for operation in self.recorded.operations:
             operation(step)
         return step[self.recorded.final_state]

@@ -61,9 +61,11 @@ class GpuRunner:
             self._load(architecture, source, settings)
             if self.kernel == "triton":
                 self._check_kernels()
-            self._reserve_pages(settings)
             # The twins ask the host, which a graph cannot. And if one rank's graphs failed, it would be out of step.
-            if self._is_alone and (self.kernel == "triton" or not self._device.is_gpu):
+            captures = self._is_alone and (self.kernel == "triton" or not self._device.is_gpu)
+            pool_bytes = self._program.pool_adapters(settings.max_lora_rank) if captures and settings.enable_lora else 0
+            self._reserve_pages(settings, self.weight_bytes + pool_bytes)
+            if captures:
                 self._capture()
         recorded = self._program.recorded
         self.abilities = Abilities(
@@ -74,10 +76,10 @@ class GpuRunner:
 
     def forward(self, chunks: Sequence[Chunk]) -> Tensor:
         with self._device.in_use():
-            parts = devices.run_shrinking(self._run, chunks, self._device.place, self._is_alone)
-            if not any(map(len, parts)):  # nobody will wait for this step, and the engine sizes steps by their time
+            states = devices.run_shrinking(self._run, chunks, self._device.place, self._is_alone)
+            if not len(states):  # nobody will wait for this step, and the engine sizes steps by their time
                 self._device.wait()
-            return parts[0] if len(parts) == 1 else torch.cat(parts)
+            return states
 
     def ask(self, hidden: Tensor, questions: Sequence[Question]) -> list[Row]:
         with self._device.in_use(), devices.failing_one_step(self._device.place):
@@ -114,7 +116,7 @@ class GpuRunner:
         except check.Mismatch as mismatch:
             raise Unimplemented(f"The GPU runner failed its check at launch ({mismatch})") from None
 
-    def _reserve_pages(self, settings: Settings) -> None:
+    def _reserve_pages(self, settings: Settings, taken_bytes: int) -> None:
         chunks = check.ragged_chunks(max(devices.most_step_rows(settings), BUCKETS[-1]), self.context_length)
         self._program.reserve_pages(chunks[-1].pages[-1] + 1)
 
@@ -129,7 +131,7 @@ class GpuRunner:
         )
         self._program.reserve_pages(0)
         self.page_count, self.context_length = devices.fit_pages_on(
-            self._device.place, settings, self.context_length, self.page_bytes, self.weight_bytes, working_bytes
+            self._device.place, settings, self.context_length, self.page_bytes, taken_bytes, working_bytes
         )
         self._program.reserve_pages(self.page_count)
 
@@ -137,9 +139,9 @@ class GpuRunner:
         try:
             self._program.capture(BUCKETS)
             check.check_graphs(self._program, self.context_length, BUCKETS[: None if self._device.is_gpu else 1])
-        except (RuntimeError, check.Mismatch) as error:
+        except Exception as error:  # Triton's are of no narrower type
             logger.warning("CUDA graphs failed at launch (%s), so small steps will be slower.", first_line(error))
-            self._program.graphs = None
+            self._program.graphs = self._program.pool = None
         else:
             self._buckets = BUCKETS
 

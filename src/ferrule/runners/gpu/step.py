@@ -23,6 +23,14 @@ class Columns(NamedTuple):
         return Columns(self.buffer, self.offset + offset, width)
 
 
+class Pooled(NamedTuple):
+    """Several adapters as one."""
+
+    downs: Mapping[tuple[str, ...], Tensor]  # [module, rank, input], by the modules that share their input
+    ups: Mapping[str, Tensor]
+    is_foreign: Tensor  # [row, 1, rank]: true outside the row's own adapter
+
+
 @dataclass
 class Step:
     """Indexing it by columns gives their tensor. A buffer is allocated when it is first used."""
@@ -33,6 +41,7 @@ class Step:
     dtype: torch.dtype
     adapters: Sequence[tuple[Updates, Tensor]] = ()  # each with its rows
     stand_ins: tuple[Tensor, Tensor] | None = None
+    pooled: Pooled | None = None  # in place of `adapters`
     _views: dict[Columns, Tensor] = field(default_factory=dict)
 
     def __getitem__(self, columns: Columns) -> Tensor:

@@ -11,7 +11,7 @@ from ferrule.model.abilities import AdapterHost, LowRank
 from ferrule.model.tensors.names import text_model_name
 from ferrule.runners.parallel.leader import Leader
 from ferrule.runners.parallel.shares import INPUTS, Cut, Share
-from ferrule.runners.protocol import Chunk
+from ferrule.runners.protocol import Chunk, StepFailed
 
 
 class SplitAdapters:
@@ -37,7 +37,11 @@ class SplitAdapters:
             self._sent.remove(digest)
         for adapter, bare in needed.items():
             if adapter.digest not in self._sent:
-                self._leader.run_each("add_adapter", [(bare, _cut(adapter.weights, cuts)) for cuts in self._cuts])
+                try:
+                    self._leader.run_each("add_adapter", [(bare, _cut(adapter.weights, cuts)) for cuts in self._cuts])
+                except StepFailed:
+                    self._leader.run("drop_adapter", adapter.digest)  # some had room for it
+                    raise
                 self._sent.add(adapter.digest)
         return [replace(chunk, adapter=needed[chunk.adapter]) if chunk.adapter else chunk for chunk in chunks]
 

@@ -10,6 +10,9 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 
 from ferrule.core.errors import first_line
+from ferrule.families.protocol import Unimplemented
+
+NEEDS_ANOTHER_RUNNER = 3  # an exit status
 
 
 def last_words(folder: Path, rank: int) -> Path:
@@ -32,22 +35,22 @@ def _follow(leader: Connection, folder: Path) -> None:
     rank = Rank(launch, Group(launch.share, launch.settings.device, folder))
     leader.send(None)  # loaded
     while True:
-        method, arguments, wants_reply = leader.recv()
-        result = getattr(rank, method)(*arguments)
-        if wants_reply:
-            leader.send(result)
+        leader.send(rank.answer(*leader.recv()))
 
 
 def main(rank: int, descriptor: int, folder: Path) -> None:
     leaving = threading.Thread(target=_leave_with_rank_0, args=[folder], daemon=True)
     leaving.start()
+    status = 1
     try:
         _follow(Connection(descriptor), folder)
     except Exception as error:  # whatever it is, the ranks are now out of step
         leaving.join(0.2)  # the cause may be that rank 0 has gone
         last_words(folder, rank).write_text(first_line(error))
+        if isinstance(error, Unimplemented):
+            status = NEEDS_ANOTHER_RUNNER
     finally:
-        os._exit(1)
+        os._exit(status)
 
 
 if __name__ == "__main__":

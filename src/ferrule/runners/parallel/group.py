@@ -30,7 +30,8 @@ class Group:
     """Waits for all ranks. They meet through a file and listen on loopback, and PyTorch's default group is not used."""
 
     def __init__(self, share: Share, device: str, folder: Path) -> None:
-        self.share = share
+        self.share, self.place = share, torch.device(device)
+        self.made: list[tuple[torch.Size, torch.dtype]] = []  # the sums since this was last cleared
         distributed: Any = torch.distributed
         store = distributed.FileStore(str(folder / "meeting"), share.size)
         if device == "cpu":
@@ -47,6 +48,7 @@ class Group:
     def sum(self, tensor: Tensor) -> Tensor:
         """In place. The tensor must be contiguous."""
         self._backend.allreduce([tensor]).wait()
+        self.made.append((tensor.shape, tensor.dtype))
         return tensor
 
     def join_columns(self, own: Tensor, width: int) -> Tensor:

@@ -15,9 +15,11 @@ from pathlib import Path
 from typing import Any
 
 from ferrule.core.errors import StartupError, Unavailable, first_line
+from ferrule.families.protocol import Unimplemented
 from ferrule.runners.parallel import follower
 from ferrule.runners.parallel.group import Group
 from ferrule.runners.parallel.rank import Launch, Rank
+from ferrule.runners.protocol import StepFailed
 
 _SECONDS_TO_BLAME = 2  # a sum fails a moment before the rank that caused it is seen to have ended
 
@@ -37,26 +39,28 @@ class Leader:
             self.close()
             # Most faults strike every rank alike.
             if blames_another and not self.lost.result().endswith(first_line(error)):
-                raise StartupError(self.lost.result()) from None
+                needs_another = any(each.returncode == follower.NEEDS_ANOTHER_RUNNER for each in self._processes)
+                raise (Unimplemented if needs_another else StartupError)(self.lost.result()) from None
             raise
 
-    def run(self, method: str, *arguments: object) -> Any:
-        """Every rank makes the same call. Returns rank 0's result."""
+    def run(self, method: str, *arguments: object) -> list[Any]:
+        """Every rank makes the same call. Returns their results. After StepFailed, they are still in step."""
         return self.run_each(method, [arguments] * (1 + len(self._links)))
 
-    def run_each(self, method: str, arguments: Sequence[tuple[object, ...]]) -> Any:
+    def run_each(self, method: str, arguments: Sequence[tuple[object, ...]]) -> list[Any]:
         """Likewise, with each rank's own arguments."""
         with self._in_step():
             for link, own in zip(self._links, arguments[1:], strict=True):
-                link.send((method, own, False))
-            return getattr(self.own, method)(*arguments[0])
+                link.send((method, own))
+            results = [self.own.answer(method, arguments[0]), *(link.recv() for link in self._links)]
+        if failure := next((each for each in results if isinstance(each, StepFailed)), None):
+            raise failure
+        return results
 
-    def ask(self, method: str, *arguments: object) -> list[Any]:
-        """Returns every rank's result."""
-        with self._in_step():
-            for link in self._links:
-                link.send((method, arguments, True))
-            return [getattr(self.own, method)(*arguments), *(link.recv() for link in self._links)]
+    def require_all(self) -> None:
+        """Also after a result: an aborted NCCL leaves its sums unmade, and raises nothing."""
+        if self.lost.done():
+            raise Unavailable(self.lost.result())
 
     def close(self) -> None:
         self._lose("The ranks have been shut down.")
@@ -105,12 +109,12 @@ class Leader:
 
     @contextmanager
     def _in_step(self) -> Iterator[None]:
-        """After a fault on any rank, the others may be waiting in the middle of a step, so none can go on."""
-        if self.lost.done():
-            raise Unavailable(self.lost.result())
+        """After a fault here, some ranks may be waiting in the middle of a step, so none can go on."""
+        self.require_all()
         try:
             yield
         except Exception as error:
             wait([self.lost], _SECONDS_TO_BLAME)
             self._lose(f"Rank 0 failed: {first_line(error)}")
             raise Unavailable(self.lost.result()) from error
+        self.require_all()

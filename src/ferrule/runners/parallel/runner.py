@@ -5,9 +5,11 @@ from __future__ import annotations
 import weakref
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import Any, cast
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from ferrule.core import machine
@@ -15,11 +17,13 @@ from ferrule.core.settings import Settings
 from ferrule.families.blocks.decoder import Decoder
 from ferrule.families.protocol import PagedKv
 from ferrule.model.checkpoint import Checkpoint
+from ferrule.runners.devices import run_shrinking
 from ferrule.runners.parallel.adapters import SplitAdapters
 from ferrule.runners.parallel.group import rank_devices
 from ferrule.runners.parallel.leader import Leader
 from ferrule.runners.parallel.rank import Launch, Loader
 from ferrule.runners.parallel.shares import Share
+from ferrule.runners.picking import DeviceRow, PicksOnDevice, Question
 from ferrule.runners.protocol import PAGE_SIZE, Chunk
 
 
@@ -39,7 +43,7 @@ class SplitRunner:
         self.own, self.lost, self.close = leader.own.runner, leader.lost, weakref.finalize(self, leader.close)
         self.close.atexit = False  # the ranks then leave by themselves, and a forked child must not end them
 
-        sizes = leader.ask("sizes")
+        sizes = leader.run("sizes")
         self.page_count: int = min(each.page_count for each in sizes)
         self.context_length: int = min(each.context_length for each in sizes)
         self.weight_bytes: int = sum(each.weight_bytes for each in sizes)
@@ -50,17 +54,20 @@ class SplitRunner:
         self._layers = [state for state in decoder.layer_states if isinstance(state, PagedKv)]
         self._value_bytes = 4 if self.own.kv_cache_dtype == "float32" else 2
         self.page_bytes = sum(map(self._layer_bytes, self._layers))
+        self._place, self._stand_in_room = torch.device(devices[0]), 0
+        if hasattr(self.own, "ask"):
+            self.ask = partial(_ask, leader)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.__dict__.get("own"), name)
 
     def forward(self, chunks: Sequence[Chunk]) -> Any:
-        return self._leader.run("forward", self._adapters.distribute(chunks) if self._adapters else chunks)
+        return run_shrinking(self._run, self._adapters.distribute(chunks) if self._adapters else chunks, self._place)
 
     def read_page(self, page: int) -> bytes:
         """Laid out as by one rank alone, so that pages can move between workers of different sizes."""
         whole = np.empty(self.page_bytes, np.uint8)
-        for share, content in zip(self._shares, self._leader.ask("read_page", page), strict=True):
+        for share, content in zip(self._shares, self._leader.run("read_page", page), strict=True):
             rest = np.frombuffer(content, np.uint8)
             for heads in self._heads_of(share, whole):
                 heads[:], rest = rest[: heads.size].reshape(heads.shape), rest[heads.size :]
@@ -71,6 +78,12 @@ class SplitRunner:
         parts = (b"".join(heads.tobytes() for heads in self._heads_of(share, whole)) for share in self._shares)
         self._leader.run_each("write_page", [(page, part) for part in parts])
 
+    def _run(self, chunks: Sequence[Chunk]) -> Any:
+        if (room := self._leader.own.stand_ins.room_for(chunks)) > self._stand_in_room:
+            self._leader.run("reserve_stand_ins", room)
+            self._stand_in_room = room
+        return self._leader.run("forward", chunks)[0]
+
     def _heads_of(self, share: Share, page: NDArray[np.uint8]) -> Iterator[NDArray[np.uint8]]:
         """A view for each layer. A page holds each layer's keys and then its values, as [slot, head, dim]."""
         for layer in self._layers:
@@ -80,3 +93,10 @@ class SplitRunner:
 
     def _layer_bytes(self, layer: PagedKv) -> int:
         return 2 * PAGE_SIZE * layer.heads * layer.head_dim * self._value_bytes
+
+
+def _ask(leader: Leader, hidden: Any, questions: Sequence[Question]) -> Sequence[DeviceRow]:
+    """This waits for the step, and a rank may be lost meanwhile."""
+    rows = cast(PicksOnDevice, leader.own.runner).ask(hidden, questions)
+    leader.require_all()
+    return rows

@@ -69,8 +69,7 @@ class DecoderRunner(TorchRunner):
 
     def forward(self, chunks: Sequence[Chunk]) -> Floats:
         """Gives logits at once, since many families rescale them inside their own code."""
-        parts = devices.run_shrinking(self._run, chunks, self.model.device, self._is_alone)
-        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+        return devices.run_shrinking(self._run, chunks, self.model.device, self._is_alone)
 
     @torch.inference_mode()
     def _run(self, chunks: Sequence[Chunk]) -> Floats:

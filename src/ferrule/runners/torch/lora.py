@@ -12,6 +12,7 @@ from transformers.pytorch_utils import Conv1D
 
 from ferrule.core.request import Adapter
 from ferrule.model.abilities import LowRank
+from ferrule.runners.devices import memory_for_adapter
 from ferrule.runners.torch.attention import Step, current_step
 
 
@@ -28,6 +29,7 @@ class AdapterHooks:
                 self.shapes[name] = (second, first) if isinstance(layer, Conv1D) else (first, second)
                 layer.register_forward_hook(partial(self._adapt, name))
 
+    @memory_for_adapter()
     def prepare(self, updates: Mapping[str, LowRank]) -> dict[str, list[Tensor]]:
         return {
             name: [torch.from_numpy(each).to(self._model.device, self._model.dtype).T for each in update]
