@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import gc
 import shutil
 import sys
 import tempfile
@@ -19,6 +20,7 @@ from benchmarks.gpu_models import SHAPES, Shape, save_model
 from benchmarks.servers import running
 from ferrule.bench.client import Client
 from ferrule.bench.workloads import WORKLOADS, Workload, decode, extract, prefill, summary
+from ferrule.core.errors import FerruleError
 
 FULL = {label: WORKLOADS[label][1] for label in ("extract1", "extract16", "decode1", "decode16", "prefill")}
 SMALL = {
@@ -63,7 +65,7 @@ def parity(client: Client, folder: Path, shape: Shape, device: str, dtype: str) 
 
 def require_parity(client: Client, folder: Path, shape: Shape, device: str, dtype: str) -> None:
     if device != "cpu" and client.get("/server_info")["kernel"] != "triton":
-        raise SystemExit("The GPU runner fell back at launch; `ferrule serve MODEL --runner gpu` says why.")
+        raise SystemExit("The GPU runner fell back at launch, as its warning above says.")
     gap = parity(client, folder, shape, device, dtype)
     print(f"Parity: logprobs are within {gap:.4f} of Transformers'; {TOLERANCE[dtype]} is allowed.\n", flush=True)
     if not gap <= TOLERANCE[dtype]:
@@ -78,6 +80,28 @@ def rates_of(client: Client, workloads: Mapping[str, Workload], rounds: int) -> 
     }
 
 
+def race(
+    folder: Path, shape: Shape, device: str, dtype: str, workloads: Mapping[str, Workload], rounds: int
+) -> dict[str, dict[str, float]]:
+    """Each server's rates. They run in turn, to have the GPU alone."""
+    rates = {}
+    for server, command in server_commands(folder, device, dtype).items():
+        gc.collect()  # Transformers' model may be part of a cycle
+        torch.cuda.empty_cache()
+        try:
+            with running(command, shows_log=server != "vLLM") as (client, _):
+                if server == OURS:
+                    require_parity(client, folder, shape, device, dtype)
+                rates[server] = rates_of(client, workloads, rounds)
+        except (SystemExit, FerruleError) as failure:
+            if server == OURS:
+                raise
+            print(f"{server} is left out: {failure}\n", flush=True)
+        else:
+            print(f"{server}: {rates[server]}", file=sys.stderr, flush=True)  # in case the run is cut short
+    return rates
+
+
 def print_table(rates: dict[str, dict[str, float]], shape: Shape, limits: Limits) -> None:
     peers = [name for name in rates if name != OURS]
     print("| Workload |", " | ".join([OURS, "Share of the limit", *peers]), "|\n|---|---|---|" + "---|" * len(peers))
@@ -85,7 +109,7 @@ def print_table(rates: dict[str, dict[str, float]], shape: Shape, limits: Limits
         theirs = [rates[name][label] for name in peers]
         cells = [f"{rate:.4g} (**{ours / rate:.2f}x**)" if rate else "0" for rate in theirs]
         print(f"| `{label}`, {WORKLOADS[label][0]} | {ours:.4g} | {limits.share(label, ours, shape)} |", end=" ")
-        print(" | ".join(cells), "|", flush=True)
+        print(*(f"{cell} |" for cell in cells), flush=True)
 
 
 def main() -> None:
@@ -104,16 +128,9 @@ def main() -> None:
     for name in names:
         print(f"\n## {name}\n", flush=True)
         with tempfile.TemporaryDirectory() as scratch:
-            folder, shape, rates = Path(scratch), SHAPES[name], {}
+            folder, shape = Path(scratch), SHAPES[name]
             save_model(folder, shape, device, dtype)
-            for server, command in server_commands(folder, device, dtype).items():  # in turn, to have the GPU alone
-                torch.cuda.empty_cache()
-                with running(command) as (client, _):
-                    if server == OURS:
-                        require_parity(client, folder, shape, device, dtype)
-                    rates[server] = rates_of(client, workloads, rounds)
-                print(f"{server}: {rates[server]}", file=sys.stderr, flush=True)  # in case a later one fails
-            print_table(rates, shape, limits)
+            print_table(race(folder, shape, device, dtype, workloads, rounds), shape, limits)
 
 
 if __name__ == "__main__":

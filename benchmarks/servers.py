@@ -28,11 +28,12 @@ def ik_command(binary: str, gguf: str, threads: int) -> list[str]:
 
 
 @contextmanager
-def running(command: Sequence[str]) -> Iterator[tuple[Client, subprocess.Popen[bytes]]]:
+def running(command: Sequence[str], shows_log: bool = False) -> Iterator[tuple[Client, subprocess.Popen[bytes]]]:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     with tempfile.TemporaryFile() as log:
-        process = subprocess.Popen([*command, "--host", "127.0.0.1", "--port", str(port)], stdout=log, stderr=log)
+        address = ["--host", "127.0.0.1", "--port", str(port)]
+        process = subprocess.Popen([*command, *address], stdout=log, stderr=None if shows_log else log)
         try:
             while not (client := _connect(f"http://127.0.0.1:{port}")):
                 if process.poll() is not None:
