@@ -101,6 +101,7 @@ def test_replicas_of_the_gpu_runner_and_a_killed_rank_0(tiny_model, one_rank):
     flags, expected = one_rank
     with ServerProcess(tiny_model, "--runner", "gpu", "--kernel", "torch", "-dp", 2, *flags) as server:
         assert answers(server) == expected
+        assert server.http.get("/server_info").json()["max_running_requests"] == 256
         ranks = followers(psutil.Process(server.process.pid))
         assert len({rank.ppid() for rank in ranks}) == 2
         folder = ranks[0].cmdline()[-1]

@@ -27,6 +27,10 @@ def at_least(least: int) -> Limit:
     return Limit(lambda value: value >= least, f"at least {least}")
 
 
+class Unstated(int):
+    """A default that a runner may replace. The same number from a user stands."""
+
+
 @dataclass(frozen=True)
 class Spec:
     default: Any

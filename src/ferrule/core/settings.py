@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Final, Literal, get_args
 
 from ferrule.core.errors import StartupError
-from ferrule.core.setting_spec import POSITIVE, Group, Limit, at_least, setting, up_to
+from ferrule.core.setting_spec import POSITIVE, Group, Limit, Unstated, at_least, setting, up_to
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"  # of the released commands, so that old programs and jobs go on
 BETTER_MODEL = "ibm-granite/granite-4.0-350m"  # the default of every other
@@ -18,6 +18,7 @@ SCHEMA_VIEWS = ("fields", "json", "none")  # how `extract` shows a schema to the
 DEFAULT_SCHEMA_VIEW: Final = "fields"
 LogFormat = Literal["text", "json"]
 MAX_LOG_LEVEL = 3
+GPU_SEQUENCES, GPU_BATCHED_TOKENS = 256, 2048
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -100,10 +101,20 @@ class EngineSettings(Group):
         limit=POSITIVE,
         aliases=["--context-length"],
     )
-    max_num_seqs: int = setting(64, "Sequences that run at once", limit=POSITIVE, aliases=["--max-running-requests"])
+    max_num_seqs: int = setting(
+        Unstated(64),
+        "Sequences that run at once",
+        default_text=f"64, or {GPU_SEQUENCES} on the GPU runner",
+        limit=POSITIVE,
+        aliases=["--max-running-requests"],
+    )
     max_queued_requests: int | None = setting(4096, "Sequences that may wait", limit=at_least(0))
     max_num_batched_tokens: int = setting(
-        384, "The most prompt tokens in a step", limit=POSITIVE, aliases=["--chunked-prefill-size"]
+        Unstated(384),
+        "The most prompt tokens in a step",
+        default_text=f"384, or {GPU_BATCHED_TOKENS} on the GPU runner",
+        limit=POSITIVE,
+        aliases=["--chunked-prefill-size"],
     )
     kv_cache_dtype: str = setting("auto", "The type of cached keys and values", choices=("auto", "float16", "float32"))
     kv_cache_memory_bytes: int | None = setting(
@@ -119,7 +130,10 @@ class EngineSettings(Group):
     )
     enable_prefix_caching: bool = setting(True, "Reuse the keys and values of a prefix that was computed before")
     prefix_cache_bytes: int = setting(
-        2 << 30, "Memory for pages that are kept only for their prefixes", default_text="2 GiB", limit=at_least(0)
+        Unstated(2 << 30),
+        "Memory for pages that are kept only for their prefixes",
+        default_text="2 GiB, or the whole KV cache on the GPU runner",
+        limit=at_least(0),
     )
     speculation: bool = setting(True, "Guess tokens ahead")
     scheduling_policy: str = setting("priority", "`fcfs` refuses priorities", choices=("priority", "fcfs"))

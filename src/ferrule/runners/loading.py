@@ -6,14 +6,14 @@ import gc
 import logging
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
 
 from ferrule.core import machine
 from ferrule.core.errors import StartupError, install_hint
-from ferrule.core.settings import Settings
+from ferrule.core.settings import GPU_BATCHED_TOKENS, GPU_SEQUENCES, Settings
 from ferrule.families.protocol import Architecture, EncoderArchitecture, Recurrent, Unimplemented
 from ferrule.families.registry import read_architecture
 from ferrule.model.checkpoint import Checkpoint
@@ -24,7 +24,7 @@ from ferrule.runners.cpu.pooler import CpuPoolingRunner
 from ferrule.runners.cpu.runner import CpuRunner
 from ferrule.runners.gpu import loading as gpu
 from ferrule.runners.parallel.shares import splittable_decoder
-from ferrule.runners.protocol import Runner
+from ferrule.runners.protocol import Runner, cache_bytes
 
 if TYPE_CHECKING:
     from ferrule.runners.parallel.rank import Loader
@@ -39,6 +39,7 @@ _GPU_FILES = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg")  # asking PyTorch itself
 class Model(Language):
     runner: Runner
     ranks: SplitRunner | None = None  # the runner again, if it has processes to watch and to close
+    limits: Mapping[str, Any] = field(default_factory=dict)  # the runner's own defaults, in place of some settings
 
 
 def load_model(settings: Settings) -> Model:
@@ -59,11 +60,7 @@ def without_gpu_runner(settings: Settings) -> Settings:
 
 def _load_for_gpu(checkpoint: Checkpoint, settings: Settings) -> Model:
     try:
-        architecture = gpu.gpu_architecture(checkpoint, settings)
-        if settings.tensor_parallel_size > 1:
-            return _load_split(checkpoint, settings, on_gpu_runner=True)
-        language = load_language(checkpoint, settings, architecture.vocabulary_size)
-        return Model(**vars(language), runner=gpu.load_runner(architecture, checkpoint, settings))
+        return _load_on_gpu_runner(gpu.gpu_architecture(checkpoint, settings), checkpoint, settings)
     except Unimplemented as lack:
         reason = str(lack).rstrip(".")
     gc.collect()  # the next runner needs the memory of any weights that were loaded
@@ -71,6 +68,18 @@ def _load_for_gpu(checkpoint: Checkpoint, settings: Settings) -> Model:
     name = "PyTorch" if model.runner.kernel == "torch" else "CPU"
     logger.warning("%s, so the %s runner serves this model instead.", reason, name)
     return model
+
+
+def _load_on_gpu_runner(architecture: Architecture, checkpoint: Checkpoint, settings: Settings) -> Model:
+    limits = gpu.where_unstated(settings, max_num_seqs=GPU_SEQUENCES, max_num_batched_tokens=GPU_BATCHED_TOKENS)
+    settings = replace(settings, **limits)
+    if settings.tensor_parallel_size > 1:
+        model = _load_split(checkpoint, settings, on_gpu_runner=True)
+    else:
+        language = load_language(checkpoint, settings, architecture.vocabulary_size)
+        model = Model(**vars(language), runner=gpu.load_runner(architecture, checkpoint, settings))
+    # A GPU's pages take their memory whether or not they hold anything.
+    return replace(model, limits=limits | gpu.where_unstated(settings, prefix_cache_bytes=cache_bytes(model.runner)))
 
 
 def _load_without_gpu_runner(checkpoint: Checkpoint, settings: Settings) -> Model:

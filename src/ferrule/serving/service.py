@@ -6,6 +6,7 @@ import asyncio
 import time
 import uuid
 from collections.abc import Sequence
+from dataclasses import replace
 
 from ferrule.admission.gate import Gate
 from ferrule.admission.request_input import RequestInput
@@ -25,9 +26,9 @@ class Service:
     """But for `close`, its methods belong on the event loop."""
 
     def __init__(self, settings: Settings) -> None:
-        self.settings = settings
         tracing = _tracing(settings)
         self.model = load_model(settings)
+        self.settings = settings = replace(settings, **self.model.limits)
         self.gate = Gate(self.model, self.model.runner.context_length, settings, self.model.runner.abilities)
         self.log = RequestLog(settings, self.model.vocabulary)
         self.engine = Engine(self.model.runner, self.model.vocabulary, settings)

@@ -118,6 +118,18 @@ def test_running_out_of_memory_fails_the_step_and_leaves_no_page_half_written(ti
         server.wait_until_idle()
 
 
+def test_it_has_its_own_defaults_and_stated_values_stand(on_twins, on_cpu, tiny_model):
+    def limits(service):
+        settings = service.settings
+        return service.engine.scheduler.max_running, settings.max_num_batched_tokens, settings.prefix_cache_bytes
+
+    runner = on_twins._service.model.runner
+    assert limits(on_twins._service) == (256, 2048, runner.page_count * runner.page_bytes)
+    assert limits(on_cpu._service) == (64, 384, 2 << 30)
+    with LLM(tiny_model, max_num_seqs=64, prefix_cache_bytes=2 << 30, **TWINS) as llm:
+        assert limits(llm._service) == (64, 2048, 2 << 30)
+
+
 def test_check_model_knows_the_gpu_runner(tiny_model):
     found = survey(Settings(model=str(tiny_model), runner="gpu", dtype="float16"))
     assert (found.runner, found.cache_bytes, found.missing) == ("gpu", 512 * 3 * 2 * 2 * 12 * 2, [])

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import importlib.util
+from typing import Any
 
 from ferrule.core.errors import StartupError, install_hint
+from ferrule.core.setting_spec import Unstated
 from ferrule.core.settings import Settings
 from ferrule.families.protocol import Architecture, EncoderArchitecture, Recurrent, Unimplemented
 from ferrule.families.registry import read_architecture
@@ -32,6 +34,10 @@ def gpu_architecture(checkpoint: Checkpoint, settings: Settings) -> Architecture
     if not all(map(importlib.util.find_spec, ("torch", "triton"))):
         raise Unimplemented(f"The GPU runner needs PyTorch and Triton ({install_hint('gpu')})")
     return architecture
+
+
+def where_unstated(settings: Settings, **defaults: int) -> dict[str, Any]:
+    return {name: value for name, value in defaults.items() if isinstance(getattr(settings, name), Unstated)}
 
 
 def load_runner(architecture: Architecture, checkpoint: Checkpoint, settings: Settings) -> Runner:
