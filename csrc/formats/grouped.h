@@ -19,6 +19,23 @@ template <int Inputs> struct InputGroup {
   float sum;      // of the activations, which a minimum multiplies
 };
 
+struct Rounding { float scale, sum; };  // the sum is of the steps
+
+// The scale is NaN if a value is not finite.
+template <int Size> FERRULE_INLINE Rounding round_inputs(const Floats (&values)[Size], int8_t* to) {
+  Floats peaks = splat(1e-30f), sums = splat(0);
+  FERRULE_UNROLL for (const Floats& each : values) peaks = max(magnitude(each), peaks);
+  const float peak = max_of(peaks);
+  const Floats inverse = splat(127 / peak);
+  FERRULE_UNROLL for (int i = 0; i < Size; i++) {
+    const Floats steps = nearest(values[i] * inverse);
+    store(to + i * kLanes, steps);
+    sums = sums + steps;
+  }
+  const float sum = sum_of(sums);
+  return sum == sum ? Rounding{peak * (1.f / 127), sum} : Rounding{sum, 0};
+}
+
 // One group's codes for 16 outputs. Below 8 bits, a line has the low 4 bits of two quads, and a last line has all the high bits.
 template <int Bits, int Inputs> struct Codes {
   static constexpr int kQuads = Inputs / 4, kHighBits = Bits % 4;
@@ -89,21 +106,12 @@ template <class Type> struct Grouped {
   static size_t prepared_bytes(int rows, int inputs) { return size_t(rows) * ceil_div(inputs, kInputs) * sizeof(Input); }
   static float row_scale(const Block&, int) { return 1; }
 
-  FERRULE_INLINE static void round_inputs(const Floats (&values)[kInputs / kLanes], Input& to) {
-    Floats peaks = splat(1e-30f), sums = splat(0);
-    FERRULE_UNROLL for (const Floats& each : values) peaks = max(magnitude(each), peaks);
-    const float peak = max_of(peaks);
-    const Floats inverse = splat(127 / peak);
-    FERRULE_UNROLL for (int i = 0; i < kInputs / kLanes; i++) {
-      const Floats steps = nearest(values[i] * inverse);
-      store(to.steps + i * kLanes, steps);
-      sums = sums + steps;
-    }
-    const float sum = sum_of(sums), scale = peak * (1.f / 127);
-    const bool is_finite = sum == sum;
-    to.scale = is_finite ? scale : sum;
-    to.start = is_finite ? -Type::kZero * int32_t(sum) : 0;
-    if constexpr (kHasMinimum) to.sum = sum * scale;
+  FERRULE_INLINE static void prepare_group(const Floats (&values)[kInputs / kLanes], const Block& block, int row, int group) {
+    Input& to = inputs_of(block)[group * block.rows + row];
+    const Rounding rounding = round_inputs(values, to.steps);
+    to.scale = rounding.scale;
+    to.start = -Type::kZero * int32_t(rounding.sum);
+    if constexpr (kHasMinimum) to.sum = rounding.sum * rounding.scale;
   }
 
   // `totals` is [row][16]. A group's worth of bytes at `upcoming` is fetched, a little with each quad: all at once would stall the sums.
@@ -129,10 +137,10 @@ template <class Type> struct Grouped {
     });
   }
 
-  static void multiply(const Matrix& matrix, const int* chosen, int count, const Block& block, float* totals) {
+  // Inlined into a caller that knows the rows to be few, it is compiled worse.
+  __attribute__((noinline)) static void multiply(const Matrix& matrix, const int* chosen, int count, const Block& block, float* totals) {
     const int rows = block.rows, groups = ceil_div(matrix.inputs, kInputs);
     const size_t ahead = kBytesAhead / count;
-    const typename Tile::Setup setup(rows);
     const char* panels[kStreams];
     for (int p = 0; p < count; p++) panels[p] = panel_of(matrix, chosen[p]);
     for (int r = 0; r < count * rows; r++) store(totals + r * kLanes, splat(0));

@@ -30,7 +30,14 @@ FERRULE_INLINE void turn(const float* from, int count, Floats (&values)[kGroup /
   butterflies(values);
 }
 
-struct Rotated : Grouped<Scaled<8, 128, kGroup>> {
+#ifdef FERRULE_TILE_REGISTERS
+#include "../isa/amx/matmul.h"
+using RotatedGroups = InTileRegisters<Grouped<Scaled<8, 128, kGroup>>>;
+#else
+using RotatedGroups = Grouped<Scaled<8, 128, kGroup>>;
+#endif
+
+struct Rotated : RotatedGroups {
   static int source_inputs(Dtype source, size_t row_bytes) { return float_inputs(source, row_bytes); }
 
   // Returns false if the weights are too large for a float16 scale.
@@ -75,7 +82,7 @@ struct Rotated : Grouped<Scaled<8, 128, kGroup>> {
     for (int first = 0; first < inputs; first += kGroup) {
       Floats values[kGroup / kLanes];
       turn(block.floats + row * block.stride + first, inputs - first, values);
-      round_inputs(values, inputs_of(block)[first / kGroup * block.rows + row]);
+      prepare_group(values, block, row, first / kGroup);
     }
   }
 };

@@ -101,7 +101,6 @@ __attribute__((noinline)) Words group_sums(const Words* quads, int count, const 
 // One group of a panel, with codes of this many bits, to be multiplied by a block's rows.
 template <int Bits, int Quads> struct CodeTile {
   static constexpr int kMostRows = 1;  // it must also take the powers of two below this
-  struct Setup { explicit Setup(int /* rows */) {} };  // lives while a thread uses such tiles
 
   const Words* quads;
 

@@ -2,6 +2,19 @@
 
 constexpr int kIntoL2 = 2;  // __builtin_prefetch's word for it
 
+// Its arguments are copies, which the compiler need not read again after each store.
+template <class Trait> FERRULE_INLINE void write_results(const float* totals, Block block, Destination to, int column, int width) {
+  const Floats bias = to.bias ? load_some(to.bias + column, width) : splat(0);
+  for (int r = 0; r < block.rows; r++) {
+    float* out = to.data + r * to.stride + column;
+    Floats result = load(totals + r * kLanes) * splat(Trait::row_scale(block, r));
+    if (to.bias) result = result + bias;
+    result = result * splat(to.scale);
+    if (to.accumulate) result = result + load_some(out, width);
+    store_some(out, width, result);
+  }
+}
+
 template <class Trait>
 void multiply_panels(const Matrix& matrix, const int* panels, int count, const Block& block, const Destination& to) {
   alignas(64) float all_totals[kBlockRows * kLanes];
@@ -12,13 +25,7 @@ void multiply_panels(const Matrix& matrix, const int* panels, int count, const B
   for (int p = 0; p < count; p++) {
     const float* totals = all_totals + p * block.rows * kLanes;
     const int column = panels[p] * kLanes, width = matrix.outputs - column;
-    for (int r = 0; r < block.rows; r++) {
-      float* out = to.data + r * to.stride + column;
-      Floats result = load(totals + r * kLanes) * splat(Trait::row_scale(block, r));
-      if (to.bias) result = result + load_some(to.bias + column, width);
-      result = result * splat(to.scale);
-      if (to.accumulate) result = result + load_some(out, width);
-      store_some(out, width, result);
-    }
+    if (width >= kLanes) write_results<Trait>(totals, block, to, column, kLanes);
+    else write_results<Trait>(totals, block, to, column, width);
   }
 }

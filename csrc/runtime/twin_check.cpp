@@ -5,6 +5,8 @@
 #include <optional>
 #include <random>
 
+#include "processor.h"
+
 namespace ferrule {
 
 extern const Kernels kPortable;
@@ -42,8 +44,8 @@ Values multiplied(const Kernels& kernels, Dtype stored, Dtype dtype, int least_i
   const float peak = 1 + std::abs(*std::max_element(results.begin(), results.end()));  // brings products near to 1
   for (int rows : {1, 2, 3, 5, 63}) {  // the last takes a tile of every height
     Values in = noise(rows * inputs), out = noise(rows * kOutputs);
-    std::vector<char> prepared(format.prepared_bytes(rows, inputs));
-    const Block block{rows, in.data(), size_t(inputs), prepared.data()};
+    std::vector<char> prepared;
+    const Block block{rows, in.data(), size_t(inputs), aligned_room(prepared, format.prepared_bytes(rows, inputs))};
     for (int row = 0; row < rows; row++) format.prepare_row(block, row, inputs);
     const int chosen[kStreams] = {};  // the one panel, in every stream
     const Matrix matrix{panel.data(), dtype, kOutputs, inputs, panel.size()};

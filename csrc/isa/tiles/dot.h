@@ -4,7 +4,6 @@
 template <int Bits, int Quads> struct DotTile {
   static constexpr int kMostRows = kDotRows;
   static constexpr bool kCentered = kSignedCodes && Bits == 8;
-  struct Setup { explicit Setup(int) {} };
 
   Words quads[Quads];
 

@@ -6,7 +6,6 @@ template <int Bits, int Quads> struct PairwiseTile {
   static constexpr int kRun = 32767 / (2 * 127 * ((1 << kDigitBits) - 1));  // the quads that 16 bits can sum
   static constexpr int kMostRows = kDotRows;
   static_assert(Quads % kRun == 0);
-  struct Setup { explicit Setup(int) {} };
 
   Words quads[kDigits][Quads];
 

@@ -15,10 +15,13 @@ inline EmulatedTile& shaped_tile(int number) {
   return emulated_tiles[number];
 }
 
-inline void _tile_release() { std::memset(emulated_tiles, 0, sizeof emulated_tiles); }
+inline thread_local uint8_t emulated_config[64];
+
+inline void _tile_storeconfig(void* to) { std::memcpy(to, emulated_config, sizeof emulated_config); }
 
 inline void _tile_loadconfig(const void* from) {
   const uint8_t* config = static_cast<const uint8_t*>(from);
+  std::memcpy(emulated_config, config, sizeof emulated_config);
   assert(config[0] == 1);
   for (int i = 1; i < 16; i++) assert(config[i] == 0);
   for (int i = 0; i < 16; i++) {
@@ -35,13 +38,14 @@ inline void _tile_loadd(int number, const void* from, long stride) {
   for (int r = 0; r < tile.rows; r++) std::memcpy(tile.bytes[r], static_cast<const char*>(from) + r * stride, tile.row_bytes);
 }
 
+inline void _tile_stream_loadd(int number, const void* from, long stride) { _tile_loadd(number, from, stride); }
+
 inline void _tile_stored(int number, void* to, long stride) {
   const EmulatedTile& tile = shaped_tile(number);
   for (int r = 0; r < tile.rows; r++) std::memcpy(static_cast<char*>(to) + r * stride, tile.bytes[r], tile.row_bytes);
 }
 
-// The first factor is signed, and the second unsigned.
-inline void _tile_dpbsud(int to, int first, int second) {
+inline void _tile_dpbssd(int to, int first, int second) {
   EmulatedTile &sums = shaped_tile(to), &a = shaped_tile(first), &b = shaped_tile(second);
   assert(to != first && to != second && first != second);
   assert(sums.rows == a.rows && sums.row_bytes == b.row_bytes && a.row_bytes == 4 * b.rows);
@@ -49,7 +53,7 @@ inline void _tile_dpbsud(int to, int first, int second) {
     for (int column = 0; column < sums.row_bytes; column += 4) {
       int32_t sum;
       std::memcpy(&sum, &sums.bytes[r][column], sizeof sum);
-      for (int i = 0; i < a.row_bytes; i++) sum += int8_t(a.bytes[r][i]) * b.bytes[i / 4][column + i % 4];
+      for (int i = 0; i < a.row_bytes; i++) sum += int8_t(a.bytes[r][i]) * int8_t(b.bytes[i / 4][column + i % 4]);
       std::memcpy(&sums.bytes[r][column], &sum, sizeof sum);
     }
   }
