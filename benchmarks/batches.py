@@ -29,16 +29,19 @@ KILLS = 2
 _POLL_SECONDS = 0.25
 
 
-def texts(count: int) -> Iterator[str]:
+def texts(count: int, sentences: int = 1) -> Iterator[str]:
     for number in range(count):
         pick = Random(number).choice
-        yield f"{pick(GIVEN_NAMES)} {pick(SURNAMES)} stays at the {pick(HOTELS)} in {pick(TOWNS)}."
+        yield " ".join(
+            f"{pick(GIVEN_NAMES)} {pick(SURNAMES)} stays at the {pick(HOTELS)} in {pick(TOWNS)}."
+            for _ in range(sentences)
+        )
 
 
-def bodies(count: int) -> Iterator[Json]:
+def bodies(count: int, sentences: int = 1) -> Iterator[Json]:
     """What `ferrule extract` asks for the same texts."""
     system = {"role": "system", "content": Task(SCHEMA).system}
-    for text in texts(count):
+    for text in texts(count, sentences):
         messages = [system, {"role": "user", "content": text}]
         yield {"messages": messages, "response_format": response_format(SCHEMA), "temperature": 0}
 
@@ -104,9 +107,10 @@ def live(options: argparse.Namespace, folder: Path) -> None:
 
     with server(options, folder) as (client, _):
         print(f"First token, alone: {first_tokens(0)}")
-        wait_for(client, batch := submit(client, bodies(options.lines)), 1)
-        print(f"First token, beside a batch: {first_tokens(20)}")
-        assert client.get(batch)["status"] == "in_progress"
+        for sentences in (1, 25, 100):
+            wait_for(client, batch := submit(client, bodies(options.lines, sentences)), 1)
+            print(f"Beside a batch with texts of {sentences} sentences: {first_tokens(20 * sentences)}", flush=True)
+            httpx.post(f"{client.url}{batch}/cancel").raise_for_status()  # so it was still running
 
 
 def memory(options: argparse.Namespace, folder: Path) -> None:

@@ -121,10 +121,14 @@ def test_a_dead_replica_fails_only_its_own_and_returns_with_its_adapters(pair, t
         whole, streamed = (
             pool.submit(pair.complete, **long, data_parallel_rank=1, stream=each) for each in (False, True)
         )
-        eventually(lambda: loads(pair) == [1, 2])
+        body = {"input": "Hi", "ignore_eos": True, "data_parallel_rank": 1, "stream": True}
+        named = pool.submit(pair.http.post, "/v1/responses", json=body)
+        eventually(lambda: loads(pair) == [1, 3])
         os.kill(replicas(pair)[1].pid, signal.SIGKILL)
         assert "Replica 1" in refusal(whole.result(), 503)["message"]
         assert events(streamed.result())[-1]["error"]["code"] == 503
+        *before, last = events(named.result())
+        assert (last["type"], last["code"], last["sequence_number"]) == ("error", "server_error", len(before))
         assert first_choice(pair.complete(max_tokens=1)) and pair.http.get("/health").status_code == 200
         assert not survivor.done()
         pair.http.post("/abort_request", json={"abort_all": True})

@@ -46,7 +46,11 @@ class _Handler(BaseHTTPRequestHandler):
         if route == "resolve":
             return self._send_file(commit, name, files.get(name))
         if route in (None, "revision"):
-            reply = {"id": REPO, "sha": self.server.indexed or commit, "siblings": [{"rfilename": name} for name in files]}
+            reply = {
+                "id": REPO,
+                "sha": self.server.indexed or commit,
+                "siblings": [{"rfilename": name} for name in files],
+            }
         else:
             asked = parse_qs(self.rfile.read(int(self.headers.get("Content-Length", 0))).decode()).get("paths", files)
             names = [each for each in asked if each in files and each.startswith(name or "")]

@@ -26,7 +26,10 @@ def listing(repo: str, revision: str | None) -> tuple[str, list[str]]:
 
 def revision_of(repo: str, revision: str | None, filename: str) -> str | None:
     """The commit that this file is served from, as Transformers finds it: a mirror's index may name an older one."""
-    with _in_one_line(repo), suppress(errors.RemoteEntryNotFoundError):  # who reads the file will say that it is missing
+    with (
+        _in_one_line(repo),
+        suppress(errors.RemoteEntryNotFoundError),
+    ):  # who reads the file will say that it is missing
         return Path(huggingface_hub.hf_hub_download(repo, filename, revision=revision)).parent.name
     return revision
 

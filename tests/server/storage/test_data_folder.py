@@ -165,6 +165,7 @@ def test_a_full_disk_holds_a_batch_up_and_loses_nothing(tiny_model, tmp_path, mo
         limit_pages(10**6)
         batch = ended(client, batch)
         assert ids_in(client, batch.output_file_id) == [line["custom_id"] for line in lines] and not batch.errors
+        assert server.metric("sglang:num_requests_total") == len(lines) + 1  # none was computed twice
 
 
 def test_expiry(tiny_model, tmp_path, monkeypatch):

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import asyncio
 import json
+import logging
 
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message
 
 from ferrule.core.types import Json
 from ferrule.server.storage.batches import Usage
+
+logger = logging.getLogger("ferrule")
 
 SCOPE_KEY = "ferrule.batch"  # no header can set it; the caller's key was checked when the batch was made
 
@@ -30,8 +33,9 @@ async def ask(app: ASGIApp, path: str, body: bytes) -> Json:
     try:
         await app(scope | {SCOPE_KEY: True}, receive, send)
     except Exception:
-        if not heard:  # otherwise Starlette has answered 500, and only raises again for a server's log
+        if not heard:
             raise
+        logger.exception("A line of a batch has failed.")  # Starlette has answered 500, and raises again for the log
     headers = Headers(raw=heard[0]["headers"])
     response = {"status_code": heard[0]["status"], "request_id": headers.get("x-request-id")}
     if ignored := headers.get("x-ferrule-ignored-fields"):

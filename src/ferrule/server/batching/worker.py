@@ -19,7 +19,7 @@ from ferrule.server.batching.lines import next_few, read_lines
 from ferrule.server.storage import batches
 from ferrule.server.storage.batches import Line
 from ferrule.server.storage.expiry import remove_expired
-from ferrule.server.storage.folder import DataFolder
+from ferrule.server.storage.folder import DataFolder, StorageError
 from ferrule.serving.job import in_background
 from ferrule.serving.service import Service
 
@@ -27,7 +27,7 @@ logger = logging.getLogger("ferrule")
 
 _LOOK_SECONDS = 1  # for what another replica has added or cancelled
 _SWEEP_SECONDS = 60
-_RETRY_SECONDS = 5
+_RETRY_SECONDS = 2
 _LINES_ON_A_CPU = 16  # more at once are no faster, and make the steps that a live request waits for longer
 
 
@@ -63,11 +63,14 @@ class BatchWorker:
                     continue
                 self.trouble = None
             except Exception as error:
-                if (trouble := first_line(error)) != self.trouble:
-                    logger.warning("Batches are held up. %s", trouble, exc_info=not isinstance(error, FerruleError))
-                self.trouble = trouble
+                self._report(error)
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._has_news.wait(), _RETRY_SECONDS if self.trouble else _LOOK_SECONDS)
+
+    def _report(self, error: Exception) -> None:
+        if (trouble := first_line(error)) != self.trouble:
+            logger.warning("Batches are held up. %s", trouble, exc_info=not isinstance(error, FerruleError))
+        self.trouble = trouble
 
     async def _unfinished(self) -> list[Json]:
         if time.monotonic() >= self._next_sweep:
@@ -157,6 +160,17 @@ class BatchWorker:
             message = "The line was aborted, by /abort_request or --request-timeout, before its answer was whole."
             error = {"message": message, "type": "BadRequestError", "param": None, "code": 400}
             response |= {"status_code": 400, "body": {"error": error}}
-        goes_on = await self._folder.run(batches.add_result, batch["id"], line, response, usage_in(response["body"]))
-        self.trouble = None
-        return goes_on
+        return await self._save(batch, line, response)
+
+    async def _save(self, batch: Json, line: Line, response: Json) -> bool:
+        """Waits for room, since to give the answer up would only mean computing it again."""
+        usage = usage_in(response["body"])
+        while True:
+            try:
+                goes_on = await self._folder.run(batches.add_result, batch["id"], line, response, usage)
+            except StorageError as error:
+                self._report(error)
+                await asyncio.sleep(_RETRY_SECONDS)
+            else:
+                self.trouble = None
+                return goes_on

@@ -73,7 +73,6 @@ async def retrieve(request: Request) -> Response:
 
 async def delete(request: Request) -> Response:
     await data_folder(request).run(files.delete, file_id := request.path_params["file_id"])
-    request.app.state.batch_worker.wake()  # a batch may be waiting for the room
     return json_response({"id": file_id, "object": "file", "deleted": True})
 
 

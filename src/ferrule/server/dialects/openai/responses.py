@@ -61,7 +61,7 @@ class Responses(Exchange[ResponsesBody]):
 
     def inputs(self, body: ResponsesBody) -> list[RequestInput]:
         self._echoed = {name: body.sent.given.get(name, default) for name, default in _ECHOED.items()}
-        self._echoed |= {"previous_response_id": self._previous_id, "store": bool(body.store) and self._folder.is_on}
+        self._echoed |= {"previous_response_id": self._previous_id, "store": body.store is True and self._folder.is_on}
         self._gives_summary = bool(body.reasoning.summary or body.reasoning.generate_summary)
         self._items: list[Json] = []
         self._numbers = itertools.count()
