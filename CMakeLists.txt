@@ -1,6 +1,10 @@
 cmake_minimum_required(VERSION 3.18...3.30)
 project(ferrule LANGUAGES NONE)
 
+if(WIN32)
+  message(FATAL_ERROR "Ferrule does not run on Windows itself, since it needs POSIX processes and signals. Install it in WSL 2.")
+endif()
+
 include(CheckLanguage)
 check_language(CXX)
 if(NOT CMAKE_CXX_COMPILER)

@@ -87,6 +87,15 @@ def test_a_child_has_a_memory_cap(make_compiler):
     assert child.memory_info().vms < child.rlimit(psutil.RLIMIT_AS)[0] < child.memory_info().vms + (2 << 30)
 
 
+def test_the_parent_enforces_the_cap_where_the_system_does_not(make_compiler, monkeypatch):
+    compiler, _ = make_compiler(30)
+    monkeypatch.setattr("ferrule.constraints.child.MEMORY_LIMIT", 1 << 20)  # the child's own stays as it is
+    with pytest.raises(ConstraintError, match="more memory than the limit"):
+        asyncio.run(compiler.compile(SLOW))
+    monkeypatch.undo()
+    assert asyncio.run(compiler.compile(QUICK))
+
+
 def test_a_check_that_backtracks_for_ever_is_cut_off(make_compiler):
     compiler, _ = make_compiler(1)
     with pytest.raises(ConstraintError, match="--grammar-timeout"):

@@ -17,6 +17,8 @@ from ferrule.constraints.spec import ConstraintError
 
 INTERRUPT = signal.SIGUSR1
 _POLL_SECONDS = 0.02
+MEMORY_LIMIT = 1 << 30  # beyond what the libraries themselves take
+TOO_MUCH_MEMORY = "it needs more memory than the limit of 1 GiB"
 
 
 class Overdue(ConstraintError):
@@ -42,6 +44,7 @@ class Child:
                 start_new_session=True,
             )
         self._link: Connection[Any, Any] = Connection(ours.detach())
+        self._idle_bytes: int | None = None  # once it has started
 
     @property
     def is_alive(self) -> bool:
@@ -58,13 +61,24 @@ class Child:
             self._link.send(message)
             while not self._link.poll(_POLL_SECONDS):
                 meanwhile()
-            return self._link.recv()
+                self._check_memory()
+            answer = self._link.recv()
+            self._idle_bytes = self._idle_bytes or self._resident_bytes()
+            return answer
         except (EOFError, OSError, psutil.Error):
             self.kill()
             raise Overdue("the process that worked on it crashed or ran out of memory") from None
         except BaseException:
             self.kill()
             raise
+
+    def _resident_bytes(self) -> int:
+        return int(psutil.Process(self._process.pid).memory_info().rss)
+
+    def _check_memory(self) -> None:
+        """On Linux the child limits itself. macOS ignores such a limit, so it is watched from here."""
+        if self._idle_bytes and self._resident_bytes() > self._idle_bytes + MEMORY_LIMIT:
+            raise ConstraintError(TOO_MUCH_MEMORY)
 
     def interrupt(self) -> None:
         """It answers with `Interrupted`, once it is out of native code."""

@@ -15,14 +15,12 @@ from typing import Any
 
 from ferrule.constraints import backends, validation
 from ferrule.constraints.backends import Matcher, Translation
-from ferrule.constraints.child import INTERRUPT, Interrupted
+from ferrule.constraints.child import INTERRUPT, MEMORY_LIMIT, TOO_MUCH_MEMORY, Interrupted
 from ferrule.constraints.compiled import Compiled
 from ferrule.constraints.spec import ConstraintError, Spec
 from ferrule.core.errors import first_line
 from ferrule.core.memory_limit import limit_memory
 from ferrule.model.pieces import Pieces
-
-_MEMORY_LIMIT = 1 << 30  # beyond what the libraries themselves take
 
 
 class Worker:
@@ -69,7 +67,7 @@ def _answer(worker: Worker, method: str, arguments: tuple[Any, ...]) -> object:
     except ConstraintError as error:
         return error
     except MemoryError:
-        return ConstraintError("it needs more memory than the limit of 1 GiB")
+        return ConstraintError(TOO_MUCH_MEMORY)
     except RecursionError:
         return ConstraintError("it is nested too deeply")
     except Exception as error:  # each backend has errors of its own
@@ -102,7 +100,7 @@ def main(parent: Connection[Any, Any]) -> None:
     signal.signal(INTERRUPT, signal.SIG_IGN)
     worker = Worker(*parent.recv())
     worker.warm()
-    limit_memory(_MEMORY_LIMIT)
+    limit_memory(MEMORY_LIMIT)
     parent.send(None)
     while True:
         method, arguments, seconds = parent.recv()
