@@ -70,6 +70,7 @@ class Engine:
         self._pacer = Pacer(settings.max_num_batched_tokens, runner.efficient_rows)
         self._shares = Shares(self._others_wait)
         self.steps = 0  # that have been finished
+        self.on_step: Callable[[int], None] = lambda tokens: None  # hears how many each has computed
         self._speculates = settings.speculation
         self._kernel = settings.kernel or None
         self._live: dict[Request, list[Sequence]] = {}
@@ -215,9 +216,9 @@ class Engine:
             sequence.rest()
             self._report(sequence)
         if chunks:
-            self._pacer.record(
-                sum(len(chunk.tokens) for chunk in chunks.values()) + entry_rows, time.monotonic() - started
-            )
+            tokens = sum(len(chunk.tokens) for chunk in chunks.values())
+            self._pacer.record(tokens + entry_rows, time.monotonic() - started)
+            self.on_step(tokens)
         self.steps += 1
         return True
 

@@ -17,6 +17,7 @@ from ferrule.core.errors import Refusal
 from ferrule.core.params import LoRARequest, SamplingParams, with_fields
 from ferrule.core.settings import DEFAULT_ENCODER, DEFAULT_MODEL, DEFAULT_SCHEMA_VIEW
 from ferrule.core.types import Json
+from ferrule.library.call_options import Priorities, Tokenization, TraceHeaders, read_trace_headers, with_call_options
 from ferrule.library.evaluating import evaluate
 from ferrule.library.extracting import Extraction, ExtractOptions, Pipelines, with_evidence
 from ferrule.library.outputs import (
@@ -83,9 +84,13 @@ class AsyncLLM:
         *,
         lora_request: Adapters = None,
         use_tqdm: bool = False,
+        priority: Priorities = None,
+        tokenization_kwargs: Tokenization = None,
+        trace_headers: TraceHeaders = None,
     ) -> list[RequestOutput]:
         """Continues each prompt: text, or one of vLLM's prompt dicts."""
-        return await self._generate(prompt_inputs(prompts, sampling_params, lora_request), use_tqdm)
+        inputs = with_call_options(prompt_inputs(prompts, sampling_params, lora_request), priority, tokenization_kwargs)
+        return await self._generate(inputs, use_tqdm, trace_headers)
 
     async def chat(
         self,
@@ -100,6 +105,9 @@ class AsyncLLM:
         chat_template_kwargs: Mapping[str, Any] | None = None,
         lora_request: Adapters = None,
         use_tqdm: bool = False,
+        priority: Priorities = None,
+        tokenization_kwargs: Tokenization = None,
+        trace_headers: TraceHeaders = None,
     ) -> list[RequestOutput]:
         """Answers one conversation, or each of several."""
         fields: Json = {
@@ -110,7 +118,8 @@ class AsyncLLM:
             "continue_final_message": continue_final_message,
             "chat_template_kwargs": dict(chat_template_kwargs or {}),
         }
-        return await self._generate(chat_inputs(messages, sampling_params, lora_request, Options(**fields)), use_tqdm)
+        inputs = chat_inputs(messages, sampling_params, lora_request, Options(**fields))
+        return await self._generate(with_call_options(inputs, priority, tokenization_kwargs), use_tqdm, trace_headers)
 
     async def stream(
         self,
@@ -118,9 +127,13 @@ class AsyncLLM:
         sampling_params: SamplingParams | None = None,
         *,
         lora_request: LoRARequest | None = None,
+        priority: int | None = None,
+        tokenization_kwargs: Tokenization = None,
+        trace_headers: TraceHeaders = None,
     ) -> AsyncGenerator[CompletionOutput]:
         """What each step adds to the answer to one prompt or conversation. Leaving the stream aborts the work."""
-        job = await self._runtime.run(self._runtime.start([stream_input(prompt, sampling_params, lora_request)], True))
+        inputs = with_call_options([stream_input(prompt, sampling_params, lora_request)], priority, tokenization_kwargs)
+        job = await self._runtime.run(self._runtime.start(inputs, True, read_trace_headers(trace_headers)))
         updates = job.updates()
         try:
             while part := await self._runtime.run(self._runtime.next_part(job, updates)):
@@ -226,7 +239,8 @@ class AsyncLLM:
         if pooler and labels is None:
             if instructions or calibrate or lora_request:
                 raise Refusal("labels", "is needed for instructions, calibrate and lora_request")
-            results = await self._pool(as_batch(texts), "classify", PoolingOptions(), None, "model", use_tqdm)
+            inputs = _pooling_inputs(as_batch(texts), "classify", PoolingOptions(), None, "model")
+            results = await self._answer(inputs, pooling_output, use_tqdm)
             return [classification(pooler.labels, each.outputs.probs) for each in results]
         labelling = Labelling(labels, instructions, show_labels, self._model)
         template = configured(RequestInput(spelling={"prompt": "texts"}), None, lora_request)
@@ -246,10 +260,15 @@ class AsyncLLM:
         dimensions: int | None = None,
         use_activation: bool | None = None,
         use_tqdm: bool = False,
+        priority: Priorities = None,
+        tokenization_kwargs: Tokenization = None,
+        trace_headers: TraceHeaders = None,
     ) -> list[PoolingRequestOutput]:
         """Each result has `outputs.embedding`."""
         pooling = PoolingOptions(dimensions=dimensions, use_activation=use_activation)
-        return await self._pool(prompts, "embed", pooling, truncate_prompt_tokens, "model", use_tqdm)
+        inputs = _pooling_inputs(prompts, "embed", pooling, truncate_prompt_tokens, "model")
+        inputs = with_call_options(inputs, priority, tokenization_kwargs)
+        return await self._answer(inputs, pooling_output, use_tqdm, trace_headers)
 
     async def encode(
         self,
@@ -259,14 +278,17 @@ class AsyncLLM:
         truncate_prompt_tokens: int | None = None,
         use_activation: bool | None = None,
         use_tqdm: bool = False,
+        priority: Priorities = None,
+        tokenization_kwargs: Tokenization = None,
+        trace_headers: TraceHeaders = None,
     ) -> list[PoolingRequestOutput]:
         """Each result has `outputs.data`. The task is by default the model's own."""
         pooling = PoolingOptions(use_activation=use_activation)
         if str(pooling_task) == "generate":
             raise Refusal("pooling_task", "cannot be generate")
-        return await self._pool(
-            prompts, pooling_task or "pool", pooling, truncate_prompt_tokens, "pooling_task", use_tqdm
-        )
+        inputs = _pooling_inputs(prompts, pooling_task or "pool", pooling, truncate_prompt_tokens, "pooling_task")
+        inputs = with_call_options(inputs, priority, tokenization_kwargs)
+        return await self._answer(inputs, pooling_output, use_tqdm, trace_headers)
 
     async def score(
         self,
@@ -291,6 +313,14 @@ class AsyncLLM:
             for result, score in zip(results[-len(scores) :], scores, strict=True)
         ]
 
+    async def stat_mm_cache(self) -> dict[str, int]:
+        """How many images were looked up in the cache and found there, and the bytes that it holds."""
+        return await self._runtime.run(self._image_cache_counts())
+
+    async def reset_mm_cache(self) -> None:
+        """Forgets the cached images, and with them their uuids."""
+        await self._runtime.run(self._forget_images())
+
     def close(self) -> None:
         """Stops the engine. Calls that are under way fail."""
         self._pipelines.close()
@@ -302,32 +332,47 @@ class AsyncLLM:
     async def __aexit__(self, *_: object) -> None:
         await asyncio.to_thread(self.close)
 
-    async def _generate(self, inputs: list[RequestInput], use_tqdm: bool) -> list[RequestOutput]:
-        return await self._answer(inputs, partial(request_output, vocabulary=self._model.vocabulary), use_tqdm)
+    async def _image_cache_counts(self) -> dict[str, int]:
+        cache = self._runtime.service.gate.prompts.image_cache
+        counts = (cache.queries, cache.hits, cache.cached_bytes) if cache else (0, 0, 0)
+        return dict(zip(("queries", "hits", "bytes"), counts, strict=True))
 
-    async def _pool(
-        self,
-        prompts: Prompt | Sequence[Prompt],
-        task: str,
-        pooling: PoolingOptions,
-        truncate_prompt_tokens: int | None,
-        task_name: str,
-        use_tqdm: bool,
-    ) -> list[PoolingRequestOutput]:
-        inputs = [
-            replace(
-                request_input,
-                task=task,
-                pooling=pooling,
-                options=with_fields(request_input.options, truncate_prompt_tokens=truncate_prompt_tokens),
-                spelling={**request_input.spelling, "task": task_name},
-            )
-            for request_input in map(prompt_input, as_batch(prompts))
-        ]
-        return await self._answer(inputs, pooling_output, use_tqdm)
+    async def _forget_images(self) -> None:
+        if cache := self._runtime.service.gate.prompts.image_cache:
+            cache.reset()
 
-    async def _answer(self, inputs: list[RequestInput], read: Callable[[Job], T], use_tqdm: bool) -> list[T]:
-        async def one(request_input: RequestInput) -> T:
-            return read(await self._runtime.finish([request_input]))
+    async def _generate(self, inputs: list[RequestInput], use_tqdm: bool, trace: TraceHeaders) -> list[RequestOutput]:
+        return await self._answer(inputs, partial(request_output, vocabulary=self._model.vocabulary), use_tqdm, trace)
 
-        return await self._runtime.run(self._runtime.each(inputs, one, use_tqdm))
+    async def _answer(
+        self, inputs: list[RequestInput], read: Callable[[Job], T], use_tqdm: bool, trace: TraceHeaders = None
+    ) -> list[T]:
+        headers = read_trace_headers(trace)
+
+        async def one(index: int) -> tuple[int, T]:
+            return index, read(await self._runtime.finish([inputs[index]], headers))
+
+        # The engine is fed a few at a time, so the urgent ones must be fed first.
+        highest_first = self._runtime.service.settings.enable_priority_scheduling
+        order = sorted(range(len(inputs)), key=lambda index: inputs[index].options.priority, reverse=highest_first)
+        results = dict(await self._runtime.run(self._runtime.each(order, one, use_tqdm)))
+        return [results[index] for index in range(len(inputs))]
+
+
+def _pooling_inputs(
+    prompts: Prompt | Sequence[Prompt],
+    task: str,
+    pooling: PoolingOptions,
+    truncate_prompt_tokens: int | None,
+    task_name: str,
+) -> list[RequestInput]:
+    return [
+        replace(
+            request_input,
+            task=task,
+            pooling=pooling,
+            options=with_fields(request_input.options, truncate_prompt_tokens=truncate_prompt_tokens),
+            spelling={**request_input.spelling, "task": task_name},
+        )
+        for request_input in map(prompt_input, as_batch(prompts))
+    ]

@@ -12,6 +12,7 @@ from pydantic import BaseModel
 from ferrule.core.params import LoRARequest, SamplingParams
 from ferrule.core.settings import DEFAULT_ENCODER, DEFAULT_MODEL, DEFAULT_SCHEMA_VIEW
 from ferrule.library.asynchronous import AsyncLLM
+from ferrule.library.call_options import Tokenization, TraceHeaders, read_trace_headers, with_call_options
 from ferrule.library.extracting import Extraction, ExtractOptions
 from ferrule.library.outputs import CompletionOutput
 from ferrule.library.prompts import Conversation, Prompt, as_batch, stream_input
@@ -56,6 +57,8 @@ class LLM:
     embed = _waited(AsyncLLM.embed)
     encode = _waited(AsyncLLM.encode)
     score = _waited(AsyncLLM.score)
+    stat_mm_cache = _waited(AsyncLLM.stat_mm_cache)
+    reset_mm_cache = _waited(AsyncLLM.reset_mm_cache)
 
     def stream(
         self,
@@ -63,9 +66,13 @@ class LLM:
         sampling_params: SamplingParams | None = None,
         *,
         lora_request: LoRARequest | None = None,
+        priority: int | None = None,
+        tokenization_kwargs: Tokenization = None,
+        trace_headers: TraceHeaders = None,
     ) -> Generator[CompletionOutput]:
         """What each step adds to the answer to one prompt or conversation. Leaving the stream aborts the work."""
-        job = self._runtime.wait(self._runtime.start([stream_input(prompt, sampling_params, lora_request)], True))
+        inputs = with_call_options([stream_input(prompt, sampling_params, lora_request)], priority, tokenization_kwargs)
+        job = self._runtime.wait(self._runtime.start(inputs, True, read_trace_headers(trace_headers)))
         updates = job.updates()
         try:
             while part := self._runtime.wait(self._runtime.next_part(job, updates)):

@@ -6,7 +6,7 @@ import asyncio
 import os
 import threading
 import weakref
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import asynccontextmanager, suppress
 from typing import Any, TypeVar
@@ -49,8 +49,10 @@ class Runtime:
         with suppress(RuntimeError):  # the loop has closed, and the job with it
             self._loop.call_soon_threadsafe(job.abort, Cause.ASKED)
 
-    async def start(self, inputs: Sequence[RequestInput], stream: bool = False) -> Job:
-        return self.service.start(Caller(id=new_id(), stream=stream), inputs)
+    async def start(
+        self, inputs: Sequence[RequestInput], stream: bool = False, headers: Mapping[str, str] | None = None
+    ) -> Job:
+        return self.service.start(Caller(id=new_id(), stream=stream, headers=headers or {}), inputs)
 
     async def next_part(self, job: Job, updates: AsyncIterator[Answer]) -> CompletionOutput | None:
         update = await anext(updates, None)
@@ -58,8 +60,8 @@ class Runtime:
             raise Refusal("multi_modal_data", "is longer than one window, so it cannot be streamed; use generate")
         return completion_output(job, update, self.service.model.vocabulary) if update else None
 
-    async def finish(self, inputs: Sequence[RequestInput]) -> Job:
-        job = await self.start(inputs)
+    async def finish(self, inputs: Sequence[RequestInput], headers: Mapping[str, str] | None = None) -> Job:
+        job = await self.start(inputs, headers=headers)
         try:
             await job.result()
         finally:

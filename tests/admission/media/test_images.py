@@ -162,6 +162,11 @@ def test_prompt_dicts_and_their_uuids(tiny_vlm, llm):
             with pytest.raises(Refusal) as caught:
                 seeing.generate(prompt | {"multi_modal_uuids": wrong})
             assert caught.value.param == "multi_modal_uuids"
+        counts = seeing.stat_mm_cache()
+        assert (counts["queries"], counts["hits"]) == (6, 3) and counts["bytes"] > 0
+        seeing.reset_mm_cache()
+        with pytest.raises(Refusal, match="no uuid that is cached"):
+            seeing.generate(prompt | omitted, GREEDY)
     with pytest.raises(Refusal, match=r"multi_modal_data.*only text"):
         llm.generate(prompt)
 

@@ -10,6 +10,7 @@ import pytest
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as messages
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2_grpc as service
 
+from ferrule import LLM, SamplingParams
 from tests.support import ServerProcess
 
 TRACE, PARENT = "0af7651916cd43dd8448eb211c80319c", "b7ad6b7169203331"
@@ -59,5 +60,16 @@ def test_a_span_joins_the_callers_trace(tiny_model, receiver):
     values = {each.key.removeprefix("gen_ai."): each.value for each in served.attributes}
     assert (values["request.id"].string_value, values["usage.completion_tokens"].int_value) == ("traced", 3)
     assert 0 < values["latency.time_to_first_token"].double_value < values["latency.e2e"].double_value
-    assert len(values) == 17
+    assert [values[f"usage.{kind}_tokens"].int_value for kind in ("input", "output")] == [2, 3]
+    current = [values[name].string_value for name in ("operation.name", "provider.name", "response.id", "output.type")]
+    assert current == ["text_completion", "ferrule", "traced", "text"]
+    assert {each.key: each.value.string_value for each in refused.attributes}["error.type"] == "BadRequestError"
     assert (refused.status.message, refused.parent_span_id) == ("prompt: is empty", b"")
+
+
+def test_the_python_api_joins_a_trace_too(tiny_model):
+    received, headers = [], {"Traceparent": f"00-{TRACE}-{PARENT}-01"}
+    with over_http(received) as endpoint, LLM(str(tiny_model), otlp_traces_endpoint=endpoint) as llm:
+        llm.chat([{"role": "user", "content": "Hi"}], SamplingParams(max_tokens=1), trace_headers=headers)
+    (span,) = received[0].resource_spans[0].scope_spans[0].spans
+    assert (span.trace_id.hex(), span.parent_span_id.hex()) == (TRACE, PARENT)

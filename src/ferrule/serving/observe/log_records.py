@@ -100,7 +100,12 @@ def _out_item(job: Job, answer: Answer, level: int) -> Json:
     return {"text": answer.text, "output_ids": answer.tokens, "meta_info": meta} if level >= 2 else {"meta_info": meta}
 
 
-def line(event: str, when: float, record: Json, headers: Json, level: int, style: str) -> str:
+def input_class(job: Job) -> str:
+    """SGLang's name for the request, which a text record shows."""
+    return "EmbeddingReqInput" if job.inputs and job.inputs[0].task != "generate" else "GenerateReqInput"
+
+
+def line(event: str, when: float, record: Json, headers: Json, level: int, style: str, class_name: str) -> str:
     limit = _SHORT_LIMIT if level == 2 else 1 << 30
     head = {key: record[key] for key in ("rid", "obj") if key in record}
     record = head | ({"headers": headers} if headers else {}) | record
@@ -110,9 +115,7 @@ def line(event: str, when: float, record: Json, headers: Json, level: int, style
         return json.dumps(whole, ensure_ascii=False).translate(_LINE_BREAKS)
     shown = {key: _as_text(value, limit) for key, value in record.items() if key != "rid"}
     if "rid" in record:
-        shown["obj"] = (
-            "GenerateReqInput(" + ", ".join(f"{k}={_as_text(v, limit)}" for k, v in record["obj"].items()) + ")"
-        )
+        shown["obj"] = f"{class_name}(" + ", ".join(f"{k}={_as_text(v, limit)}" for k, v in record["obj"].items()) + ")"
     return f"[{moment:%Y-%m-%d %H:%M:%S}] {_LABELS[event]}: " + ", ".join(
         f"{key}={text}" for key, text in shown.items()
     )

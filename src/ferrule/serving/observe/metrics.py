@@ -66,7 +66,7 @@ class Metrics(Observer, Collector):
         self._declare_counters()
         self._declare_histograms()
         self._declare_inputs(engine, gate)
-        gate.compiler.on_compiled = self._compiled
+        gate.compiler.on_compiled, engine.on_step = self._compiled, self._step_sizes.observe
         self._registry = CollectorRegistry(auto_describe=False)
         self._registry.register(self)
 
@@ -138,7 +138,9 @@ class Metrics(Observer, Collector):
         self._first_token = seconds(
             "vllm:time_to_first_token sglang:time_to_first_token", "From arrival to the first token."
         )
-        self._between = seconds("vllm:inter_token_latency sglang:inter_token_latency", "Between tokens.")
+        older_names = "vllm:time_per_output_token sglang:time_per_output_token"
+        self._between = seconds(f"vllm:inter_token_latency sglang:inter_token_latency {older_names}", "Between tokens.")
+        self._pace = seconds("vllm:request_time_per_output_token", "An answer's mean time for a token after its first.")
         self._whole = seconds("vllm:e2e_request_latency sglang:e2e_request_latency", "From arrival to the end.")
         self._queued = seconds("vllm:request_queue_time sglang:queue_time", "From arrival to the first step.")
         self._prefill = seconds("vllm:request_prefill_time", "From the first step to the first token.")
@@ -149,6 +151,7 @@ class Metrics(Observer, Collector):
             "vllm:request_generation_tokens sglang:generation_tokens_histogram", "Tokens in an answer."
         )
         self._longest = tokens("vllm:request_max_num_generation_tokens", "Tokens in a request's longest answer.")
+        self._step_sizes = tokens("vllm:iteration_tokens_total", "Tokens computed in one step of the engine.")
 
     def _declare(self, kind: type[M], names: str, meaning: str, **options: Any) -> M:
         metric = kind("m", meaning, registry=None, **options)
@@ -214,7 +217,10 @@ class Metrics(Observer, Collector):
             self._closed.inc(answer.closed_early)
             self._prompt_sizes.observe(prompt_lengths[answer.prompt_index])
             self._answer_sizes.observe(len(answer.tokens))
-            for name, seconds in answer.phases(job.arrived).items():
+            phases = answer.phases(job.arrived)
+            if "decode" in phases and len(answer.tokens) > 1:
+                self._pace.observe(phases["decode"] / (len(answer.tokens) - 1))
+            for name, seconds in phases.items():
                 {"queue": self._queued, "prefill": self._prefill, "decode": self._decode}[name].observe(seconds)
 
     def _compiled(self, outcome: str, seconds: float) -> None:

@@ -79,7 +79,7 @@ class RequestLog(Observer):
         self.settings = settings
 
     def arrived(self, job: Job) -> None:
-        if job.caller.route.startswith("/v1/") and self.settings.log_requests_level >= 2:
+        if job.caller.route.startswith(("/v1/", "/api/")) and self.settings.log_requests_level >= 2:
             self._log("request.received.openai", log_records.openai_record, job, job.created)
 
     def admitted(self, job: Job) -> None:
@@ -103,9 +103,8 @@ class RequestLog(Observer):
 
         @cache
         def line() -> str:
-            return log_records.line(
-                event, when, record(job, level, self._vocabulary), headers, level, settings.log_requests_format
-            )
+            fields, style = record(job, level, self._vocabulary), settings.log_requests_format
+            return log_records.line(event, when, fields, headers, level, style, log_records.input_class(job))
 
         scores = sum(len(answer.scores) + len(answer.prompt_scores) for answer in job.answers)
         size = (
