@@ -16,6 +16,10 @@ SENT = [
     ("/generate", {"text": ["a", "b"], "sampling_params": {"max_new_tokens": 8, "regex": "[a-z ]+"}}),
     ("/generate", {"input_ids": [5], "sampling_params": {"max_new_tokens": 8, "sampling_seed": 4}}),
     ("/v1/completions", {"prompt": ""}),
+    ("/v1/messages", {"messages": MESSAGES, "max_tokens": 8, "stream": True}),
+    ("/api/chat", {"messages": MESSAGES, "options": {"num_predict": 8}}),
+    ("/api/generate", {"prompt": "Hello", "options": {"num_predict": 8}}),
+    ("/api/generate", {}),
 ]
 
 
@@ -39,7 +43,7 @@ def again(tiny_model):
 
 def test_unseeded_answers_come_back_the_same(log, again):
     done = run_cli("replay", log.parent, "--url", again.url)
-    assert (done.returncode, done.stdout) == (0, "7 same, 0 differ, 1 skipped, 0 unreadable\n")
+    assert (done.returncode, done.stdout) == (0, "10 same, 0 differ, 2 skipped, 0 unreadable\n")
 
 
 def test_another_model_differs(log, server):
@@ -52,7 +56,7 @@ def test_another_model_differs(log, server):
 def test_a_log_that_was_saved_on_windows_and_cut(log, again, tmp_path, encoding):
     (tmp_path / "copy.log").write_text(log.read_text() + '\n{"timestamp": "2', encoding, newline="\r\n")
     done = run_cli("replay", tmp_path / "copy.log", "--url", again.url)
-    assert done.returncode == 1 and done.stdout.endswith("7 same, 0 differ, 1 skipped, 1 unreadable\n")
+    assert done.returncode == 1 and done.stdout.endswith("10 same, 0 differ, 2 skipped, 1 unreadable\n")
 
 
 def test_a_log_in_another_encoding_names_the_flag(tmp_path):

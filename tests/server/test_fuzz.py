@@ -20,6 +20,15 @@ USABLE = {
     "/v1/chat/completions": {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 4},
     "/v1/completions": {"prompt": "Hi", "max_tokens": 4},
     "/v1/responses": {"input": "Hi", "max_output_tokens": 4},
+    **{
+        path: {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 4}
+        for path in ("/v1/messages", "/v1/messages/count_tokens")
+    },
+    "/api/chat": {"messages": [{"role": "user", "content": "Hi"}], "options": {"num_predict": 4}},
+    "/api/generate": {"prompt": "Hi", "options": {"num_predict": 4}},
+    "/api/embed": {"input": "Hi"},
+    "/api/embeddings": {"prompt": "Hi"},
+    **{path: {"model": "tiny"} for path in ("/api/show", "/api/pull")},
     "/generate": {"text": "Hi", "sampling_params": {"max_new_tokens": 4}},
     "/v1/batches": {"endpoint": "/v1/responses"},
     "/v1/constraints/check": {},
@@ -37,12 +46,15 @@ USABLE = {
 
 
 POOLERS = dict.fromkeys(["/v1/embeddings", "/pooling", "/encode", "/score", "/rerank"], "embedder")
+POOLERS |= dict.fromkeys(["/api/embed", "/api/embeddings"], "embedder")
+BRIEFLY = ["/v1/load_lora_adapter", "/v1/unload_lora_adapter", "/v1/batches"]
+BRIEFLY += ["/v1/messages/count_tokens", "/api/show", "/api/pull"]
 POOLERS |= dict.fromkeys(["/classify", "/v1/score", "/v1/rerank", "/v2/rerank"], "cross_encoder")
 
 
 @pytest.fixture(scope="module")
 def target(tiny_model):
-    with ServerThread(tiny_model, max_model_len=160, enable_lora=True) as server:
+    with ServerThread(tiny_model, served_model_name="tiny", max_model_len=160, enable_lora=True) as server:
         yield server
 
 
@@ -81,7 +93,7 @@ def test_no_5xx(target, path, request, tiny_model, tmp_path, monkeypatch):
     statuses = set()
 
     @settings(
-        max_examples=400 if usable and path not in (*POOLERS, "/v1/batches") and "lora" not in path else 60,
+        max_examples=400 if usable and path not in (*POOLERS, *BRIEFLY) else 60,
         suppress_health_check=list(HealthCheck),
     )
     @given(st.lists(st.one_of(fields), max_size=3))

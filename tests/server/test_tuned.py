@@ -7,6 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from pathlib import Path
 
+import anthropic
+import ollama
 import openai
 import pytest
 from pydantic import BaseModel, Field
@@ -68,6 +70,40 @@ def ask(server, text=TEXT, **fields):
 
 def is_busy(server):
     return server.metric("vllm:num_requests_running") > 0
+
+
+def test_anthropics_and_ollamas_clients_get_the_same_record(served):
+    choice = ask(served).json()["choices"][0]
+    expected = Pet.model_validate_json(choice["message"]["content"])
+    claude, llama = anthropic.Anthropic(base_url=served.url, api_key="none").messages, ollama.Client(host=served.url)
+    fields = body(model="pets", max_tokens=100)
+    with claude.stream(**fields) as stream:
+        assert Pet.model_validate_json(stream.get_final_text()) == expected
+    assert claude.create(**fields).evidence == choice["evidence"]
+    reply = llama.chat(**body(model="pets:latest"), format=Pet.model_json_schema())
+    assert (reply.model, Pet.model_validate_json(reply.message.content)) == ("pets", expected)
+    assert "".join(line.response for line in llama.generate("pets", TEXT, stream=True)) == reply.message.content
+    assert llama.list().models[0].model == "pets"
+    warm = served.http.post("/api/chat", json=body(options={"temperature": 1}, think=False))
+    assert warm.headers["x-ferrule-ignored-fields"] == "options.temperature"
+
+
+@pytest.mark.parametrize(
+    ("path", "fields", "param"),
+    [
+        ("/v1/messages", {"system": "Be kind."}, "messages"),
+        ("/v1/messages", {"tools": [{"name": "bell", "input_schema": {}}]}, "tools"),
+        ("/v1/messages", {"thinking": {"type": "enabled"}}, "thinking"),
+        ("/v1/messages/count_tokens", {"model": "pets"}, "model"),
+        ("/api/chat", {"format": record(name={"type": "string"})}, "format"),
+        ("/api/chat", {"logprobs": True}, "logprobs"),
+        ("/api/generate", {"prompt": TEXT, "raw": True}, "raw"),
+        ("/api/generate", {"prompt": TEXT, "context": [5]}, "context"),
+    ],
+)
+def test_other_dialects_refuse_what_a_record_cannot_honour(served, path, fields, param):
+    reply = served.http.post(path, json=body(**fields))
+    assert reply.status_code == 400 and f'"param":"{param}"' in reply.text
 
 
 def test_the_tuned_model_is_listed_before_its_base(served, base):

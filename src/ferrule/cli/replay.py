@@ -22,7 +22,8 @@ if TYPE_CHECKING:
 Outcome = list[list[int]] | int  # each choice's tokens, or an error's status
 
 _KNOWN_FORMATS = (1,)
-_ROUTES = ("/generate", "/v1/completions", "/v1/chat/completions", "/v1/responses")
+_ROUTES = ("/generate", "/v1/completions", "/v1/chat/completions", "/v1/responses", "/v1/messages")
+_OLLAMA_ROUTES = ("/api/chat", "/api/generate")
 _NOT_RESENT = ("stream", "stream_options", "request_id", "rid", "model", "sampling_seed")
 
 
@@ -47,7 +48,7 @@ def run(options: argparse.Namespace) -> int:
             record = json.loads(line)
             if record["event"] != "request.finished" or (options.rid and record["rid"] not in options.rid):
                 continue
-            generates = "replay" in record["obj"] and record["obj"]["replay"]["route"] in _ROUTES
+            generates = "replay" in record["obj"] and record["obj"]["replay"]["route"] in (*_ROUTES, *_OLLAMA_ROUTES)
             logged = _logged_outcome(record) if generates else None
             bodies = [] if logged is None else list(_bodies(record["obj"]["replay"]))
         except (ValueError, LookupError, TypeError, AttributeError):
@@ -88,9 +89,11 @@ def _read(path: Path, encoding: str | None) -> Iterator[str]:
 
 
 def _logged_outcome(record: Json) -> Outcome | None:
-    """None where chance had a hand: an abort, a full queue, or a body that was never read."""
+    """None where chance had a hand: an abort, a full queue, or a body that was never read or had no prompt."""
     outs = record["out"] if isinstance(record["out"], list) else [record["out"]]
     finishes = [out["meta_info"]["finish_reason"] for out in outs]
+    if None in finishes:
+        return None
     if aborts := [finish for finish in finishes if finish["type"] == "abort"]:
         status: int | None = aborts[0].get("status_code")
         return status if status in (400, 500) and record["obj"]["replay"]["body"] else None
@@ -111,6 +114,10 @@ def _bodies(replay: Json) -> Iterator[Json]:
         seeded = [(params or {}) | {"seed": seed} for params, seed in zip(each, seeds, strict=True)]
         own = {"sampling_params": seeded} | ({"lora_path": adapters} if adapters else {})
         yield body | {name: values if len(seeds) > 1 else values[0] for name, values in own.items()}
+    elif replay["route"] in _OLLAMA_ROUTES:
+        seeded_options = (body.get("options") or {}) | {"seed": seeds[0]}
+        adapter = {"lora_path": adapters[0]} if adapters else {}
+        yield body | {"options": seeded_options, "stream": False, "return_token_ids": True} | adapter
     else:
         prompts: list[Json] = [{}]
         if len(seeds) > 1:

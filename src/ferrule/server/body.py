@@ -106,7 +106,8 @@ class Body(Checked):
             content = sent.rest.pop(name, {})
             if not isinstance(content, dict):
                 raise Refusal(name, f"should be an object, but is {brief(content)}")
-            fields[name] = nested.read(Sent(content, sent.faults))
+            with in_callers_words({each: f"{name}.{each}" for each in layout_of(nested).plain}):
+                fields[name] = nested.read(Sent(content, sent.faults))
         for name, part in layout.flat.items():
             try:
                 with in_callers_words(sent.spelling):

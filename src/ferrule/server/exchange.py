@@ -34,7 +34,7 @@ def require_model(service: Service, name: object) -> str | None:
     """Returns the adapter that the name asks for, if any."""
     own = service.settings.name
     if service.tuned_name and name == service.tuned_name:
-        raise Refusal("model", f"is tuned, and answers only at /v1/chat/completions; for this route, ask {own!r}")
+        raise Refusal("model", f"is tuned, and answers at routes such as /v1/chat/completions; here, ask {own!r}")
     if isinstance(name, str) and name in service.gate.adapters.named:
         return name
     if isinstance(name, str) and name.startswith(f"{own}:"):
@@ -62,6 +62,7 @@ class Exchange(ABC, Generic[B]):
     dialect: ClassVar[Dialect]
     body_type: type[B]
     id_prefix: ClassVar[str] = ""
+    streams_by_default: ClassVar[bool] = False
     reads_cut_answers: ClassVar[bool] = False
     renders_slowly: ClassVar[bool] = False
     job: Job
@@ -136,14 +137,15 @@ class Exchange(ABC, Generic[B]):
             body=content,
             size=size,
         )
-        self._reply_headers["x-request-id"] = quote(self._given_id or self._id, safe="/:=@+,;")
+        shown_id = quote(self._given_id or self._id, safe="/:=@+,;")
+        self._reply_headers |= dict.fromkeys(self.dialect.id_headers, shown_id)
         self.job = self.start(caller, inputs, error)
 
     def start(self, caller: Caller, inputs: list[RequestInput], error: FerruleError | None) -> Job:
         return self.service.start(caller, inputs, error)
 
     def adapter_for(self, model: object) -> str | None:
-        return require_model(self.service, model)
+        return require_model(self.service, self.dialect.plain_name(model, self.service))
 
     def _name_by(self, param: str, value: object, prefix: str) -> None:
         if value is not None and not self._given_id:
@@ -154,7 +156,7 @@ class Exchange(ABC, Generic[B]):
         self._name_by("request_id", sent.rest.get("request_id"), self.id_prefix)
         if not isinstance(sent.rest.get("rid"), list):
             self._name_by("rid", sent.rest.pop("rid", None), "")
-        self.stream = sent.rest.get("stream") is True
+        self.stream = sent.rest.get("stream", self.streams_by_default) is True
         for header, name in _HEADER_FIELDS.items():
             if header in headers:
                 sent.rest[name] = headers[header]

@@ -11,11 +11,15 @@ from starlette.routing import Route
 
 from ferrule.server.body import Body, Sent
 from ferrule.server.dialect import Dialect
+from ferrule.server.dialects.anthropic.dialect import ANTHROPIC
+from ferrule.server.dialects.ollama.dialect import OLLAMA
 from ferrule.server.dialects.openai.dialect import OPENAI
 from ferrule.server.exchange import Exchange
 from ferrule.server.wire import read_json
 
 B = TypeVar("B", bound=Body)
+
+_BY_START = {"/v1/messages": ANTHROPIC, "/api/": OLLAMA}
 
 
 class BodyRoute(Route):
@@ -47,8 +51,12 @@ def json_route(
         response.headers.update(sent.ignored_header())
         return response
 
-    return BodyRoute(path, endpoint, methods, body_type, OPENAI)
+    return BodyRoute(path, endpoint, methods, body_type, dialect_of(None, path))
 
 
-def dialect_of(route: Route | None) -> Dialect:
-    return route.dialect if isinstance(route, BodyRoute) else OPENAI
+def dialect_of(route: Route | None, path: str = "") -> Dialect:
+    """A route without a body, and a path without a route, go by how the path begins."""
+    if isinstance(route, BodyRoute):
+        return route.dialect
+    path = route.path if route else path
+    return next((dialect for start, dialect in _BY_START.items() if path.startswith(start)), OPENAI)

@@ -7,6 +7,10 @@ from starlette.routing import Route
 from ferrule.server import control, openapi, playground
 from ferrule.server.constraints import CheckBody, check_constraint
 from ferrule.server.dialect import Dialect
+from ferrule.server.dialects.anthropic import messages
+from ferrule.server.dialects.anthropic.body import MessagesBody
+from ferrule.server.dialects.ollama import embeddings, generation
+from ferrule.server.dialects.ollama import models as ollama
 from ferrule.server.dialects.openai import batches, files, keeping
 from ferrule.server.dialects.openai.completions import Completions
 from ferrule.server.dialects.openai.dialect import OPENAI
@@ -21,6 +25,7 @@ from ferrule.server.route import BodyRoute, dialect_of, exchange_route, json_rou
 CHAT_PATH = "/v1/chat/completions"
 _STORED_REPLIES = ["/v1/responses/{response_id}", CHAT_PATH + "/{completion_id}"]
 _GET_OR_POST, _POST_OR_PUT = ["GET", "POST"], ["POST", "PUT"]
+_ANY = ["GET", "POST", "DELETE"]
 
 # These need no API key.
 OPEN = [
@@ -52,6 +57,11 @@ WORKING = [
     exchange_route("/classify", pooling.Classify, _POST_OR_PUT),
     *(exchange_route(path, scores.Score) for path in ("/score", "/v1/score")),
     *(exchange_route(path, scores.Rerank) for path in ("/rerank", "/v1/rerank", "/v2/rerank")),
+    exchange_route("/v1/messages", messages.Messages),
+    exchange_route("/api/chat", generation.Chat),
+    exchange_route("/api/generate", generation.Generate),
+    exchange_route("/api/embed", embeddings.Embed),
+    exchange_route("/api/embeddings", embeddings.Embeddings),
 ]
 # These read or change the data folder, which every replica has.
 STORING = [
@@ -78,6 +88,17 @@ OTHERS = [
     Route("/get_load", control.get_load),
     Route("/version", control.version),
     Route("/openapi.json", openapi.serve),
+    json_route("/v1/messages/count_tokens", messages.count_tokens, MessagesBody),
+    Route("/v1/messages/batches{rest:path}", messages.refuse_batches, methods=_ANY, include_in_schema=False),
+    Route("/api/version", ollama.version),
+    Route("/api/tags", ollama.tags),
+    Route("/api/ps", ollama.running),
+    json_route("/api/show", ollama.show, ollama.NameBody),
+    json_route("/api/pull", ollama.pull, ollama.PullBody),
+    *(
+        Route(f"/api/{path}", ollama.refuse_managing, methods=_ANY, include_in_schema=False)
+        for path in ("create", "blobs/{digest}", "copy", "delete", "push")
+    ),
 ]
 OPEN_PATHS = {route.path for route in OPEN}
 CHANGING_PATHS = {route.path for route in CHANGING}
@@ -87,4 +108,4 @@ _BY_PATH = {route.path: route for route in (*OPEN, *CHANGING, *WORKING, *OTHERS)
 
 
 def dialect_at(path: str) -> Dialect:
-    return dialect_of(_BY_PATH.get(path))
+    return dialect_of(_BY_PATH.get(path), path)

@@ -2,6 +2,8 @@ import json
 import shutil
 import threading
 
+import anthropic
+import ollama
 import pytest
 import torch
 import transformers
@@ -201,3 +203,24 @@ def test_text_flows_past_an_image_and_a_disconnect_stops_its_encoding(served, mo
     served.wait_until_idle()
     release.set()
     assert len(began) == 1
+
+
+def test_anthropics_and_ollamas_clients_show_the_same_picture(served):
+    expected = first_choice(served.chat(messages=asking(part(RED), "What is it?"), max_tokens=6))["message"]["content"]
+    source = {"type": "base64", "media_type": "image/png", "data": data_url(RED).partition(",")[2]}
+    reply = anthropic.Anthropic(base_url=served.url, api_key="none").messages.create(
+        model="",
+        messages=asking({"type": "image", "source": source}, "What is it?"),
+        max_tokens=6,
+        extra_body={"temperature": 0},
+    )
+    assert reply.content[0].text == expected
+    client, name, options = (
+        ollama.Client(host=served.url),
+        served.service.settings.name,
+        {"temperature": 0, "num_predict": 6},
+    )
+    asked = [{"role": "user", "content": "What is it?", "images": [source["data"]]}]
+    assert client.chat(name, asked, options=options).message.content == expected
+    assert client.generate(name, "What is it?", images=[source["data"]], options=options).response == expected
+    assert "vision" in client.show(name).capabilities

@@ -26,3 +26,17 @@ def thinker(roomy_model):
 def no_telemetry(monkeypatch):
     for name in ("LANGSMITH_TRACING", "LANGCHAIN_TRACING_V2"):
         monkeypatch.setenv(name, "false")
+
+
+@pytest.fixture
+def prompt_for(tiny, monkeypatch):
+    """What the model reads for a request."""
+
+    def prompt_for(path, body):
+        requests, submit = [], tiny.service.engine.submit
+        monkeypatch.setattr(tiny.service.engine, "submit", lambda *sent: (requests.append(sent[0]), submit(*sent)))
+        reply = tiny.http.post(path, json=body)
+        assert reply.status_code == 200, reply.text
+        return tiny.service.model.vocabulary.decode(requests[0].prompt)
+
+    return prompt_for

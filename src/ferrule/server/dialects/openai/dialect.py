@@ -9,7 +9,7 @@ from pydantic import SkipValidation
 
 from ferrule.core.errors import FerruleError
 from ferrule.core.types import Json
-from ferrule.server.dialect import Dialect
+from ferrule.server.dialect import Dialect, bearer_token
 from ferrule.server.exchange import ExchangeBody
 from ferrule.server.wire import short_message, to_json
 from ferrule.serving.job import Job
@@ -29,8 +29,7 @@ class OpenAI(Dialect):
     }
 
     def api_key(self, headers: Mapping[str, str]) -> str | None:
-        scheme, _, key = headers.get("authorization", "").partition(" ")
-        return key.strip() if scheme.lower() == "bearer" else None
+        return bearer_token(headers) or headers.get("x-api-key")  # Anthropic's clients list /v1/models too
 
     def frame(self, event: Json) -> bytes:
         return b"data: " + to_json(event) + b"\n\n"

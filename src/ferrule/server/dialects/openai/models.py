@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from datetime import UTC, datetime
+
 from starlette.requests import Request
 from starlette.responses import Response
 
@@ -13,19 +15,22 @@ from ferrule.serving.service import Service
 
 
 async def list_models(request: Request) -> Response:
-    return json_response({"object": "list", "data": list(_cards(request).values())})
+    return json_response({"object": "list", "data": list(model_cards(request).values())})
 
 
 async def get_model(request: Request) -> Response:
-    service, name = request.app.state.service, request.path_params["name"]
-    cards = _cards(request)
+    return json_response(model_card(request, request.path_params["name"]))
+
+
+def model_card(request: Request, name: str) -> Json:
+    service, cards = request.app.state.service, model_cards(request)
     card = cards.get(name) or cards.get(require_model(service, name) or service.settings.name)
     if card is None:
         raise NotFound("model", f"does not exist: {brief(name)}")
-    return json_response(card)
+    return card
 
 
-def _cards(request: Request) -> dict[str, Json]:
+def model_cards(request: Request) -> dict[str, Json]:
     service: Service = request.app.state.service
     own = service.settings.name
     base = {
@@ -36,8 +41,12 @@ def _cards(request: Request) -> dict[str, Json]:
         "root": service.settings.model,
         "parent": None,
         "max_model_len": service.model.runner.context_length,
+        # Anthropic's clients read these, and `display_name`.
+        "type": "model",
+        "created_at": datetime.fromtimestamp(int(service.started), UTC).isoformat(),
+        "max_input_tokens": service.model.runner.context_length,
     }
     adapters = service.gate.adapters.named.values()
     cards = [base | tuned.card] if (tuned := request.app.state.tuned) else []
     cards += [base, *(base | {"id": each.name, "root": each.path, "parent": own} for each in adapters)]
-    return {str(card["id"]): card for card in cards}
+    return {str(card["id"]): card | {"display_name": card["id"]} for card in cards}
