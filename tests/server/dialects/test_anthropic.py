@@ -98,6 +98,22 @@ def test_a_tool_loop(tiny, ask, choice):
     assert second.content[0].text == " cat cat"
 
 
+@pytest.mark.parametrize("stream", [False, True])
+def test_the_clients_tool_runner(tiny, stream):
+    asked = []
+
+    @anthropic.beta_tool
+    def set_lamp(lit: bool) -> str:
+        """Switches it."""
+        asked.append(lit)
+        return "It is green."
+
+    options = {"tools": [set_lamp], "tool_choice": ONE_CALL, "max_iterations": 2, "extra_body": GREEDY}
+    last = client_of(tiny).beta.messages.tool_runner(**ASK, **options, stream=stream).until_done()
+    assert last.stop_reason == "tool_use" and isinstance(asked[0], bool)
+    assert last.usage.cache_read_input_tokens > 0
+
+
 def test_the_model_sees_every_block(tiny, prompt_for):
     document = {"type": "document", "title": "Log", "source": {"type": "text", "data": "Fog at six."}}
     failed = {"type": "tool_result", "tool_use_id": "toolu_1", "is_error": True, "content": "No power."}

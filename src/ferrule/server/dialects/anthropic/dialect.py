@@ -44,8 +44,10 @@ class Anthropic(Dialect):
 
     def error_body(self, error: FerruleError, request_id: str) -> Json:
         kind = _ERROR_TYPES.get(error.status, "invalid_request_error")
-        details = {"type": kind, "message": short_message(error), "param": error.param and error.param[:64]}
-        return {"type": "error", "error": details, "request_id": request_id}
+        fault: Json = {"type": kind, "message": short_message(error), "param": error.param and error.param[:64]}
+        if error.param == "thread":  # the client's tool runner asks for one, and on this code goes on without
+            fault["details"] = {"error_code": "thread_unsupported_request"}
+        return {"type": "error", "error": fault, "request_id": request_id}
 
 
 ANTHROPIC = Anthropic()
