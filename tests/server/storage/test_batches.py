@@ -185,7 +185,7 @@ def test_the_least_live_request_takes_the_place_of_the_most_urgent_line(tiny_mod
 
 @pytest.mark.full
 def test_a_batch_goes_on_after_a_kill_and_after_a_stop(tiny_model, tmp_path):
-    lines, batch, done = numbered(250, max_tokens=4), None, 0
+    lines, batch, done = numbered(300, max_tokens=12), None, 0
     for ending in (signal.SIGKILL, signal.SIGTERM):
         with ServerProcess(tiny_model, "--data-dir", tmp_path, "--api-key", "key", "--max-num-seqs", 4) as server:
             client = client_of(server, "key")

@@ -112,6 +112,7 @@ def test_no_store(tiny_model, tmp_path):
     assert not (tmp_path / "data").exists()
 
 
+@pytest.mark.full
 def test_nothing_is_made_or_imported_before_it_is_needed(tiny_model, tmp_path):
     with storing(tiny_model, tmp_path / "data") as server:
         assert first_choice(server.chat()) and respond(server, store=False).is_success
