@@ -30,6 +30,7 @@ USABLE = {
     "/api/embeddings": {"prompt": "Hi"},
     **{path: {"model": "tiny"} for path in ("/api/show", "/api/pull")},
     "/generate": {"text": "Hi", "sampling_params": {"max_new_tokens": 4}},
+    "/v1/extract": {"texts": ["Hi"], "schema": {"type": "boolean"}},
     "/v1/batches": {"endpoint": "/v1/responses"},
     "/v1/constraints/check": {},
     "/v1/load_lora_adapter": {"lora_name": "a", "load_inplace": True},
@@ -93,7 +94,7 @@ def test_no_5xx(target, path, request, tiny_model, tmp_path, monkeypatch):
     statuses = set()
 
     @settings(
-        max_examples=400 if usable and path not in (*POOLERS, *BRIEFLY) else 60,
+        max_examples=400 if path != "/v1/extract" and usable and path not in (*POOLERS, *BRIEFLY) else 60,
         suppress_health_check=list(HealthCheck),
     )
     @given(st.lists(st.one_of(fields), max_size=3))

@@ -130,6 +130,17 @@ def test_records_and_evidence_are_the_local_ones(served, base, folder):
         assert usage["prompt_tokens"] > len(text.split())
 
 
+def test_the_extract_route_gives_the_same_record(served, base):
+    (choice,), reply = ask(served).json()["choices"], served.http.post("/v1/extract", json={"texts": [TEXT]}).json()
+    expected = {"index": 0, "status": "ok", "data": json.loads(choice["message"]["content"])} | choice["evidence"]
+    assert (reply["model"], reply["records"]) == ("pets", [expected])
+    other = {"texts": [TEXT], "schema": {"type": "boolean"}}
+    assert served.http.post("/v1/extract", json=other).json()["model"] == base
+    for change in (other, {"examples": [{"text": TEXT, "data": {}}]}, {"instructions": "Be brief."}):
+        error = refusal(served.http.post("/v1/extract", json={"model": "pets", "texts": [TEXT]} | change))
+        assert error["param"] in change and "cannot change a tuned model" in error["message"]
+
+
 def test_a_stream_has_the_same_record(served):
     whole = ask(served).json()
     _, chunk, last = events(ask(served, stream=True, stream_options={"include_usage": True}))

@@ -20,6 +20,7 @@ from ferrule.server.dialects.openai.stored_chat import StoredChat
 from ferrule.server.dialects.openai.transcriptions import Transcriptions
 from ferrule.server.dialects.sglang.generate import Generate
 from ferrule.server.dialects.vllm import adapters, pooling, scores, tokens
+from ferrule.server.extraction.route import Extract
 from ferrule.server.route import BodyRoute, dialect_of, exchange_route, json_route
 
 CHAT_PATH = "/v1/chat/completions"
@@ -49,6 +50,7 @@ WORKING = [
     exchange_route(CHAT_PATH, StoredChat),
     exchange_route("/v1/completions", Completions),
     exchange_route("/v1/responses", Responses),
+    exchange_route("/v1/extract", Extract),
     exchange_route("/generate", Generate, _POST_OR_PUT),
     exchange_route("/v1/audio/transcriptions", Transcriptions),
     exchange_route("/v1/embeddings", pooling.Embed),

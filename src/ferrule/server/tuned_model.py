@@ -28,14 +28,14 @@ class TunedModel:
         if self.name == service.settings.name or self.name in service.gate.adapters.named:
             raise StartupError(f"Two models would be named {self.name}; give the tuned one a --served-model-name.")
         try:
-            self._adapter = service.gate.adapters.find(tuned.adapter)
+            self.adapter = service.gate.adapters.find(tuned.adapter)
         except Refusal as refusal:
             raise StartupError(f"The adapter in {tuned.folder} {refusal.reason}") from None
         manifest, self._service = tuned.manifest, service
-        self._encoder = Encoder(manifest.encoder, service.settings.threads) if manifest.encoder else None
-        if self._encoder:
-            asyncio.run(self._encoder.load())
-        self._method = tuned_method(tuned, self._encoder)
+        self.encoder = Encoder(manifest.encoder, service.settings.threads) if manifest.encoder else None
+        if self.encoder:
+            asyncio.run(self.encoder.load())
+        self.method = tuned_method(tuned, self.encoder)
         self.card: Json = {
             "id": self.name,
             "root": str(tuned.folder),
@@ -46,16 +46,16 @@ class TunedModel:
         service.tuned_name = self.name
 
     async def extract(self, job: CompoundJob, text: str) -> Record:
-        backend = LocalBackend(_Steps(self._service, job), job.inputs[0].params, self._adapter)
-        return await Pipeline(self.task, backend, self._method, has_details=True).record_of(text)
+        backend = LocalBackend(Steps(self._service, job), job.inputs[0].params, self.adapter)
+        return await Pipeline(self.task, backend, self.method, has_details=True).record_of(text)
 
     def close(self) -> None:
-        if self._encoder:
-            self._encoder.close()
+        if self.encoder:
+            self.encoder.close()
 
 
 @dataclass
-class _Steps:
+class Steps:
     """Runs the pipeline's questions within a job, with its caller's priority and cache salt."""
 
     service: Service
