@@ -66,6 +66,14 @@ def test_each_rank_answers_as_one_server_does_and_keeps_its_own_books(pair, serv
         assert refusal(pair.complete(data_parallel_rank=wrong, stream=True))["param"] == "data_parallel_rank"
 
 
+def test_extraction_and_uploads_pass_the_front(pair, server):
+    body = {"texts": ["It rains.", "It is dry."], "schema": {"enum": ["wet", "dry"]}}
+    expected = server.http.post("/v1/extract", json=body).json()["records"]
+    for rank in (None, 0, 1):
+        assert pair.http.post("/v1/extract", json=body | {"data_parallel_rank": rank}).json()["records"] == expected
+    assert pair.http.post("/playground/rows?name=a.csv", content=b"text\nHi").json()["rows"][0]["text"] == "Hi"
+
+
 def test_the_rules_of_access_hold(pair):
     for path in ("/v1/completions", "/flush_cache"):
         refusal(pair.http.post(path, json={"prompt": "Hi"}, headers={"authorization": "Bearer other"}), 401)

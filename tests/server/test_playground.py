@@ -1,37 +1,25 @@
-"""The playground in headless Chromium. FERRULE_SCREENSHOTS names a folder to keep pictures in."""
+"""The playground's view that generates, and what its views share."""
 
 import json
 import os
 import re
 import subprocess
 import sys
-from contextlib import contextmanager
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from ferrule.core.settings import ServerSettings
-from tests.support import CHROMIUM, ServerThread, eventually, record
+from tests.server.browsing import chromium, keep_picture, needs_chromium, visit
+from tests.support import ServerThread, eventually, record
 
-pytestmark = pytest.mark.skipif(not CHROMIUM and not os.environ.get("CI"), reason="needs Chromium")
-expect.set_options(timeout=60_000)
+pytestmark = needs_chromium
 
 
 @pytest.fixture(scope="module")
 def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=CHROMIUM, args=["--disable-quic"])
-
-
-@contextmanager
-def visit(browser, url, **options):
-    with browser.new_context(permissions=["clipboard-read", "clipboard-write"], **options) as context:
-        page, faults, asked = context.new_page(), [], []
-        page.on("pageerror", faults.append)
-        page.on("request", lambda request: asked.append(request.url))
-        page.goto(url)
-        yield page
-        assert not faults and all(each.startswith(url) for each in asked)
+    with chromium() as browser:
+        yield browser
 
 
 def run(page, outcome="Done"):
@@ -39,11 +27,6 @@ def run(page, outcome="Done"):
     expect(page.locator("#outcome")).to_contain_text(outcome)
     expect(page.locator("#run")).to_be_enabled()
     return page.locator("#answer").text_content()
-
-
-def keep_picture(page, name):
-    if folder := os.environ.get("FERRULE_SCREENSHOTS"):
-        page.screenshot(path=f"{folder}/{name}.png", full_page=True)
 
 
 def test_each_example_runs_and_tokens_tell_their_story(browser, server):
@@ -58,7 +41,7 @@ def test_each_example_runs_and_tokens_tell_their_story(browser, server):
         page.locator("#answer").press("Home")
         expect(page.locator("#token")).to_contain_text("forced")
         for name in page.locator("#example option").all_text_contents()[1:]:
-            page.get_by_label("Example").select_option(name)
+            page.locator("#example").select_option(name)
             assert run(page)
         page.get_by_label("Prompt").fill("Say it again and again: " + "the tide comes in, the tide goes out, " * 6)
         page.get_by_label("JSON schema").fill('{"type": "string", "x-quote": true, "minLength": 150}')
@@ -81,7 +64,8 @@ def test_the_live_check_and_model_text_that_looks_like_html(browser, server):
             ("{", "not JSON"),
             ('{"type": "thing"}', "thing"),
             ('{"contains": {"const": 1}}', "Narrowed"),
-            ('{"type": "string", "maxlength": 3}', "maxLength"),
+            ('{"type": "string", "maxlength": 3}', re.compile('^Warning.*write "maxLength"', re.S)),
+            ('{"type": "object", "requried": []}', re.compile('^Warning.*write "required"', re.S)),
         ):
             page.get_by_label("JSON schema").fill(schema)
             expect(page.locator("#verdict")).to_contain_text(verdict)
@@ -103,11 +87,37 @@ def test_stop_by_keyboard_alone(browser, server):
         server.wait_until_idle()
 
 
+def test_work_outlives_a_reload_and_an_example_until_it_is_erased(browser, server):
+    with visit(browser, server.url) as page:
+        prompt, schema = page.get_by_label("Prompt"), page.get_by_label("JSON schema")
+        prompt.fill("Mine 😀")
+        schema.fill('{"half')
+        page.reload()
+        expect(prompt).to_have_value("Mine 😀")
+        page.locator("#example").select_option("Free text")
+        prompt.fill("Another of mine")
+        page.reload()
+        page.locator("#example").select_option("Your draft 1")
+        assert (prompt.input_value(), schema.input_value()) == ("Mine 😀", '{"half')
+        page.on("dialog", lambda dialog: dialog.accept())
+        page.get_by_role("button", name="Erase it").click()
+        expect(page.locator("#example")).to_have_value("Hotel booking")
+        assert page.evaluate("() => localStorage.length + sessionStorage.length") == 0
+
+
 @pytest.mark.full
 def test_an_api_key_and_copies_that_run(browser, tiny_model):
     with ServerThread(tiny_model, ServerSettings(api_key=["secret"])) as server, visit(browser, server.url) as page:
-        expect(page.locator("#outcome")).to_contain_text("API key")
+        expect(page.locator("#connection")).to_contain_text("needs its API key")
+        for wrong in ("guess", "秘密"):
+            page.get_by_label("API key").fill(wrong)
+            expect(page.locator("#connection")).to_contain_text("key is wrong")
+            run(page, "key is wrong")
+        for path in ("/v1/extract", "/playground/rows", "/playground/check"):
+            assert server.http.post(path, json={}).status_code == 401
         page.get_by_label("API key").fill("secret")
+        expect(page.locator("#connection")).to_be_empty()
+        assert "secret" not in page.evaluate("() => JSON.stringify([localStorage, sessionStorage])")
         expect(page.locator("#verdict")).to_contain_text("Accepted")
         awkward = 'It\'s "$HOME" `x` \\ é"'
         page.get_by_label("Prompt").fill(f"{awkward}\nmore")

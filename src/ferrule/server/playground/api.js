@@ -1,41 +1,58 @@
-export const urlOf = (path) => new URL(path, document.baseURI).href;
+import { element } from "./dom.js";
+import { parseExact, withTyped } from "./json.js";
 
-/** `body` is JSON text. Throws the server's own message. */
-export async function call(path, { key, body, signal }) {
-  const headers = { ...(key && { Authorization: `Bearer ${key}` }), ...(body && { "Content-Type": "application/json" }) };
-  let reply;
-  try {
-    reply = await fetch(urlOf(path), { method: body ? "POST" : "GET", headers, body, signal });
-  } catch (error) {
-    throw signal?.aborted ? error : new Error("The server cannot be reached.");
-  }
+const WRONG_KEY = "That API key is wrong; this server does not know it.";
+
+export const urlOf = (path) => new URL(path, document.baseURI).href;
+export const key = () => element("key").value.trim();
+
+/** The server is gone, stopping or full, so the same request may succeed later. */
+export class Away extends Error {}
+
+/** `body` is JSON text, or a file. Throws the server's own message. */
+export async function call(path, { body, signal } = {}) {
+  if (/[^\0-\xff]/.test(key())) throw new Error(WRONG_KEY); // no header can hold it
+  const type = typeof body === "string" ? "application/json" : "application/octet-stream";
+  const headers = { ...(key() && { Authorization: `Bearer ${key()}` }), ...(body && { "Content-Type": type }) };
+  const reply = await overNetwork(fetch(urlOf(path), { method: body ? "POST" : "GET", headers, body, signal }));
   if (reply.ok) return reply;
-  if (reply.status === 401) throw new Error("This server needs its API key; enter it above.");
+  if (reply.status === 401) throw new Error(headers.Authorization ? WRONG_KEY : "This server needs its API key; enter it above.");
   const content = await reply.json().catch(() => ({}));
-  throw new Error(content.error?.message ?? `The server answered ${reply.status}.`);
+  throw failure(content.error?.message ?? `The server answered ${reply.status}.`, reply.status);
 }
+
+export const callForJson = async (path, options) => parseExact(await overNetwork((await call(path, options)).text()));
 
 export async function* events(reply) {
   const reader = reply.body.pipeThrough(new TextDecoderStream()).getReader();
   let unread = "";
   for (;;) {
-    const { value, done } = await reader.read();
-    if (done) throw new Error("The connection ended before the answer did.");
+    const { value, done } = await overNetwork(reader.read());
+    if (done) throw new Away("The connection to the server was lost.");
     const frames = (unread + value).split("\n\n");
     unread = frames.pop();
     for (const frame of frames) {
       if (frame === "data: [DONE]") return;
       const event = JSON.parse(frame.slice("data: ".length));
-      if (event.error) throw new Error(event.error.message);
+      if (event.error) throw failure(event.error.message, event.error.code);
       yield event;
     }
   }
 }
 
-/** The schema goes in as typed, since parsing it here would round large numbers and move keys that are digits. */
 export function bodyText(fields, schema) {
-  const text = JSON.stringify(fields);
-  if (!schema) return text;
   const format = `{"type": "json_schema", "json_schema": {"name": "answer", "schema": ${schema}}}`;
-  return `${text.slice(0, -1)}${text === "{}" ? "" : ", "}"response_format": ${format}}`;
+  return schema ? withTyped(fields, "response_format", format) : JSON.stringify(fields);
+}
+
+/** A proxy answers 502 for a server that is gone. */
+const failure = (message, status) => (status === 502 || status === 503 ? new Away(message) : new Error(message));
+
+/** Each browser has its own words for a broken connection, and none helps. */
+async function overNetwork(promise) {
+  try {
+    return await promise;
+  } catch (error) {
+    throw error.name === "AbortError" ? error : new Away("The server cannot be reached.");
+  }
 }

@@ -1,0 +1,25 @@
+import { make } from "./dom.js";
+
+const COLOURS = 6;
+
+export const colourOf = (column) => `field-${column % COLOURS}`;
+
+/**
+ * A text as nodes, with a mark for each quote. Spans count code points, where JavaScript's strings count UTF-16 units.
+ * `spansByColumn` has a list of spans for each of `names`. An unmarked stretch over `longestGap` loses its middle.
+ */
+export function highlighted(text, names, spansByColumn, longestGap = Infinity) {
+  const characters = [...text];
+  const edges = [...new Set([0, characters.length, ...spansByColumn.flat(2)])].sort((a, b) => a - b);
+  return edges.slice(1).map((end, index) => {
+    const start = edges[index];
+    const slice = (from, to) => characters.slice(from, to).join("");
+    const columns = [...names.keys()].filter((each) => spansByColumn[each].some(([from, to]) => from <= start && end <= to));
+    if (columns.length) {
+      const title = columns.map((column) => names[column]).join(", ");
+      return make("mark", { className: colourOf(columns[0]), title }, slice(start, end));
+    }
+    const kept = longestGap / 2;
+    return end - start > longestGap ? `${slice(start, start + kept)} […] ${slice(end - kept, end)}` : slice(start, end);
+  });
+}
