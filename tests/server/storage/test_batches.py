@@ -162,6 +162,17 @@ def test_cancelling_keeps_what_is_done_and_names_the_rest(client, server):
     assert sorted(done + [each["custom_id"] for each in rest]) == sorted(line["custom_id"] for line in lines)
 
 
+def test_a_batch_that_waits_its_turn_is_read_at_once(client, server):
+    ahead = submit(client, numbered(3000, **LONG))
+    wrong, waiting = submit(client, b"custom_id,text"), submit(client, numbered(2))
+    assert ended(client, wrong).status == "failed"
+    assert when(client, waiting, lambda now: now.status == "in_progress").request_counts.total == 2
+    client.files.delete(waiting.input_file_id)
+    client.batches.cancel(ahead.id)
+    assert ids_in(client, ended(client, waiting).output_file_id) == ["row-0", "row-1"]
+    server.wait_until_idle()
+
+
 def test_an_aborted_line_is_no_answer(tiny_model, tmp_path):
     with storing(tiny_model, tmp_path, {"request_timeout": 0.01}) as server:
         batch = ended(client := client_of(server), submit(client, numbered(1, **LONG)))

@@ -58,6 +58,17 @@ def test_format_1_opens_and_its_batches_go_on(tiny_model, tmp_path):
         )
 
 
+def test_a_batch_that_was_half_read_goes_on_from_there(tiny_model, tmp_path):
+    first_line = "SELECT id, 1, '\"kept\"', CAST('{\"messages\": 0}' AS BLOB) FROM batches WHERE status = 'validating'"
+    folder = shutil.copytree(FIXTURE, tmp_path / "data")
+    change(folder, f"INSERT INTO requests {first_line}", "UPDATE batches SET total = 1 WHERE status = 'validating'")
+    with storing(tiny_model, folder) as server:
+        ended(client := client_of(server), submit(client, numbered(1)))
+        batch = ended(client, client.batches.list().data[1])
+        assert ids_in(client, batch.error_file_id) == ["kept"]
+        assert ids_in(client, batch.output_file_id) == ["row-1", "row-2"]
+
+
 def test_a_later_format_is_left_alone(tiny_model, tmp_path):
     change(folder := shutil.copytree(FIXTURE, tmp_path / "data"), "PRAGMA user_version = 2")
     before = (folder / DATABASE).read_bytes()

@@ -51,6 +51,11 @@ def test_store_false_keeps_nothing(client):
         client.responses.retrieve(response.id)
 
 
+def test_a_store_that_is_no_boolean_is_not_dropped_in_silence(server):
+    reply = server.http.post("/v1/responses", json=BRIEFLY | {"input": "Hi", "store": "true"})
+    assert (reply.json()["store"], reply.headers["x-ferrule-ignored-fields"]) == (False, "store")
+
+
 def test_a_later_turn_sees_what_the_whole_history_would_give(client, server):
     first = client.responses.create(input="One.", instructions="Only for the first.", **ASK)
     second = client.responses.create(input="Two.", previous_response_id=first.id, **ASK)

@@ -8,14 +8,13 @@ import time
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 from contextvars import Context
-from itertools import islice
 
 from starlette.types import ASGIApp
 
-from ferrule.core.errors import FerruleError, Refusal, first_line
+from ferrule.core.errors import FerruleError, first_line
 from ferrule.core.types import Json
 from ferrule.server.batching.asking import ask, usage_in, was_aborted
-from ferrule.server.batching.lines import next_few, read_lines
+from ferrule.server.batching.intake import take_in
 from ferrule.server.storage import batches
 from ferrule.server.storage.batches import Line
 from ferrule.server.storage.expiry import remove_expired
@@ -40,6 +39,7 @@ class BatchWorker:
         self._task: asyncio.Task[None] | None = None
         self._has_news = asyncio.Event()
         self._finished_shares: set[tuple[str, int]] = set()
+        self._not_read_ahead: set[str] = set()
         self._next_sweep = 0.0
 
     def wake(self) -> None:
@@ -84,35 +84,29 @@ class BatchWorker:
         rank, shares = settings.data_parallel_rank, settings.data_parallel_size
         ids = {batch["id"] for batch in unfinished}
         self._finished_shares = {each for each in self._finished_shares if each[0] in ids}
+        self._not_read_ahead &= ids
         for batch in unfinished:
-            is_unread = batch["status"] == batches.VALIDATING
-            for share in [0] if is_unread else [*range(rank, shares), *range(rank)]:
+            if batch["status"] == batches.VALIDATING:
+                if await take_in(self._folder, batch):
+                    return True
+                continue
+            for share in [*range(rank, shares), *range(rank)]:
                 if (batch["id"], share) in self._finished_shares:
                     continue
                 with self._folder.try_lock(share) as is_ours:
                     if is_ours:
-                        await (self._read(batch) if is_unread else self._answer_share(batch, share, shares))
+                        await self._answer_share(batch, share, shares)
                         return True
         return False
 
-    async def _read(self, batch: Json) -> None:
-        folder, batch_id, count = self._folder, batch["id"], batch["total"]
-        lines = islice(read_lines(folder.upload_path(batch["input_file_id"]), batch["endpoint"]), count, None)
-        try:
-            while few := await asyncio.to_thread(next_few, lines):
-                if not await folder.run(batches.add_lines, batch_id, count, few):
-                    return
-                count += len(few)
-        except FileNotFoundError:
-            await folder.run(batches.end, batch_id, "failed", "The input file was deleted before it was read.")
-        except UnicodeError as error:
-            await folder.run(
-                batches.end, batch_id, "failed", f"The input file is not text ({error}); save it as UTF-8."
-            )
-        except Refusal as refusal:
-            await folder.run(batches.end, batch_id, "failed", str(refusal))
-        else:
-            await folder.run(batches.begin, batch_id)
+    async def _read_ahead(self, unfinished: list[Json]) -> None:
+        """Their turn may be days away. Until they are read, a bad file goes unreported and a good one has to stay."""
+        for batch in unfinished:
+            if batch["status"] == batches.VALIDATING and batch["id"] not in self._not_read_ahead:
+                try:
+                    await take_in(self._folder, batch)
+                except StorageError:  # which must not hold up the batch under way, and is reported in its own turn
+                    self._not_read_ahead.add(batch["id"])
 
     async def _answer_share(self, batch: Json, share: int, shares: int) -> None:
         answering: set[asyncio.Task[bool]] = set()
@@ -129,8 +123,10 @@ class BatchWorker:
                     answering -= done
                     if time.monotonic() >= next_look:
                         next_look = time.monotonic() + _LOOK_SECONDS
-                        if batch["id"] not in [each["id"] for each in await self._unfinished()]:
+                        unfinished = await self._unfinished()
+                        if batch["id"] not in [each["id"] for each in unfinished]:
                             return
+                        await self._read_ahead(unfinished)
             self._finished_shares.add((batch["id"], share))
         finally:
             for task in answering:

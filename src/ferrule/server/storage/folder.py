@@ -142,8 +142,8 @@ class DataFolder:
         self.db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
     @contextmanager
-    def try_lock(self, share: int) -> Iterator[bool]:
-        """Whether this process now has that share of the model's batches. Its death lets go at once."""
+    def try_lock(self, share: int | str) -> Iterator[bool]:
+        """Whether this process now has that share of the work on the model's batches. Its death lets go at once."""
         with self.explaining_failures():
             lock = create_private(self.path / "locks" / f"{_file_name(self.model)}-{share}")
         with lock:

@@ -66,7 +66,7 @@ class Responses(Exchange[ResponsesBody]):
         self._items: list[Json] = []
         self._numbers = itertools.count()
         request_input = body.as_input()
-        if body.store and not self._folder.is_on:
+        if body.store and not self._echoed["store"]:
             body.sent.leave("store")
         return [request_input]
 
