@@ -180,6 +180,20 @@ def test_a_full_disk_holds_a_batch_up_and_loses_nothing(tiny_model, tmp_path, mo
         assert server.metric("sglang:num_requests_total") == len(lines) + 1  # none was computed twice
 
 
+def test_an_input_that_cannot_be_read_does_not_hold_up_the_batch_ahead(tiny_model, tmp_path):
+    with storing(tiny_model, tmp_path, {"max_num_seqs": 2}) as server:
+        ahead = submit(client := client_of(server), numbered(3000, max_tokens=30, ignore_eos=True))
+        path = tmp_path / "files" / upload(server, 1).json()["id"]
+        path.unlink()
+        path.mkdir()
+        behind = client.batches.create(input_file_id=path.name, endpoint="/v1/completions", completion_window="24h")
+        eventually(lambda: behind.id in state_of(server).batch_worker._not_read_ahead, 60)
+        done = client.batches.retrieve(ahead.id).request_counts.completed
+        assert not when(client, ahead, lambda now: now.request_counts.completed > done + 2).errors
+        client.batches.cancel(ahead.id)
+        assert "cannot be used" in when(client, behind, lambda now: now.errors).errors.data[0].message
+
+
 def test_expiry(tiny_model, tmp_path, monkeypatch):
     monkeypatch.setattr(worker, "_SWEEP_SECONDS", 0)
     with storing(tiny_model, tmp_path, store_days=2) as server:
