@@ -3,14 +3,16 @@
 import json
 import re
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
 
+from ferrule.core.settings import ServerSettings
 from ferrule.tasks.examples import read_examples
 from ferrule.tasks.record_schema import RecordSchema
 from tests.server.browsing import chromium, keep_picture, needs_chromium, visit
-from tests.support import ServerProcess, ServerThread, edit_json, record
+from tests.support import ServerProcess, ServerThread, edit_json, eventually, post_and_never_read, record
 
 pytestmark = needs_chromium
 
@@ -161,6 +163,48 @@ def test_a_record_that_is_no_object_and_texts_of_several_lines(browser, served):
         row(page, 1).get_by_title("Correct record").click()
         page.keyboard.type('["b", "a"]\n')
         expect(row(page, 1).locator(".value")).to_have_text("b; a")
+
+
+def test_work_of_format_1_opens_and_one_tab_does_not_erase_anothers_examples(browser, served):
+    stored = json.loads((Path(__file__).parent / "playground_format_1.json").read_text())
+    items = [{"name": name, "value": json.dumps(value)} for name, value in stored.items()]
+    state = {"origins": [{"origin": served.url, "localStorage": items}]}
+    with visit(browser, f"{served.url}/#extract", storage_state=state) as page:
+        expect(page.locator("#job-example")).to_have_value("Your draft 1")
+        expect(row(page, 2).get_by_title("Correct team")).to_contain_text("repaircorrected")
+        outer, inner = row(page, 1).locator("mark[title*=product]").all()
+        expect(outer).to_have_class("field-1")
+        expect(inner).to_have_class("field-2")  # the order's number, within the product's quote
+        page.get_by_label("Order").select_option("Least confident first")
+        expect(page.get_by_role("rowheader")).to_have_text(["3", "1", "2"])
+
+        (other := page.context.new_page()).goto(page.url)
+        page.get_by_label("Row 3 is right").click()
+        expect(page.locator("#example-count")).to_contain_text("3 examples")
+        expect(page.get_by_role("rowheader")).to_have_text(["3", "1", "2"])
+        other.get_by_label("Row 1 is right").click()
+        expect(other.locator("#example-count")).to_contain_text("1 example")
+        (later := page.context.new_page()).goto(page.url)
+        expect(later.locator("tr.checked th")).to_have_text(["2", "3"])
+
+
+@pytest.mark.full
+def test_a_file_waits_for_the_key_and_its_rows_for_room_in_the_queue(browser, tiny_model):
+    with (
+        ServerThread(tiny_model, ServerSettings(api_key=["secret"]), max_num_seqs=1, max_queued_requests=0) as server,
+        visit(browser, f"{server.url}/#extract") as page,
+    ):
+        drop(page, "a.txt", b"One\nTwo")
+        expect(page.locator("#file-status")).to_contain_text("needs its API key")
+        page.get_by_label("API key").fill("secret")
+        expect(page.locator("#loaded-name")).to_have_text("a.txt: 2 rows")
+        page.get_by_label("Schema of a record").fill('{"type": "boolean"}')
+        long = {"texts": ["Once"] * 1000, "schema": {"type": "string", "minLength": 400}}
+        with post_and_never_read(server.address, "/v1/extract", long, "Authorization: Bearer secret\r\n"):
+            eventually(lambda: server.service.jobs)
+            extract(page, "Waiting at 0 of 2 rows. The queue is full")
+            expect(page.locator("#connection")).to_be_empty()
+        expect(page.locator("#progress")).to_contain_text("Done: 2 rows in")
 
 
 @pytest.mark.full

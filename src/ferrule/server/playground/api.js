@@ -6,8 +6,13 @@ const WRONG_KEY = "That API key is wrong; this server does not know it.";
 export const urlOf = (path) => new URL(path, document.baseURI).href;
 export const key = () => element("key").value.trim();
 
-/** The server is gone, stopping or full, so the same request may succeed later. */
+/** The server is gone or stopping, so the same request may succeed later. */
 export class Away extends Error {}
+
+/** The server is well, but cannot take the request now. */
+export class Busy extends Error {}
+
+export const isHealthy = () => fetch(urlOf("health")).then(({ ok }) => ok, () => false);
 
 /** `body` is JSON text, or a file. Throws the server's own message. */
 export async function call(path, { body, signal } = {}) {
@@ -18,7 +23,8 @@ export async function call(path, { body, signal } = {}) {
   if (reply.ok) return reply;
   if (reply.status === 401) throw new Error(headers.Authorization ? WRONG_KEY : "This server needs its API key; enter it above.");
   const content = await reply.json().catch(() => ({}));
-  throw failure(content.error?.message ?? `The server answered ${reply.status}.`, reply.status);
+  const message = content.error?.message ?? `The server answered ${reply.status}.`;
+  throw reply.status === 503 && (await isHealthy()) ? new Busy(message) : failure(message, reply.status);
 }
 
 export const callForJson = async (path, options) => parseExact(await overNetwork((await call(path, options)).text()));

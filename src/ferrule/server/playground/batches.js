@@ -1,14 +1,14 @@
 /** Sends rows to /v1/extract a few at a time, so that the table fills as it goes, and a lost server costs little. */
-import { Away, callForJson } from "./api.js";
-import { untilBack } from "./connection.js";
+import { Away, Busy, callForJson } from "./api.js";
+import { pause, untilBack } from "./connection.js";
 import { withTyped } from "./json.js";
 
 const BATCH = 8;
 const AT_ONCE = 2; // so that the engine has work while one reply is on its way
 const LONGEST_TEXT = 100_000; // of the route
 
-/** Gives each row its `record`. `onReply` hears of each batch, and `onAway` of each wait for the server. */
-export async function extractRows(rows, { fields, schema }, { signal, onReply, onAway }) {
+/** Gives each row its `record`. `onReply` hears of each batch, and `onWait` of why the server is waited for. */
+export async function extractRows(rows, { fields, schema }, { signal, onReply, onWait }) {
   const failed = new AbortController();
   const either = AbortSignal.any([signal, failed.signal]);
   const stopped = new Promise((resolve) => either.addEventListener("abort", resolve));
@@ -22,9 +22,9 @@ export async function extractRows(rows, { fields, schema }, { signal, onReply, o
       try {
         return await callForJson("v1/extract", { body, signal: either });
       } catch (error) {
-        if (either.aborted || !(error instanceof Away)) throw error;
-        onAway();
-        await Promise.race([untilBack(), stopped]);
+        if (either.aborted || !(error instanceof Away || error instanceof Busy)) throw error;
+        onWait(error);
+        await Promise.race([error instanceof Away ? untilBack() : pause(), stopped]);
       }
     }
   }

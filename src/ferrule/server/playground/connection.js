@@ -1,8 +1,10 @@
 /** The served models, and the wait for a server that has gone. It sends "connected" once the models are known. */
-import { Away, callForJson, urlOf } from "./api.js";
+import { Away, callForJson, isHealthy } from "./api.js";
 import { say } from "./dom.js";
 
 const RETRY_PAUSE = 1000;
+
+export const pause = () => new Promise((resolve) => setTimeout(resolve, RETRY_PAUSE));
 
 export const connection = Object.assign(new EventTarget(), { models: [] });
 let waiting = null;
@@ -26,8 +28,8 @@ export async function connect() {
 export function untilBack() {
   say("connection", "The server is not answering. This page will go on when it is back.", "bad");
   return (waiting ??= (async () => {
-    do await new Promise((resolve) => setTimeout(resolve, RETRY_PAUSE));
-    while (!(await fetch(urlOf("health")).then(({ ok }) => ok, () => false)));
+    do await pause();
+    while (!(await isHealthy()));
     waiting = null;
     await connect();
   })());

@@ -1,6 +1,6 @@
 import { callForJson } from "./api.js";
 import { isRecord, withTyped } from "./json.js";
-import { keep, recall } from "./storage.js";
+import { keep, recall, recallShared } from "./storage.js";
 
 export const checkTask = ({ schema, locale }, examples = [], signal) =>
   callForJson("playground/check", { body: withTyped({ locale, examples }, "schema", schema), signal });
@@ -34,12 +34,13 @@ export class Corrections {
 
   remove(text) {
     this.#byText.delete(text);
-    this.#keep();
+    this.#keep([text]);
   }
 
   clear() {
+    const texts = [...this.#byText.keys()];
     this.#byText.clear();
-    this.#keep();
+    this.#keep(texts);
   }
 
   /** Checks them all against a task's schema, and gives that schema's fields. */
@@ -57,7 +58,10 @@ export class Corrections {
     return fields;
   }
 
-  #keep() {
-    keep("corrections", [...this.#byText]);
+  /** What other tabs have checked stays in the copy that outlives them. */
+  #keep(removed = []) {
+    const shared = new Map([...recallShared("corrections", []), ...this.#byText]);
+    for (const text of removed) shared.delete(text);
+    keep("corrections", [...this.#byText], [...shared]);
   }
 }

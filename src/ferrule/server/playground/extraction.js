@@ -66,7 +66,7 @@ async function newSheet(signal) {
   const before = new Map(task.schema === sheet.task?.schema ? sheet.rows.map(({ text, record }) => [text, record]) : []);
   const rows = given.map(({ text, place, fault }, index) => {
     const record = fault ? { status: "error", error: `${place}: ${fault}`, confidence: 0 } : before.get(text);
-    return { number: index + 1, text, place, record, isWaiting: !fault && !corrections.get(text) };
+    return { number: index + 1, text, place, record, isWaiting: !fault && !(record && corrections.get(text)) };
   });
   return { task, fields, rows };
 }
@@ -86,11 +86,14 @@ async function extractAll(signal) {
     element("warnings").textContent = warnings.join("\n");
     show();
   };
-  const onAway = () => say("progress", `The table is not whole: the server stopped at ${tally()}.`, "bad");
+  const onWait = (error) => {
+    if (error instanceof Away) say("progress", `The table is not whole: the server stopped at ${tally()}.`, "bad");
+    else say("progress", `Waiting at ${tally()}. ${error.message}`, "doubtful");
+  };
   onReply({});
   element("bar").hidden = false;
   element("records-title").scrollIntoView({ block: "nearest" });
-  await extractRows(sheet.rows.filter(({ isWaiting }) => isWaiting), asked, { signal, onReply, onAway });
+  await extractRows(sheet.rows.filter((row) => row.isWaiting && !exampleOf(row)), asked, { signal, onReply, onWait });
   const taught = asked.fields.examples?.length ? `, with ${counted(asked.fields.examples.length, "example")}` : "";
   say("progress", `Done: ${tally()} in ${((performance.now() - began) / 1000).toFixed(1)} s${taught}.`, "good");
 }

@@ -11,10 +11,14 @@ export const colourOf = (column) => `field-${column % COLOURS}`;
 export function highlighted(text, names, spansByColumn, longestGap = Infinity) {
   const characters = [...text];
   const edges = [...new Set([0, characters.length, ...spansByColumn.flat(2)])].sort((a, b) => a - b);
+  // The shortest gives its colour, so that a quote within another is still seen.
+  const spans = spansByColumn.flatMap((each, column) => each.map(([from, to]) => ({ from, to, column })));
+  spans.sort((a, b) => a.to - a.from - (b.to - b.from));
   return edges.slice(1).map((end, index) => {
     const start = edges[index];
     const slice = (from, to) => characters.slice(from, to).join("");
-    const columns = [...names.keys()].filter((each) => spansByColumn[each].some(([from, to]) => from <= start && end <= to));
+    const covering = spans.filter(({ from, to }) => from <= start && end <= to);
+    const columns = [...new Set(covering.map(({ column }) => column))];
     if (columns.length) {
       const title = columns.map((column) => names[column]).join(", ");
       return make("mark", { className: colourOf(columns[0]), title }, slice(start, end));

@@ -6,21 +6,24 @@ const PREFIX = "ferrule.1."; // with the version of what is stored
 const unsaved = new Set();
 let isErased = false;
 
-export function recall(name, otherwise) {
+export const recall = (name, otherwise) => read("sessionStorage", name) ?? recallShared(name, otherwise);
+export const recallShared = (name, otherwise) => read("localStorage", name) ?? otherwise;
+
+function read(store, name) {
   try {
-    return parseExact(sessionStorage.getItem(PREFIX + name) ?? localStorage.getItem(PREFIX + name)) ?? otherwise;
+    return parseExact(window[store].getItem(PREFIX + name));
   } catch {
-    return otherwise;
+    return null;
   }
 }
 
-export function keep(name, value) {
+/** A new tab starts from `shared`. */
+export function keep(name, value, shared = value) {
   if (isErased) return;
-  const text = JSON.stringify(value);
-  const copies = ["sessionStorage", "localStorage"].filter((store) => {
+  const copies = Object.entries({ sessionStorage: value, localStorage: shared }).filter(([store, copy]) => {
     try {
       window[store].removeItem(PREFIX + name); // so that nothing stale is left if the rest fails
-      window[store].setItem(PREFIX + name, text);
+      window[store].setItem(PREFIX + name, JSON.stringify(copy));
       return true;
     } catch {
       return false;

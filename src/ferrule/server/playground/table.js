@@ -13,6 +13,7 @@ export class RecordTable {
   #rows = [];
   #ordered = [];
   #page = 0;
+  #settled = new Set(); // checked before the table was ordered; a row checked since then stays under the user's hand
   #drawn = new Map(); // for each row of the page, its line and what that was drawn from
   #place = { row: null, cell: 0 }; // of the one button that Tab stops at
 
@@ -21,9 +22,8 @@ export class RecordTable {
     Object.assign(this, { exampleOf, onEdit, onToggle, body: element("records").tBodies[0] });
     this.body.addEventListener("keydown", (event) => this.#move(event));
     element("order").addEventListener("change", () => {
-      this.#place = { row: null, cell: 0 };
+      this.#startOver();
       this.#turnTo(0);
-      element("records").parentElement.scrollTop = 0;
     });
     for (const [id, step] of [["previous", -1], ["next", 1]]) {
       element(id).addEventListener("click", () => {
@@ -34,8 +34,10 @@ export class RecordTable {
   }
 
   show(rows, fields) {
-    if (rows !== this.#rows) this.#page = 0;
-    this.#rows = rows;
+    if (rows !== this.#rows) {
+      this.#rows = rows;
+      this.#startOver();
+    }
     const columns = columnsOf(fields, rows);
     if (JSON.stringify(columns) !== JSON.stringify(this.columns)) this.#setColumns(columns);
     element("results").hidden = element("order").parentElement.hidden = !rows.length;
@@ -46,6 +48,13 @@ export class RecordTable {
   /** After a dialog, whose opener may have been drawn again since. */
   refocus() {
     this.#focus(this.#place.row, this.#place.cell);
+  }
+
+  #startOver() {
+    this.#page = 0;
+    this.#place = { row: null, cell: 0 };
+    this.#settled = new Set(this.#rows.filter(this.exampleOf));
+    element("records").parentElement.scrollTop = 0;
   }
 
   #setColumns(columns) {
@@ -63,8 +72,10 @@ export class RecordTable {
     const order = element("order").value;
     if (order === "given") return this.#rows;
     const column = this.columns[order];
-    const rank = ({ record }) => {
-      if (!record) return 2; // rows that wait come last
+    const rank = (row) => {
+      const { record } = row;
+      if (this.#settled.has(row)) return 3;
+      if (!record) return 2; // after every confidence
       const confidence = (column ? confidenceIn(record, column) : record.confidence) ?? 0;
       return order === "most" ? -confidence : confidence;
     };

@@ -1,5 +1,6 @@
 /** Where the texts come from: the lines of a box, or files, which the server reads as `ferrule extract` does. */
-import { callForJson } from "./api.js";
+import { Away, callForJson } from "./api.js";
+import { connection, untilBack } from "./connection.js";
 import { counted, element, say } from "./dom.js";
 import { keep, recall } from "./storage.js";
 
@@ -61,6 +62,7 @@ async function readAll(signal) {
     }
   } catch (error) {
     if (signal.aborted) return;
+    if (error instanceof Away) untilBack();
     element("reading").open ||= error.message.includes(" --");
     return say("file-status", error.message, "bad");
   }
@@ -94,6 +96,7 @@ element("reading").addEventListener("change", ({ target }) => {
   if (loaded && !files.length) say("file-status", "Choose the file again, to read it this way.", "doubtful");
   load(files);
 });
+connection.addEventListener("connected", () => loaded || load(files)); // a file may come before the key, or the server
 for (const type of ["dragover", "dragleave", "drop"]) {
   addEventListener(type, (event) => {
     if (!event.dataTransfer.types.includes("Files")) return;
