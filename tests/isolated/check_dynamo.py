@@ -5,10 +5,22 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import psutil
 import pytest
 
 from tests.isolated.fleet import Frontend, fleet, free_port, started
-from tests.support import CAT, SMALL, events, eventually, first_choice, json_schema, post_and_never_read, record
+from tests.runners.test_ranks import followers
+from tests.support import (
+    CAT,
+    SMALL,
+    ServerThread,
+    events,
+    eventually,
+    first_choice,
+    json_schema,
+    post_and_never_read,
+    record,
+)
 
 PERSON = record(name={"type": "string", "maxLength": 20}, age={"type": "integer"})
 STORY = record(story={"type": "string", "minLength": 1500})
@@ -190,6 +202,28 @@ def test_a_killed_decode_worker_fails_a_whole_answer(split):
         eventually(lambda: split.workers[1].metric("vllm:num_requests_running"))
         split.workers[1].process.kill()
         assert reply.result().status_code >= 500
+
+
+def test_workers_of_two_ranks_hand_over_and_leave_with_a_killed_rank(tiny_model):
+    def answers(server):
+        requests = [{"guided_json": PERSON, "max_tokens": 30}, {"guided_regex": "[a-z]{9}"}, {"max_tokens": 4}]
+        return [first_choice(server.chat(TEXT, **fields))["message"]["content"] for fields in requests]
+
+    with ServerThread(tiny_model, dtype="float32", kv_cache_dtype="float32") as alone:
+        expected = answers(alone)
+    flags = ["--tensor-parallel-size", 2, "--runner", "gpu", "--kernel", "torch"]
+    with fleet(*(["--role", role, *flags] for role in ("prefill", "decode")), model=tiny_model) as frontend:
+        decode = frontend.workers[1]
+        before = computed(decode), decode.metric("ferrule_handover_pages_total")
+        assert answers(frontend) == expected
+        assert computed(decode) - before[0] <= 3 * 16 and decode.metric("ferrule_handover_pages_total") > before[1]
+        with ThreadPoolExecutor() as pool:
+            reply = pool.submit(frontend.chat, max_tokens=450, ignore_eos=True)
+            eventually(lambda: decode.metric("vllm:num_requests_running"))
+            (rank,) = followers(psutil.Process(decode.process.pid))
+            rank.kill()
+            assert reply.result().status_code >= 500
+        assert decode.process.wait(60) == 1
 
 
 def test_the_workers_own_tokenizer_and_tools(server):

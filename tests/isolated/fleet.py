@@ -49,7 +49,7 @@ def started(*command, env=None):
 
 
 @contextmanager
-def fleet(*workers):
+def fleet(*workers, model=SMALL):
     """Dynamo's own frontend, and a worker for each list of flags."""
     with ExitStack() as stack:
         environment = dict.fromkeys(HOSTS, "127.0.0.1") | {"DYN_DISCOVERY_BACKEND": "file", "DYN_LOG": "error"}
@@ -65,10 +65,9 @@ def fleet(*workers):
             "kv" if len(workers) > 1 else "round-robin",
         ]
         stack.enter_context(started(sys.executable, "-m", "dynamo.frontend", *flags, env=environment))
-        frontend = Frontend(port)
+        frontend, common = Frontend(port), [model, "--served-model-name", SMALL, "--threads", 1]
         frontend.workers = [
-            stack.enter_context(ServerProcess(SMALL, "--threads", 1, *each, env=environment, command="worker"))
-            for each in workers
+            stack.enter_context(ServerProcess(*common, *each, env=environment, command="worker")) for each in workers
         ]
         for worker in frontend.workers:
             eventually(lambda: "Joined" in "".join(worker.stderr))  # noqa: B023
