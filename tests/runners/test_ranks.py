@@ -18,6 +18,7 @@ from ferrule.families.protocol import Unimplemented
 from ferrule.model.checkpoint import Checkpoint
 from ferrule.runners.gpu.program import Program
 from ferrule.runners.loading import _load_split
+from ferrule.runners.parallel.group import Group
 from tests.cluster.test_handover import hand_over
 from tests.runners import faulty_ranks
 from tests.support import (
@@ -47,9 +48,9 @@ REQUESTS = [
 ]
 
 
-def answers(server):
+def answers(server, **common):
     with ThreadPoolExecutor(len(REQUESTS)) as pool:
-        replies = pool.map(lambda fields: server.complete(**fields, return_token_ids=True), REQUESTS)
+        replies = pool.map(lambda fields: server.complete(**fields, **common, return_token_ids=True), REQUESTS)
     return [first_choice(reply)["token_ids"] for reply in replies]
 
 
@@ -97,13 +98,22 @@ def test_two_ranks_give_the_tokens_of_one_until_one_is_killed(tiny_model, one_ra
     assert "Rank 1 ended by signal 9" in "".join(server.stderr) and "Traceback" not in "".join(server.stderr)
 
 
-def test_replicas_of_the_gpu_runner_and_a_killed_rank_0(tiny_model, one_rank):
+def test_a_replica_of_two_ranks_returns_after_one_is_killed_and_leaves_with_rank_0(tiny_model, one_rank):
     flags, expected = one_rank
     with ServerProcess(tiny_model, "--runner", "gpu", "--kernel", "torch", "-dp", 2, *flags) as server:
-        assert answers(server) == expected
+        assert answers(server, data_parallel_rank=0) == answers(server, data_parallel_rank=1) == expected
         assert server.http.get("/server_info").json()["max_running_requests"] == 256
-        ranks = followers(psutil.Process(server.process.pid))
-        assert len({rank.ppid() for rank in ranks}) == 2
+        victim, survivor = followers(front := psutil.Process(server.process.pid))
+        assert (replica := victim.parent()) != survivor.parent()
+
+        victim.kill()
+        assert have_ended([replica])
+        eventually(lambda: server.metric("ferrule_replica_up") == 1)
+        assert answers(server) == expected
+        eventually(lambda: server.metric("ferrule_replica_up") == 2, 120)
+        assert answers(server, data_parallel_rank=0) == answers(server, data_parallel_rank=1) == expected
+
+        assert survivor in (ranks := followers(front))
         folder = ranks[0].cmdline()[-1]
         ranks[0].parent().kill()
         assert have_ended(ranks[:1]) and not Path(folder).exists()
@@ -145,12 +155,19 @@ def test_ranks_that_run_out_of_memory_halve_the_step_or_fail_it_and_go_on(
         server.wait_until_idle()
 
 
-def test_two_ranks_give_transformers_tokens_through_the_kernels(tmp_path):
+def test_two_ranks_give_transformers_tokens_through_the_kernels(tmp_path, monkeypatch):
     model, prompt = random_checkpoint(tmp_path, num_hidden_layers=1), list(range(100, 118))
+    constrained = {"prompt": prompt, "guided_regex": "(harbour|beacon) light [0-9]", "return_token_ids": True}
+    with ServerThread(tmp_path, runner="cpu", dtype="float32", kv_cache_dtype="float32") as alone:
+        expected = first_choice(alone.complete(**constrained))
     with ServerThread(tmp_path, tensor_parallel_size=2, runner="gpu", dtype="float32") as server:
         assert server.http.get("/server_info").json()["kernel"] == "triton"
         choice = first_choice(server.complete(prompt=prompt, max_tokens=3, return_token_ids=True))
+        assert first_choice(server.complete(**constrained)) == expected
+        others, aborts = followers(psutil.Process()), []
+        monkeypatch.setattr(Group, "abort", lambda _: aborts.append(have_ended(others)))  # it waits as NCCL's does
     assert choice["token_ids"] == greedy(model, 3, input_ids=prompt)
+    assert aborts == [True]
 
 
 def test_a_kernel_that_is_wrong_on_another_rank_calls_for_another_runner(tiny_model, monkeypatch, pytestconfig):
@@ -181,6 +198,12 @@ def test_a_rank_that_cannot_load_says_why(editable_model):
     with pytest.raises(StartupError, match=r"Rank 1 failed: .*up_proj.* not finite"):
         LLM(editable_model, tensor_parallel_size=2, **TWINS)
     assert not followers(psutil.Process())
+
+
+def test_a_rank_whose_device_cannot_be_used_keeps_nobody_waiting(tiny_model, monkeypatch):
+    monkeypatch.setattr("ferrule.runners.parallel.runner.rank_devices", lambda *_: ["cpu", "cuda:99"])
+    with pytest.raises(StartupError, match="Rank 1 failed: --device cuda:99 cannot be used"):
+        LLM(tiny_model, tensor_parallel_size=2, **TWINS)
 
 
 @pytest.mark.parametrize(("runner", "sizes"), [({"runner": "torch"}, (2, 1)), (TWINS, (1, 2))], ids=["from", "to"])

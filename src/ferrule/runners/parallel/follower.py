@@ -27,11 +27,13 @@ def _leave_with_rank_0(folder: Path) -> None:
 
 
 def _follow(leader: Connection, folder: Path) -> None:
-    from ferrule.runners.parallel.group import Group  # not at the top, since PyTorch takes seconds
+    from ferrule.runners.devices import choose_device  # not at the top, since PyTorch takes seconds
+    from ferrule.runners.parallel.group import Group
     from ferrule.runners.parallel.rank import Rank
 
     launch = leader.recv()
-    leader.send(None)  # the imports are done, so rank 0 will not wait in vain at the meeting
+    choose_device(launch.settings.device)
+    leader.send(None)  # the imports are done and the device works, so rank 0 will not wait in vain at the meeting
     rank = Rank(launch, Group(launch.share, launch.settings.device, folder))
     leader.send(None)  # loaded
     while True:

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from ferrule.core.errors import StartupError
+from ferrule.runners.devices import choose_device
 from ferrule.runners.parallel.shares import Share
 
 _PATIENCE = timedelta(minutes=10)  # with a rank that lives and does not answer
@@ -30,7 +31,7 @@ class Group:
     """Waits for all ranks. They meet through a file and listen on loopback, and PyTorch's default group is not used."""
 
     def __init__(self, share: Share, device: str, folder: Path) -> None:
-        self.share, self.place = share, torch.device(device)
+        self.share, self.place = share, choose_device(device)
         self.made: list[tuple[torch.Size, torch.dtype]] = []  # the sums since this was last cleared
         distributed: Any = torch.distributed
         store = distributed.FileStore(str(folder / "meeting"), share.size)

@@ -88,7 +88,7 @@ class Leader:
         for link in self._links:
             link.recv()
         group = Group(launches[0].share, launches[0].settings.device, self._folder)
-        self.lost.add_done_callback(lambda _: group.abort())
+        self.lost.add_done_callback(lambda _: self._abort(group))
         self.own = Rank(launches[0], group)
         for link in self._links:
             link.recv()
@@ -104,6 +104,13 @@ class Leader:
     def _lose(self, reason: str) -> None:
         with suppress(InvalidStateError):  # the first reason stands
             self.lost.set_result(reason)
+        self._kill_others()
+
+    def _abort(self, group: Group) -> None:
+        self._kill_others()  # NCCL's abort does not return while a peer is connected
+        group.abort()
+
+    def _kill_others(self) -> None:
         for process in self._processes:
             process.kill()
 
