@@ -50,7 +50,7 @@ def attend(out: Tensor, queries: Tensor, cache: Tensor, tiles: Tiles, scale: flo
     for first_row, count, first_position, table in tiles.spans[tiles.spans[:, 1] > 0].tolist():
         positions = torch.arange(first_position + count, device=out.device)
         pages = tiles.pages[table + positions // PAGE_SIZE].long()
-        keys, values = cache[pages, :, positions % PAGE_SIZE].float().unbind(1)
+        keys, values = cache[pages, :, positions % PAGE_SIZE].to(queries.dtype).float().unbind(1)
         own = queries[first_row : first_row + count].float().unflatten(1, (kv_heads, -1, dim))
         scores = torch.einsum("qhgd,khd->hgqk", own, keys) * scale
         if cap:
