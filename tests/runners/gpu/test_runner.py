@@ -1,4 +1,4 @@
-"""The GPU runner's logits against Transformers'. `--kernel torch` stands in where the kernels are not the subject."""
+"""The GPU runner's logits against Transformers'. Without a GPU, the twins stand in unless kernels are the subject."""
 
 import pickle
 from dataclasses import replace
@@ -9,6 +9,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from ferrule.core.errors import StartupError
 from ferrule.core.request import Embeddings
 from ferrule.core.settings import Settings
 from ferrule.families.protocol import Unimplemented
@@ -27,6 +28,7 @@ from ferrule.runners.gpu.weights import Weights
 from ferrule.runners.protocol import Chunk, StepFailed
 from tests.families.test_experts import random_model as random_experts
 from tests.families.test_gemma import GEMMA3, SMALL_GEMMA4, random_gemma4
+from tests.runners.gpu.kernel_cases import DEVICE
 from tests.runners.parity import TOKENS, chunk_of, in_steps, logits_of, their_logits
 from tests.support import random_adapter, random_checkpoint
 
@@ -46,14 +48,19 @@ FAMILIES = {
 }
 
 
-def open_runner(folder, kernel="torch", **settings):
+def open_runner(folder, kernel="triton" if DEVICE == "cuda" else "torch", dtype="float32", **settings):
     checkpoint = Checkpoint(str(folder))
-    settings = Settings(kernel=kernel, dtype="float32", kv_cache_memory_bytes=1 << 20, **settings)
+    settings = Settings(kernel=kernel, dtype=dtype, kv_cache_memory_bytes=1 << 20, **settings)
     return GpuRunner(read_architecture(checkpoint.config), open_tensors(checkpoint), settings)
 
 
 def assert_near(found, expected):
     assert np.abs(found - expected).max() < 1e-3
+
+
+def assert_near_in_16_bits(found, expected):
+    """By the median row, since rounding can send a token to another expert."""
+    assert np.isfinite(found).all() and np.median((found - expected).std(1)) < 0.1 * expected.std()
 
 
 @pytest.fixture(scope="module")
@@ -65,6 +72,7 @@ def llama(tmp_path_factory):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_a_family_matches_whole_in_chunks_and_from_a_prefix_beside_others(tmp_path, family):
     expected, runner = their_logits(FAMILIES[family](tmp_path), TOKENS), open_runner(tmp_path)
+    assert_near_in_16_bits(in_steps(open_runner(tmp_path, dtype="bfloat16"), TOKENS, 37), expected)
     assert_near(in_steps(runner, TOKENS, len(TOKENS)), expected)
     assert_near(in_steps(runner, TOKENS, 37), expected)
     resumed = replace(chunk_of(runner, TOKENS, 32, 90, [0, 1, 13, 12, 11, 10]), wanted=range(40, 90))
@@ -78,14 +86,15 @@ def test_experts_match_through_the_kernels(tmp_path):
     assert_near(in_steps(open_runner(tmp_path, "triton"), TOKENS[:13], 7), their_logits(model, TOKENS[:13]))
 
 
-def test_adapters_and_vectors_touch_only_their_own_rows(llama, tmp_path):
-    (folder, model), runner = llama, open_runner(llama[0])
+@pytest.mark.parametrize(("dtype", "compare"), [("float32", assert_near), ("bfloat16", assert_near_in_16_bits)])
+def test_adapters_and_vectors_touch_only_their_own_rows(llama, tmp_path, dtype, compare):
+    (folder, model), runner = llama, open_runner(llama[0], dtype=dtype)
     tuned = random_adapter(tmp_path, folder)
     adapter = read_adapter("a", str(tmp_path), runner.abilities.adapters, [str(folder)], 64)
     vectors = Embeddings(np.array([3, 4]), model.get_input_embeddings().weight[TOKENS[3:5]].detach().numpy())
     hidden_tokens = [*TOKENS[:3], 0, 0, *TOKENS[5:9]]
     chunks = Chunk(TOKENS[:9], 0, [0], range(9), adapter), Chunk(hidden_tokens, 0, [1], range(9), embeddings=vectors)
-    assert_near(logits_of(runner, *chunks), np.concatenate([their_logits(each, TOKENS[:9]) for each in (tuned, model)]))
+    compare(logits_of(runner, *chunks), np.concatenate([their_logits(each, TOKENS[:9]) for each in (tuned, model)]))
     del adapter, chunks
     assert not runner._program._adapters
 
@@ -149,9 +158,10 @@ def test_a_plan_is_plain_data_and_small_ones_share_a_shape():
     assert plan.numbers[16:24].tolist() == [40, 78, 79, 80, 81, -1, -1, -1]  # the KV slots
 
 
-def test_pages_move_between_runners(llama):
-    first, second = open_runner(llama[0]), open_runner(llama[0])
-    expected = in_steps(first, TOKENS[:20], 20)
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_pages_move_between_runners(llama, dtype):
+    first, second = (open_runner(llama[0], dtype=dtype) for _ in range(2))
+    expected = in_steps(first, TOKENS[:20], 16)
     content = first.read_page(0)
     assert len(content) == first.page_bytes
     second.write_page(5, memoryview(content))
@@ -195,3 +205,21 @@ def test_the_check_at_launch_names_a_kernel_that_is_wrong_or_does_not_compile(ll
     monkeypatch.setattr(kernels, "rms_norm", broken)
     with pytest.raises(Unimplemented, match=r"kernel rms_norm did not compile.*C compiler"):
         open_runner(llama[0], "triton")
+
+
+def test_failed_graphs_are_done_without_unless_the_device_is_lost(llama, monkeypatch, caplog):
+    replay = Graphs.replay
+    monkeypatch.setattr(Graphs, "replay", lambda *arguments: replay(*arguments) * 2)
+    assert_near(in_steps(open_runner(llama[0]), TOKENS[:9], 4), their_logits(llama[1], TOKENS[:9]))
+    assert "CUDA graphs failed at launch (the graph of 1 rows differs" in caplog.text
+
+    def lost(*_):
+        raise torch.AcceleratorError("CUDA error: an illegal memory access was encountered")
+
+    monkeypatch.setattr(Device, "wait", lost)
+    with pytest.raises(StartupError, match=r"failed in a CUDA graph .*illegal memory access.*--runner torch"):
+        open_runner(llama[0])
+    monkeypatch.setattr(kernels, "rms_norm", lambda *_: monkeypatch.setattr(torch.Tensor, "isfinite", lost))
+    with pytest.raises(StartupError, match="failed in the kernel rms_norm") as caught:
+        open_runner(llama[0], "triton")
+    assert not isinstance(caught.value, Unimplemented)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from itertools import count, islice, product
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ferrule.core.errors import first_line
+from ferrule.core.errors import StartupError, first_line
 from ferrule.core.types import Floats
 from ferrule.model.abilities import LowRank
 from ferrule.runners.devices import is_out_of_memory
@@ -46,9 +47,23 @@ class _Compared:
                 if is_out_of_memory(error):
                     raise
                 raise Mismatch(f"the kernel {name} did not compile or start: {_root_cause(error)}") from None
-            _require_close(f"the kernel {name}", out, expected)
+            with blamed_for_device_faults(f"the kernel {name}"):
+                _require_close(f"the kernel {name}", out, expected)
 
         return run
+
+
+@contextmanager
+def blamed_for_device_faults(what: str) -> Iterator[None]:
+    """After a stray read or write, CUDA refuses all that this process asks, so no other runner can take over."""
+    try:
+        yield
+    except torch.AcceleratorError as error:
+        if is_out_of_memory(error):
+            raise
+        raise StartupError(
+            f"The GPU failed in {what} at launch ({first_line(error)}); start again with --runner torch."
+        ) from None
 
 
 def check_kernels(program: Program, context: int, sizes: Sequence[int]) -> None:

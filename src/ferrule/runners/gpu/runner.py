@@ -140,6 +140,8 @@ class GpuRunner:
             self._program.capture(BUCKETS)
             check.check_graphs(self._program, self.context_length, BUCKETS[: None if self._device.is_gpu else 1])
         except Exception as error:  # Triton's are of no narrower type
+            with check.blamed_for_device_faults("a CUDA graph"):
+                self._device.wait()
             logger.warning("CUDA graphs failed at launch (%s), so small steps will be slower.", first_line(error))
             self._program.graphs = self._program.pool = None
         else:
