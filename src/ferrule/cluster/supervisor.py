@@ -140,7 +140,9 @@ def _own_gpus(rank: int, settings: Settings) -> dict[str, str]:
         raise StartupError(f"--device {settings.device} is one device; choose the replicas' by CUDA_VISIBLE_DEVICES.")
     listed = os.environ.get("CUDA_VISIBLE_DEVICES")
     gpus = list(map(str, range(len(list(Path("/dev").glob("nvidia[0-9]*")))))) if listed is None else listed.split(",")
+    if not gpus:  # WSL has no file for each, so all replicas take the same ones
+        return {GPU_SHARERS: str(settings.data_parallel_size)}
     each = settings.tensor_parallel_size
     places = list(islice(cycle(gpus), settings.data_parallel_size * each))
     own = dict.fromkeys(places[rank * each : (rank + 1) * each])
-    return {"CUDA_VISIBLE_DEVICES": ",".join(own), GPU_SHARERS: str(max(map(places.count, own)))} if own else {}
+    return {"CUDA_VISIBLE_DEVICES": ",".join(own), GPU_SHARERS: str(max(map(places.count, own)))}

@@ -6,6 +6,7 @@ import logging
 import numpy as np
 import pytest
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from ferrule import LLM, SamplingParams, StartupError
 from ferrule.cluster.supervisor import _own_gpus
@@ -139,6 +140,25 @@ def test_replicas_learn_how_many_share_their_gpu(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,6")
     found = [tuple(_own_gpus(rank, Settings(data_parallel_size=3)).values()) for rank in range(3)]
     assert found == [("4", "2"), ("6", "1"), ("4", "2")]
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,5,6,7")
+    split = Settings(data_parallel_size=2, tensor_parallel_size=2)
+    assert [tuple(_own_gpus(rank, split).values()) for rank in range(2)] == [("4,5", "1"), ("6,7", "1")]
+
+
+def test_replicas_share_the_gpu_where_it_has_no_file_of_its_own(monkeypatch):
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.setattr("ferrule.cluster.supervisor.Path.glob", lambda *_: [])
+    assert _own_gpus(1, Settings(data_parallel_size=3)) == {"FERRULE_GPU_SHARERS": "3"}
+
+
+def test_the_fallback_keeps_clear_of_cudnn_attention_on_a_gpu(monkeypatch):
+    from ferrule.runners.torch import loading
+
+    monkeypatch.setattr(loading, "choose_device", torch.device)
+    with sdpa_kernel(SDPBackend.CUDNN_ATTENTION):  # it restores the flags afterwards
+        for device, is_enabled in (("cpu", True), ("cuda", False)):
+            loading._placement(Settings(device=device))
+            assert torch.backends.cuda.cudnn_sdp_enabled() == is_enabled
 
 
 def measure_as_on_a_gpu(place, work):

@@ -172,4 +172,6 @@ def _require_none_missing(names: Iterable[str]) -> None:
 
 def _placement(settings: Settings) -> tuple[torch.device, str]:
     device = choose_device(settings.device)
+    if device.type == "cuda":  # PyTorch prefers it from Hopper on, and it compiles again for each new length
+        torch.backends.cuda.enable_cudnn_sdp(False)
     return device, "float32" if settings.dtype == "auto" and device.type == "cpu" else settings.dtype
