@@ -11,10 +11,12 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from ferrule import LLM, SamplingParams, StartupError
 from ferrule.cluster.supervisor import _own_gpus
 from ferrule.core.settings import Settings
+from ferrule.runners import devices
 from ferrule.runners.gpu import kernels
 from ferrule.runners.gpu.graphs import Graphs
 from ferrule.runners.gpu.program import Program
 from ferrule.runners.gpu.rows import Row
+from ferrule.runners.sizing import GPU_SHARERS
 from ferrule.runners.survey import survey
 from tests.support import ServerThread, edit_json, first_choice, greedy, random_checkpoint, record, reference, refusal
 
@@ -117,6 +119,20 @@ def test_running_out_of_memory_fails_the_step_and_leaves_no_page_half_written(ti
         choice = first_choice(server.complete(prompt=prompt, max_tokens=3, return_token_ids=True))
         assert choice["token_ids"] == greedy(reference(tiny_model), 3, input_ids=prompt)
         server.wait_until_idle()
+
+
+@pytest.mark.parametrize(("runner", "measured_steps"), [(TWINS, 2), ({"runner": "torch"}, 1)], ids=["gpu", "torch"])
+def test_the_cache_gets_what_the_share_leaves_after_the_measured_steps(tiny_model, monkeypatch, runner, measured_steps):
+    """On a made-up GPU of 2 GiB that two replicas share, where a step takes 100 MiB."""
+    fit = devices.fit_pages_on
+    monkeypatch.setattr(devices, "fit_pages_on", lambda _, *rest: fit(torch.device("cuda"), *rest))
+    monkeypatch.setattr(devices, "peak_bytes", lambda *_: 100 << 20)
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (2 << 30, 2 << 30))
+    monkeypatch.setenv(GPU_SHARERS, "2")
+    limits = {"gpu_memory_utilization": 0.75, "kv_cache_memory_bytes": None, "max_num_seqs": 2048}
+    with LLM(tiny_model, **runner | limits) as llm:
+        own = llm._service.model.runner
+        assert own.page_count == (((768 - 512 - 100 * measured_steps) << 20) - own.weight_bytes) // own.page_bytes
 
 
 def test_it_has_its_own_defaults_and_stated_values_stand(on_twins, on_cpu, tiny_model):
