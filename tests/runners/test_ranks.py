@@ -19,6 +19,7 @@ from ferrule.model.checkpoint import Checkpoint
 from ferrule.runners.gpu.program import Program
 from ferrule.runners.loading import _load_split
 from ferrule.runners.parallel.group import Group
+from ferrule.runners.parallel.runner import SplitRunner
 from tests.cluster.test_handover import hand_over
 from tests.runners import faulty_ranks
 from tests.support import (
@@ -113,7 +114,8 @@ def test_a_replica_of_two_ranks_returns_after_one_is_killed_and_leaves_with_rank
         eventually(lambda: server.metric("ferrule_replica_up") == 2, 120)
         assert answers(server, data_parallel_rank=0) == answers(server, data_parallel_rank=1) == expected
 
-        assert survivor in (ranks := followers(front))
+        ranks = followers(front)
+        assert survivor in ranks
         folder = ranks[0].cmdline()[-1]
         ranks[0].parent().kill()
         assert have_ended(ranks[:1]) and not Path(folder).exists()
@@ -128,24 +130,21 @@ def test_a_rank_that_ends_between_steps_ends_the_engine(tiny_model):
         assert server.http.get("/health").status_code == server.complete().status_code == 503
 
 
-def load_ranks_with(monkeypatch, pytestconfig, replaced, loader):
+def load_ranks_with(monkeypatch, pytestconfig, loader):
     monkeypatch.setenv("PYTHONPATH", str(pytestconfig.rootpath), prepend=os.pathsep)
-    monkeypatch.setattr(f"ferrule.runners.{replaced}.load_rank", loader)
+    monkeypatch.setattr("ferrule.runners.parallel.runner.SplitRunner", lambda _, *rest: SplitRunner(loader, *rest))
 
 
 @pytest.mark.parametrize(
-    ("runner", "replaced", "loader"),
-    [
-        (TWINS, "gpu.split", faulty_ranks.cramped_gpu_rank),
-        ({"runner": "torch"}, "torch.loading", faulty_ranks.cramped_torch_rank),
-    ],
+    ("runner", "loader"),
+    [(TWINS, faulty_ranks.cramped_gpu_rank), ({"runner": "torch"}, faulty_ranks.cramped_torch_rank)],
     ids=["gpu", "torch"],
 )
 def test_ranks_that_run_out_of_memory_halve_the_step_or_fail_it_and_go_on(
-    tiny_model, one_rank, monkeypatch, pytestconfig, caplog, runner, replaced, loader
+    tiny_model, one_rank, monkeypatch, pytestconfig, caplog, runner, loader
 ):
     (*_, adapter), expected = one_rank
-    load_ranks_with(monkeypatch, pytestconfig, replaced, loader)
+    load_ranks_with(monkeypatch, pytestconfig, loader)
     adapters = {"enable_lora": True, "lora_modules": dict([adapter.split("=")])}
     with ServerThread(tiny_model, tensor_parallel_size=2, **adapters, **runner) as server:
         for fields in ({"model": "a"}, {"prompt": [*range(100, 140), faulty_ranks.CURSED_TOKEN]}):
@@ -171,7 +170,7 @@ def test_two_ranks_give_transformers_tokens_through_the_kernels(tmp_path, monkey
 
 
 def test_a_kernel_that_is_wrong_on_another_rank_calls_for_another_runner(tiny_model, monkeypatch, pytestconfig):
-    load_ranks_with(monkeypatch, pytestconfig, "gpu.split", faulty_ranks.gpu_rank_with_a_wrong_kernel)
+    load_ranks_with(monkeypatch, pytestconfig, faulty_ranks.gpu_rank_with_a_wrong_kernel)
     with pytest.raises(Unimplemented, match=r"Rank 1 failed: .*kernel rms_norm differs"):
         _load_split(Checkpoint(str(tiny_model)), Settings(tensor_parallel_size=2), on_gpu_runner=True)
     assert not followers(psutil.Process())
