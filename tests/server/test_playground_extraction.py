@@ -194,17 +194,17 @@ def test_a_file_waits_for_the_key_and_its_rows_for_room_in_the_queue(browser, ti
         ServerThread(tiny_model, ServerSettings(api_key=["secret"]), max_num_seqs=1, max_queued_requests=0) as server,
         visit(browser, f"{server.url}/#extract") as page,
     ):
-        drop(page, "a.txt", b"One\nTwo")
+        drop(page, "a.txt", b"One\n" * 20)
         expect(page.locator("#file-status")).to_contain_text("needs its API key")
         page.get_by_label("API key").fill("secret")
-        expect(page.locator("#loaded-name")).to_have_text("a.txt: 2 rows")
+        expect(page.locator("#loaded-name")).to_have_text("a.txt: 20 rows")
         page.get_by_label("Schema of a record").fill('{"type": "boolean"}')
         long = {"texts": ["Once"] * 1000, "schema": {"type": "string", "minLength": 400}}
         with post_and_never_read(server.address, "/v1/extract", long, "Authorization: Bearer secret\r\n"):
             eventually(lambda: server.service.jobs)
-            extract(page, "Waiting at 0 of 2 rows. The queue is full")
+            extract(page, "Waiting at 0 of 20 rows. The queue is full")
             expect(page.locator("#connection")).to_be_empty()
-        expect(page.locator("#progress")).to_contain_text("Done: 2 rows in")
+        expect(page.locator("#progress")).to_contain_text("Done: 20 rows in")
 
 
 @pytest.mark.full

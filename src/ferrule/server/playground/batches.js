@@ -12,8 +12,10 @@ export async function extractRows(rows, { fields, schema }, { signal, onReply, o
   const failed = new AbortController();
   const either = AbortSignal.any([signal, failed.signal]);
   const stopped = new Promise((resolve) => either.addEventListener("abort", resolve));
-  let next = 0;
+  const unsent = [...rows];
+  let senders = AT_ONCE;
 
+  /** Gives null if the batch is left to another sender, whose requests may be what fills the queue. */
   async function ask(batch) {
     // The route fails a text that is too long by itself, but would refuse the whole batch for a huge one.
     const texts = batch.map(({ text }) => (text.length > LONGEST_TEXT ? [...text].slice(0, LONGEST_TEXT + 1).join("") : text));
@@ -23,6 +25,7 @@ export async function extractRows(rows, { fields, schema }, { signal, onReply, o
         return await callForJson("v1/extract", { body, signal: either });
       } catch (error) {
         if (either.aborted || !(error instanceof Away || error instanceof Busy)) throw error;
+        if (error instanceof Busy && senders > 1) return null;
         onWait(error);
         await Promise.race([error instanceof Away ? untilBack() : pause(), stopped]);
       }
@@ -30,12 +33,17 @@ export async function extractRows(rows, { fields, schema }, { signal, onReply, o
   }
 
   async function takeTurns() {
-    while (next < rows.length) {
-      const batch = rows.slice(next, (next += BATCH));
+    while (unsent.length) {
+      const batch = unsent.splice(0, BATCH);
       const reply = await ask(batch);
+      if (!reply) {
+        unsent.unshift(...batch);
+        break;
+      }
       reply.records.forEach(({ index, ...record }) => Object.assign(batch[index], { record, isWaiting: false }));
       onReply(reply);
     }
+    senders--;
   }
 
   try {

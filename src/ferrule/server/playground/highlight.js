@@ -21,7 +21,9 @@ export function highlighted(text, names, spansByColumn, longestGap = Infinity) {
     const columns = [...new Set(covering.map(({ column }) => column))];
     if (columns.length) {
       const title = columns.map((column) => names[column]).join(", ");
-      return make("mark", { className: colourOf(columns[0]), title }, slice(start, end));
+      const mark = make("mark", { className: colourOf(columns[0]), title }, slice(start, end));
+      if (columns.length > 1) mark.style.boxShadow = `0 3px var(--${colourOf(columns[1])})`;
+      return mark;
     }
     const kept = longestGap / 2;
     return end - start > longestGap ? `${slice(start, start + kept)} […] ${slice(end - kept, end)}` : slice(start, end);
