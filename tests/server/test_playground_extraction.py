@@ -78,11 +78,11 @@ def test_the_shipped_examples_run(browser, server):
         page.get_by_role("link", name="Extract").click()
         expect(page.locator("#record-verdict")).to_have_text("Accepted.")
         extract(page, "Done: 8 rows in")
-        expect(row(page, 1).locator("mark[title~=order]")).to_have_text("ORD-48213")
+        expect(row(page, 1).locator("mark[title*=order]")).to_have_text("ORD-48213")
         keep_picture(page, "extraction")
         page.locator("#job-example").select_option("Dates and amounts")
         extract(page, "Done: 3 rows")
-        expect(row(page, 1).locator("mark[title~=date]")).to_have_text("13/01/2024")
+        expect(row(page, 1).locator("mark[title*=date]")).to_have_text("13/01/2024")
         expect(row(page, 1)).to_contain_text("2024-01-13")
 
 
