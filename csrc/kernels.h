@@ -24,9 +24,9 @@ constexpr int kStreams = 4;      // the most panels that are read side by side
 constexpr int kBlockRows = 96;   // rows that pass over a panel together; their inputs stay in L2
 
 // GGUF's block types come last.
-enum class Dtype { int8, bfloat16, float16, float32, int8_rotated, q8_0, q4_0, q4_1, q5_0, q5_1, q4_k, q5_k, q6_k, iq4_nl };
-constexpr const char* kDtypeNames[] = {"int8", "bfloat16", "float16", "float32", "int8_rotated", "q8_0", "q4_0",
-                                       "q4_1", "q5_0", "q5_1", "q4_k", "q5_k", "q6_k", "iq4_nl"};
+enum class Dtype { int8, bfloat16, float16, float32, int8_rotated, int8_bounded, q8_0, q4_0, q4_1, q5_0, q5_1, q4_k, q5_k, q6_k, iq4_nl };
+constexpr const char* kDtypeNames[] = {"int8", "bfloat16", "float16", "float32", "int8_rotated", "int8_bounded",
+                                       "q8_0", "q4_0", "q4_1", "q5_0", "q5_1", "q4_k", "q5_k", "q6_k", "iq4_nl"};
 constexpr int kDtypes = sizeof kDtypeNames / sizeof *kDtypeNames;
 
 struct Half { uint16_t bits; };
@@ -125,7 +125,7 @@ struct Format {
 
 struct Kernels {
   const char* name;
-  Dtype eight_bits;  // the faster of int8 and int8_rotated
+  Dtype eight_bits;  // the fastest of the formats that round floats to 8 bits
   const Format& (*format)(Dtype);
   void (*rms_norm)(const float* in, const float* weight, int width, float epsilon, float* out);
   void (*layer_norm)(const float* in, const float* weight, const float* bias, int width, float epsilon, float* out);

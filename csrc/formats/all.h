@@ -14,6 +14,8 @@
 #include "gguf.h"
 #include "rotated.h"
 
+#include "bounded.h"
+
 template <class Trait> constexpr Format kFormat{Trait::panel_bytes, Trait::source_inputs,  Trait::pack_panel,
                                                 Trait::unpack_row,  Trait::prepared_bytes, Trait::prepare_row,
                                                 multiply_panels<Trait>};
@@ -25,6 +27,7 @@ const Format& format(Dtype dtype) {
     case Dtype::float16: return kFormat<Dense<Half, Dtype::float16>>;
     case Dtype::float32: return kFormat<Dense<float, Dtype::float32>>;
     case Dtype::int8_rotated: return kFormat<Rotated>;
+    case Dtype::int8_bounded: return kFormat<Bounded>;
     case Dtype::q8_0: return kFormat<AsStored<Q8_0, Dtype::q8_0>>;
     case Dtype::q4_0: return kFormat<AsStored<Q4_0, Dtype::q4_0>>;
     case Dtype::q4_1: return kFormat<AsStored<Q4_1, Dtype::q4_1>>;

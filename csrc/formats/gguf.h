@@ -175,7 +175,7 @@ template <class Type, Dtype Name> struct AsStored : Grouped<Type> {
     for (int g = 0; g < inputs / kInputs; g++) {
       Floats values[kInputs / kLanes];
       FERRULE_UNROLL for (int i = 0; i < kInputs / kLanes; i++) values[i] = load(in + g * kInputs + i * kLanes);
-      Base::prepare_group(values, block, row, g);
+      Base::prepare_group(values, peak_of(values), block, row, g);
     }
   }
 };

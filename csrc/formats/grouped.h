@@ -21,12 +21,16 @@ template <int Inputs> struct InputGroup {
 
 struct Rounding { float scale, sum; };  // the sum is of the steps
 
-// The scale is NaN if a value is not finite.
-template <int Size> FERRULE_INLINE Rounding round_inputs(const Floats (&values)[Size], int8_t* to) {
-  Floats peaks = splat(1e-30f), sums = splat(0);
+template <int Size> FERRULE_INLINE float peak_of(const Floats (&values)[Size]) {
+  Floats peaks = splat(1e-30f);
   FERRULE_UNROLL for (const Floats& each : values) peaks = max(magnitude(each), peaks);
-  const float peak = max_of(peaks);
+  return max_of(peaks);
+}
+
+// `peak` becomes 127 steps. The scale is NaN if a value is not finite.
+template <int Size> FERRULE_INLINE Rounding round_inputs(const Floats (&values)[Size], float peak, int8_t* to) {
   const Floats inverse = splat(127 / peak);
+  Floats sums = splat(0);
   FERRULE_UNROLL for (int i = 0; i < Size; i++) {
     const Floats steps = nearest(values[i] * inverse);
     store(to + i * kLanes, steps);
@@ -66,11 +70,12 @@ template <int Height, class Body> FERRULE_INLINE void for_falling_tiles(int firs
   if constexpr (Height > 1) for_falling_tiles<(Height > 2 ? 1 << (31 - __builtin_clz(Height - 1)) : 1)>(first, rows, body);
 }
 
-template <class Type> struct Grouped {
+template <class Type> constexpr bool kHasLevels = requires { Type::kLevels; };
+
+template <class Type, class Tile = CodeTile<kHasLevels<Type> ? 8 : Type::kBits, Type::kInputs / 4>, class Input = InputGroup<Type::kInputs>>
+struct Grouped {
   static constexpr int kInputs = Type::kInputs, kQuads = kInputs / 4, kSpan = kInputs * Type::kGroups;
-  static constexpr bool kHasMinimum = requires { Type::minimum; }, kHasLevels = requires { Type::kLevels; };
-  using Input = InputGroup<kInputs>;
-  using Tile = CodeTile<kHasLevels ? 8 : Type::kBits, kQuads>;
+  static constexpr bool kHasMinimum = requires { Type::minimum; };
 
   // A panel is a run of these.
   struct Span {
@@ -83,7 +88,7 @@ template <class Type> struct Grouped {
 
   FERRULE_INLINE static Words quad(const Span& span, int group, int q) {
     const Words stored = span.groups[group].quad(q);
-    if constexpr (kHasLevels) return by_part([&](int i) { return look_up(Type::kLevels, stored.parts[i]); });
+    if constexpr (kHasLevels<Type>) return by_part([&](int i) { return look_up(Type::kLevels, stored.parts[i]); });
     return stored;
   }
 
@@ -106,9 +111,9 @@ template <class Type> struct Grouped {
   static size_t prepared_bytes(int rows, int inputs) { return size_t(rows) * ceil_div(inputs, kInputs) * sizeof(Input); }
   static float row_scale(const Block&, int) { return 1; }
 
-  FERRULE_INLINE static void prepare_group(const Floats (&values)[kInputs / kLanes], const Block& block, int row, int group) {
+  FERRULE_INLINE static void prepare_group(const Floats (&values)[kInputs / kLanes], float peak, const Block& block, int row, int group) {
     Input& to = inputs_of(block)[group * block.rows + row];
-    const Rounding rounding = round_inputs(values, to.steps);
+    const Rounding rounding = round_inputs(values, peak, to.steps);
     to.scale = rounding.scale;
     to.start = -Type::kZero * int32_t(rounding.sum);
     if constexpr (kHasMinimum) to.sum = rounding.sum * rounding.scale;
@@ -121,8 +126,14 @@ template <class Type> struct Grouped {
       FERRULE_UNROLL for (int line = q * kLines / kQuads; line < (q + 1) * kLines / kQuads; line++) __builtin_prefetch(upcoming + 64 * line, 0, kIntoL2);
     };
     Words codes[kQuads];
-    FERRULE_UNROLL for (int q = 0; q < kQuads; q++) codes[q] = quad(span, group, q);
-    const Tile tile(codes, rows);
+    const Tile tile = [&]() FERRULE_ALWAYS_INLINE {
+      if constexpr (requires { Tile::stored; }) {
+        return Tile{span.groups[group]};
+      } else {
+        FERRULE_UNROLL for (int q = 0; q < kQuads; q++) codes[q] = quad(span, group, q);
+        return Tile(codes, rows);
+      }
+    }();
     const Floats scale = Type::scale(span.header, group);
     Floats minimum = splat(0);
     if constexpr (kHasMinimum) minimum = Type::minimum(span.header, group);

@@ -37,17 +37,28 @@ using RotatedGroups = InTileRegisters<Grouped<Scaled<8, 128, kGroup>>>;
 using RotatedGroups = Grouped<Scaled<8, 128, kGroup>>;
 #endif
 
-struct Rotated : RotatedGroups {
+// What becomes 127 steps: the largest value in the group.
+struct FullRange {
+  FERRULE_INLINE static Floats weights_peak(const Floats (&columns)[kGroup]) {
+    Floats peak = splat(0);
+    for (const Floats& column : columns) peak = max(peak, magnitude(column));
+    return peak;
+  }
+  FERRULE_INLINE static float inputs_peak(const Floats (&values)[kGroup / kLanes]) { return peak_of(values); }
+};
+
+template <class Groups, class Range> struct RotatedInto : Groups {
+  using Span = typename Groups::Span;
+
   static int source_inputs(Dtype source, size_t row_bytes) { return float_inputs(source, row_bytes); }
 
   // Returns false if the weights are too large for a float16 scale.
   static bool round_weights(Floats (&columns)[kGroup], Span& span) {
     butterflies(columns);
-    Floats peak = splat(0);
-    for (const Floats& column : columns) peak = max(peak, magnitude(column));
+    const Floats peak = Range::weights_peak(columns);
     if (!(max_of(peak) < kLargestWeight)) return false;
     const Floats inverse = write_scales(peak, span.header.scales);
-    for (int q = 0; q < kQuads; q++) {
+    for (int q = 0; q < Groups::kQuads; q++) {
       int8_t steps[4][kLanes];
       for (int i = 0; i < 4; i++) store(steps[i], steps_of(columns[4 * q + i], inverse));
       for (int lane = 0; lane < kLanes; lane++) {
@@ -72,7 +83,7 @@ struct Rotated : RotatedGroups {
     for (int first = 0; first < inputs; first += kGroup) {
       float turned[kGroup];
       Floats values[kGroup / kLanes];
-      unpack_span(reinterpret_cast<const Span*>(panel)[first / kGroup], lane, turned);
+      Groups::unpack_span(reinterpret_cast<const Span*>(panel)[first / kGroup], lane, turned);
       turn(turned, kGroup, values);
       for (int i = 0; i < least(kGroup, inputs - first); i += kLanes) store_some(out + first + i, inputs - first - i, values[i / kLanes]);
     }
@@ -82,7 +93,9 @@ struct Rotated : RotatedGroups {
     for (int first = 0; first < inputs; first += kGroup) {
       Floats values[kGroup / kLanes];
       turn(block.floats + row * block.stride + first, inputs - first, values);
-      prepare_group(values, block, row, first / kGroup);
+      Groups::prepare_group(values, Range::inputs_peak(values), block, row, first / kGroup);
     }
   }
 };
+
+using Rotated = RotatedInto<RotatedGroups, FullRange>;

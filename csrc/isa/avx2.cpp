@@ -3,13 +3,15 @@
 
 #include "../kernels.h"
 
+#define FERRULE_NARROW_SUMS
+
 namespace ferrule {
 namespace {
 
 #include "avx2.h"
 
 constexpr int kDotRows = 4;
-constexpr Dtype kEightBits = Dtype::int8;
+constexpr Dtype kEightBits = Dtype::int8_bounded;
 
 // Assembly, because compilers reorder the integer additions and then spill the sums.
 FERRULE_INLINE void add_products(Words& sums, Pairs weights, const int16_t* two_inputs) {

@@ -3,13 +3,15 @@
 
 #include "../kernels.h"
 
+#define FERRULE_NARROW_SUMS
+
 namespace ferrule {
 namespace {
 
 #include "avx512.h"
 
 constexpr int kDotRows = 8;
-constexpr Dtype kEightBits = Dtype::int8;
+constexpr Dtype kEightBits = Dtype::int8_bounded;
 
 FERRULE_INLINE Vector pair_products(Vector codes, Vector inputs) { return Vector(_mm512_maddubs_epi16(__m512i(codes), __m512i(inputs))); }
 FERRULE_INLINE Vector add_narrow(Vector a, Vector b) { return Vector(_mm512_add_epi16(__m512i(a), __m512i(b))); }

@@ -105,7 +105,7 @@ std::optional<std::string> first_mismatch(const Kernels& kernels) {
   };
   for (int width : {1, 15, 131}) compare("an operation on a row", rowwise, width);
   for (Dtype stored : {Dtype::bfloat16, Dtype::float16, Dtype::float32})
-    for (Dtype dtype : {Dtype::int8, Dtype::int8_rotated, stored}) compare_matmul(stored, dtype, 67);
+    for (Dtype dtype : {Dtype::int8, Dtype::int8_rotated, Dtype::int8_bounded, stored}) compare_matmul(stored, dtype, 67);
   for (int block = int(Dtype::q8_0); block < kDtypes; block++) compare_matmul(Dtype(block), Dtype(block), 64);
   for (Dtype dtype : {Dtype::float16, Dtype::float32}) {
     compare("attention", attended, 64, dtype, 0, 0);

@@ -16,15 +16,16 @@ class Dtype(enum.Enum):
     float16 = 2
     float32 = 3
     int8_rotated = 4
-    q8_0 = 5
-    q4_0 = 6
-    q4_1 = 7
-    q5_0 = 8
-    q5_1 = 9
-    q4_k = 10
-    q5_k = 11
-    q6_k = 12
-    iq4_nl = 13
+    int8_bounded = 5
+    q8_0 = 6
+    q4_0 = 7
+    q4_1 = 8
+    q5_0 = 9
+    q5_1 = 10
+    q4_k = 11
+    q5_k = 12
+    q6_k = 13
+    iq4_nl = 14
 
 def kernels() -> list[str]: ...
 def default_kernel() -> tuple[str, list[str]]: ...

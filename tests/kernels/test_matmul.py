@@ -5,10 +5,9 @@ from ferrule import _native
 from ferrule._native import Dtype
 from ferrule.model.tensors.source import FLOAT_DTYPES
 from ferrule.runners.cpu.formats import FORMATS
-from tests.kernels.twins import KERNELS, pack
+from tests.kernels.twins import EIGHT_BITS, KERNELS, pack
 
 FROM_FLOATS = [each.dtype for each in FORMATS.values() if each.sources[0] in FLOAT_DTYPES]
-EIGHT_BITS = [Dtype.int8, Dtype.int8_rotated]
 SHAPES = [
     (1, 1, 1),
     (1, 150, 70),
@@ -64,6 +63,21 @@ def test_extreme_inputs_do_not_overflow(kernel, count, dtype):
     weights = np.repeat(np.float32([[127], [-127]]), 256, 1)
     rows = np.repeat(np.float32([[1e6], [-1e6], [0]]), 256, 1).repeat(count, 0)
     assert np.allclose(multiply(kernel, weights, rows, dtype), rows @ weights.T, rtol=1e-4)
+
+
+@pytest.mark.parametrize("kernel", KERNELS)
+@pytest.mark.parametrize("size", [1, 1e-4, 2e-5, 9e-6])  # the smaller have subnormal scales
+def test_bounded_sums_fit_16_bits_when_rows_and_weights_point_the_same_way(kernel, size):
+    """The worst case for each bound: after the turn, they are equal or opposite, and flat, sparse or random."""
+    rng = np.random.default_rng(0)
+    signs = np.where(rng.random((300, 64)) < rng.random((300, 1)), 1, -1)
+    kept = rng.random((300, 64)) < rng.choice([0.05, 0.3, 2], (300, 1))
+    turned = signs * kept * (1 + rng.choice([0, 0.01, 1], (300, 1)) * rng.random((300, 64)))
+    hadamard = np.float32([[(-1) ** (i & j).bit_count() for i in range(64)] for j in range(64)]) / 8
+    rows = np.float32(np.vstack([turned, -turned]) @ hadamard)
+    weights = rows * np.float32(size)
+    result, exact = (multiply(each, weights, rows, Dtype.int8_bounded) for each in (kernel, "portable"))
+    assert np.allclose(result, exact, rtol=1e-5, atol=1e-5 * size)
 
 
 def test_rotation_keeps_an_outlier_from_drowning_its_group():

@@ -6,10 +6,11 @@ from ferrule import _native
 from ferrule._native import Dtype
 
 KERNELS = _native.kernels()
+EIGHT_BITS = [Dtype.int8, Dtype.int8_rotated, Dtype.int8_bounded]
 
 
 def pack(processor, weights, dtype):
-    source_dtype = Dtype.float32 if dtype in (Dtype.int8, Dtype.int8_rotated) else dtype
+    source_dtype = Dtype.float32 if dtype in EIGHT_BITS else dtype
     source = weights.astype(np.float16) if dtype == Dtype.float16 else weights
     if dtype == Dtype.bfloat16:
         source = (weights.view(np.uint32) >> 16).astype(np.uint16)

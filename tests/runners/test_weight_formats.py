@@ -95,8 +95,8 @@ def test_one_linear_stacks_tensors_of_different_types(tmp_path):
 @pytest.mark.parametrize("kernel", _native.kernels())
 def test_eight_bits_are_in_the_kernels_faster_format_and_leave_blocks_alone(kernel):
     formats = choose_formats(Settings(quantization="int8"), kernel)
-    has_dot_products = kernel in ("amx", "avx512", "avxvnni", "dotprod", "i8mm")
-    assert formats["float16"] is FORMATS["int8_rotated" if has_dot_products else "int8"]
+    without_dot_products = {"avx2": "int8_bounded", "avx512bw": "int8_bounded", "neon": "int8", "portable": "int8"}
+    assert formats["float16"] is FORMATS[without_dot_products.get(kernel, "int8_rotated")]
     assert formats["q4_k"] is FORMATS["q4_k"]
 
 

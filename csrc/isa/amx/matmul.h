@@ -31,11 +31,11 @@ template <class Format> struct InTileRegisters : Format {
     return sizeof(Inputs) * ceil_div(rows, kRegisterRows) * ceil_div(inputs, kInputs);
   }
 
-  FERRULE_INLINE static void prepare_group(const Floats (&values)[kInputs / kLanes], const Block& block, int row, int group) {
-    if (block.rows < kLeastRows) return Format::prepare_group(values, block, row, group);
+  FERRULE_INLINE static void prepare_group(const Floats (&values)[kInputs / kLanes], float peak, const Block& block, int row, int group) {
+    if (block.rows < kLeastRows) return Format::prepare_group(values, peak, block, row, group);
     Inputs& to = static_cast<Inputs*>(block.prepared)[group * ceil_div(block.rows, kRegisterRows) + row / kRegisterRows];
     const int own = row % kRegisterRows;
-    to.scales[own] = round_inputs(values, to.steps[own]).scale;
+    to.scales[own] = round_inputs(values, peak, to.steps[own]).scale;
     // What was left in the spare rows could be subnormal, and slow.
     if (row + 1 == block.rows) for (int r = own + 1; r < kRegisterRows; r++) to.scales[r] = 0;
   }

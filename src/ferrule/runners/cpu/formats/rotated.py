@@ -6,7 +6,7 @@ import numpy as np
 
 from ferrule._native import Dtype
 from ferrule.core.types import Floats
-from ferrule.runners.cpu.formats.groups import in_groups, joined, rounded_activations, rounded_weights
+from ferrule.runners.cpu.formats.groups import in_groups, joined, peaks, rounded_activations, rounded_weights
 from ferrule.runners.cpu.formats.int8 import Int8
 
 _GROUP = 64
@@ -16,10 +16,18 @@ class Rotated(Int8):
     dtype = Dtype.int8_rotated
 
     def rounded(self, weights: Floats) -> Floats:
-        return joined(_turned(rounded_weights(_turned(in_groups(weights, _GROUP)))), weights.shape[1])
+        groups = _turned(in_groups(weights, _GROUP))
+        return joined(_turned(rounded_weights(groups, self._weights_peak)), weights.shape[1])
 
     def rounded_inputs(self, rows: Floats) -> Floats:
-        return joined(_turned(rounded_activations(_turned(in_groups(rows, _GROUP)))), rows.shape[1])
+        groups = _turned(in_groups(rows, _GROUP))
+        return joined(_turned(rounded_activations(groups, self._inputs_peak)), rows.shape[1])
+
+    def _weights_peak(self, groups: Floats) -> Floats:
+        return peaks(groups)
+
+    def _inputs_peak(self, groups: Floats) -> Floats:
+        return peaks(groups)
 
 
 def _turned(groups: Floats) -> Floats:
