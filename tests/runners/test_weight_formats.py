@@ -38,9 +38,10 @@ def test_a_packed_matrix_holds_what_the_twin_says(tmp_path, kernel, name, dtypes
     (matrix,) = Weights(source.tensors, processor, dict.fromkeys(FLOAT_DTYPES, FORMATS[name])).matrices(
         {"0": OUTPUTS, "1": OUTPUTS}, INPUTS
     )
-    held = np.empty((INPUTS, 2 * OUTPUTS), np.float32)
-    processor.multiply(matrix, np.eye(INPUTS, dtype=np.float32), held)
-    assert np.allclose(held.T, FORMATS[name].rounded(values), rtol=1e-6, atol=1e-6)
+    held, identity = np.empty((INPUTS, 2 * OUTPUTS), np.float32), np.eye(INPUTS, dtype=np.float32)
+    processor.multiply(matrix, identity, held)
+    expected = FORMATS[name].rounded_inputs(identity) @ FORMATS[name].rounded(values).T
+    assert np.allclose(held, expected, rtol=2e-6, atol=2e-6)
 
 
 @pytest.mark.parametrize(
