@@ -84,4 +84,4 @@ def test_int8_stays_close_to_float32_on_prose(vocabulary, tmp_path, adapted):
     if adapted:
         with model.disable_adapter():
             print(f"mean KL without the adapter: {(without := mean_kl(exact, their_logits(model, tokens))):.5f}")
-        assert without > 10 * divergence
+        assert without > 0.02  # far beyond the bound, so an adapter that is ignored cannot pass
