@@ -23,13 +23,10 @@ using Vector = __m256i;
 
 #if defined(__AVX512VNNI__)
 #define MULTIPLY_ADD "vpdpbusd %2, %2, %0"
-constexpr int kInputBytes = 1;
 #elif defined(__AVXVNNI__)
 #define MULTIPLY_ADD "%{vex%} vpdpbusd %2, %2, %0"
-constexpr int kInputBytes = 1;
 #else
-#define MULTIPLY_ADD "vpmaddwd %2, %2, %1\n\tvpaddd %1, %0, %0"
-constexpr int kInputBytes = 2;
+#define MULTIPLY_ADD "vpmaddubsw %2, %2, %1\n\tvpaddw %1, %0, %0"
 #endif
 
 // Processors differ in which way of reading is fastest: how many streams, how far ahead, and into which cache.
@@ -81,6 +78,6 @@ int main(int, char** arguments) {
   for (auto read : {read_all<4, 512, 3>, read_all<4, 2048, 2>, read_all<1, 8192, 2>})
     reading = std::min(reading, median_seconds(threads, [&](int thread) { read(memory + kBytes / threads * thread, kBytes / threads); }));
   const double multiplied = double(sizeof(Vector)) * kSums * kRounds * threads / 1e9;  // in GB of one factor
-  std::printf("%f %f %f\n", kBytes / reading / 1e9, multiplied / kInputBytes / median_seconds(threads, multiply_add<false>),
+  std::printf("%f %f %f\n", kBytes / reading / 1e9, multiplied / median_seconds(threads, multiply_add<false>),
               multiplied / sizeof(float) / median_seconds(threads, multiply_add<true>));
 }

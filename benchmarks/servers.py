@@ -23,8 +23,9 @@ def llama_command(binary: str, gguf: str, threads: int, slots: int = 16, context
 
 
 def ik_command(binary: str, gguf: str, threads: int) -> list[str]:
-    """With flash attention, and its weights repacked at load."""
-    return [binary, "-m", gguf, "-t", str(threads), "-np", "16", "-c", "32768", "-fa", "on", "-rtr", "--jinja"]
+    """With flash attention, and its weights merged and repacked at load."""
+    tuning = ["-fa", "on", "-mqkv", "-rtr"]
+    return [binary, "-m", gguf, "-t", str(threads), "-np", "16", "-c", "32768", "--jinja", *tuning]
 
 
 @contextmanager
