@@ -19,6 +19,8 @@ from ferrule.core.settings import DEFAULT_MODEL
 from ferrule.core.types import Json
 from ferrule.runners.protocol import Chunk
 
+_ROUNDS = 7
+
 
 class InProcess:
     """Stands in for a server's client, and counts what the runner is asked to do."""
@@ -75,13 +77,13 @@ def main() -> None:
         print("| Workload | Memory, GB/s | Arithmetic, G/s | Bound by | Share of the limit | Outside native calls |")
         print("|---|---|---|---|---|---|")
         for label, (_, workload) in WORKLOADS.items():
-            # Measured again for each workload, because the machine's speed drifts.
-            client.limits = [
-                float(each) for each in subprocess.check_output([program, str(client.runner.threads)]).split()
-            ]
-            extract(client, Random("warm-up"), clients=1, documents=1)
-            shares, outside = [], []
-            for number in range(2):
+            shares, outside, limits = [], [], []
+            for number in range(_ROUNDS):
+                # Measured again for each round, because the machine's speed drifts.
+                output = subprocess.check_output([program, str(client.runner.threads)])
+                client.limits = [float(each) for each in output.split()]
+                limits.append(client.limits[:2])
+                extract(client, Random("warm-up"), clients=1, documents=1)
                 client.tally.clear()
                 began = time.perf_counter()
                 workload(client, Random(f"{label} {number}"))
@@ -89,8 +91,8 @@ def main() -> None:
                 shares.append((tally["memory"] + tally["arithmetic"]) / seconds)
                 outside.append(1 - tally["native"] / seconds)
             bound = "Memory" if tally["memory"] > tally["arithmetic"] else "Arithmetic"
-            limits = " | ".join(f"{each:.0f}" for each in client.limits[:2])
-            print(f"| `{label}` | {limits} | {bound} | {median(shares):.0%} | {median(outside):.1%} |", flush=True)
+            rates = " | ".join(f"{median(each):.0f}" for each in zip(*limits, strict=True))
+            print(f"| `{label}` | {rates} | {bound} | {median(shares):.0%} | {median(outside):.1%} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -145,6 +145,11 @@ def test_what_is_wrong_for_every_text_is_refused_by_name(served, fields, cause):
     assert error["param"] == next(iter(fields)) and cause in error["message"]
 
 
+def test_too_few_tokens_are_explained_without_another_routes_words(served):
+    (found,) = extracted(served, max_tokens=2)["records"]
+    assert "max_tokens: leaves room for 2 tokens" in found["error"] and "guided_json" not in found["error"]
+
+
 def test_a_model_must_be_served(served, tiny_model):
     assert refusal(ask(served, model=EMBEDDER), 404)["param"] == "model"
     assert "not loaded" in refusal(ask(served, lora_path=str(tiny_model)), 404)["message"]

@@ -192,7 +192,7 @@ class ConstraintRules:
             raise Refusal(
                 "max_tokens",
                 f"leaves room for {request.sampling.max_tokens} tokens, "
-                f"but the shortest answer that satisfies {constraint.param} needs {constraint.least_tokens}",
+                f"but the shortest answer that satisfies the constraint needs {constraint.least_tokens}",
             )
         spaced = self._spaces_answer(options, steering is not None)
         sampling = replace(request.sampling, shown_special_ids=shown, drops_first_space=spaced)
