@@ -9,7 +9,7 @@ from ferrule.core.types import Floats
 from ferrule.runners.cpu.formats.groups import peaks
 from ferrule.runners.cpu.formats.rotated import Rotated
 
-_PER_WEIGHTS_LENGTH, _PER_INPUTS_LENGTH = 127 / (np.float32([196, 167]) - np.float32(1.6))
+_PER_WEIGHTS_LENGTH, _PER_INPUTS_LENGTH = np.float32(127) / (np.array([196, 167], np.float32) - np.float32(1.6))
 
 
 class Bounded(Rotated):

@@ -33,5 +33,5 @@ def rounded_weights(groups: Floats, peak_of: Callable[[Floats], Floats] = peaks)
 def rounded_activations(groups: Floats, peak_of: Callable[[Floats], Floats] = peaks, steps: int = 127) -> Floats:
     """Each group has a float32 scale, which brings its peak to `steps`."""
     peak = peak_of(groups)
-    result: Floats = np.rint(groups * (steps / peak)) * (peak / steps)
+    result: Floats = np.rint(groups * (np.float32(steps) / peak)) * (peak / np.float32(steps))
     return result
