@@ -165,7 +165,7 @@ def test_prompt_dicts_and_their_uuids(tiny_vlm, llm):
                 seeing.generate(prompt | {"multi_modal_uuids": wrong})
             assert caught.value.param == "multi_modal_uuids"
         counts = seeing.stat_mm_cache()
-        assert (counts["queries"], counts["hits"]) == (6, 3) and counts["bytes"] > 0
+        assert (counts["queries"], counts["hits"]) == (6, 2) and counts["bytes"] > 0  # the uuid, and the same file
         seeing.reset_mm_cache()
         with pytest.raises(Refusal, match="no uuid that is cached"):
             seeing.generate(prompt | omitted, GREEDY)
