@@ -41,7 +41,7 @@ def test_a_packed_matrix_holds_what_the_twin_says(tmp_path, kernel, name, dtypes
     held, identity = np.empty((INPUTS, 2 * OUTPUTS), np.float32), np.eye(INPUTS, dtype=np.float32)
     processor.multiply(matrix, identity, held)
     expected = FORMATS[name].rounded_inputs(identity) @ FORMATS[name].rounded(values).T
-    assert np.allclose(held, expected, rtol=2e-6, atol=2e-6)
+    assert np.allclose(held, expected, rtol=1e-6, atol=1e-6)
 
 
 @pytest.mark.parametrize(
