@@ -224,11 +224,17 @@ def test_replicas_share_the_folder_and_the_work(tiny_model, tmp_path):
         foreign = server.http.post("/v1/files", files={"file": large}, headers={"host": "page.example"})
         assert "host name" in refusal(foreign, 403)["message"]
 
-        batch = submit(client, lines := numbered(200, max_tokens=8))
-        eventually(lambda: all(server.metric("sglang:num_requests_total", dp_rank=rank) for rank in "01"))
+        # One replica could finish a short batch before the other had looked for work.
+        endless = submit(client, lines := numbered(3000, **LONG))
+        behind = submit(client, few := numbered(40))
+        eventually(lambda: all(server.metric("sglang:num_requests_total", dp_rank=rank) for rank in "01"), 120)
         psutil.Process(server.process.pid).children()[0].kill()
-        eventually(lambda: server.http.get(f"/v1/batches/{batch.id}").json().get("status") == "completed", 60)
-        assert ids_in(client, ended(client, batch).output_file_id) == [line["custom_id"] for line in lines]
+        eventually(lambda: server.http.post(f"/v1/batches/{endless.id}/cancel").is_success)
+        eventually(lambda: server.http.get(f"/v1/batches/{behind.id}").json().get("status") == "completed", 60)
+        assert ids_in(client, ended(client, behind).output_file_id) == [line["custom_id"] for line in few]
+        endless = ended(client, endless)
+        named = ids_in(client, endless.output_file_id) + ids_in(client, endless.error_file_id)
+        assert sorted(named) == sorted(line["custom_id"] for line in lines)
 
         def ask(rank, **fields):
             body = {"input": "Hi", "max_output_tokens": 2, "data_parallel_rank": rank} | fields
