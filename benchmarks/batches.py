@@ -74,27 +74,44 @@ def answers(client: Client, state: Json) -> list[str]:
     return [each["response"]["body"]["choices"][0]["message"]["content"] for each in results]
 
 
-def speed(options: argparse.Namespace, folder: Path) -> None:
+def extract_all(options: argparse.Namespace, folder: Path) -> tuple[float, list[Json]]:
+    command = [sys.executable, "-m", "ferrule", "extract", "--schema", "schema.json", "in.txt", "-o", "out.jsonl"]
+    command += ["--model", options.model, "--threads", str(options.threads)]
     (folder / "schema.json").write_text(json.dumps(SCHEMA))
     (folder / "in.txt").write_text("\n".join(texts(options.lines)))
-    command = [sys.executable, "-m", "ferrule", "extract", "--schema", "schema.json", "in.txt", "-o", "out.jsonl"]
-    with server(options, folder / "data"):  # so that neither has to pack the weights
-        pass
     began = time.perf_counter()
-    command += ["--model", options.model, "--threads", str(options.threads)]
     subprocess.run(command, cwd=folder, stderr=subprocess.DEVNULL, check=True)
-    alone, began, batch = time.perf_counter() - began, time.perf_counter(), ""
-    for part in range(1, KILLS + 2):
-        with server(options, folder / "data") as (client, process):
+    seconds = time.perf_counter() - began
+    return seconds, [json.loads(line)["data"] for line in (folder / "out.jsonl").read_text().splitlines()]
+
+
+def killed_batch(options: argparse.Namespace, folder: Path) -> tuple[float, list[Json]]:
+    began, batch = time.perf_counter(), ""
+    for part in range(1, KILLS + 1):
+        with server(options, folder) as (client, process):
             batch = batch or submit(client, bodies(options.lines))
-            state = wait_for(client, batch, options.lines * part // (KILLS + 1))
-            if part > KILLS:
-                written, seconds = answers(client, state), time.perf_counter() - began
+            wait_for(client, batch, options.lines * part // (KILLS + 1))
             process.kill()
-    extracted = [json.loads(line)["data"] for line in (folder / "out.jsonl").read_text().splitlines()]
-    same = sum(json.loads(text) == data for text, data in zip(written, extracted, strict=True))
-    print(f"ferrule extract: {alone:.1f} s. The batch, killed {KILLS} times: {seconds:.1f} s, with each result once.")
-    print(f"That is {alone / seconds:.2f} of the speed; {same} of {options.lines} records are the same.")
+    with server(options, folder) as (client, _):
+        written = answers(client, wait_for(client, batch, options.lines))
+        return time.perf_counter() - began, [json.loads(text) for text in written]
+
+
+def speed(options: argparse.Namespace, folder: Path) -> None:
+    """The two take turns to go first, since a machine's speed drifts."""
+    with server(options, folder / "unused"):  # so that neither has to pack the weights
+        pass
+    ratios = []
+    for number in range(options.rounds):
+        (own := folder / str(number)).mkdir()
+        order = (killed_batch, extract_all) if number % 2 else (extract_all, killed_batch)
+        results = {way: way(options, own) for way in order}
+        (alone, extracted), (seconds, written) = results[extract_all], results[killed_batch]
+        same = sum(left == right for left, right in zip(written, extracted, strict=True))
+        ratios.append(alone / seconds)
+        times = f"ferrule extract: {alone:.1f} s. The batch, killed {KILLS} times: {seconds:.1f} s."
+        print(f"{times} Each result came once; {same} of {options.lines} records are the same.", flush=True)
+    print(f"The batch has {median(ratios):.2f} of the speed, from {min(ratios):.2f} to {max(ratios):.2f}.")
 
 
 def live(options: argparse.Namespace, folder: Path) -> None:
@@ -131,6 +148,7 @@ def main() -> None:
     parser.add_argument("part", choices=parts)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--lines", type=int, default=2000)
+    parser.add_argument("--rounds", type=int, default=6, help="of `speed`")
     parser.add_argument("--threads", type=int, default=2)
     options, flags = parser.parse_known_args()
     options.flags = flags

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import compileall
 import socket
 import subprocess
 import sys
@@ -11,10 +12,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from urllib.request import urlopen
 
+import ferrule
 from ferrule.bench.client import Client
 
 
 def ferrule_command(model: str, threads: int, flags: Sequence[str] = ()) -> list[str]:
+    # As pip does on install. Under PYTHONDONTWRITEBYTECODE, a checkout would compile its source at every start.
+    compileall.compile_dir(ferrule.__path__[0], quiet=1)
     return [sys.executable, "-m", "ferrule", "serve", model, "--threads", str(threads), *flags]
 
 

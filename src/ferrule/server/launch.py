@@ -29,7 +29,6 @@ if TYPE_CHECKING:
 
 LAST_WORDS_SECONDS = 5  # for clients to read their final events
 _TICKS_BEFORE_WARMING = 10  # of 0.1 s; a request that is already waiting has the cores first
-_TICKS_BEFORE_RESUMING = 2  # batches, likewise
 _MOURNING_SECONDS = 2  # for health checks to see 503 once the engine has died
 
 
@@ -67,6 +66,8 @@ class _Server(uvicorn.Server):
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await self._attachment.start(self._service, self._app)
         await super().startup(sockets)
+        if self._attachment.takes_http_work:
+            self._app.state.batch_worker.wake()
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         """SIGTERM lets requests finish. Ctrl-C, or a second signal, aborts them."""
@@ -77,8 +78,6 @@ class _Server(uvicorn.Server):
     async def on_tick(self, counter: int) -> bool:
         if counter == _TICKS_BEFORE_WARMING and not self._service.model.runner.abilities.pooler:
             self._service.gate.compiler.warm()
-        if counter == _TICKS_BEFORE_RESUMING and self._attachment.takes_http_work:
-            self._app.state.batch_worker.wake()
         return await super().on_tick(counter) or self._service.engine.stopped.done()
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
