@@ -65,6 +65,16 @@ def test_a_compilation_stops_when_nobody_waits_for_it(make_compiler):
     asyncio.run(scenario())
 
 
+def test_a_burst_of_small_checks_shares_one_child(make_compiler):
+    compiler, children = make_compiler(600)
+
+    async def scenario():
+        await asyncio.gather(*(compiler.check(QUICK, "true", "guidance") for _ in range(32)))
+
+    asyncio.run(scenario())
+    assert len(children()) == 1
+
+
 def test_a_crash_is_an_error_for_that_constraint_alone(make_compiler):
     compiler, children = make_compiler(600)
 

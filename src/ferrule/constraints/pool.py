@@ -82,7 +82,10 @@ class ProcessPool:
             raise Unavailable("The server is shutting down.")
 
     def _add_threads(self, at_least: int = 0) -> None:
-        wanted = min(self._size, max(at_least, len(self._waiting) + len(self._running)))
+        """A child is slow to start, so each one after the first needs a turn's worth of work."""
+        calls = [*self._waiting, *self._running]
+        turns = int(sum(call.expected_seconds for call in calls) / _LEAST_TURN_SECONDS)
+        wanted = max(at_least, min(self._size, len(calls), 1 + turns))
         while len(self._threads) < wanted and not self._closed:
             self._threads.add(thread := threading.Thread(target=self._serve, name="ferrule-constraints", daemon=True))
             thread.start()
@@ -152,6 +155,8 @@ class ProcessPool:
             now, cpu_seconds = time.monotonic(), child.cpu_seconds
             cpu_before = cpu_before or cpu_seconds
             call.longest_run = max(call.longest_run, cpu_seconds - cpu_before)
+            with self._changed:
+                self._add_threads()
             if call.result.cancelled():
                 raise Interrupted
             if now > deadline:
