@@ -105,6 +105,27 @@ def test_work_outlives_a_reload_and_an_example_until_it_is_erased(browser, serve
         assert page.evaluate("() => localStorage.length + sessionStorage.length") == 0
 
 
+def test_two_tabs_keep_each_others_drafts(browser, server):
+    def open_tab():
+        (tab := first.context.new_page()).goto(server.url)
+        return tab
+
+    def prompts_in(tab):
+        for name in tab.locator("#example option", has_text="Your draft").all_text_contents():
+            tab.locator("#example").select_option(name)
+            yield tab.get_by_label("Prompt").input_value()
+
+    with visit(browser, server.url) as first:
+        second = open_tab()
+        first.get_by_label("Prompt").fill("One")
+        second.get_by_label("Prompt").fill("Two")
+        third = open_tab()  # which shows the second's draft
+        second.get_by_label("Prompt").fill("Two, changed")
+        third.get_by_label("Prompt").fill("Three")
+        first.locator("#example").select_option("Free text")
+        assert sorted(prompts_in(open_tab())) == ["One", "Three", "Two, changed"]
+
+
 @pytest.mark.full
 def test_an_api_key_and_copies_that_run(browser, tiny_model):
     with ServerThread(tiny_model, ServerSettings(api_key=["secret"])) as server, visit(browser, server.url) as page:

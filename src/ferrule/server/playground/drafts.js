@@ -1,4 +1,4 @@
-import { keep, recall } from "./storage.js";
+import { keep, recall, recallShared } from "./storage.js";
 
 const MOST_DRAFTS = 10;
 
@@ -12,6 +12,8 @@ export class Drafts {
     this.#list(saved.chosen);
     this.#show();
     menu.addEventListener("change", () => {
+      this.#takeFromOtherTabs();
+      this.#list(menu.value);
       this.#show();
       this.#keep();
       onChosen();
@@ -29,8 +31,18 @@ export class Drafts {
     for (const [name, box] of Object.entries(this.boxes)) box.value = values[name] ?? "";
   }
 
+  #takeFromOtherTabs() {
+    const shared = recallShared(this.menu.id, this);
+    this.drafts = { ...this.drafts, ...shared.drafts };
+    this.made = Math.max(this.made, shared.made);
+  }
+
+  /** If another tab has changed the same draft, this tab's version becomes a new one. */
   #edited() {
-    const name = this.menu.value in this.drafts ? this.menu.value : `Your draft ${++this.made}`;
+    const chosen = this.menu.value;
+    const known = JSON.stringify(this.drafts[chosen]);
+    this.#takeFromOtherTabs();
+    const name = known && known === JSON.stringify(this.drafts[chosen]) ? chosen : `Your draft ${++this.made}`;
     const values = Object.fromEntries(Object.entries(this.boxes).map(([name, box]) => [name, box.value]));
     const others = Object.entries(this.drafts).filter(([other]) => other !== name);
     this.drafts = Object.fromEntries([...others, [name, values]].slice(-MOST_DRAFTS));
