@@ -6,6 +6,7 @@ import numpy as np
 import openai
 import pytest
 import sentence_transformers
+import torch
 import transformers
 
 from ferrule import LLM, Refusal
@@ -196,11 +197,16 @@ def test_a_disconnect_stops_the_work(embedder):
     assert embedder.metric("vllm:request_success_total", finished_reason="abort") > 0
 
 
-def test_a_text_that_breaks_the_models_head_fails_alone(editable_model):
+def test_a_text_that_breaks_the_models_head_fails_alone(editable_model, monkeypatch):
     shape = {"vocab_size": 49152, "d_model": 16, "encoder_layers": 1, "decoder_layers": 1}
     shape |= {"encoder_ffn_dim": 16, "decoder_ffn_dim": 16}
     transformers.BartForSequenceClassification(transformers.BartConfig(**shape)).save_pretrained(editable_model)
     with ServerThread(editable_model) as server:
         assert len(post(server, "/encode", input_ids=[[5, 6, 2], [5, 2, 2]])) == 2  # it wants one end token in each
-        refusal(server.http.post("/encode", json={"input_ids": [5, 6]}), 500)
+        failed = refusal(server.http.post("/encode", json={"input_ids": [5, 6]}), 500)
+        assert "has failed on this text: " in failed["message"]
+        with monkeypatch.context() as patch:
+            patch.setattr(transformers.BartModel, "forward", lambda *_, **__: torch.empty(1 << 60))
+            failed = refusal(server.http.post("/encode", json={"input_ids": [5, 2]}), 503)
+        assert "ran out of memory" in failed["message"]
         assert len(post(server, "/encode", input_ids=[5, 2])["embedding"]) == 3

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from ferrule.core.errors import FerruleError
 from ferrule.core.output import Finish, Output
 from ferrule.core.types import Floats, Mask
 from ferrule.engine.sequence import Sequence
@@ -26,7 +27,9 @@ class PoolingSequence(Sequence):
     def chunk(self, count: int) -> tuple[Chunk, list[Mask | None]]:
         return Chunk(self.tokens, 0, self.pages, [count - 1], pooling=self.request.pooling), [None]
 
-    def read(self, row: int, logits: Logits) -> None:
+    def read(self, row: int, logits: Logits | FerruleError) -> None:
+        if isinstance(logits, FerruleError):
+            raise logits
         assert isinstance(logits, np.ndarray)
         if not np.isfinite(logits).all():
             raise FloatingPointError("the model's output is not finite")

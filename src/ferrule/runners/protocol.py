@@ -95,7 +95,7 @@ class Runner(PageStore, Protocol):
         """A sliceable state for each wanted position, in order. Later steps must leave it as it is."""
 
     def logits(self, hidden: Any, masks: Sequence[Mask | None]) -> Sequence[Floats]:
-        """Each state's logits, or its pooled result. Entries outside a row's mask are unspecified."""
+        """Each state's logits, or its pooled result or error. Entries outside a row's mask are unspecified."""
 
     def release(self, source: EncoderInput) -> None:
         """No sequence reads this any more."""

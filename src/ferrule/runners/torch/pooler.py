@@ -6,12 +6,13 @@ import logging
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 
+from ferrule.core.errors import FerruleError, Unavailable, first_line
 from ferrule.core.settings import Settings
 from ferrule.core.types import Floats
 from ferrule.model.checkpoint import Checkpoint
+from ferrule.runners.devices import is_out_of_memory
 from ferrule.runners.pooling.base import PoolingBase
 from ferrule.runners.pooling.classifier import Classifier
 from ferrule.runners.pooling.embedder import Embedder, Layer
@@ -39,21 +40,24 @@ class PoolingRunner(TorchRunner, PoolingBase):
         PoolingBase.__init__(self, head, self._longest(), settings)
 
     @torch.inference_mode()
-    def forward(self, chunks: Sequence[Chunk]) -> list[Floats]:
-        results: dict[int, Floats] = {}
+    def forward(self, chunks: Sequence[Chunk]) -> list[Floats | FerruleError]:
+        results: dict[int, Floats | FerruleError] = {}
         for members in self._batches(chunks):
             results.update(zip(members, self._pool_or_blame([chunks[index] for index in members]), strict=True))
         return [results[index] for index in range(len(chunks))]
 
-    def _pool_or_blame(self, batch: list[Chunk]) -> list[Floats]:
-        """Some heads raise on one odd text, as BART's does. NaN fails that request, and no other."""
+    def _pool_or_blame(self, batch: list[Chunk]) -> Sequence[Floats | FerruleError]:
+        """Some heads raise on one odd text, as BART's does. That fails its request, and no other."""
         try:
             return self._pool(batch)
-        except (ValueError, IndexError, RuntimeError):
-            if len(batch) > 1:
-                return [result for chunk in batch for result in self._pool_or_blame([chunk])]
-            logger.exception("The model has failed on a text.")
-            return [np.full(1, np.nan, np.float32)]
+        except Exception as error:
+            if len(batch) == 1:
+                logger.exception("The model has failed on a text.")
+                if is_out_of_memory(error):
+                    return [Unavailable("The model ran out of memory on this text.")]
+                return [FerruleError(f"The model has failed on this text: {first_line(error)}")]
+        # Outside the handler, whose traceback holds the failed batch's memory.
+        return [result for chunk in batch for result in self._pool_or_blame([chunk])]
 
     def _pool(self, batch: list[Chunk]) -> list[Floats]:
         ids, mask = self.padded([chunk.tokens for chunk in batch], self.model.config.pad_token_id or 0)
