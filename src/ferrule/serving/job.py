@@ -95,6 +95,7 @@ class Job:
         self._ended: float | None = None
         self._parsers: list[Parser] = []
         self._doomed: set[int] = set()
+        self._checks: dict[int, asyncio.Timeout] = {}  # the final check that is under way, by prompt
         self._outputs: deque[tuple[int, Output]] = deque()  # filled on the engine's thread
         self._has_outputs = asyncio.Event()
         self._unread: dict[int, Answer] = {}
@@ -172,6 +173,8 @@ class Job:
     def _abort_doomed(self) -> None:
         for index in self._doomed if self.requests else ():
             self._engine.abort(self.requests[index])
+            if (check := self._checks.get(index)) and not check.expired():
+                check.reschedule(self._loop.time())
 
     async def _admit(self, prepare: Preparation | None) -> list[Admitted]:
         if self.error:
@@ -255,8 +258,7 @@ class Job:
             try:
                 with in_callers_words(self.inputs[answer.prompt_index].spelling):
                     if failure is None:
-                        await self._verify(answer, update)
-                        self._add(update)
+                        self._add(await self._verified(answer, update))
                         continue
             except FerruleError as error:
                 failure = error
@@ -266,14 +268,24 @@ class Job:
         if failure:
             raise failure
 
-    async def _verify(self, answer: Answer, update: Answer) -> None:
-        if update.finish and update.finish.error:
+    async def _verified(self, answer: Answer, update: Answer) -> Answer:
+        """A check may take seconds, so an abort ends it, and the unchecked answer then counts as cut."""
+        if not update.finish:
+            return update
+        if update.finish.error:
             raise update.finish.error
-        if update.finish:
-            whole, in_call = Parts(), self._parsers[answer.index].in_call
-            whole.extend(answer.parts)
-            whole.extend(update.parts)
-            await self.contracts[answer.prompt_index].verify(self._gate.compiler, whole, update.finish, in_call)
+        whole, in_call, index = Parts(), self._parsers[answer.index].in_call, answer.prompt_index
+        whole.extend(answer.parts)
+        whole.extend(update.parts)
+        try:
+            async with asyncio.timeout(0 if index in self._doomed else None) as check:
+                self._checks[index] = check
+                await self.contracts[index].verify(self._gate.compiler, whole, update.finish, in_call)
+        except TimeoutError:
+            return replace(update, finish=Finish("abort"))
+        finally:
+            self._checks.clear()
+        return update
 
     def _add(self, update: Answer) -> None:
         if update.finish and update.finish.reason == "abort":
