@@ -193,11 +193,17 @@ class Engine:
     def _has_others(self, caller: object) -> bool:
         return any(request.caller is not caller for request in list(self._live))
 
+    def _is_step_awaited(self) -> bool:
+        """By a stream for its next token, or by a request that shares the step with less urgent ones."""
+        running = self.scheduler.running
+        priorities = {each.request.priority for each in (*running, *self.scheduler.next_in_line)}
+        return len(priorities) > 1 or any(each.decoding for each in running)
+
     def _step(self) -> bool:
         """Returns whether there was anything to do."""
         had_fresh = self._begin_next_in_line()
         started = time.monotonic()
-        budget = self._pacer.budget(any(each.decoding for each in self.scheduler.running))
+        budget = self._pacer.budget(self._is_step_awaited())
         grants = self.scheduler.schedule(budget, self._pacer.most_rows)
         behind = {each: each.unread for each in self.scheduler.running if each.unread}
         if not grants and not behind:

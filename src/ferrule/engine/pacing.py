@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from ferrule.engine.scheduler import LEAST_PROMPT_ROWS
 
-# A long prompt must stall neither streams nor aborts.
-_SECONDS_WHILE_DECODING = 0.15
+# A long prompt must stall neither streams, nor more urgent requests, nor aborts.
+_SECONDS_WHILE_AWAITED = 0.15
 _SECONDS_OTHERWISE = 0.5
 _FEW_ROWS = 2
 _HIDDEN_SHARE = 0.4  # of a row's cost that waiting for memory can hide
@@ -21,8 +21,8 @@ class Pacer:
         self._least_seconds: float | None = None  # to read the weights once
         self._seconds_per_early_row = 0.0
 
-    def budget(self, decoding: bool) -> int:
-        rows = (_SECONDS_WHILE_DECODING if decoding else _SECONDS_OTHERWISE) / self._seconds_per_row
+    def budget(self, is_awaited: bool) -> int:
+        rows = (_SECONDS_WHILE_AWAITED if is_awaited else _SECONDS_OTHERWISE) / self._seconds_per_row
         return min(self.most_rows, max(self._least_rows, int(rows)))
 
     def record(self, rows: int, seconds: float) -> None:
