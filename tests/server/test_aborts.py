@@ -171,3 +171,22 @@ def test_request_timeout():
 def test_an_unknown_id_is_no_error_but_a_missing_one_is(server):
     assert server.http.post("/abort_request", json={"rid": "nobody"}).status_code == 200
     assert refusal(server.http.post("/abort_request", json={}))["param"] == "rid"
+
+
+@pytest.mark.parametrize("route", ["/v1/completions", "/generate"])
+def test_an_abort_ends_the_final_checks(server, route):
+    fields = {"regex": "(?!(a|aa)+b)a{90}", "n": 3}  # easy to write, and endless to check
+    bodies = {
+        "/v1/completions": {"prompt": "a", "max_tokens": 100, **fields},
+        "/generate": {"text": "a", "sampling_params": {"max_new_tokens": 100, **fields}},
+    }
+    checkers = server.service.gate.compiler._checkers
+    with ThreadPoolExecutor() as pool:
+        asked = pool.submit(server.http.post, route, json=bodies[route])
+        eventually(lambda: checkers._running)
+        server.http.post("/abort_request", json={"abort_all": True})
+    if route == "/generate":
+        assert [each["meta_info"]["finish_reason"]["type"] for each in asked.result().json()] == ["abort"] * 3
+    else:
+        assert "an abort was asked for" in refusal(asked.result())["message"]
+    eventually(lambda: not checkers._running and not checkers._waiting)

@@ -2,7 +2,6 @@
 
 import json
 import socket
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -11,25 +10,6 @@ from tests.support import SMALL, ServerThread, eventually, first_choice, post_an
 
 ENDLESS = {"prompt": "Go on", "max_tokens": 8000, "ignore_eos": True}
 CHANGING = ["/abort_request", "/flush_cache", "/configure_logging", "/reset_prefix_cache", "/reset_mm_cache"]
-
-
-@pytest.mark.parametrize("route", ["/v1/completions", "/generate"])
-def test_an_abort_ends_the_final_checks(server, route):
-    fields = {"regex": "(?!(a|aa)+b)a{90}", "n": 3}  # easy to write, and endless to check
-    bodies = {
-        "/v1/completions": {"prompt": "a", "max_tokens": 100, **fields},
-        "/generate": {"text": "a", "sampling_params": {"max_new_tokens": 100, **fields}},
-    }
-    checkers = server.service.gate.compiler._checkers
-    with ThreadPoolExecutor() as pool:
-        asked = pool.submit(server.http.post, route, json=bodies[route])
-        eventually(lambda: checkers._running)
-        server.http.post("/abort_request", json={"abort_all": True})
-    if route == "/generate":
-        assert [each["meta_info"]["finish_reason"]["type"] for each in asked.result().json()] == ["abort"] * 3
-    else:
-        assert "an abort was asked for" in refusal(asked.result())["message"]
-    eventually(lambda: not checkers._running and not checkers._waiting)
 
 
 def test_tokenize_and_back(server):
