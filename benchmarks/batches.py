@@ -30,9 +30,10 @@ _POLL_SECONDS = 0.25
 
 
 def texts(count: int, sentences: int = 1) -> Iterator[str]:
+    """Each starts with its number, since the few names would otherwise come from the prefix cache."""
     for number in range(count):
         pick = Random(number).choice
-        yield " ".join(
+        yield f"{number}. " + " ".join(
             f"{pick(GIVEN_NAMES)} {pick(SURNAMES)} stays at the {pick(HOTELS)} in {pick(TOWNS)}."
             for _ in range(sentences)
         )
