@@ -11,6 +11,14 @@
 // Weights are asked for this far ahead, shared among the panels that are read side by side. L2 can wait for more lines than L1.
 constexpr size_t kBytesAhead = 8448;
 
+// Zen 1 follows the panels by itself, and reads them a quarter slower when it is asked for lines further on.
+FERRULE_INLINE size_t bytes_ahead() {
+#ifdef __x86_64__
+  if (__builtin_cpu_is("znver1")) return 0;
+#endif
+  return kBytesAhead;
+}
+
 // One row's activations for one group.
 template <int Inputs> struct InputGroup {
   int8_t steps[Inputs];
@@ -151,7 +159,7 @@ struct Grouped {
   // Inlined into a caller that knows the rows to be few, it is compiled worse.
   __attribute__((noinline)) static void multiply(const Matrix& matrix, const int* chosen, int count, const Block& block, float* totals) {
     const int rows = block.rows, groups = ceil_div(matrix.inputs, kInputs);
-    const size_t ahead = kBytesAhead / count;
+    const size_t ahead = bytes_ahead() / count;
     const char* panels[kStreams];
     for (int p = 0; p < count; p++) panels[p] = panel_of(matrix, chosen[p]);
     for (int r = 0; r < count * rows; r++) store(totals + r * kLanes, splat(0));
