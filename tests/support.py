@@ -12,6 +12,7 @@ import threading
 import time
 
 import httpx
+import psutil
 import uvicorn
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -153,6 +154,10 @@ class ServerProcess(Client):
         assert self.process.poll() is None, "".join(self.stderr)
         found = re.search(r"Serving on (\S+)", "".join(self.stderr))
         return found and found[1]
+
+    def replicas(self):
+        """Their processes, by rank until one is started again."""
+        return sorted(psutil.Process(self.process.pid).children(), key=lambda child: child.create_time())
 
     def __enter__(self):
         return self

@@ -4,7 +4,6 @@ import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
-import psutil
 import pytest
 
 from ferrule.core import machine
@@ -35,10 +34,6 @@ def pair(logs):
     with ServerProcess(SMALL, "--dp-size", 2, "--enable-lora", *flags, env=environment) as server:
         server.http.headers.update(KEY)
         yield server
-
-
-def replicas(server):
-    return sorted(psutil.Process(server.process.pid).children(), key=lambda child: child.create_time())
 
 
 def served_by_each(server):
@@ -83,7 +78,7 @@ def test_the_rules_of_access_hold(pair):
 
 
 def test_they_have_their_own_cores_and_one_copy_of_the_weights(pair):
-    first, second = replicas(pair)
+    first, second = pair.replicas()
     if machine.share_of_cores(1, 2, 1):
         assert not set(first.cpu_affinity()) & set(second.cpu_affinity())
     mapped = [[each for each in child.memory_maps() if each.path.endswith(".packed")] for child in (first, second)]
@@ -132,7 +127,7 @@ def test_a_dead_replica_fails_only_its_own_and_returns_with_its_adapters(pair, t
         body = {"input": "Hi", "ignore_eos": True, "data_parallel_rank": 1, "stream": True}
         named = pool.submit(pair.http.post, "/v1/responses", json=body)
         eventually(lambda: loads(pair) == [1, 3])
-        os.kill(replicas(pair)[1].pid, signal.SIGKILL)
+        os.kill(pair.replicas()[1].pid, signal.SIGKILL)
         assert "Replica 1" in refusal(whole.result(), 503)["message"]
         assert events(streamed.result())[-1]["error"]["code"] == 503
         *before, last = events(named.result())
@@ -146,14 +141,25 @@ def test_a_dead_replica_fails_only_its_own_and_returns_with_its_adapters(pair, t
     assert first_choice(pair.complete(model="a", data_parallel_rank=1)) == expected
 
 
+# It kills a replica sooner, and hears of an exit late, as on a busy machine.
+IMPATIENT_FRONT = """
+import asyncio, sys
+from ferrule import cli
+from ferrule.cluster import supervisor
+
+async def wait_longer(process, wait=asyncio.subprocess.Process.wait):
+    return await asyncio.sleep(1, await wait(process))
+
+asyncio.subprocess.Process.wait = wait_longer
+supervisor._ROUNDS_BEFORE_KILLING = 5
+sys.exit(cli.main())
+"""
+
+
 @pytest.mark.full
 def test_a_suspended_replica_is_passed_over_and_in_the_end_replaced(tiny_model):
-    impatient = (
-        "import sys; from ferrule import cli; from ferrule.cluster import supervisor;"
-        "supervisor._ROUNDS_BEFORE_KILLING = 5; sys.exit(cli.main())"
-    )
-    with ServerProcess(tiny_model, "--dp-size", 2, program=(sys.executable, "-c", impatient)) as server:
-        first = replicas(server)[0]
+    with ServerProcess(tiny_model, "--dp-size", 2, program=(sys.executable, "-c", IMPATIENT_FRONT)) as server:
+        first = server.replicas()[0]
         for resumes in (True, False):
             first.suspend()
             assert {server.http.get(path).status_code for path in ("/health", "/metrics", "/v1/models")} == {200}
@@ -169,7 +175,7 @@ def test_a_suspended_replica_is_passed_over_and_in_the_end_replaced(tiny_model):
 @pytest.mark.full
 def test_the_replicas_drain_or_go_with_the_front(tiny_model, sign):
     with ServerProcess(tiny_model, "--dp-size", 2) as server, ThreadPoolExecutor() as pool:
-        children = replicas(server)
+        children = server.replicas()
         reply = pool.submit(server.complete, max_tokens=500, ignore_eos=True, n=16)
         eventually(lambda: sum(loads(server)))
         server.process.send_signal(sign)

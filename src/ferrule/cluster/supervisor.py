@@ -110,6 +110,7 @@ class Replica:
                     self.stalled.set()
                 else:
                     logger.warning("Replica %d does not answer, and is killed.", self.rank)
+                    self.is_live = False  # its socket closes before its exit is reported
                     self._send(signal.SIGKILL)
                     await ping
             finally:
