@@ -3,7 +3,6 @@ import json
 import signal
 
 import openai
-import psutil
 import pytest
 
 from ferrule.server.batching import lines as reading
@@ -228,7 +227,7 @@ def test_replicas_share_the_folder_and_the_work(tiny_model, tmp_path):
         endless = submit(client, lines := numbered(3000, **LONG))
         behind = submit(client, few := numbered(40))
         eventually(lambda: all(server.metric("sglang:num_requests_total", dp_rank=rank) for rank in "01"), 120)
-        psutil.Process(server.process.pid).children()[0].kill()
+        server.replicas()[0].kill()
         eventually(lambda: server.http.post(f"/v1/batches/{endless.id}/cancel").is_success)
         eventually(lambda: server.http.get(f"/v1/batches/{behind.id}").json().get("status") == "completed", 60)
         assert ids_in(client, ended(client, behind).output_file_id) == [line["custom_id"] for line in few]
@@ -244,3 +243,18 @@ def test_replicas_share_the_folder_and_the_work(tiny_model, tmp_path):
         second = ask(1, previous_response_id=first["id"]).json()
         assert second["usage"]["input_tokens"] > first["usage"]["input_tokens"]
         assert client.responses.retrieve(second["id"]).previous_response_id == first["id"]
+
+
+@pytest.mark.full
+def test_the_lines_of_a_dead_replica_are_answered_once(tiny_model, tmp_path):
+    with ServerProcess(tiny_model, "--data-dir", tmp_path, "--dp-size", 2, "--max-num-seqs", 4) as server:
+        client, lines = client_of(server), numbered(80, max_tokens=60, ignore_eos=True)
+        batch = submit(client, lines)
+        # Whichever has begun to answer holds a share of the lines.
+        at_work = eventually(
+            lambda: [rank for rank in (0, 1) if server.metric("sglang:num_requests_total", dp_rank=str(rank))], 60
+        )
+        server.replicas()[at_work[0]].kill()
+        eventually(lambda: server.http.get(f"/v1/batches/{batch.id}").json().get("status") == "completed", 120)
+        batch = ended(client, batch)
+        assert ids_in(client, batch.output_file_id) == [line["custom_id"] for line in lines] and not batch.error_file_id
