@@ -10,15 +10,21 @@ import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from urllib.request import urlopen
 
 import ferrule
 from ferrule.bench.client import Client
 
 
-def ferrule_command(model: str, threads: int, flags: Sequence[str] = ()) -> list[str]:
-    # As pip does on install. Under PYTHONDONTWRITEBYTECODE, a checkout would compile its source at every start.
+@cache
+def _compile_source() -> None:
+    """As pip does on install. Under PYTHONDONTWRITEBYTECODE, a checkout would compile its source at every start."""
     compileall.compile_dir(ferrule.__path__[0], quiet=1)
+
+
+def ferrule_command(model: str, threads: int, flags: Sequence[str] = ()) -> list[str]:
+    _compile_source()
     return [sys.executable, "-m", "ferrule", "serve", model, "--threads", str(threads), *flags]
 
 
