@@ -83,6 +83,8 @@ class ProcessPool:
 
     def _add_threads(self, at_least: int = 0) -> None:
         """A child is slow to start, so each one after the first needs a turn's worth of work."""
+        if len(self._threads) >= max(at_least, self._size):
+            return
         calls = [*self._waiting, *self._running]
         turns = int(sum(call.expected_seconds for call in calls) / _LEAST_TURN_SECONDS)
         wanted = max(at_least, min(self._size, len(calls), 1 + turns))

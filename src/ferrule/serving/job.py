@@ -95,7 +95,7 @@ class Job:
         self._ended: float | None = None
         self._parsers: list[Parser] = []
         self._doomed: set[int] = set()
-        self._checks: dict[int, asyncio.Timeout] = {}  # the final check that is under way, by prompt
+        self._check: tuple[int, asyncio.Timeout] | None = None  # the final check that is under way, and its prompt
         self._outputs: deque[tuple[int, Output]] = deque()  # filled on the engine's thread
         self._has_outputs = asyncio.Event()
         self._unread: dict[int, Answer] = {}
@@ -173,7 +173,9 @@ class Job:
     def _abort_doomed(self) -> None:
         for index in self._doomed if self.requests else ():
             self._engine.abort(self.requests[index])
-            if (check := self._checks.get(index)) and not check.expired():
+        if self._check:
+            index, check = self._check
+            if index in self._doomed and not check.expired():
                 check.reschedule(self._loop.time())
 
     async def _admit(self, prepare: Preparation | None) -> list[Admitted]:
@@ -279,12 +281,12 @@ class Job:
         whole.extend(update.parts)
         try:
             async with asyncio.timeout(0 if index in self._doomed else None) as check:
-                self._checks[index] = check
+                self._check = index, check
                 await self.contracts[index].verify(self._gate.compiler, whole, update.finish, in_call)
         except TimeoutError:
             return replace(update, finish=Finish("abort"))
         finally:
-            self._checks.clear()
+            self._check = None
         return update
 
     def _add(self, update: Answer) -> None:
