@@ -136,8 +136,8 @@ def test_a_dead_replica_fails_only_its_own_and_returns_with_its_adapters(pair, t
         assert not survivor.done()
         pair.http.post("/abort_request", json={"abort_all": True})
         assert first_choice(survivor.result())["finish_reason"] == "abort"
-    eventually(lambda: pair.metric("ferrule_replica_up") == 2, 120)
-    assert pair.metric("ferrule_replica_restarts_total", dp_rank="1") == 1
+    eventually(lambda: pair.metric("ferrule_replica_restarts_total", dp_rank="1") == 1, 120)
+    assert pair.metric("ferrule_replica_up") == 2
     assert first_choice(pair.complete(model="a", data_parallel_rank=1)) == expected
 
 
