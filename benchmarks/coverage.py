@@ -11,12 +11,13 @@ from pathlib import Path
 from statistics import quantiles
 from typing import Any
 
+from benchmarks import MEASURED_MODEL
 from ferrule.constraints.backends.guidance import GuidanceBackend, GuidanceMatcher
 from ferrule.constraints.closing.planner import advance, make_plan
 from ferrule.constraints.closing.tracker import Tracker
 from ferrule.constraints.compiled import Compiled
 from ferrule.constraints.spec import ConstraintError, Spec
-from ferrule.core.settings import DEFAULT_MODEL, Settings
+from ferrule.core.settings import Settings
 from ferrule.model.checkpoint import Checkpoint
 from ferrule.model.language import load_language
 from ferrule.model.vocabulary import Vocabulary
@@ -52,7 +53,7 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="JSON Lines of {id, schema, tests}, or a JSON-Schema-Test-Suite folder")
     parser.add_argument("--verbose", action="store_true", help="list every shortfall")
     options = parser.parse_args()
-    vocabulary = load_language(Checkpoint(DEFAULT_MODEL), Settings()).vocabulary
+    vocabulary = load_language(Checkpoint(MEASURED_MODEL), Settings()).vocabulary
     backend, tally = GuidanceBackend(vocabulary), Counter[str]()
     compile_times, plan_times = [], []
     for name, group in groups(options.data):

@@ -7,10 +7,11 @@ from pathlib import Path
 
 import torch
 
+from benchmarks import MEASURED_MODEL
 from benchmarks.servers import ferrule_command, llama_command, running
 from ferrule.bench.client import Client
 from ferrule.core.machine import usable_cores
-from ferrule.core.settings import DEFAULT_MODEL, Settings
+from ferrule.core.settings import Settings
 from ferrule.model.language import load_language
 from ferrule.model.opening import open_checkpoint
 from ferrule.model.reference import reference_model
@@ -44,7 +45,7 @@ def exact_probabilities(name: str, tokens: list[int]) -> torch.Tensor:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", default=DEFAULT_MODEL, help="a GGUF file is compared with its dequantized weights")
+    parser.add_argument("--model", default=MEASURED_MODEL, help="a GGUF file is compared with its dequantized weights")
     parser.add_argument("--llama-server", default="llama-server", metavar="PATH")
     parser.add_argument("--gguf", action="append", default=[], metavar="FILE")
     parser.add_argument("--tokens", type=int, help="read only so many tokens of the prose")

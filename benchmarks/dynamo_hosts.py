@@ -35,7 +35,6 @@ STORY = {"guided_json": {"type": "string", "minLength": 5000}, "max_tokens": 400
 CONSTRAINTS: list[Json] = [
     {"response_format": {"type": "json_schema", "json_schema": {"name": "keeper", "schema": PERSON}}},
     {"guided_json": PERSON, "temperature": 1, "seed": 7},
-    {"guided_json": PERSON, "max_tokens": 14},
     {"guided_regex": "[A-Z][a-z]+ is [0-9]{2}"},
     {"guided_choice": ["Ada", "Bob"]},
     {"guided_grammar": 'root ::= "yes" | "no"'},

@@ -9,10 +9,11 @@ from statistics import median
 
 import psutil
 
+from benchmarks import MEASURED_MODEL
 from benchmarks.servers import ferrule_command, llama_command, running
 from ferrule.bench.workloads import extract
 from ferrule.core.machine import usable_cores
-from ferrule.core.settings import DEFAULT_MODEL, Settings
+from ferrule.core.settings import Settings
 from ferrule.runners.loading import load_model
 
 _IDLE_SECONDS = 10
@@ -27,7 +28,7 @@ def seconds_to_first_answer(command: list[str]) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", default=DEFAULT_MODEL)
+    parser.add_argument("--model", default=MEASURED_MODEL)
     parser.add_argument("--llama-server", default="llama-server", metavar="PATH")
     parser.add_argument("--gguf", required=True, metavar="FILE")
     options = parser.parse_args()

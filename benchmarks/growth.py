@@ -8,12 +8,12 @@ from itertools import pairwise
 from random import Random
 from statistics import median, quantiles
 
+from benchmarks import MEASURED_MODEL
 from benchmarks.race import cell, summary, take_turns
 from benchmarks.servers import ferrule_command, llama_command, running
 from ferrule.bench.client import Client, timed
 from ferrule.bench.workloads import prefill, story
 from ferrule.core.machine import usable_cores
-from ferrule.core.settings import DEFAULT_MODEL
 
 _TOKENS_EACH = 32
 
@@ -39,7 +39,7 @@ def _spread(seconds: list[float]) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", default=DEFAULT_MODEL)
+    parser.add_argument("--model", default=MEASURED_MODEL)
     parser.add_argument("--llama-server", default="llama-server", metavar="PATH")
     parser.add_argument("--gguf", required=True, metavar="FILE")
     parser.add_argument("--prompts", type=numbers, default="256,2048,8000")

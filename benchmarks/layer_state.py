@@ -12,11 +12,11 @@ import psutil
 import torch
 import transformers
 
+from benchmarks import MEASURED_MODEL
 from ferrule import LLM, SamplingParams
-from ferrule.core.settings import DEFAULT_MODEL
 from ferrule.model.checkpoint import Checkpoint
 
-_VOCABULARY = 49152  # of the default model's tokenizer
+_VOCABULARY = 49152  # of the measured model's tokenizer
 # The KV cache of Gemma 3 1B, in layers so narrow that a long prompt takes seconds.
 _GEMMA = {"num_hidden_layers": 26, "num_attention_heads": 1, "num_key_value_heads": 1, "head_dim": 256}
 _GEMMA |= {"hidden_size": 64, "intermediate_size": 64, "max_position_embeddings": 32768}
@@ -28,7 +28,7 @@ _QWEN |= {"num_key_value_heads": 2, "linear_num_value_heads": 16, "tie_word_embe
 def save_random(folder: str, kind: Any, **shape: Any) -> None:
     kind(kind.config_class(vocab_size=_VOCABULARY, eos_token_id=2, **shape)).to(torch.bfloat16).save_pretrained(folder)
     transformers.PreTrainedTokenizerFast(
-        tokenizer_file=str(Checkpoint(DEFAULT_MODEL).require("tokenizer.json"))
+        tokenizer_file=str(Checkpoint(MEASURED_MODEL).require("tokenizer.json"))
     ).save_pretrained(folder)
 
 

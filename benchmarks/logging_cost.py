@@ -10,10 +10,10 @@ from statistics import median
 
 import psutil
 
+from benchmarks import MEASURED_MODEL
 from benchmarks.servers import ferrule_command, running
 from ferrule.bench.workloads import WORKLOADS
 from ferrule.core.machine import usable_cores
-from ferrule.core.settings import DEFAULT_MODEL
 
 
 def thread_seconds(process: psutil.Process) -> dict[int, float]:
@@ -28,7 +28,7 @@ def main() -> None:
     shares: dict[bool, list[float]] = {False: [], True: []}
     with tempfile.TemporaryDirectory() as folder:
         flags = ["--log-requests-level", "3", "--log-requests-format", "json", "--log-requests-target", folder]
-        with running(ferrule_command(DEFAULT_MODEL, threads, flags)) as (client, server):
+        with running(ferrule_command(MEASURED_MODEL, threads, flags)) as (client, server):
             process = psutil.Process(server.pid)
             extract16(client, Random("warm-up"))
             for number in range(rounds):

@@ -8,12 +8,12 @@ from contextlib import ExitStack
 from pathlib import Path
 from random import Random
 
+from benchmarks import MEASURED_MODEL
 from benchmarks.chart import bar_chart
 from benchmarks.servers import ferrule_command, ik_command, llama_command, running
 from ferrule.bench.client import Client
 from ferrule.bench.workloads import WORKLOADS, Round, Workload, extract, summary
 from ferrule.core.machine import usable_cores
-from ferrule.core.settings import DEFAULT_MODEL
 from ferrule.core.types import Json
 
 
@@ -35,7 +35,7 @@ def cell(figures: Json, ours: Json) -> str:
 def read_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("--model", default=DEFAULT_MODEL, help="a hub name, a folder or a GGUF file")
+    add("--model", default=MEASURED_MODEL, help="a hub name, a folder or a GGUF file")
     add("--llama-server", default="llama-server", metavar="PATH")
     add("--ik-server", metavar="PATH", help="race ik_llama.cpp on each file too")
     add("--gguf", action="append", default=[], metavar="TYPE=FILE", help="race llama.cpp on this file")

@@ -10,7 +10,7 @@ import psutil
 
 from benchmarks.dynamo_hosts import CONSTRAINTS, TEXT
 from benchmarks.servers import ferrule_command, running
-from ferrule.core.settings import BETTER_MODEL
+from ferrule.core.settings import DEFAULT_MODEL
 
 
 def tokens_of(model: str, flags: Sequence[str], size: int) -> list[list[int]]:
@@ -31,7 +31,7 @@ def tokens_of(model: str, flags: Sequence[str], size: int) -> list[list[int]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", default=BETTER_MODEL)
+    parser.add_argument("--model", default=DEFAULT_MODEL)
     parser.add_argument("--runner", default="torch")
     parser.add_argument("--size", type=int, default=2)
     options = parser.parse_args()

@@ -6,10 +6,10 @@ import argparse
 from random import Random
 from statistics import median
 
+from benchmarks import MEASURED_MODEL
 from benchmarks.servers import ferrule_command, running
 from ferrule.bench.client import Client
 from ferrule.bench.workloads import extract
-from ferrule.core.settings import DEFAULT_MODEL
 from ferrule.core.types import Json
 
 
@@ -20,7 +20,7 @@ class PinnedClient(Client):
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", default=DEFAULT_MODEL)
+    parser.add_argument("--model", default=MEASURED_MODEL)
     parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
     with running(ferrule_command(options.model, 1, ["--data-parallel-size", "2"])) as (both, _):

@@ -13,9 +13,9 @@ from random import Random
 from statistics import median
 from typing import Any
 
+from benchmarks import MEASURED_MODEL
 from ferrule import LLM, SamplingParams
 from ferrule.bench.workloads import WORKLOADS, extract
-from ferrule.core.settings import DEFAULT_MODEL
 from ferrule.core.types import Json
 from ferrule.runners.protocol import Chunk
 
@@ -26,7 +26,7 @@ class InProcess:
     """Stands in for a server's client, and counts what the runner is asked to do."""
 
     def __init__(self, model: str) -> None:
-        self.llm = LLM(model)
+        self.llm = LLM(model, on_length="close")
         self.runner, config = self.llm._service.model.runner, self.llm._service.model.config
         self.tally = Counter[str]()
         self._head = config["vocab_size"] * config["hidden_size"]
@@ -69,7 +69,7 @@ class InProcess:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", default=DEFAULT_MODEL)
+    parser.add_argument("--model", default=MEASURED_MODEL)
     client = InProcess(parser.parse_args().model)
     with tempfile.TemporaryDirectory() as folder:
         source, program = Path(__file__).with_name("limits.cpp"), Path(folder) / "limits"

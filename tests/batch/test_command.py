@@ -122,7 +122,7 @@ def test_it_refuses_to_resume_another_job_and_harms_no_file(job):
         ("in.csv", "text\n<c>\n", "input has changed"),
         ("schema.json", "{}", "schema has changed"),
         ("schema.json", '{"type": "thing"}', "thing"),
-        ("out.jsonl.state", '{"format": 3}', "later release"),
+        ("out.jsonl.state", '{"format": 99}', "later release"),
     ):
         original = Path(name).read_bytes()
         Path(name).write_text(content)
@@ -168,6 +168,16 @@ def test_a_job_that_was_begun_with_format_1_resumes(tiny_model, tmp_path, monkey
     )
     assert "2 were done before" in done.stderr and Path(name).read_bytes().startswith(begun)
     assert [data for _, _, data in results(name)] == [{"code": "<é>"}, None, {"code": "<c>"}]
+
+
+@pytest.mark.full
+def test_a_job_under_way_goes_on_with_the_model_in_its_state(tiny_model, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(RELEASED, tmp_path / "job"))
+    Path("model").symlink_to(tiny_model)
+    arguments = ["--schema", "schema.json", "in.csv", "-o", "out.jsonl", "--keep", "id", "--show-schema", "fields"]
+    assert "2 were done before" in run_cli("extract", *arguments).stderr
+    assert json.loads(Path("out.jsonl.state").read_text())["method"]["model"] == "model"
+    assert results("out.jsonl")[-1][2] == {"code": "<c>"}
 
 
 @pytest.mark.full

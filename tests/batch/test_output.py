@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import runpy
 import shutil
 import subprocess
 import sys
@@ -12,6 +13,7 @@ import openpyxl
 import pytest
 from openpyxl.utils.escape import unescape
 
+from ferrule.batch.state import STATE_FORMAT, schema_digest
 from tests.echo_server import SCHEMA, completion
 
 OUTPUTS = ["out.jsonl", "out.json", "out.csv", "out.xlsx"]
@@ -197,15 +199,32 @@ def test_a_workbook_that_was_edited_is_left_alone(extract):
 )
 def test_a_job_of_format_1_goes_on_as_it_was_read_and_written(extract, echo, given, output, expected):
     shutil.copytree(HERE / "format_1" / "guessed", ".", dirs_exist_ok=True)
-    begun, state = Path(output).read_bytes(), Path(f"{output}.state").read_text()
+    begun = Path(output).read_bytes()
     assert "1 were done before" in extract(given, "-o", output)[1]
     assert extract(given, "-o", output, "--retry-failed")[0] == (3 if None in expected else 0)
     assert texts(shutil.copy(output, "lines.jsonl")) == expected and Path(output).read_bytes().startswith(begun)
     assert sorted(echo.asked) == sorted(filter(None, expected[1:]))
-    assert json.loads(Path(f"{output}.state").read_text()).items() >= json.loads(state).items()
+    assert json.loads(Path(f"{output}.state").read_text())["format"] == STATE_FORMAT
 
 
 @pytest.mark.parametrize("name", ["out.json", "out.xlsx"])
 def test_a_job_of_format_2_resumes(extract, echo, name):
     shutil.copytree(HERE / "format_2", ".", dirs_exist_ok=True)
     assert extract("in.txt", "-o", name)[0] == 0 and texts(name) == ["a", "b", "c"] and echo.asked == ["c"]
+
+
+def test_a_job_of_format_3_resumes(extract, echo):
+    shutil.copytree(HERE / "format_3", ".", dirs_exist_ok=True)
+    assert extract("in.tsv", "-o", "out.jsonl")[0] == 0 and sorted(echo.asked) == ["Four", "Three"]
+    assert texts("out.jsonl") == ["One\n2\tTwo", "Three", "Four"]
+
+
+def test_format_2_knew_a_class_by_pydantics_own_schema(extract, echo):
+    shutil.copytree(HERE / "format_2", ".", dirs_exist_ok=True)
+    Path("priced.py").write_text(
+        "import decimal, pydantic\nclass Priced(pydantic.BaseModel):\n    t: str\n    price: decimal.Decimal = 0\n"
+    )
+    state = json.loads(Path("out.json.state").read_text())
+    state["origin"]["schema"] = schema_digest(runpy.run_path("priced.py")["Priced"].model_json_schema())
+    Path("out.json.state").write_text(json.dumps(state))
+    assert extract("in.txt", "-o", "out.json", "--schema", "priced.py:Priced")[0] == 0 and echo.asked == ["c"]

@@ -9,6 +9,7 @@ import pytest
 from ferrule.cli import eval as eval_command
 from ferrule.cli import main
 from ferrule.cli.versus import described, setups_of
+from ferrule.core.settings import DEFAULT_MODEL
 from tests.echo_server import EchoServer
 from tests.scripted_answers import SCHEMA, script, trip
 from tests.support import record
@@ -122,12 +123,12 @@ def test_a_date_is_scored_as_parsed_and_highlighted_as_written(run, echo):
     ("flags", "second"),
     [
         ("--schema s --examples e --model m --threads 1 --versus --tuned t", "--schema s --tuned t --threads 1"),
-        ("--tuned t --versus --examples e", "--examples e --model usual"),
+        ("--tuned t --versus --examples e", f"--examples e --model {DEFAULT_MODEL}"),
         ("--schema s --examples e --versus --model m", "--schema s --examples e --model m"),
         ("--schema s --model m --threads 1 --versus --url http://me:secret@host", "--schema s --url http://host"),
     ],
 )
 def test_the_second_setup_drops_what_cannot_go_with_it(flags, second):
     eval_command.declare(parser := argparse.ArgumentParser())
-    _, options = setups_of(parser, parser.parse_args(flags.split()), "usual")
-    assert described(parser, options, "usual") == second
+    _, options = setups_of(parser, parser.parse_args(flags.split()))
+    assert described(parser, options) == second

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import ServerThread, eventually, record, run_cli
+from tests.support import CAT, ServerThread, eventually, record, run_cli
 
 MESSAGES = [{"role": "user", "content": "Say something."}]
 TOOL = {"type": "function", "function": {"name": "ring", "parameters": record(times={"enum": [1, 2, 3]})}}
@@ -20,6 +20,7 @@ SENT = [
     ("/api/chat", {"messages": MESSAGES, "options": {"num_predict": 8}}),
     ("/api/generate", {"prompt": "Hello", "options": {"num_predict": 8}}),
     ("/api/generate", {}),
+    ("/v1/completions", {"prompt": "a", "max_tokens": 8, "guided_json": {"type": "string"}, "logit_bias": {CAT: 99}}),
 ]
 
 
@@ -27,7 +28,7 @@ SENT = [
 def log(tiny_model, tmp_path_factory):
     folder = tmp_path_factory.mktemp("log")
     settings = {"log_requests_level": 3, "log_requests_format": "json", "log_requests_target": [str(folder)]}
-    with ServerThread(tiny_model, log_requests=True, **settings) as server:
+    with ServerThread(tiny_model, log_requests=True, on_length="close", **settings) as server:
         for path, body in SENT:
             server.http.post(path, json=body)
         server.http.post("/generate", content=b"not JSON")
@@ -43,7 +44,7 @@ def again(tiny_model):
 
 def test_unseeded_answers_come_back_the_same(log, again):
     done = run_cli("replay", log.parent, "--url", again.url)
-    assert (done.returncode, done.stdout) == (0, "10 same, 0 differ, 2 skipped, 0 unreadable\n")
+    assert (done.returncode, done.stdout) == (0, "11 same, 0 differ, 2 skipped, 0 unreadable\n")
 
 
 def test_another_model_differs(log, server):
@@ -56,7 +57,7 @@ def test_another_model_differs(log, server):
 def test_a_log_that_was_saved_on_windows_and_cut(log, again, tmp_path, encoding):
     (tmp_path / "copy.log").write_text(log.read_text() + '\n{"timestamp": "2', encoding, newline="\r\n")
     done = run_cli("replay", tmp_path / "copy.log", "--url", again.url)
-    assert done.returncode == 1 and done.stdout.endswith("10 same, 0 differ, 2 skipped, 1 unreadable\n")
+    assert done.returncode == 1 and done.stdout.endswith("11 same, 0 differ, 2 skipped, 1 unreadable\n")
 
 
 def test_a_log_in_another_encoding_names_the_flag(tmp_path):

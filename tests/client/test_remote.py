@@ -9,6 +9,7 @@ from ferrule.client import remote
 from ferrule.client.remote import CHAT, COMPLETIONS, Remote
 from ferrule.client.replies import BadReply
 from ferrule.core.errors import Unavailable
+from ferrule.core.settings import ServerSettings
 from tests.echo_server import EchoServer
 from tests.support import ServerThread
 
@@ -25,10 +26,10 @@ def echo(monkeypatch):
         yield server
 
 
-def ask(url):
+def ask(url, body=BODY):
     async def once():
         try:
-            return await client.call_with_retries(CHAT, BODY)
+            return await client.call_with_retries(CHAT, body)
         finally:
             await client.close()
 
@@ -79,3 +80,13 @@ def test_both_streams_give_what_one_call_gives(tiny_model):
         assert whole == "".join(asyncio.run(pieces()))
         with pytest.raises(Refusal, match="max_tokens"):
             list(client.stream(COMPLETIONS, body | {"max_tokens": -1}))
+
+
+def test_a_key_goes_only_to_the_server_that_it_is_for(tiny_model, monkeypatch):
+    monkeypatch.setenv("FERRULE_API_KEY", "mine")
+    body = {"messages": [{"role": "user", "content": "Hello"}], "max_tokens": 1}
+    with ServerThread(tiny_model, ServerSettings(api_key=["mine"])) as server:
+        with pytest.raises(StartupError, match="FERRULE_URL"):
+            ask(server.url, body)
+        monkeypatch.setenv("FERRULE_URL", f"localhost:{server.address[1]}/v1/")
+        assert ask(server.url, body)["choices"]

@@ -92,9 +92,9 @@ def test_a_model_given_as_a_class_gets_what_its_schema_leaves_unsaid(harness):
     assert not harness.can_write(compiled, '{"start": "2025-03-04T10:30:00", "pay": "19.99"}')
 
 
-def test_a_task_tells_the_model_what_it_may_write_and_keeps_its_name():
+def test_a_task_tells_the_model_what_it_may_write():
     task = Task(Shift)
-    assert task.schema == schema_of_model(Shift) != task.declared_schema == Shift.model_json_schema()
+    assert task.schema == schema_of_model(Shift) != Shift.model_json_schema()
     assert "- pay (integer or number or null if" in task.system
 
 

@@ -20,7 +20,7 @@ ORDER = QUOTE | {"type": ["string", "null"], "pattern": r"^ORD-\d{5}$"}
 
 @pytest.fixture(scope="module")
 def random_server(tiny_model):
-    with ServerThread(tiny_model) as server:
+    with ServerThread(tiny_model, on_length="close") as server:
         yield server
 
 

@@ -50,3 +50,17 @@ def test_a_draw_after_a_guess_is_the_draw_once_that_is_written(vocabulary):
     assert found[0] == found[1]
     assert set(logits[vocabulary.empty_value_ids]) == {8}
     assert (logits[1], logits[guessed[0]]) == (0.5, 0)
+
+
+@pytest.mark.parametrize("window", [1, 3, 20, 64])
+def test_penalties_in_a_window_are_those_of_a_plain_count(vocabulary, window):
+    rng = random.Random(window)
+    prompt, written = tuple(rng.choices(range(30), k=12)), []
+    rules = Sampling(max_tokens=99, repetition_penalty=2, frequency_penalty=0.25, penalty_window=window)
+    sampler = Sampler(Request(prompt=prompt, sampling=rules), 0, vocabulary)
+    for _ in range(40):
+        guessed, logits = rng.choices(range(30), k=rng.randint(0, 2)), np.ones(49152)
+        _penalize(logits, sampler.draw(written, tuple(guessed)).penalties)
+        recent, answer = [*prompt, *written, *guessed][-window:], [*written, *guessed][-window:]
+        assert logits[:30].tolist() == [1 / (1 + (each in recent)) - answer.count(each) / 4 for each in range(30)]
+        written.append(rng.randrange(30))

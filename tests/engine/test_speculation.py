@@ -30,7 +30,7 @@ def answers(llm, monkeypatch):
     monkeypatch.setattr(runner, "forward", lambda chunks: passes.append(1) or forward(chunks))
     for fields in CASES:
         passes.clear()
-        (result,) = llm.chat(COPY, SamplingParams(**{"seed": 5, "max_tokens": 60} | fields))
+        (result,) = llm.chat(COPY, SamplingParams(**{"seed": 5, "max_tokens": 60, "on_length": "close"} | fields))
         results.append((result.outputs, len(passes)))
     engine = llm._service.engine
     engine.call(engine.scheduler.audit).result()

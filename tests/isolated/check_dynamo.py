@@ -30,7 +30,6 @@ REQUESTS = [
     {},
     {"temperature": 1, "seed": 7, "top_k": 20, "n": 2, "frequency_penalty": 0.5},
     {"response_format": json_schema(PERSON), "max_tokens": 60},
-    {"response_format": json_schema(PERSON), "max_tokens": 14},
     {"guided_json": PERSON, "guided_whitespace_pattern": " ?", "max_tokens": 60},
     {"guided_regex": "[A-Z][a-z]+ is [0-9]{2}"},
     {"guided_choice": ["Ada", "Bob"]},
@@ -102,6 +101,7 @@ def test_split_unsplit_and_stand_alone_write_the_same_tokens(split, unsplit, ser
         ({"guided_regex": "(a"}, "regex"),
         ({"guided_json": PERSON, "stop": ","}, "stop"),
         ({"guided_json": PERSON, "max_tokens": 3}, "max_tokens"),
+        ({"guided_json": {"customer": "string"}}, "enforces nothing"),
     ],
 )
 def test_refusals_are_400(split, unsplit, stream, fields, named):
@@ -120,10 +120,13 @@ def test_a_tool_call_is_whole_or_is_not_passed_as_one(split, unsplit, has_parser
     long = [{"type": "function", "function": {"name": "save", "parameters": record(story={"type": "string"})}}]
     room = 20 if has_parser or choice == "required" else 9
     cut = frontend.chat("Tell a long story.", tools=long, tool_choice=choice, max_tokens=room)
-    if has_parser or choice == "required":
-        assert cut.status_code == 400 and "max_tokens" in cut.text, cut.text
-    else:
-        assert first_choice(cut)["finish_reason"] == "length"
+    assert cut.status_code == 400 and "max_tokens" in cut.text, cut.text
+
+
+def test_an_answer_that_does_not_fit_is_an_error(split, unsplit):
+    for frontend in (split, unsplit):
+        reply = frontend.chat(TEXT, guided_json=PERSON, max_tokens=14)
+        assert reply.status_code == 400 and "raise it from 14" in reply.text, reply.text
 
 
 def test_auto_reaches_both_workers_as_a_structural_tag(split):
@@ -227,9 +230,9 @@ def test_workers_of_two_ranks_hand_over_and_leave_with_a_killed_rank(tiny_model)
 
 
 def test_the_workers_own_tokenizer_and_tools(server):
-    with fleet(["--use-worker-tokenizer"]) as frontend:
+    with fleet(["--use-worker-tokenizer", "--on-length", "close"]) as frontend:
         for fields in (
-            *REQUESTS[:4],
+            *REQUESTS[:3],
             {"tools": TOOLS, "tool_choice": "required", "parallel_tool_calls": False, "max_tokens": 80},
         ):
             ours, alone = (first_choice(each.chat(TEXT, **fields)) for each in (frontend, server))
@@ -245,6 +248,8 @@ def test_the_workers_own_tokenizer_and_tools(server):
         )
         assert streamed == first_choice(server.complete(max_tokens=9))["text"]
         assert frontend.chat(guided_regex="(a", stream=True).status_code == 400
+        closed = first_choice(frontend.chat(TEXT, guided_json=PERSON, max_tokens=14))
+        assert closed["finish_reason"] == "length" and "age" in json.loads(closed["message"]["content"])
 
 
 def test_a_constraint_begins_after_the_thought_and_a_refusal_prints_no_traceback():

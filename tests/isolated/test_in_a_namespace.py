@@ -1,4 +1,4 @@
-"""Runs each `check_` file in a network namespace that has only loopback: Dynamo's publishers bind every interface."""
+"""Runs each `check_` file with only loopback, since Dynamo's publishers bind every interface, and its own mounts."""
 
 import os
 import shutil
@@ -8,19 +8,18 @@ from pathlib import Path
 
 import pytest
 
-from ferrule.core.settings import BETTER_MODEL, DEFAULT_MODEL
+from ferrule.core.settings import DEFAULT_MODEL
 from ferrule.model.checkpoint import Checkpoint
 from tests.support import EMBEDDER, SMALL
 
 DOCS_MODELS = [
     SMALL,
     DEFAULT_MODEL,
-    BETTER_MODEL,
     EMBEDDER,
     "HuggingFaceTB/SmolVLM-256M-Instruct",
     "openai/whisper-tiny",
 ]
-UNSHARE = ["unshare", "--net", *(["--map-root-user"] if os.geteuid() else [])]
+UNSHARE = ["unshare", "--net", "--mount", *(["--map-root-user"] if os.geteuid() else [])]
 
 
 def can_isolate():

@@ -14,7 +14,8 @@ def is_idle(llm):
 
 
 def test_a_stream_joins_to_the_whole_answer(llm):
-    params = SamplingParams(seed=3, n=2, max_tokens=12, logprobs=1, structured_outputs={"json": {"type": "string"}})
+    text = {"json": {"type": "string"}}
+    params = SamplingParams(seed=3, n=2, max_tokens=12, logprobs=1, structured_outputs=text, on_length="close")
     parts = list(llm.stream(CHAT, params))
     for whole in llm.chat(CHAT, params)[0].outputs:
         own = [part for part in parts if part.index == whole.index]

@@ -66,9 +66,8 @@ def test_constraints_let_the_model_begin_a_word_as_it_does(served, prompt, const
 
 
 def test_closing_and_what_its_vocabulary_cannot_write(served):
-    choice = first_choice(
-        served.complete(prompt=PROMPTS[2], guided_json={"type": "string", "minLength": 3}, max_tokens=6)
-    )
+    text = {"type": "string", "minLength": 3}
+    choice = first_choice(served.complete(prompt=PROMPTS[2], guided_json=text, max_tokens=6, on_length="close"))
     assert len(json.loads(choice["text"])) >= 3
     assert "this model" in refusal(served.complete(guided_json={"type": "object"}))["message"]
 

@@ -50,8 +50,9 @@ REQUESTS = [
 
 
 def answers(server, **common):
+    common |= {"return_token_ids": True, "on_length": "close"}
     with ThreadPoolExecutor(len(REQUESTS)) as pool:
-        replies = pool.map(lambda fields: server.complete(**fields, **common, return_token_ids=True), REQUESTS)
+        replies = pool.map(lambda fields: server.complete(**fields, **common), REQUESTS)
     return [first_choice(reply)["token_ids"] for reply in replies]
 
 

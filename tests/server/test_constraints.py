@@ -10,6 +10,7 @@ FLAG = record(lit={"type": "boolean"})
 NOTE = record(note={"type": "string", "minLength": 1}, floors={"type": "integer"})
 TAGS = {"type": "structural_tag", "format": {"type": "const_string", "value": "qzv"}}
 ENDLESS = {"logit_bias": {"2644": 100}, "max_tokens": 20}
+CLOSING = ENDLESS | {"on_length": "close"}
 IS_FLAG = r'\{"lit": (true|false)\}'
 
 
@@ -64,31 +65,25 @@ def test_refusals(server, fields, param):
 
 
 def test_a_closed_answer_says_so_whole_and_streamed(server):
-    choice = first_choice(server.chat(guided_json=NOTE, **ENDLESS))
+    choice = first_choice(server.chat(guided_json=NOTE, **CLOSING))
     assert json.loads(choice["message"]["content"])["floors"] == 0
     assert (choice["finish_reason"], choice["closed_early"], choice["filled"]) == ("length", True, ["/note", "/floors"])
-    parts = [chunk["choices"][0] for chunk in events(server.chat(guided_json=NOTE, stream=True, **ENDLESS))]
+    parts = [chunk["choices"][0] for chunk in events(server.chat(guided_json=NOTE, stream=True, **CLOSING))]
     assert "".join(part["delta"].get("content", "") for part in parts) == choice["message"]["content"]
     assert parts[-1]["filled"] == choice["filled"]
 
 
 def test_an_answer_closes_within_the_context(tiny_model):
-
-    with ServerThread(tiny_model, max_model_len=32) as small:
+    with ServerThread(tiny_model, max_model_len=32, on_length="close") as small:
         reply = small.complete(guided_json=NOTE, max_tokens=None, logit_bias={"2644": 100})
     assert (first_choice(reply)["closed_early"], reply.json()["usage"]["total_tokens"]) == (True, 32)
-
-
-def test_on_length_error(server):
-    assert refusal(server.chat(guided_json=NOTE, on_length="error", **ENDLESS))["param"] == "max_tokens"
-    *_, last = events(server.chat(guided_json=NOTE, on_length="error", stream=True, **ENDLESS))
-    assert last["error"]["param"] == "max_tokens"
 
 
 def test_a_budget_below_the_shortest_document_gets_the_number_needed(server):
     needed = server.http.post("/v1/constraints/check", json={"guided_json": NOTE}).json()["shortest_tokens"]
     assert f"needs {needed}" in refusal(server.chat(guided_json=NOTE, max_tokens=needed - 1, stream=True))["message"]
-    assert json.loads(first_choice(server.chat(guided_json=NOTE, max_tokens=needed))["message"]["content"])["note"]
+    closed = first_choice(server.chat(guided_json=NOTE, max_tokens=needed, on_length="close"))
+    assert json.loads(closed["message"]["content"])["note"]
 
 
 def test_a_stop_string_acts_only_where_the_answer_is_complete(server):

@@ -135,7 +135,7 @@ def multiplying(width, depth):
         ({"examples": [{"text": "Hi", "data": {"colour": 1}}]}, "colour"),
         ({"locale": "nowhere"}, "en-GB"),
         ({"stream": True}, "not supported"),
-        ({"max_tokens": 10_000}, "512"),
+        ({"max_tokens": 10_000}, "room for 511"),
         ({"data_parallel_rank": 3}, "from 0 to 0"),
     ],
     ids=lambda each: next(iter(each)) if isinstance(each, dict) else each,

@@ -43,10 +43,9 @@ def test_forced_tokens_are_certain_and_lengths_add_up(random_server):
 
 def test_null_bias_empties_its_own_fields_and_no_other(server):
     schema = record(note=QUOTE | {"type": ["string", "null"]}, a={"type": ["string", "null"]}, b={"type": "array"})
-    reply = server.chat(
-        "Ada says null", guided_json=schema, null_bias={"a": 100, "b": 100}, temperature=0, max_tokens=40
-    )
-    plain = server.chat("Ada says null", guided_json=schema, temperature=0, max_tokens=40)
+    fields = {"guided_json": schema, "max_tokens": 40, "on_length": "close"}
+    reply = server.chat("Ada says null", null_bias={"a": 100, "b": 100}, **fields)
+    plain = server.chat("Ada says null", **fields)
     biased, unbiased = (json.loads(first_choice(each)["message"]["content"]) for each in (reply, plain))
     assert biased == {"note": unbiased["note"], "a": None, "b": []}
 

@@ -49,8 +49,9 @@ def test_each_example_runs_and_tokens_tell_their_story(browser, server):
         assert page.locator("#answer .drafted").count()
 
 
-def test_closing_dark_and_narrow(browser, server):
-    with visit(browser, server.url, color_scheme="dark", viewport={"width": 360, "height": 700}) as page:
+def test_closing_dark_and_narrow(browser):
+    looks = {"color_scheme": "dark", "viewport": {"width": 360, "height": 700}}
+    with ServerThread(on_length="close") as server, visit(browser, server.url, **looks) as page:
         page.get_by_label("Max tokens").fill("38")
         assert len(json.loads(run(page, "cut or made up"))) == 5 and page.locator("#answer .closing").count()
         assert page.evaluate("() => document.documentElement.scrollWidth") <= 360

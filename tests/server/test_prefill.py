@@ -16,7 +16,7 @@ TOOLS = [{"type": "function", "function": {"name": "find", "parameters": record(
 
 @pytest.fixture(scope="module")
 def random_server(tiny_model):
-    with ServerThread(tiny_model, reasoning_parser="qwen3") as server:
+    with ServerThread(tiny_model, reasoning_parser="qwen3", on_length="close") as server:
         yield server
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from contextlib import suppress
 from typing import Any, Literal, Required
 
@@ -16,6 +17,8 @@ from ferrule.model.parser import CUSTOM_INPUT
 from ferrule.model.template import IMAGE_MARK
 
 _ROLES = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant", "tool": "tool"}
+# Claude Code opens its system message with a header for Anthropic's servers, which differs in each request.
+_HEADER_LINES = re.compile(r"\A(\s*x-(anthropic-[\w-]+|[\w-]+-header):.*\n*)+", re.IGNORECASE)
 _VERBOSITY = {"low": "Answer as briefly as you can.", "high": "Answer at length, and explain the details."}
 
 
@@ -49,6 +52,15 @@ def read_messages(messages: object, images: list[Item] | None = None) -> list[Js
 def user_texts(messages: object, only_last: bool) -> list[str]:
     contents = [message["content"] for message in read_messages(messages, []) if message["role"] == "user"]
     return [text for content in (contents[-1:] if only_last else contents) for text in content.split(IMAGE_MARK)]
+
+
+def without_header_lines(messages: list[Json]) -> list[Json]:
+    """They mean nothing to a model, and no prefix after them could be cached."""
+    first, *rest = messages
+    if first["role"] != "system" or not (headers := _HEADER_LINES.match(first["content"])):
+        return messages
+    content = first["content"][headers.end() :]
+    return [first | {"content": content}, *rest] if content or not rest else rest
 
 
 def with_verbosity(messages: list[Json], verbosity: str) -> list[Json]:

@@ -12,7 +12,7 @@ from ferrule.admission.prefill import PARAM as PREFILL
 from ferrule.admission.prefill import read_prefill
 from ferrule.admission.quoting import quotable_texts
 from ferrule.admission.request_input import Options, RequestInput
-from ferrule.admission.tokens import require_text
+from ferrule.admission.tokens import require_text, room_advice
 from ferrule.admission.tools import Toolbox, after_a_space, read_toolbox
 from ferrule.constraints.child import Overdue
 from ferrule.constraints.compiled import Compiled
@@ -52,9 +52,8 @@ class ConstraintRules:
         self.compiler = Compiler(language.vocabulary, settings.grammar_backend, settings.grammar_timeout)
 
     def check_reasoning(self, request_input: RequestInput) -> None:
-        params, options = request_input.params, request_input.options
-        if self._marks is None and options.reasoning_effort not in (None, "none"):
-            raise Refusal("reasoning_effort", _NEEDS_REASONING)
+        """An effort passes, since clients send one whatever the model."""
+        params = request_input.params
         is_chat = request_input.messages is not None or request_input.is_rendered_chat
         if request_input.needs_thought and (self._marks is None or not is_chat):
             raise Refusal("thinking", _NEEDS_REASONING)
@@ -171,12 +170,12 @@ class ConstraintRules:
     def constrain(self, request: Request, contract: Contract, request_input: RequestInput) -> Request:
         params, options = request_input.params, request_input.options
         vocabulary, layout, budget = self._vocabulary, contract.layout, params.thinking_token_budget
-        on_length = params.on_length or self._settings.on_length or request_input.on_length
-        may_close = on_length == "close" if on_length else not contract.arguments  # tool calls get executed
+        may_close = (params.on_length or self._settings.on_length) == "close"
+        advice = room_advice(request.sampling.max_tokens, self._context - len(request.prompt))
         marks = vocabulary.spell_with_specials(layout.thought.start + layout.thought.end) if layout.thought else ()
         steering = None
         if contract.compiled:
-            steering = Steering(contract.compiled, vocabulary, str(contract.param), may_close)
+            steering = Steering(contract.compiled, vocabulary, str(contract.param), may_close, advice)
         constraint: Steering | Thought | OptionalThought | Transcript | None = steering
         if layout.thought and options.wants_thought(layout.thought.switch) is False:
             budget = 0  # for a template that has no such switch
@@ -192,7 +191,7 @@ class ConstraintRules:
             raise Refusal(
                 "max_tokens",
                 f"leaves room for {request.sampling.max_tokens} tokens, "
-                f"but the shortest answer that satisfies the constraint needs {constraint.least_tokens}",
+                f"but the shortest answer that satisfies the constraint needs {constraint.least_tokens}; {advice}",
             )
         spaced = self._spaces_answer(options, steering is not None)
         sampling = replace(request.sampling, shown_special_ids=shown, drops_first_space=spaced)

@@ -38,7 +38,7 @@ class Contract:
         was_cut = finish.reason == "length" and finish.filled is None
         if in_call or (self.call_required and not answer.calls):
             raise (
-                out_of_room("the call could not be closed")
+                out_of_room("raise it", "the call could not be closed")
                 if was_cut
                 else InvalidAnswer(self.param, "it has no whole call")
             )
@@ -57,5 +57,5 @@ class Contract:
             raise Refusal(self.param, f"the answer could not be checked: {error}") from None
         except ConstraintError as error:
             if was_cut:
-                raise out_of_room("it could not be closed") from None
+                raise out_of_room("raise it", "it could not be closed") from None
             raise InvalidAnswer(self.param, f"{where}{error}") from None

@@ -16,6 +16,7 @@ from ferrule.admission.old_turns import without_old_turns
 from ferrule.admission.pooling import read_pooling
 from ferrule.admission.prompt import Prompt, PromptRules
 from ferrule.admission.request_input import Options, RequestInput
+from ferrule.admission.salts import Salts
 from ferrule.admission.sampling import SamplingRules
 from ferrule.admission.tokens import answer_room, require_text, tokenize
 from ferrule.admission.tools import read_toolbox
@@ -66,6 +67,7 @@ class Gate:
         self._sampling = SamplingRules(language.vocabulary, language.generation_config, settings.max_logprobs)
         self._constraints = ConstraintRules(language, settings, abilities, self.prompts.template.traits, context)
         self.compiler = self._constraints.compiler
+        self.salts = Salts()
 
     def close(self) -> None:
         self.compiler.close()
@@ -132,9 +134,9 @@ class Gate:
         prompt, image_cache = await asyncio.to_thread(self.read_prompt, request_input), self.prompts.image_cache
         if not (image_cache and prompt.images):
             return prompt.tokens
-        items = await image_cache.fetch(prompt.images, "")
+        items = await image_cache.fetch(prompt.images, salt := self._image_salt(request_input))
         async with image_cache.decodes:
-            return image_cache.expand(prompt.tokens, [image for _, image in await image_cache.open(items, "", "")])
+            return image_cache.expand(prompt.tokens, [image for _, image in await image_cache.open(items, salt, "")])
 
     def detokenize(self, tokens: Sequence[int], skip_special_tokens: bool) -> str:
         require_text("tokens", self._vocabulary.has_text)
@@ -142,6 +144,9 @@ class Gate:
             return self._vocabulary.decode(
                 tokenize(tokens, False, self._vocabulary, self._context), skip_special_tokens
             )
+
+    def _image_salt(self, request_input: RequestInput) -> str:
+        return self.salts.of_images(request_input.owner, request_input.options.cache_salt)
 
     def _prompt_length(self, request_input: RequestInput) -> int:
         return len(self.read_prompt(request_input).tokens)
@@ -187,7 +192,7 @@ class Gate:
         return self.prompts.read(request_input, reading.uncompiled.toolbox)
 
     async def _with_images(self, reading: _Reading, prompt: Prompt, request_id: str) -> Admitted:
-        image_cache, salt = self.prompts.image_cache, reading.request_input.options.cache_salt or ""
+        image_cache, salt = self.prompts.image_cache, self._image_salt(reading.request_input)
         if not (image_cache and prompt.images):
             return await asyncio.to_thread(self._complete, reading, prompt)
         items = await image_cache.fetch(prompt.images, salt)
@@ -210,12 +215,14 @@ class Gate:
         if request_input.continuation:
             options = with_fields(options, first_scored_position=len(tokens))
             tokens = tokens + self._spelled(*request_input.continuation)
-        max_tokens = answer_room(tokens, params.max_tokens, self._context, self._settings.allow_auto_truncate)
+        clamps = request_input.lowers_max_tokens or self._settings.allow_auto_truncate
+        max_tokens = answer_room(tokens, params.max_tokens, self._context, clamps)
+        sampling = self._sampling.resolve(params, options, (len(tokens), max_tokens), request_input.model_defaults)
         request = Request(
             prompt=tuple(tokens),
-            sampling=self._sampling.resolve(params, options, (len(tokens), max_tokens), request_input.model_defaults),
+            sampling=replace(sampling, penalty_window=request_input.penalty_window),
             priority=self._priority(options),
-            cache_salt=options.cache_salt or "",
+            cache_salt=self.salts.of_prefixes(request_input.owner, options.cache_salt),
             adapter=reading.adapter,
             embeddings=embeddings,
             source=source,

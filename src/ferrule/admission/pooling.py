@@ -24,7 +24,8 @@ def read_pooling(
         raise Refusal(
             "task", f"cannot be served: the task is {brief(task)}, and this model does {' and '.join(pooler.tasks)}"
         )
-    if own.dimensions and not (task == "embed" and pooler.dimensions(own.dimensions)):
+    may_cut = request_input.cuts_any_embedding or pooler.dimensions(own.dimensions or 0)
+    if own.dimensions and not (task == "embed" and may_cut):
         raise Refusal(
             "dimensions", f"is {own.dimensions}, but this model was not trained to be cut from {pooler.width}"
         )

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
-from ferrule.admission.chat import Message, read_messages, with_verbosity
+from ferrule.admission.chat import Message, read_messages, with_verbosity, without_header_lines
 from ferrule.admission.constraint_fields import holds_constraint
+from ferrule.admission.control_tokens import controls_in, marked, tokenize_marked
 from ferrule.admission.embeddings import read_embeddings
 from ferrule.admission.encoder import EncoderRules
 from ferrule.admission.media.image_cache import EncodedImage, ImageCache
@@ -19,10 +21,13 @@ from ferrule.admission.tools import Toolbox
 from ferrule.core.errors import Refusal, in_callers_words
 from ferrule.core.request import Embeddings, EncoderInput
 from ferrule.core.settings import Settings
-from ferrule.core.types import Floats
+from ferrule.core.types import Floats, Json
 from ferrule.model.abilities import Abilities
 from ferrule.model.language import Language
 from ferrule.model.template import ChatTemplate
+
+# The other roles are the program's own, and may hold the marks of a thought or a call.
+_UNTRUSTED_ROLES = ("user", "tool")
 
 
 @dataclass(frozen=True)
@@ -57,18 +62,8 @@ class PromptRules:
         ids = None if self.image_cache and self.image_cache.is_anonymous else request_input.media_ids
         return read_items(request_input.media, ids, "image" if self.image_cache else None)
 
-    def render(
-        self,
-        messages: Sequence[Message],
-        options: Options,
-        toolbox: Toolbox | None = None,
-        images: list[Item] | None = None,
-        is_constrained: bool = False,
-    ) -> str:
-        """A constraint goes on from all of a continued message, so the model must see all of it too."""
-        tools = toolbox.tools if toolbox else []
-        chat = with_verbosity(read_messages(messages, images), options.verbosity)
-        return self.template.render(chat, options, tools, keeps_last_space=is_constrained)
+    def render(self, messages: Sequence[Message], options: Options) -> str:
+        return self.template.render(_chat(messages, options, None), options)
 
     def read(self, request_input: RequestInput, toolbox: Toolbox | None) -> Prompt:
         options = request_input.options
@@ -87,22 +82,43 @@ class PromptRules:
             return Prompt([0] * len(vectors), vectors=vectors)
         if request_input.window:
             return Prompt([])
-        chat = (
-            None
-            if request_input.messages is None
-            else self.render(
-                request_input.messages,
-                options,
-                toolbox,
-                images if self.image_cache else None,
-                holds_constraint(request_input.constraints),
-            )
-        )
-        special = chat is None if options.add_special_tokens is None else options.add_special_tokens
-        tokens = tokenize(request_input.prompt if chat is None else chat, special, self._vocabulary, self._context)
+        if request_input.messages is None:
+            chat, tokens = None, self._plain_tokens(request_input)
+        else:
+            messages = _chat(request_input.messages, options, images if self.image_cache else None)
+            chat, tokens = self._chat_tokens(messages, request_input, toolbox.tools if toolbox else [])
         with in_callers_words({"prompt": "earlier_tokens"}):
             earlier = tokenize(request_input.earlier_tokens, False, self._vocabulary, self._context)
         return Prompt(earlier + tokens, chat, images)
+
+    def _plain_tokens(self, request_input: RequestInput) -> list[int]:
+        prompt, text = request_input.prompt, request_input.quotable
+        adds_special = request_input.options.add_special_tokens is not False
+        tokens = tokenize(prompt, adds_special, self._vocabulary, self._context)
+        if not (text and isinstance(prompt, str) and (controls := controls_in([text], tokens, self._vocabulary))):
+            return tokens
+        return tokenize_marked(prompt.replace(text, marked(text, controls)), adds_special, self._vocabulary)
+
+    def _chat_tokens(
+        self, messages: list[Json], request_input: RequestInput, tools: list[Json]
+    ) -> tuple[str, list[int]]:
+        """The chat as the template writes it, and its tokens."""
+        options = request_input.options
+        # A constraint goes on from all of a continued message, so the model must see all of it too.
+        keeps_last_space = holds_constraint(request_input.constraints)
+        render = partial(self.template.render, options=options, tools=tools, keeps_last_space=keeps_last_space)
+        chat, adds_special = render(messages), bool(options.add_special_tokens)
+        tokens = tokenize(chat, adds_special, self._vocabulary, self._context)
+        texts = [message["content"] for message in messages if message["role"] in _UNTRUSTED_ROLES]
+        if not (controls := controls_in(texts, tokens, self._vocabulary)):
+            return chat, tokens
+        escaped = [
+            message | {"content": marked(message["content"], controls)}
+            if message["role"] in _UNTRUSTED_ROLES
+            else message
+            for message in messages
+        ]
+        return chat, tokenize_marked(render(escaped), adds_special, self._vocabulary)
 
     def fit(
         self, prompt: Prompt, encoded_images: list[EncodedImage], request_input: RequestInput
@@ -130,3 +146,7 @@ class PromptRules:
             raise Refusal("echo" if options.echo else "prompt_logprobs", "needs a prompt of tokens, not of embeddings")
         first = len(whole) - len(tokens) if options.truncation_side == "left" else 0
         return tokens, Embeddings(np.arange(len(tokens)), prompt.vectors[first : first + len(tokens)]), None
+
+
+def _chat(messages: Sequence[Message], options: Options, images: list[Item] | None) -> list[Json]:
+    return with_verbosity(without_header_lines(read_messages(messages, images)), options.verbosity)

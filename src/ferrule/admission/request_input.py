@@ -58,6 +58,7 @@ class RequestInput:
     """Has `messages`, `embeddings`, or else a `prompt` of text or ids."""
 
     id: str | None = None  # of one prompt in a batch, which can then be aborted alone
+    owner: str = ""  # stands for the caller's API key, and is filled in by the job
     prompt: str | Sequence[int] = ()
     messages: Sequence[Message] | None = None
     earlier_tokens: Sequence[int] = ()  # of past turns, which go before the prompt
@@ -74,6 +75,7 @@ class RequestInput:
     unsupported: Mapping[str, object] = field(default_factory=dict)  # refused, unless they ask for nothing
     lora_request: Adapter | LoRARequest | None = None  # only the Python API can make an adapter load
     task: str = "generate"  # or one of `Pooling`'s; "pool" is the model's own
+    cuts_any_embedding: bool = False  # to its `dimensions`, also if the model was not trained for that
     pair: str | None = None  # the second text, for a cross-encoder
     quotable: str | None = None  # the user's own text, within a prompt that a door has written
     continuation: tuple[str, bool] | None = None  # text to score after the prompt, and whether the answer ends there
@@ -81,7 +83,8 @@ class RequestInput:
     speech_context: str = ""  # what was said before it
     window: Window | None = None  # admission cuts a recording into these
     spelling: Mapping[str, str] = field(default_factory=dict)  # the caller's name for a field, where it differs
-    on_length: Literal["close", "error"] | None = None  # the route's own default
+    lowers_max_tokens: bool = False  # to the room that the prompt leaves; more than that is otherwise refused
+    penalty_window: int | None = None  # the last tokens that penalties look at; None is all
     model_defaults: bool = True  # whether the generation config fills in what is left out
     may_only_score: bool = False  # whether `max_tokens` can be 0 without `echo`
 

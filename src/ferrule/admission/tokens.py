@@ -7,7 +7,7 @@ from numbers import Integral
 
 from ferrule.admission.request_input import Options
 from ferrule.admission.sampling import require_ids
-from ferrule.core.errors import Refusal, brief, too_long
+from ferrule.core.errors import Refusal, brief, context_exceeded, too_long
 from ferrule.model.vocabulary import Vocabulary
 
 # Far above any real text, and low enough that no prompt keeps the tokenizer busy for long.
@@ -79,5 +79,14 @@ def answer_room(tokens: list[int], max_tokens: int | None, context: int, clamp: 
         raise too_long("prompt", f"has {len(tokens)} tokens", context, ", the answer included")
     if max_tokens is not None and max_tokens > room and not clamp:
         fact = f"is {max_tokens}, but the prompt's {len(tokens)} tokens leave room for {room}"
-        raise too_long("max_tokens", fact, context, ", the answer included")
+        if max_tokens >= context:  # so a client must not take it for a reason to shorten its prompt
+            raise Refusal("max_tokens", f"{fact}; lower it, or leave it out")
+        raise context_exceeded("max_tokens", f"{fact}; lower it or shorten the prompt", context)
     return room if max_tokens is None else min(room, max_tokens)
+
+
+def room_advice(max_tokens: int, room: int) -> str:
+    """How an answer could get more tokens."""
+    if max_tokens < room:
+        return f"raise it from {max_tokens}, up to the {room} tokens that the prompt leaves"
+    return f"the prompt leaves only {room} tokens, so shorten it or raise --max-model-len"

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
+from difflib import get_close_matches
+from itertools import islice
 
 from ferrule.core.errors import Refusal, brief
 
@@ -23,6 +26,24 @@ UNSUPPORTED: dict[str, tuple[object, ...]] = {
     "length_penalty": (1,),
     "truncation": ("disabled",),
 }
+# How this route or another API states a constraint, in lower case and without underscores.
+_CONSTRAINT_NAMES = (
+    *("responseformat", "responseschema", "responsejsonschema", "outputformat", "outputschema", "textformat"),
+    *("structuredoutputs", "structuraltag", "jsonschema", "schema", "format", "grammar", "regex", "ebnf", "choice"),
+    *("tools", "toolchoice"),
+)
+_MOST_COMPARED = 64
+
+
+def refuse_stray_constraint(ignored: Mapping[str, object]) -> None:
+    """A misspelt or misplaced constraint would otherwise give free text to a caller who counts on it."""
+    for name, value in islice(ignored.items(), _MOST_COMPARED):
+        plain = re.sub(r".*\.|[_-]", "", name[:64].lower())
+        is_nested = isinstance(value, dict) and bool(value.keys() & {"format", "schema"})
+        is_alike = plain.startswith("guided") or get_close_matches(plain, _CONSTRAINT_NAMES, 1, 0.85)
+        if value and (is_alike or (is_nested and plain in ("text", "outputconfig"))):
+            advice = "correct its name or its place, such as to response_format or structured_outputs"
+            raise Refusal(name[:64], f"looks like a constraint, but is no field of this route; {advice}")
 
 
 def refuse_unsupported(fields: Mapping[str, object], table: Mapping[str, tuple[object, ...]] = UNSUPPORTED) -> None:

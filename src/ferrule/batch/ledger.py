@@ -11,10 +11,12 @@ from dataclasses import replace
 from typing import BinaryIO
 
 from ferrule.batch.files import OutputFiles, beside, has_content, rewrite
+from ferrule.batch.migrations import migrated
 from ferrule.batch.results import JsonLines, Written, begins_like_output
 from ferrule.batch.state import AFRESH, State, is_state, read_state
 from ferrule.batch.workbook import Workbook
 from ferrule.core.errors import StartupError
+from ferrule.tasks.extraction import Task
 
 _SYNC_SECONDS = 2
 
@@ -50,7 +52,7 @@ class Ledger:
             os.fsync(self._file.fileno())
 
 
-def state_to_resume(files: OutputFiles, overwrites: bool) -> State | None:
+def state_to_resume(files: OutputFiles, task: Task, overwrites: bool) -> State | None:
     """None for a job that starts afresh. Raises if that would cost a file which is not this output's."""
     for path in {files.retry, files.rows} - {files.output}:
         is_ours = files.state.exists() and not beside(path, ".state").exists()
@@ -64,15 +66,20 @@ def state_to_resume(files: OutputFiles, overwrites: bool) -> State | None:
         raise StartupError(f"{files.output} exists, and {files.state.name} does not; {AFRESH}.")
     # A crash while the retry's rows replace the old ones can leave those empty.
     is_begun = has_content(files.output) or has_content(files.rows) or (files.rows.exists() and files.retry.exists())
-    return read_state(files.state) if is_begun and files.state.exists() else None
+    return migrated(read_state(files.state), task) if is_begun and files.state.exists() else None
 
 
 @contextmanager
 def resumed(
-    files: OutputFiles, form: JsonLines, state: State, retries: bool, overwrites: bool, watch: Watcher | None
+    files: OutputFiles,
+    form: JsonLines,
+    state: State,
+    find_begun: Callable[[], State | None],
+    retries: bool,
+    watch: Watcher | None,
 ) -> Iterator[Ledger]:
     with ExitStack() as stack:
-        state_to_resume(files, overwrites)  # so that a refusal makes no file
+        find_begun()  # so that a refusal makes no file
         is_new = not files.rows.exists()
         if is_new:
             files.create(files.rows)
@@ -84,7 +91,7 @@ def resumed(
                 f"Another `ferrule extract` is writing {files.output}; wait for it, or stop it."
             ) from None
         # An output that was deleted starts afresh, whatever lies beside it.
-        begun = None if is_new and not has_content(files.output) else state_to_resume(files, overwrites)
+        begun = None if is_new and not has_content(files.output) else find_begun()
         retries = begun is not None and (retries or files.retry.exists())
         if begun:
             begun.check_goes_on_as(state, files.output, retries)

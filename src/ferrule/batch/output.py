@@ -2,26 +2,27 @@
 
 from __future__ import annotations
 
-import hashlib
-import json
 import os
 import stat
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from ferrule.batch.details import Details
 from ferrule.batch.files import OutputFiles, has_content
 from ferrule.batch.ledger import Ledger, Watcher, resumed, state_to_resume
 from ferrule.batch.results import Columns, Csv, JsonArray, JsonLines
-from ferrule.batch.state import State
+from ferrule.batch.state import State, schema_digest
 from ferrule.batch.workbook import Workbook
 from ferrule.core.errors import StartupError
 from ferrule.core.types import Json
 from ferrule.readers.options import ReadOptions
 from ferrule.readers.rows import Rows
+from ferrule.tasks.extraction import Task
 
 _BY_SUFFIX = {".csv": "csv", ".json": "json", ".xlsx": "xlsx"}
 _UNWRITTEN_SUFFIXES = (".xls", ".xlsm", ".ods", ".tsv", ".parquet", ".gz", ".zip")
@@ -31,9 +32,9 @@ class Output:
     """Making one changes no file. `name` is "-" for standard output."""
 
     def __init__(
-        self, name: str, kind: str | None, inputs: Sequence[os.stat_result], retries: bool, overwrites: bool
+        self, name: str, kind: str | None, task: Task, inputs: Sequence[os.stat_result], retries: bool, overwrites: bool
     ) -> None:
-        self._name, self._retries, self._overwrites = name, retries, overwrites
+        self._name, self._task, self._retries, self._overwrites = name, task, retries, overwrites
         path = Path(name)
         if not kind and path.suffix.lower() in _UNWRITTEN_SUFFIXES:
             raise StartupError(f"The output cannot be {path.suffix}; name a .jsonl, .json, .csv or .xlsx file.")
@@ -45,9 +46,13 @@ class Output:
             return
         self._files = OutputFiles(path, self._kind == "xlsx")
         self._files.check_apart_from(inputs)
-        self.begun = state_to_resume(self._files, overwrites)
-        if self.begun and self.begun.format == 1 and not kind:  # a .json output was JSON Lines then
-            self._kind = self.begun.origin.get("output_format", self._kind)
+        self.begun = state_to_resume(self._files, task, overwrites)
+        self._kind = kind or self._default("output_format") or self._kind
+
+    @property
+    def model(self) -> str | None:
+        """That of a job under way."""
+        return self.begun.method.get("model") if self.begun else None
 
     @property
     def is_resumable(self) -> bool:
@@ -58,21 +63,20 @@ class Output:
         return self._overwrites and self._files is not None and has_content(self._files.output)
 
     def reading(self, options: ReadOptions) -> ReadOptions:
-        """Format 1 recorded the encoding and format that it had guessed, and its rows are numbered by those."""
-        if not self.begun or self.begun.format != 1:
-            return options
-        encoding, kind = self.begun.origin.get("encoding"), self.begun.origin.get("input_format")
-        return replace(options, encoding=options.encoding or encoding, format=options.format or kind, is_under_way=True)
+        stated = {name: getattr(options, name) or self._default(name) for name in ("encoding", "format", "quoting")}
+        return replace(options, **stated)
 
-    def form(self, schema: Json, kept: Sequence[str], total: int, details: Details | None) -> JsonLines:
-        columns = Columns(schema, kept, details is not None, details is not None and details.review_below is not None)
+    def form(self, kept: Sequence[str], total: int, details: Details | None) -> JsonLines:
+        columns = Columns(
+            self._task.schema, kept, details is not None, details is not None and details.review_below is not None
+        )
         if self._kind == "xlsx":
             return Workbook(columns, total)
         return Csv(columns) if self._kind == "csv" else JsonArray(total) if self._kind == "json" else JsonLines()
 
     @contextmanager
     def ledger(
-        self, form: JsonLines, rows: Rows, schema: Json, method: Json, details: Details | None, watch: Watcher | None
+        self, form: JsonLines, rows: Rows, method: Json, details: Details | None, watch: Watcher | None
     ) -> Iterator[Ledger]:
         if self._files is None:
             is_standard = self._name == "-"
@@ -82,7 +86,7 @@ class Output:
         options = rows.source.options
         origin = {
             "input": rows.source.sha256,
-            "schema": hashlib.sha256(json.dumps(schema).encode()).hexdigest(),
+            "schema": schema_digest(self._task.schema),
             "input_format": rows.format,
             "encoding": options.encoding or "utf-8",
             "choice_of_columns": [list(options.columns), list(options.keep)],
@@ -93,8 +97,12 @@ class Output:
             "review_threshold": details.review_below if details else None,
         }
         state = State(origin=origin, method=method)
-        with resumed(self._files, form, state, self._retries, self._overwrites, watch) as ledger:
+        find_begun = partial(state_to_resume, self._files, self._task, self._overwrites)
+        with resumed(self._files, form, state, find_begun, self._retries, watch) as ledger:
             yield ledger
+
+    def _default(self, name: str) -> Any:
+        return self.begun.defaults.get(name) if self.begun else None
 
     def _check_stream(self, inputs: Sequence[os.stat_result]) -> None:
         if self._retries or self._kind == "xlsx":

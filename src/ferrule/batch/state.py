@@ -2,26 +2,28 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 import os
 import shutil
 import tempfile
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from ferrule.batch.files import OutputFiles
 from ferrule.core.errors import StartupError
 from ferrule.core.types import Json
 
-STATE_FORMAT = 2
+STATE_FORMAT = 3
 AFRESH = "choose another output, or --overwrite"
 
 
 @dataclass(frozen=True, kw_only=True)
 class State:
-    format: int = STATE_FORMAT  # a job keeps the one it began with, and that release's way of reading rows
+    format: int = STATE_FORMAT
     origin: Json  # must stay as it was
     method: Json  # must too, unless failed rows are being tried again
+    defaults: Json = field(default_factory=dict)  # for options of reading and writing whose flags are left out
     workbook: str | None = None  # the SHA-256 of the workbook that may be replaced; None while it is being written
 
     def check_goes_on_as(self, now: State, output: Path, retries: bool) -> None:
@@ -48,13 +50,20 @@ class State:
                 Path(file.name).unlink(missing_ok=True)
 
 
+def schema_digest(schema: Json) -> str:
+    return hashlib.sha256(json.dumps(schema).encode()).hexdigest()
+
+
 def read_state(path: Path) -> State:
+    """As it is stored; `migrated` brings it up to date."""
     try:
         state = json.loads(path.read_bytes())
         if state["format"] > STATE_FORMAT:
             raise StartupError(f"{path} has format {state['format']}, from a later release; upgrade Ferrule.")
-        origin, method = state["origin"] | {}, state["method"] | {}
-        return State(format=state["format"], origin=origin, method=method, workbook=state.get("workbook"))
+        parts = {name: state[name] | {} for name in ("origin", "method")}
+        return State(
+            format=state["format"], **parts, defaults=state.get("defaults", {}) | {}, workbook=state.get("workbook")
+        )
     except (ValueError, LookupError, TypeError):
         raise StartupError(f"{path} is damaged; {AFRESH}.") from None
 

@@ -9,6 +9,7 @@ from typing import TypeVar
 
 from ferrule.client.remote import CHAT, COMPLETIONS, Remote
 from ferrule.client.replies import check_status
+from ferrule.core.errors import Refusal
 from ferrule.core.types import Json
 
 Item = TypeVar("Item")
@@ -28,6 +29,16 @@ class Client:
 
     def ask(self, body: Json) -> Json:
         return self._remote.call(CHAT if "messages" in body else COMPLETIONS, body | {"model": self.model})
+
+    def document(self, body: Json) -> str:
+        """The text of a constrained answer. One that does not fit is empty, whether a server cuts or refuses it."""
+        try:
+            choice = self.ask(body)["choices"][0]
+        except Refusal as refusal:
+            if refusal.reason.startswith("max_tokens: was reached"):
+                return ""
+            raise
+        return "" if choice.get("finish_reason") == "length" else choice["message"]["content"] or ""
 
     def arrivals(self, body: Json) -> list[float]:
         """When each piece of a streamed completion came, in seconds after sending."""

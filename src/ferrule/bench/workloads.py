@@ -82,17 +82,18 @@ def structured(task: str, text: str, schema: Json) -> Json:
     }
 
 
-def valid_document(reply: Json, schema: Json) -> Json | None:
+def valid_document(reply: str, schema: Json) -> Json | None:
     try:
-        document: Json = json.loads(reply["choices"][0]["message"]["content"])
-    except (ValueError, TypeError):
+        document: Json = json.loads(reply)
+    except ValueError:
         return None
     return document if jsonschema.Draft202012Validator(schema).is_valid(document) else None
 
 
 def extract(client: Client, rng: Random, clients: int, documents: int) -> Round:
     texts, truths = zip(*(booking(rng) for _ in range(documents)), strict=True)
-    replies, seconds = timed(client.ask, [structured("Extract the booking.", text, BOOKING) for text in texts], clients)
+    bodies = [structured("Extract the booking.", text, BOOKING) for text in texts]
+    replies, seconds = timed(client.document, bodies, clients)
     found = [valid_document(reply, BOOKING) for reply in replies]
     right = [
         document is not None and str(document[name]).casefold() == str(value).casefold()
@@ -106,9 +107,9 @@ def letters(client: Client, rng: Random, documents: int) -> Round:
     """Structured, but nearly all free text: the model writes a summary and a reply of its own."""
     texts = [f"{booking(rng)[0]} {' '.join(rng.sample(COMPLAINTS, 3))}" for _ in range(documents)]
     task = "Summarise the guest's message, and write the hotel's reply."
-    replies, seconds = timed(client.ask, [structured(task, text, LETTER) for text in texts], 1)
+    replies, seconds = timed(client.document, [structured(task, text, LETTER) for text in texts], 1)
     valid = [reply for reply in replies if valid_document(reply, LETTER)]
-    return Round(sum(len(reply["choices"][0]["message"]["content"]) for reply in valid) / seconds)
+    return Round(sum(map(len, valid)) / seconds)
 
 
 def story(rng: Random, tokens: int) -> Json:

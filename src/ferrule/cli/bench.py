@@ -5,14 +5,14 @@ from __future__ import annotations
 import argparse
 import json
 
-from ferrule.cli.common import positive
+from ferrule.cli.common import API_KEY_HELP, positive
 from ferrule.core.errors import FerruleError, StartupError
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("url", metavar="URL")
     parser.add_argument("--model", help="default: the server's first")
-    parser.add_argument("--api-key", help="default: FERRULE_API_KEY")
+    parser.add_argument("--api-key", help=API_KEY_HELP)
     parser.add_argument(
         "--only", metavar="NAME,...", help="of extract1, extract16, letters1, decode1, decode16, prefill"
     )

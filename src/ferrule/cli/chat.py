@@ -15,7 +15,6 @@ from ferrule.cli.common import (
     engine_settings,
     positive,
     read_schema,
-    recommend_better_model,
 )
 from ferrule.core.errors import FerruleError
 from ferrule.core.settings import DEFAULT_MODEL
@@ -81,7 +80,7 @@ async def _show(ask: Ask, messages: list[Json]) -> str:
     finally:
         print(flush=True)
     if ending != "stop":
-        print("[the answer ran out of tokens or was cut off; its end may be missing or made up]", file=sys.stderr)
+        print("[the answer ran out of tokens or was cut off; its end is missing]", file=sys.stderr)
     return answer
 
 
@@ -109,8 +108,6 @@ def _connect(options: argparse.Namespace, stack: ExitStack) -> Ask:
     from ferrule import AsyncLLM, SamplingParams
 
     params = SamplingParams(**fields, structured_outputs=None if schema is None else {"json": schema})
-    if not options.model:
-        recommend_better_model()
     llm = AsyncLLM(options.model or DEFAULT_MODEL, **settings)
     stack.callback(llm.close)
 

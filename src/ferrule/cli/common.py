@@ -13,9 +13,10 @@ from typing import Any
 from ferrule.cli.flags import add_flag
 from ferrule.core.errors import StartupError, first_line
 from ferrule.core.setting_spec import flag
-from ferrule.core.settings import BETTER_MODEL, DEFAULT_MODEL, Settings
+from ferrule.core.settings import DEFAULT_MODEL, Settings
 
 SCHEMA_HELP = "a file with a JSON schema, or a Pydantic model as module:Class or file.py:Class"
+API_KEY_HELP = "for --url (default: FERRULE_API_KEY, if that URL is FERRULE_URL or else 127.0.0.1:8000)"
 ENGINE_FLAGS = ("threads", "max_model_len", "device")
 
 
@@ -25,15 +26,15 @@ def positive(text: str) -> int:
     return int(text)
 
 
-def declare_model_or_url(parser: argparse.ArgumentParser, default_model: str = DEFAULT_MODEL) -> None:
+def declare_model_or_url(parser: argparse.ArgumentParser) -> None:
     section = parser.add_argument_group("model")
     add = section.add_argument
     add(
         "--model",
-        help=f"a hub name, folder or GGUF file (default {default_model}); with --url, one that the server has",
+        help=f"a hub name, folder or GGUF file (default {DEFAULT_MODEL}); with --url, one that the server has",
     )
     add("--url", help="ask this OpenAI-compatible server, instead of loading the model")
-    add("--api-key", help="for --url (default: FERRULE_API_KEY)")
+    add("--api-key", help=API_KEY_HELP)
     declare_engine(section)
 
 
@@ -41,10 +42,6 @@ def declare_engine(section: argparse._ArgumentGroup) -> None:
     add_flag(section, Settings, "threads", type=positive)
     add_flag(section, Settings, "max_model_len", type=positive)
     add_flag(section, Settings, "device")
-
-
-def recommend_better_model() -> None:
-    print(f"The model is {DEFAULT_MODEL}; {BETTER_MODEL} is as fast, and right more often.", file=sys.stderr)
 
 
 def engine_settings(options: argparse.Namespace) -> dict[str, Any]:

@@ -15,7 +15,6 @@ from ferrule.cli.reading import declare_reading, read_options
 from ferrule.cli.setups import Setup, declare_setup, notify
 from ferrule.cli.versus import described, setups_of
 from ferrule.core.errors import StartupError
-from ferrule.core.settings import BETTER_MODEL
 
 if TYPE_CHECKING:
     from ferrule.batch.report.page import Page
@@ -32,7 +31,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
     add("--concurrency", type=positive, default=16, metavar="N", help="rows at once (default %(default)s)")
     add("--versus", nargs=argparse.REMAINDER, help="compare with a second setup, which the flags after this change")
     declare_reading(parser)
-    declare_setup(parser, BETTER_MODEL)
+    declare_setup(parser)
     parser.set_defaults(run=partial(run, parser))
 
 
@@ -43,7 +42,7 @@ def run(parser: argparse.ArgumentParser, options: argparse.Namespace) -> int:
     from ferrule.tasks.evaluation.trial import cautions
     from ferrule.tasks.examples import read_examples
 
-    flags = setups_of(parser, options, BETTER_MODEL)
+    flags = setups_of(parser, options)
     if "input" not in options:
         parser.error("a file of labelled texts is needed")
     if options.keep:
@@ -57,17 +56,17 @@ def run(parser: argparse.ArgumentParser, options: argparse.Namespace) -> int:
     for notice in notices:
         notify(notice)
     trials = [asyncio.run(_trial(setup, test.labelled, options.concurrency)) for setup in setups]
-    _present(options, [described(parser, each, BETTER_MODEL) for each in flags], trials, notices, page)
+    _present(options, [described(parser, each) for each in flags], trials, notices, page)
     return 0
 
 
 def _setups(flags: Sequence[argparse.Namespace], options: argparse.Namespace) -> list[Setup]:
-    setups = [first := Setup(options, BETTER_MODEL, read_options(options))]
+    setups = [first := Setup(options, read_options(options))]
     for second in flags[1:]:
         engine_settings(second)  # so that a wrong flag does not wait for the first setup's run
         is_shared = second.schema == options.schema
         own = argparse.Namespace(**vars(second) | {"schema": None}) if is_shared else second
-        setups.append(Setup(own, BETTER_MODEL, read_options(options), first.given_schema or first.task.schema))
+        setups.append(Setup(own, read_options(options), first.given_schema or first.task.schema))
         if setups[-1].task.record.fields.keys() != first.task.record.fields.keys():
             raise StartupError("The two schemas have different fields, so the same labels cannot score both.")
     return setups

@@ -8,11 +8,10 @@ from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from ferrule.cli.common import positive, recommend_better_model
+from ferrule.cli.common import positive
 from ferrule.cli.reading import declare_reading, read_options
 from ferrule.cli.setups import Setup, declare_setup, notify
 from ferrule.core.errors import StartupError
-from ferrule.core.settings import DEFAULT_MODEL
 
 if TYPE_CHECKING:
     from ferrule.batch.output import Output
@@ -48,7 +47,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
     add("--review-below", type=_share, metavar="P", help="mark failed rows and those less confident; implies --details")
     add("--report", metavar="FILE.html", help="show texts with their spans, least confident first; implies --details")
     declare_reading(parser)
-    declare_setup(parser, DEFAULT_MODEL)
+    declare_setup(parser)
     parser.set_defaults(run=run)
 
 
@@ -68,11 +67,13 @@ def run(options: argparse.Namespace) -> int:
 
     if options.input == "-" and (options.schema == "-" or sys.stdin.isatty()):
         raise StartupError("There is no input; give a file, or pipe texts in.")
-    setup = Setup(options, DEFAULT_MODEL, read_options(options))
+    setup = Setup(options, read_options(options))
     try:
         inputs = setup.files(options.input)
         page = Page(options.report, inputs, options.output) if options.report else None
-        output = Output(options.output, options.output_format, inputs, options.retry_failed, options.overwrite)
+        output = Output(
+            options.output, options.output_format, setup.task, inputs, options.retry_failed, options.overwrite
+        )
         with open_rows(options.input, output.reading(read_options(options))) as rows:
             if not (total := sum(1 for _ in rows)):
                 raise StartupError(f"{rows.source.name} has no rows.")
@@ -101,20 +102,17 @@ async def _extract(
 
     has_details = options.details or options.review_below is not None or page is not None
     details = Details(review_below=options.review_below) if has_details else None
-    form = output.form(setup.task.schema, rows.kept, total, details)
+    form = output.form(rows.kept, total, details)
     async with AsyncExitStack() as stack:
-        if not (options.model or options.url or options.tuned or output.begun):
-            recommend_better_model()
-        is_old_job = output.begun is not None and output.begun.format == 1
         trial = _first_text(rows) if output.replaces_rows else ""
-        extractor = await setup.open(stack, has_details=has_details, is_old_job=is_old_job, trial=trial)
+        extractor = await setup.open(stack, has_details=has_details, trial=trial, usual_model=output.model)
         if details:
             details = replace(details, is_calibrated=extractor.is_calibrated)
             if options.url and not output.begun:  # before any file is touched, whether the server gives confidences
                 details.evidence(await extractor.extract(_first_text(rows)))
         review = Review(form, details, page) if details else None
-        schema, watch = setup.task.declared_schema, review.watch if review else None
-        with output.ledger(form, rows, schema, extractor.identity, details, watch) as ledger:
+        watch = review.watch if review else None
+        with output.ledger(form, rows, extractor.identity, details, watch) as ledger:
             if details and not details.is_calibrated:
                 notify(UNCALIBRATED)
             before, keeps = ledger.done, bool(rows.kept)

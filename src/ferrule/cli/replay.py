@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ferrule.cli.common import positive
+from ferrule.cli.common import API_KEY_HELP, positive
 from ferrule.core.errors import StartupError, first_line
 from ferrule.core.prompt_batch import is_batch
 from ferrule.readers.encoding import detected_encoding
@@ -30,7 +30,7 @@ _NOT_RESENT = ("stream", "stream_options", "request_id", "rid", "model", "sampli
 def declare(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("log", type=Path, metavar="LOG", help="a log file, or a folder of them")
     parser.add_argument("--url", default="http://127.0.0.1:8000", help="the server to ask (default %(default)s)")
-    parser.add_argument("--api-key", help="default: FERRULE_API_KEY")
+    parser.add_argument("--api-key", help=API_KEY_HELP)
     parser.add_argument("--encoding", help="of the log (default: UTF-8, UTF-16 or Windows-1252)")
     parser.add_argument("--rid", action="append", help="replay only the request with this id")
     parser.add_argument(
@@ -50,7 +50,7 @@ def run(options: argparse.Namespace) -> int:
                 continue
             generates = "replay" in record["obj"] and record["obj"]["replay"]["route"] in (*_ROUTES, *_OLLAMA_ROUTES)
             logged = _logged_outcome(record) if generates else None
-            bodies = [] if logged is None else list(_bodies(record["obj"]["replay"]))
+            bodies = [] if logged is None else [_closing(record) | body for body in _bodies(record["obj"]["replay"])]
         except (ValueError, LookupError, TypeError, AttributeError):
             print(f"{where}: not a record of a JSON request log")
             tally["unreadable"] += 1
@@ -88,9 +88,18 @@ def _read(path: Path, encoding: str | None) -> Iterator[str]:
         yield from (line.lstrip("\ufeff") for line in text)
 
 
+def _outs(record: Json) -> list[Json]:
+    return record["out"] if isinstance(record["out"], list) else [record["out"]]
+
+
+def _closing(record: Json) -> Json:
+    """An answer may have been closed by its server's setting, which the request does not show."""
+    return {"on_length": "close"} if any(out["meta_info"].get("closed_early") for out in _outs(record)) else {}
+
+
 def _logged_outcome(record: Json) -> Outcome | None:
     """None where chance had a hand: an abort, a full queue, or a body that was never read or had no prompt."""
-    outs = record["out"] if isinstance(record["out"], list) else [record["out"]]
+    outs = _outs(record)
     finishes = [out["meta_info"]["finish_reason"] for out in outs]
     if None in finishes:
         return None

@@ -7,7 +7,6 @@ import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from ferrule.cli.common import recommend_better_model
 from ferrule.cli.flags import add_group, filled
 from ferrule.core.errors import StartupError
 from ferrule.core.settings import GROUPS, EngineSettings, ModelSettings, ObserverSettings, ServerSettings, Settings
@@ -65,8 +64,6 @@ def settings_from(options: argparse.Namespace) -> tuple[Settings, ServerSettings
 
 def run(options: argparse.Namespace) -> int:
     settings, server_settings = settings_from(options)
-    if not (options.model or options.positional_model or options.tuned):
-        recommend_better_model()
     if settings.data_parallel_size > 1:
         from ferrule.cluster.launch import serve_replicas
 

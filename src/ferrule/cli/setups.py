@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 
 from ferrule.cli.common import SCHEMA_HELP, declare_model_or_url, engine_settings, positive, read_schema
 from ferrule.core.errors import StartupError
-from ferrule.core.settings import DEFAULT_ENCODER, DEFAULT_SCHEMA_VIEW, SCHEMA_VIEWS
+from ferrule.core.settings import DEFAULT_ENCODER, DEFAULT_MODEL, DEFAULT_SCHEMA_VIEW, SCHEMA_VIEWS
 
 if TYPE_CHECKING:
     from ferrule.admission.chat import Message
@@ -30,7 +30,7 @@ _PREFIX_BYTES, _PREFIX_BYTES_WITH_EXAMPLES = 64 << 20, 512 << 20
 _USUAL_CONTEXT = 32_768
 
 
-def declare_setup(parser: argparse.ArgumentParser, default_model: str) -> None:
+def declare_setup(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("task").add_argument
     add("--schema", help=f"{SCHEMA_HELP}; --tuned has its own")
     add("--examples", metavar="FILE", help="texts with their right records, to show to the model")
@@ -41,7 +41,7 @@ def declare_setup(parser: argparse.ArgumentParser, default_model: str) -> None:
     add("--max-tokens", type=positive, metavar="N", help="a longer answer fails its row (default 1024)")
     add("--thinking", choices=("on", "off"), help="for a model that can think before it answers (default: its own)")
     declare_encoder(add)
-    declare_model_or_url(parser, default_model)
+    declare_model_or_url(parser)
 
 
 def declare_locale(add: Callable[..., object]) -> None:
@@ -77,16 +77,14 @@ class Extractor:
 class Setup:
     """Making one reads the schema and the examples, and loads no model."""
 
-    def __init__(
-        self, options: argparse.Namespace, default_model: str, reading: ReadOptions, schema: object = None
-    ) -> None:
+    def __init__(self, options: argparse.Namespace, reading: ReadOptions, schema: object = None) -> None:
         """`schema` stands in for a --schema that is left out."""
         from ferrule.readers.options import ReadOptions
         from ferrule.tasks.examples import read_examples
         from ferrule.tasks.extraction import Task
         from ferrule.tasks.tuned import read_tuned
 
-        self._options, self._default_model = options, default_model
+        self._options = options
         self.tuned = read_tuned(options.tuned) if options.tuned else None
         self.given_schema = read_schema(options.schema) if options.schema else schema
         self._served = self._find_served() if options.url else None
@@ -143,26 +141,19 @@ class Setup:
             return (await self._teaching(stack).method(self.task, context)).messages(text)
 
     async def open(
-        self, stack: AsyncExitStack, *, has_details: bool = False, is_old_job: bool = False, trial: str = ""
+        self, stack: AsyncExitStack, *, has_details: bool = False, trial: str = "", usual_model: str | None = None
     ) -> Extractor:
-        """Vets the schema. A server is also asked any `trial` text. A job from format 1 goes on as it began."""
+        """Vets the schema. A server is also asked any `trial` text. `usual_model` stands in for --model."""
         from ferrule.core.params import SamplingParams
         from ferrule.library.runtime import Runtime
         from ferrule.tasks.local_backend import LocalBackend
-        from ferrule.tasks.pipeline import Pipeline
 
         options, teaching, settings = self._options, self._teaching(stack), engine_settings(self._options)
-
-        async def pipeline_over(backend: Backend) -> Pipeline:
-            if not is_old_job or self.tuned or self.examples:
-                return await teaching.pipeline(self.task, backend, has_details)
-            await backend.vet(self.task.schema)
-            return Pipeline(self.task, backend, None, has_details)
-
+        pipeline_over = partial(teaching.pipeline, self.task, has_details=has_details)
         if options.url:
             return await self._open_remote(stack, pipeline_over, trial)
         settings |= self.tuned.engine_settings(options.model) if self.tuned else {}
-        model = settings.pop("model", options.model or self._default_model)
+        model = settings.pop("model", options.model or usual_model or DEFAULT_MODEL)
         settings["prefix_cache_bytes"] = _PREFIX_BYTES_WITH_EXAMPLES if self.examples else _PREFIX_BYTES
         stack.callback((runtime := Runtime(model, settings)).close)
         params, adapter = SamplingParams(max_tokens=options.max_tokens), self.tuned.adapter if self.tuned else None

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from ferrule.cli.common import ENGINE_FLAGS, SCHEMA_HELP, declare_engine, read_schema
 from ferrule.cli.reading import declare_reading, read_options
 from ferrule.cli.setups import declare_encoder, declare_locale, warn_of_mistakes
-from ferrule.core.settings import BETTER_MODEL, DEFAULT_ENCODER, DEFAULT_TUNING_MINUTES
+from ferrule.core.settings import DEFAULT_ENCODER, DEFAULT_MODEL, DEFAULT_TUNING_MINUTES
 
 _FIGURES = {"f1": "F1", "records_right": "Records right", "absent_but_filled": "Absent but filled"}
 
@@ -25,21 +25,21 @@ def declare(parser: argparse.ArgumentParser) -> None:
     add("--overwrite", action="store_true", help="replace the tuned model that the folder holds")
     add("--minutes", type=float, default=DEFAULT_TUNING_MINUTES, help="the most time to take (default %(default)s)")
     add = (section := parser.add_argument_group("model")).add_argument
-    add("--model", default=BETTER_MODEL, help="a hub name or a folder (default %(default)s)")
+    add("--model", default=DEFAULT_MODEL, help="a hub name or a folder (default %(default)s)")
     declare_encoder(add)
     declare_engine(section)
     add = parser.add_argument_group("teacher").add_argument
     add("--teacher", metavar="URL", help="an OpenAI-compatible server that labels the texts which have no data")
     add("--teacher-model", metavar="NAME", help="default: the server's first")
-    add("--teacher-api-key", metavar="KEY", help="default: FERRULE_API_KEY")
+    add("--teacher-api-key", metavar="KEY", help="default: FERRULE_TEACHER_API_KEY")
     declare_reading(parser)
     parser.set_defaults(run=run)
 
 
 def run(options: argparse.Namespace) -> int:
-    from ferrule.client.remote import Remote
     from ferrule.library.tuning.api import run_tuning
     from ferrule.library.tuning.destination import Destination
+    from ferrule.library.tuning.teacher import teacher_at
     from ferrule.tasks.examples import read_examples
     from ferrule.tasks.extraction import Task
 
@@ -56,7 +56,7 @@ def run(options: argparse.Namespace) -> int:
         {name: value for name in ("model", *ENGINE_FLAGS) if (value := getattr(options, name)) is not None},
         minutes=options.minutes,
         encoder=None if options.encoder == "none" else options.encoder or DEFAULT_ENCODER,
-        teacher=(Remote(options.teacher, options.teacher_api_key), options.teacher_model) if has_teacher else None,
+        teacher=teacher_at(options.teacher, options.teacher_api_key, options.teacher_model),
         verbose=True,
     )
     print(_table(report))

@@ -9,6 +9,7 @@ import shlex
 from ferrule.cli.setups import declare_setup
 from ferrule.core.errors import StartupError
 from ferrule.core.setting_spec import flag
+from ferrule.core.settings import DEFAULT_MODEL
 
 _UNSET = object()
 _OF_A_PROMPT = ("examples", "instructions", "show_schema", "thinking")
@@ -21,11 +22,11 @@ _DISPLACES = {
 }
 
 
-def setups_of(parser: argparse.ArgumentParser, options: argparse.Namespace, model: str) -> list[argparse.Namespace]:
+def setups_of(parser: argparse.ArgumentParser, options: argparse.Namespace) -> list[argparse.Namespace]:
     """The options of each setup. Whatever else follows --versus goes into `options`."""
     if options.versus is None:
         return [options]
-    own = _setup_parser(parser, model)
+    own = _setup_parser(parser)
     defaults = vars(own.parse_args([]))
     parsed, others = own.parse_known_args(options.versus, argparse.Namespace(**dict.fromkeys(defaults, _UNSET)))
     if "--versus" in others:
@@ -37,12 +38,12 @@ def setups_of(parser: argparse.ArgumentParser, options: argparse.Namespace, mode
     return [options, argparse.Namespace(**vars(options) | displaced | given)]
 
 
-def described(parser: argparse.ArgumentParser, options: argparse.Namespace, model: str) -> str:
+def described(parser: argparse.ArgumentParser, options: argparse.Namespace) -> str:
     """The flags that give this setup, without its key."""
-    defaults = vars(_setup_parser(parser, model).parse_args([]))
+    defaults = vars(_setup_parser(parser).parse_args([]))
     values = {name: getattr(options, name) for name in defaults if name != "api_key"}
     if not (options.url or options.tuned):
-        values["model"] = options.model or model
+        values["model"] = options.model or DEFAULT_MODEL
     if options.url:
         values["url"] = re.sub("//[^/]*@", "//", options.url)
     return " ".join(
@@ -50,7 +51,7 @@ def described(parser: argparse.ArgumentParser, options: argparse.Namespace, mode
     )
 
 
-def _setup_parser(parser: argparse.ArgumentParser, model: str) -> argparse.ArgumentParser:
+def _setup_parser(parser: argparse.ArgumentParser) -> argparse.ArgumentParser:
     own = type(parser)(prog=parser.prog, add_help=False, allow_abbrev=False)
-    declare_setup(own, model)
+    declare_setup(own)
     return own

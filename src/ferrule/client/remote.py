@@ -17,6 +17,7 @@ from ferrule.core.errors import StartupError, Unavailable, first_line
 from ferrule.core.types import Json
 
 CHAT, COMPLETIONS = "/v1/chat/completions", "/v1/completions"
+_USUAL_URL = "http://127.0.0.1:8000"
 _ANSWER_SECONDS = 3600
 _CONTACT_SECONDS = 30
 _PAUSES = (0.5, 1, 2, 4, 8, 15, 30)  # before each further try: a minute, for a server that restarts
@@ -28,8 +29,8 @@ class Remote:
 
     def __init__(self, url: str, api_key: str | None = None, timeout: float = _ANSWER_SECONDS) -> None:
         """`url` may be with or without a scheme, and with or without /v1."""
-        self.url = (url if "://" in url else f"http://{url}").rstrip("/").removesuffix("/v1")
-        key = api_key or os.environ.get("FERRULE_API_KEY")
+        self.url = _base(url)
+        key = api_key or _own_key(self.url)
         self._options: dict[str, Any] = {
             "headers": {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {key}"} if key else {}),
             "timeout": httpx.Timeout(timeout, connect=_CONTACT_SECONDS),
@@ -123,6 +124,17 @@ class Remote:
             yield
         except (httpx.HTTPError, httpx.InvalidURL) as error:
             raise Unavailable(f"{self.url} does not answer ({first_line(error)}).") from None
+
+
+def _base(url: str) -> str:
+    return (url if "://" in url else f"http://{url}").rstrip("/").removesuffix("/v1")
+
+
+def _own_key(url: str) -> str | None:
+    """FERRULE_API_KEY opens the user's own server, so no other is sent it."""
+    own = _base(os.environ.get("FERRULE_URL") or _USUAL_URL)
+    is_own = len({each.lower().replace("://localhost:", "://127.0.0.1:") for each in (url, own)}) == 1
+    return os.environ.get("FERRULE_API_KEY") if is_own else None
 
 
 def response_format(schema: Json) -> Json:

@@ -34,7 +34,10 @@ def check_status(reply: httpx.Response) -> None:
 
 def check_key(reply: httpx.Response) -> None:
     if reply.status_code == 401:
-        raise StartupError(f"{reply.url} wants another API key; give --api-key, or set FERRULE_API_KEY.")
+        raise StartupError(
+            f"{reply.url} wants another API key; give --api-key, or for a teacher --teacher-api-key. "
+            "FERRULE_API_KEY is sent only to the server that FERRULE_URL names."
+        )
 
 
 def read_object(content: bytes | str) -> Json:

@@ -29,6 +29,7 @@ class Steering:
     vocabulary: Vocabulary
     param: str
     may_close: bool  # otherwise running out of room is an error
+    room_advice: str = "raise it"
 
     @property
     def seconds_to_start(self) -> float:
@@ -61,8 +62,10 @@ class Steering:
         return accepts
 
 
-def out_of_room(why: str) -> Refusal:
-    return Refusal("max_tokens", f"was reached before the answer was complete, and {why}")
+def out_of_room(advice: str, obstacle: str = "") -> Refusal:
+    """`obstacle` is why the answer was not closed, if that was asked for."""
+    why = f", and {obstacle}" if obstacle else ""
+    return Refusal("max_tokens", f"was reached before the answer was complete{why}; {advice}")
 
 
 class _Lookahead:
@@ -144,13 +147,13 @@ class MaskCursor:
         return backends.allows(self._allowed(), self._vocabulary.eos_ids[0])
 
     def _cut(self) -> Finish:
-        compiled = self._steering.compiled
+        compiled, advice = self._steering.compiled, self._steering.room_advice
         if not self._steering.may_close:
-            raise out_of_room('on_length is "error"')
+            raise out_of_room(advice)
         if compiled.spec.kind in ("grammar", "tags"):
             return Finish("length")
         if not self.complete:
-            raise out_of_room(f"the {compiled.translation.backend} backend cannot close an answer")
+            raise out_of_room(advice, f"the {compiled.translation.backend} backend cannot close an answer")
         return Finish("length", filled=("",))
 
 
@@ -211,7 +214,7 @@ class ClosingCursor(MaskCursor):
     def _cut_number(self) -> list[int]:
         """To end only the number would pass it off as what the model meant."""
         if not self._steering.may_close:
-            raise Refusal(self._steering.param, 'the model wrote a number that runs on, and on_length is "error"')
+            raise Refusal(self._steering.param, "the model wrote a number that runs on; give that field bounds")
         return self._close()
 
     def _close(self) -> list[int]:
@@ -225,7 +228,7 @@ class ClosingCursor(MaskCursor):
         if self._plan.prose and not self._plan.tokens:
             return Finish("length")
         if not self._steering.may_close:
-            raise out_of_room('on_length is "error"')
+            raise out_of_room(self._steering.room_advice)
         return Finish(
             "length",
             filled=("",) if isinstance(self._steering.compiled.translation.outline, Text) else self._plan.filled,

@@ -86,10 +86,15 @@ def brief(value: object, limit: int = 80) -> str:
     return text if len(text) <= limit else text[: limit - 3] + "..."
 
 
-def too_long(param: str, fact: str, context: int, advice: str = "") -> Refusal:
+def context_exceeded(param: str, fact: str, context: int, advice: str = "") -> Refusal:
     """LangChain and LiteLLM look for these very words before they fall back to another model."""
     limit = f"this model's maximum context length is {context}{advice}"
-    return Refusal(param, f"{fact}; the prompt is too long, since {limit} (context_length_exceeded)")
+    return Refusal(param, f"{fact}, since {limit} (context_length_exceeded)")
+
+
+def too_long(param: str, fact: str, context: int, advice: str = "") -> Refusal:
+    """With the words that Anthropic's clients look for too."""
+    return context_exceeded(param, f"{fact}; the prompt is too long", context, advice)
 
 
 def install_hint(extra: str) -> str:

@@ -53,6 +53,7 @@ class Sampling:
     presence_penalty: float = 0.0
     frequency_penalty: float = 0.0
     repetition_penalty: float = 1.0
+    penalty_window: int | None = None  # the last tokens that the three penalties look at; None is all
     logit_bias: Bias | None = None
     allowed_token_ids: Mask | None = None
     bad_words: BadWords | None = None

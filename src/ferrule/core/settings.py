@@ -9,8 +9,7 @@ from typing import Any, Final, Literal, get_args
 from ferrule.core.errors import StartupError
 from ferrule.core.setting_spec import POSITIVE, Group, Limit, Unstated, at_least, setting, up_to
 
-DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"  # of the released commands, so that old programs and jobs go on
-BETTER_MODEL = "ibm-granite/granite-4.0-350m"  # the default of every other
+DEFAULT_MODEL = "ibm-granite/granite-4.0-350m"
 DEFAULT_TUNING_MINUTES = 15
 DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 
@@ -157,11 +156,8 @@ class ConstraintSettings(Group):
     constrained_json_whitespace_pattern: str | None = setting(
         None, "The whitespace allowed in JSON", default_text="one space after a comma or colon", metavar="REGEX"
     )
-    on_length: str | None = setting(
-        None,
-        "What becomes of a constrained answer that runs out of tokens",
-        default_text="close, but error for tools and /v1/responses",
-        choices=("close", "error"),
+    on_length: str = setting(
+        "error", "What becomes of a constrained answer that runs out of tokens", choices=("error", "close")
     )
     # The model layer has the choices of these two, and checks them.
     tool_call_parser: str | None = setting(

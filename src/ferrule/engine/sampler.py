@@ -6,7 +6,7 @@ import hashlib
 import math
 import struct
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from itertools import chain
 
@@ -39,9 +39,17 @@ class Sampler:
     @cached_property
     def _seen(self) -> set[int]:
         """Built at the first pick, so that a choice which waits holds nothing."""
+        return set(self._prompt_tokens())
+
+    @cached_property
+    def _prompt_end(self) -> list[int]:
+        return self._prompt_tokens()[-(self._rules.penalty_window or 0) :]
+
+    def _prompt_tokens(self) -> list[int]:
         embeddings = self._request.embeddings
         stand_ins = embeddings.positions if embeddings else np.empty(0, np.intp)
-        return set(np.delete(self._request.prompt, stand_ins).tolist())
+        tokens: list[int] = np.delete(self._request.prompt, stand_ins).tolist()
+        return tokens
 
     def restrict(self, mask: Mask | None, tokens: list[int]) -> Mask | None:
         """Narrows a mask to what may follow `tokens`."""
@@ -93,15 +101,25 @@ class Sampler:
         self._counts.update(tokens[self._counted :])
         self._counted = len(tokens)
         if rules.repetition_penalty != 1:
-            self._seen.update(self._counts)
-            seen = np.fromiter(chain(self._seen, set(guessed) - self._seen), np.intp)
+            seen = np.fromiter(self._repeatable(tokens, guessed), np.intp)
         if rules.presence_penalty or rules.frequency_penalty:
-            counts = self._counts + Counter(guessed) if guessed else self._counts
+            counts = self._answer_counts(tokens, guessed)
             values = rules.presence_penalty + rules.frequency_penalty * np.fromiter(counts.values(), np.float32)
             counted = Bias(np.fromiter(counts, np.intp), -values)
         if not biases and seen is None and not counted:
             return None
         return Penalties(biases, seen, min(max(rules.repetition_penalty, 1e-30), 1e30), counted)
+
+    def _repeatable(self, tokens: list[int], guessed: tuple[int, ...]) -> Iterable[int]:
+        if window := self._rules.penalty_window:
+            return set([*self._prompt_end, *tokens[-window:], *guessed][-window:])
+        self._seen.update(self._counts)
+        return chain(self._seen, set(guessed) - self._seen)
+
+    def _answer_counts(self, tokens: list[int], guessed: tuple[int, ...]) -> Counter[int]:
+        if window := self._rules.penalty_window:
+            return Counter([*tokens[-window:], *guessed][-window:])
+        return self._counts + Counter(guessed) if guessed else self._counts
 
     def _key_before(self, tokens: list[int]) -> bytes | None:
         """The key whose value comes next, if the answer stands just there."""

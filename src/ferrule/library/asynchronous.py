@@ -61,7 +61,7 @@ class AsyncLLM:
 
     def __init__(
         self,
-        model: str = DEFAULT_MODEL,
+        model: str | None = None,
         *,
         tuned: str | PathLike[str] | None = None,
         encoder: str | None = DEFAULT_ENCODER,
@@ -70,10 +70,10 @@ class AsyncLLM:
         """`tuned` is a folder from `ferrule.tune`, which names its own model. `encoder` chooses among many labels."""
         folder = None if tuned is None else read_tuned(tuned)
         if folder:
-            own = folder.engine_settings(None if model == DEFAULT_MODEL else model)
+            own = folder.engine_settings(model)
             model, settings = own.pop("model"), own | settings
             encoder = folder.manifest.encoder if encoder == DEFAULT_ENCODER else encoder
-        self._runtime = Runtime(model, settings)
+        self._runtime = Runtime(DEFAULT_MODEL if model is None else model, settings)
         self._model = self._runtime.service.model
         self._pipelines = Pipelines(self._runtime, folder, encoder)
 

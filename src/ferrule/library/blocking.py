@@ -10,7 +10,7 @@ from typing import Any, Concatenate, Literal, ParamSpec, Self, TypeVar, Unpack, 
 from pydantic import BaseModel
 
 from ferrule.core.params import LoRARequest, SamplingParams
-from ferrule.core.settings import DEFAULT_ENCODER, DEFAULT_MODEL, DEFAULT_SCHEMA_VIEW
+from ferrule.core.settings import DEFAULT_ENCODER, DEFAULT_SCHEMA_VIEW
 from ferrule.library.asynchronous import AsyncLLM
 from ferrule.library.call_options import Tokenization, TraceHeaders, read_trace_headers, with_call_options
 from ferrule.library.extracting import Extraction, ExtractOptions
@@ -39,7 +39,7 @@ class LLM:
 
     def __init__(
         self,
-        model: str = DEFAULT_MODEL,
+        model: str | None = None,
         *,
         tuned: str | PathLike[str] | None = None,
         encoder: str | None = DEFAULT_ENCODER,

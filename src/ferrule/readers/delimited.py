@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
+from ferrule.core.errors import StartupError
 from ferrule.readers.entries import Entry
 from ferrule.readers.headers import ROWS_SAMPLED, TableRow, are_alike, find_header
 from ferrule.readers.source import LONGEST_ROW, Line, Source
@@ -28,20 +29,19 @@ class DelimitedReader:
         samples = {each: [row for row, _ in islice(self._rows(each, first_line), ROWS_SAMPLED)] for each in delimiters}
         self._delimiter, self._header = find_header(source, samples)
         # As copied from a chat or a page of Markdown.
-        self._is_fenced = start.startswith(_FENCE) and not source.options.is_under_way
+        self._is_fenced = start.startswith(_FENCE)
 
     def __iter__(self) -> Iterator[Entry]:
         return table_entries(self._header, self._checked_rows())
 
     def _checked_rows(self) -> Iterator[TableRow]:
-        has_doubted = has_noted = bool(self._quoting)
+        has_noted = False
         for row, lines in self._rows(self._delimiter, self._header.last_line + 1):
-            if not has_doubted and (doubt := self._doubt_about_quotes(row, lines)):
+            if not self._quoting and (doubt := self._doubt_about_quotes(row, lines)):
                 message = f"Line {row.line} of {self._source.name} {doubt}."
                 if not self._is_likely_one_cell(row, lines):
-                    has_doubted = True
-                    self._source.doubt(message)
-                elif not has_noted and message not in self._source.notices:
+                    raise StartupError(message)
+                if not has_noted and message not in self._source.notices:
                     self._source.notices.append(message)
                 has_noted = True
             if not (self._is_fenced and lines[0].strip() == _FENCE):

@@ -82,15 +82,15 @@ def _check_is_no_data(source: Source, above: Sequence[TableRow], header: TableRo
     name = source.options.text_columns[0]
     advice = f"or --header-line {header.line} if that is the header"
     if rival := _rival(above, header, below):
-        source.doubt(
+        raise StartupError(
             f"Line {header.line} of {source.name} has {name!r}, but line {rival.line} looks like the header; "
             f"give --column with one of {brief(rival.cells, 300)}, {advice}."
         )
-    elif header.width > 1 and below and below[0].cells and are_alike(header.cells[0], below[0].cells[0]):
-        source.doubt(
+    if header.width > 1 and below and below[0].cells and are_alike(header.cells[0], below[0].cells[0]):
+        raise StartupError(
             f"Line {header.line} of {source.name} has {name!r}, but looks like a row of data; add a header, {advice}."
         )
-    elif above:
+    if above:
         source.notices.append(f"The header of {source.name} is line {header.line}; what is above it is left out.")
 
 

@@ -85,8 +85,8 @@ class ObjectReader:
                     return
         paths = list(dict.fromkeys(path for path, item in nested_items(self._source) if self._has_text(item.value)))
         if len(paths) > 1:
-            self._source.doubt(f"{self._source.name} has several lists; give --records with one of {brief(paths)}.")
-        elif paths and not self._options.is_under_way:
+            raise StartupError(f"{self._source.name} has several lists; give --records with one of {brief(paths)}.")
+        if paths:
             self._records = paths[0]
             self._source.notices.append(f"The rows of {self._source.name} are those under {paths[0]!r}.")
 
@@ -97,7 +97,7 @@ class ObjectReader:
         for name in self.text_columns:
             if isinstance(value := look_up(only, name), list | dict) and len(value) > 1:
                 rows = f"give --records {name}" if isinstance(value, list) else "export a list of objects"
-                self._source.doubt(
+                raise StartupError(
                     f"{self._source.name} is one object, with {len(value)} values under {name!r}; "
                     f"{rows} if those are the rows, or give --format json if they are one text."
                 )

@@ -22,8 +22,6 @@ class ReadOptions:
     sheet: str | None = None
     records: str | None = None
     max_input_mb: int = DEFAULT_MAX_INPUT_MB
-    # A job that is under way has numbered its rows, so a doubt about its input is a notice and no refusal.
-    is_under_way: bool = False
 
     @property
     def text_columns(self) -> Sequence[str]:

@@ -78,19 +78,13 @@ class Source:
         if _stamp(self.path) != self._stamp:
             raise InputChanged(self.name)
 
-    def doubt(self, message: str) -> None:
-        """The input has a second reading, and the message says how to choose."""
-        if not self.options.is_under_way:
-            raise StartupError(message)
-        self.notices.append(message)
-
     def check_is_text(self) -> None:
         if kind := next((kind for mark, kind in _NOT_TEXT.items() if self.head.startswith(mark)), None):
-            self.doubt(f"{self.name} is {kind}, not text; save it as text, CSV, JSON or .xlsx.")
+            raise StartupError(f"{self.name} is {kind}, not text; save it as text, CSV, JSON or .xlsx.")
         with self.text() as file:
             start = file.read(4096)
         if len(_CONTROL.findall(start)) > max(2, len(start) // 32):
-            self.doubt(
+            raise StartupError(
                 f"{self.name} is binary, or is not {self.encoding or 'UTF-8'}; "
                 "if it is text, give its --encoding, such as utf-16."
             )
@@ -163,7 +157,7 @@ def unreadable(name: str, error: OSError) -> StartupError:
 
 
 def check_size(name: str, size: int, options: ReadOptions) -> None:
-    if size > options.max_input_mb * MEGABYTE and not options.is_under_way:
+    if size > options.max_input_mb * MEGABYTE:
         raise StartupError(f"{name} holds more than {options.max_input_mb} MB; split it, or raise --max-input-mb.")
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import hmac
 
 from starlette.requests import Request
@@ -11,10 +10,11 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from ferrule.core.errors import Refusal, brief
 from ferrule.core.settings import ServerSettings
+from ferrule.server import owners
 from ferrule.server.batching import asking
 from ferrule.server.estimate import SCOPE_KEY
 from ferrule.server.routes import CHANGING_PATHS, OPEN_PATHS, dialect_at
-from ferrule.server.sites import Forbidden, foreign_site, is_loopback
+from ferrule.server.sites import Forbidden, comes_over_loopback, foreign_site
 from ferrule.serving.job import Caller
 from ferrule.serving.service import Service, new_id
 
@@ -26,13 +26,13 @@ class Unauthorized(Refusal):
 class Guard:
     def __init__(self, app: ASGIApp, service: Service, settings: ServerSettings) -> None:
         self._app, self._service, self._settings = app, service, settings
-        # Of one length, whatever the keys'.
-        self._digests = [hashlib.sha256(key.encode()).digest() for key in settings.api_key]
+        self._owners = [owners.owner_for(key.encode()) for key in settings.api_key]  # of one length, unlike keys
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        is_callers = scope["type"] == "http" and not scope.get(asking.SCOPE_KEY)
-        refusal = self._objection(Request(scope)) if is_callers else None
-        if refusal is None:
+        if scope["type"] != "http" or scope.get(asking.SCOPE_KEY):
+            return await self._app(scope, receive, send)
+        scope[owners.SCOPE_KEY] = self._owner(request := Request(scope))
+        if (refusal := self._objection(request)) is None:
             return await self._app(scope, receive, send)
         if scope.get(SCOPE_KEY):  # the request itself follows, and is logged then
             return await Response(status_code=refusal.status)(scope, receive, send)
@@ -42,24 +42,24 @@ class Guard:
 
     def _objection(self, request: Request) -> Refusal | None:
         path = request.scope["path"]
-        if self._digests and path not in OPEN_PATHS:
-            dialect = dialect_at(path)
-            if not self._is_known(dialect.api_key(request.headers)):
-                return Unauthorized(None, f"The API key is missing or wrong; {dialect.key_advice}.")
+        if self._owners and path not in OPEN_PATHS:
+            if owners.owner_of(request) == owners.NOBODY:
+                return Unauthorized(None, f"The API key is missing or wrong; {dialect_at(path).key_advice}.")
         elif path in CHANGING_PATHS and not _is_local(request):
             return Forbidden(None, "Without --api-key, this route answers only to programs on the same machine.")
-        elif not self._digests and (site := foreign_site(request, self._settings)) is not None:
+        elif not self._owners and (site := foreign_site(request, self._settings)) is not None:
             advice = "name its origin in --allowed-origins, or set --api-key"
             return Forbidden(None, f"A browser sent this for a page of {brief(site)}. To allow that, {advice}.")
         return None
 
-    def _is_known(self, key: str | None) -> bool:
-        offered = hashlib.sha256((key or "").encode("latin-1")).digest()
-        return key is not None and sum(hmac.compare_digest(offered, digest) for digest in self._digests) > 0
+    def _owner(self, request: Request) -> str:
+        key = dialect_at(request.scope["path"]).api_key(request.headers) if self._owners else None
+        offered = owners.owner_for((key or "").encode("latin-1"))
+        return offered if sum(hmac.compare_digest(offered, owner) for owner in self._owners) else owners.NOBODY
 
 
 def _is_local(request: Request) -> bool:
     """A web page that is open on this machine does not count."""
     if "origin" in request.headers or request.headers.get("sec-fetch-site") in ("cross-site", "same-site"):
         return False
-    return request.client is not None and is_loopback(request.client.host)
+    return comes_over_loopback(request)

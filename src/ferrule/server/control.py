@@ -19,6 +19,7 @@ from ferrule.core.request import Request as EngineRequest
 from ferrule.core.types import Json
 from ferrule.core.version import __version__
 from ferrule.server.body import Body, Flat
+from ferrule.server.owners import owner_of
 from ferrule.server.wire import json_response
 from ferrule.serving.job import Cause
 from ferrule.serving.observe.request_log import LogSettings
@@ -145,27 +146,31 @@ class AbortBody(Body):
 
 async def abort_request(request: Request, body: AbortBody) -> Response:
     if body.abort_all:
-        _service(request).abort_all(Cause.ASKED)
+        for job in _service(request).jobs_of(owner_of(request)):
+            job.abort(Cause.ASKED)
     elif body.rid is not None:
-        _service(request).abort(body.rid)
+        _service(request).abort(body.rid, owner_of(request))
     else:
         raise Refusal("rid", "should be a request's id, unless abort_all is true")
     return Response()
 
 
 async def reset_prefix_cache(request: Request) -> Response:
-    await asyncio.wrap_future(_service(request).engine.forget_prefixes())
+    if len(request.app.state.server_settings.api_key) > 1:
+        _service(request).gate.salts.forget_prefixes(owner_of(request))
+    else:
+        await asyncio.wrap_future(_service(request).engine.forget_prefixes())
     return json_response({"success": True})
 
 
 async def reset_mm_cache(request: Request) -> Response:
     if image_cache := _service(request).gate.prompts.image_cache:
-        image_cache.reset()
+        image_cache.reset(owner_of(request))
     return Response()
 
 
 async def flush_cache(request: Request) -> Response:
-    if _service(request).jobs:
+    if _service(request).jobs_of(owner_of(request)):
         return PlainTextResponse("The cache was not flushed, because requests are active.\n", 400)
     await reset_prefix_cache(request)
     return PlainTextResponse("Cache flushed.\n")

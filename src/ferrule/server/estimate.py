@@ -24,15 +24,15 @@ class Estimate(NamedTuple):
         return cls(min(size // _BYTES_PER_TOKEN, _MOST_GUESSED), _USUAL_ANSWER)
 
 
-async def estimate_cost(service: Service, inputs: Sequence[RequestInput]) -> Estimate:
-    each = await asyncio.to_thread(lambda: [_estimate(service, request_input) for request_input in inputs])
+async def estimate_cost(service: Service, inputs: Sequence[RequestInput], owner: str) -> Estimate:
+    each = await asyncio.to_thread(lambda: [_estimate(service, request_input, owner) for request_input in inputs])
     return Estimate(sum(one.uncached for one in each), sum(one.answer for one in each))
 
 
-def _estimate(service: Service, request_input: RequestInput) -> Estimate:
+def _estimate(service: Service, request_input: RequestInput, owner: str) -> Estimate:
     params, options = request_input.params, request_input.options
     tokens, adapter = service.gate.read_prompt(request_input).tokens, service.gate.adapters.find(options.lora_path)
-    cached = service.engine.cached_tokens(tokens, options.cache_salt or "", adapter)
+    cached = service.engine.cached_tokens(tokens, service.gate.salts.of_prefixes(owner, options.cache_salt), adapter)
     answer = (
         params.n * min(params.max_tokens or _USUAL_ANSWER, _USUAL_ANSWER) if request_input.task == "generate" else 0
     )

@@ -15,14 +15,16 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from ferrule.admission.request_input import RequestInput
+from ferrule.admission.unsupported import refuse_stray_constraint
 from ferrule.core.errors import FerruleError, NotFound, Refusal, brief
 from ferrule.core.types import Json
 from ferrule.server.body import Body, Sent
 from ferrule.server.dialect import Dialect
 from ferrule.server.estimate import SCOPE_KEY, estimate_cost
 from ferrule.server.fields import checked_id
+from ferrule.server.owners import NOBODY, owner_of
 from ferrule.server.wire import json_response, read_json, unless_disconnected
-from ferrule.serving.job import Caller, Cause, Job
+from ferrule.serving.job import Caller, Cause, CutAnswers, Job
 from ferrule.serving.service import Service, new_id
 
 _SCORES_RENDERED_INLINE = 200
@@ -63,13 +65,13 @@ class Exchange(ABC, Generic[B]):
     body_type: type[B]
     id_prefix: ClassVar[str] = ""
     streams_by_default: ClassVar[bool] = False
-    reads_cut_answers: ClassVar[bool] = False
+    cut_answers: ClassVar[CutAnswers] = "free"
     renders_slowly: ClassVar[bool] = False
     job: Job
     body: B
 
-    def __init__(self, service: Service) -> None:
-        self.service = service
+    def __init__(self, service: Service, owner: str = NOBODY) -> None:
+        self.service, self.owner = service, owner
         self.vocabulary = service.model.vocabulary
         self.stream = False
         self._id, self._given_id = self.id_prefix + new_id(), ""
@@ -97,14 +99,14 @@ class Exchange(ABC, Generic[B]):
 
     @classmethod
     async def serve(cls, request: Request) -> ASGIApp:
-        exchange, content, error = cls(request.app.state.service), Json(), None
+        exchange, content, error = cls(request.app.state.service, owner_of(request)), Json(), None
         try:
             exchange._name_by("X-Request-Id", request.headers.get("x-request-id") or None, cls.id_prefix)
             content = await exchange.read_body(request)
             if request.scope.get(SCOPE_KEY):
                 inputs = exchange._read({}, sent := Sent(content))
                 sent.raise_fault()
-                return json_response(await estimate_cost(exchange.service, inputs))
+                return json_response(await estimate_cost(exchange.service, inputs, exchange.owner))
         except FerruleError as refusal:
             if request.scope.get(SCOPE_KEY):
                 return Response(status_code=refusal.status)
@@ -130,8 +132,9 @@ class Exchange(ABC, Generic[B]):
         caller = Caller(
             id=self._id,
             given_id=self._given_id,
+            owner=self.owner,
             stream=self.stream,
-            reads_cut_answers=self.reads_cut_answers,
+            cut_answers=self.cut_answers,
             route=route,
             headers=headers,
             body=content,
@@ -165,8 +168,16 @@ class Exchange(ABC, Generic[B]):
         if adapter := self.adapter_for(sent.rest.get("model")):
             sent.rest["lora_path"] = adapter
         inputs = self.parse(sent)
+        if inputs and inputs[0].task == "generate":
+            refuse_stray_constraint(sent.rest)
+            self._report_idle_effort(inputs[0], sent)
         self._reply_headers |= sent.ignored_header()
         return inputs
+
+    def _report_idle_effort(self, request_input: RequestInput, sent: Sent) -> None:
+        effort = request_input.options.reasoning_effort
+        if effort not in (None, "none") and not self.service.gate.prompts.template.traits.thought_format:
+            sent.rest[request_input.spelling.get("reasoning_effort", "reasoning_effort")] = effort
 
     def parse(self, sent: Sent) -> list[RequestInput]:
         self.body = self.body_type.read(sent)

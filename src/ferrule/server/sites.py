@@ -9,6 +9,8 @@ from starlette.requests import Request
 
 from ferrule.core.errors import Refusal, brief
 from ferrule.core.settings import ServerSettings
+from ferrule.server.batching import asking
+from ferrule.server.owners import owner_of
 from ferrule.server.storage.folder import DataFolder
 
 _EVERY_ADDRESS = ("", "0.0.0.0", "::")
@@ -26,10 +28,16 @@ def is_loopback(host: str) -> bool:
     return (getattr(address, "ipv4_mapped", None) or address).is_loopback
 
 
+def comes_over_loopback(request: Request) -> bool:
+    return request.client is not None and is_loopback(request.client.host)
+
+
 def foreign_site(request: Request, settings: ServerSettings) -> str | None:
     """The site on whose behalf a browser asks a server on loopback, unless that site is the server or is allowed."""
-    if not _is_private(request, settings):
-        return None
+    return _asking_site(request, settings) if _is_private(request, settings) else None
+
+
+def _asking_site(request: Request, settings: ServerSettings) -> str | None:
     headers, host = request.headers, request.headers.get("host", "").lower()
     # A site can point its own name at 127.0.0.1, and the browser then takes the server for that site.
     is_own_host = _is_own(host, settings)
@@ -44,15 +52,27 @@ def foreign_site(request: Request, settings: ServerSettings) -> str | None:
     return None
 
 
-def data_folder(request: Request) -> DataFolder:
-    """For whatever reads stored data. A page can pass for a program, but it cannot choose its `Host`."""
-    settings, host = request.app.state.server_settings, request.headers.get("host", "").lower()
-    is_allowed = _is_own(host, settings) or host in map(_host_of, settings.allowed_origins)
-    if not (is_allowed or settings.api_key) and _is_private(request, settings):
+def stored_data(request: Request) -> tuple[DataFolder, str]:
+    """The data folder and the caller's name as an owner in it. Whatever reads or stores data begins here."""
+    state = request.app.state
+    if state.data_folder.is_on and not (state.server_settings.api_key or request.scope.get(asking.SCOPE_KEY)):
+        _require_local_program(request, state.server_settings)
+    return state.data_folder, owner_of(request)
+
+
+def _require_local_program(request: Request, settings: ServerSettings) -> None:
+    if not comes_over_loopback(request):
+        raise Forbidden(None, "Without --api-key, only programs on the server's own machine may store or read data.")
+    if "*" in settings.allowed_origins:
+        return
+    # A page can pass for a program, but it cannot choose its `Host`.
+    host = request.headers.get("host", "").lower()
+    if not (_is_own(host, settings) or host in map(_host_of, settings.allowed_origins)):
         advice = "name it in --allowed-origins, with http:// before it, or set --api-key"
         raise Forbidden(None, f"Stored data is not served under the host name {brief(host)}. To allow that, {advice}.")
-    folder: DataFolder = request.app.state.data_folder
-    return folder
+    if (site := _asking_site(request, settings)) is not None:
+        advice = "name its origin in --allowed-origins, or set --api-key"
+        raise Forbidden(None, f"Stored data is not served to a page of {brief(site)}. To allow that, {advice}.")
 
 
 def _is_private(request: Request, settings: ServerSettings) -> bool:

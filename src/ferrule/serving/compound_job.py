@@ -64,7 +64,8 @@ class CompoundJob(Job):
         await self.result()
 
     async def step(self, inputs: Sequence[RequestInput]) -> Job:
-        self._steps.add(step := Job(self._gate, self._engine, [self._relay], Caller(id=self.id), inputs))
+        caller = Caller(id=self.id, owner=self.caller.owner)
+        self._steps.add(step := Job(self._gate, self._engine, [self._relay], caller, inputs))
         step.task.add_done_callback(lambda _: self._count(step))
         await step.result()
         return step

@@ -11,6 +11,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequenc
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Literal
 
 from ferrule.admission.contract import Contract
 from ferrule.admission.gate import Admitted, Gate
@@ -32,6 +33,8 @@ _BACKGROUND_PRIORITY = 2**63 + 1  # after any that a caller can give, in either 
 # The jobs that are started in such a context, and their steps, give way to all others and take no place in the queue.
 in_background = ContextVar("in_background", default=False)
 
+# Which aborted answers a caller's protocol can tell from whole ones. The abort of any other is an error.
+CutAnswers = Literal["all", "free", "none"]
 Preparation = Callable[[Admitted], Awaitable[Admitted]]  # a last step of admission, which an abort cancels too
 
 
@@ -48,8 +51,9 @@ class Caller:
 
     id: str
     given_id: str | None = None  # before a route's prefix was added
+    owner: str = ""  # stands for its API key
     stream: bool = False
-    reads_cut_answers: bool = False  # otherwise the abort of a constrained request is an error
+    cut_answers: CutAnswers = "free"
     route: str = ""
     headers: Mapping[str, str] = field(default_factory=dict)
     body: Json = field(default_factory=dict)
@@ -181,6 +185,8 @@ class Job:
     async def _admit(self, prepare: Preparation | None) -> list[Admitted]:
         if self.error:
             raise self.error
+        if owner := self.caller.owner:
+            self.inputs = [replace(request_input, owner=owner) for request_input in self.inputs]
         self.inputs = [part for request_input in self.inputs for part in await self._gate.divide(request_input)]
         is_small = len(self.inputs) == 1 and 0 < self.caller.size <= _SMALL_BODY_BYTES
         admitted = await self._gate.admit_all(self.inputs, self.id, is_small)
@@ -302,8 +308,9 @@ class Job:
         """Clients would repair cut JSON, or take it for the model's fault. Of a vector there is no part to give."""
         request_input = self.inputs[aborted.prompt_index]
         is_pooling = request_input.task != "generate" or request_input.continuation is not None
-        if is_pooling or (request_input.is_constrained and not self.caller.reads_cut_answers):
+        readable = self.caller.cut_answers
+        if is_pooling or readable == "none" or (readable == "free" and request_input.is_constrained):
             self.answers[aborted.index].finish = aborted.finish
-            what = "answer" if is_pooling else "constrained answer"
+            what = "constrained answer" if request_input.is_constrained else "answer"
             reason = f"The request was aborted before its {what} was complete: {self.abort_cause}."
             raise Unavailable(reason) if self.abort_cause is Cause.SHUTDOWN else Refusal(None, reason)

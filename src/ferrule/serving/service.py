@@ -65,9 +65,12 @@ class Service:
             job.task.add_done_callback(lambda _: timer.cancel())
         return job
 
-    def abort(self, request_id: str) -> None:
-        """Ids need not be unique, and each request that has this one is aborted."""
-        for job in self.jobs:
+    def jobs_of(self, owner: str) -> list[Job]:
+        return [job for job in self.jobs if job.caller.owner == owner]
+
+    def abort(self, request_id: str, owner: str) -> None:
+        """Ids need not be unique, and each of the owner's requests that has this one is aborted."""
+        for job in self.jobs_of(owner):
             if request_id in (job.id, job.caller.given_id):
                 job.abort(Cause.ASKED)
             for index, request_input in enumerate(job.inputs):

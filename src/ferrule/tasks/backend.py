@@ -10,6 +10,8 @@ from ferrule.admission.chat import Message
 from ferrule.core.types import Json
 from ferrule.tasks.evidence import TokenProbs
 
+NO_PENALTY = {"repetition_penalty": 1.0}  # a model's own would act on the very tokens that it copies
+
 
 def thinking_options(thinking: bool | None) -> Json:
     """The request field that turns a model's thought on or off. None leaves it to the model."""

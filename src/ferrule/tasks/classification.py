@@ -51,7 +51,7 @@ class Labelling:
                 template.spelling.get("prompt"), f"should hold texts that are not empty, but has {brief(text)}"
             )
         params = with_fields(template.params, max_tokens=0, prompt_logprobs=0)
-        shared = replace(template, params=params, may_only_score=True, task="generate")
+        shared = replace(template, params=params, may_only_score=True, task="generate", quotable=text)
         question = f"Text: {text}\n\n{self._task}"
         if self._model.runner.abilities.encoder:
             return [replace(shared, prompt=question, continuation=(f" {label}", True)) for label in self.labels]

@@ -42,9 +42,9 @@ class Task:
     ) -> None:
         if show_schema not in SCHEMA_VIEWS:
             raise Refusal("show_schema", f"should be one of {', '.join(SCHEMA_VIEWS)}, but is {brief(show_schema)}")
-        self._model = schema if isinstance(schema, type) and issubclass(schema, BaseModel) else None
+        self.model_class = schema if isinstance(schema, type) and issubclass(schema, BaseModel) else None
         try:
-            given = schema_of_model(self._model) if self._model else schema
+            given = schema_of_model(self.model_class) if self.model_class else schema
         except PydanticUserError as error:
             raise Refusal("schema", f"has no JSON schema: {first_line(error)}") from None
         if not isinstance(given, dict):
@@ -54,11 +54,6 @@ class Task:
         self.locale, self._parser, self._check = locale, Parser(locale), check
         self._view = _view(given, show_schema)
         self.system = self.system_with("")
-
-    @property
-    def declared_schema(self) -> Json:
-        """Without Ferrule's additions, so that it names the task in every release."""
-        return self._model.model_json_schema() if self._model else self.schema
 
     @cached_property
     def record(self) -> RecordSchema:
@@ -71,7 +66,7 @@ class Task:
     def parse(self, answer: str) -> BaseModel | JsonValue | Failure:
         """An instance, or plain data for a plain schema."""
         try:
-            return self._model.model_validate_json(answer) if self._model else json.loads(answer)
+            return self.model_class.model_validate_json(answer) if self.model_class else json.loads(answer)
         except ValidationError as error:
             fault = error.errors()[0]
             where = ".".join(map(str, fault["loc"])) or error.title

@@ -13,7 +13,7 @@ from ferrule.core.request import Adapter
 from ferrule.core.types import Json
 from ferrule.serving.job import Job
 from ferrule.serving.service import Service
-from ferrule.tasks.backend import Question, Reply, thinking_options
+from ferrule.tasks.backend import NO_PENALTY, Question, Reply, thinking_options
 from ferrule.tasks.extraction import default_max_tokens
 
 
@@ -43,7 +43,7 @@ class LocalBackend:
             raise Refusal("sampling_params", 'cannot have structured_outputs, n above 1 or on_length "close" here')
         self._jobs, self._service, self._adapter = jobs, jobs.service, adapter
         self._options = thinking_options(thinking)
-        fields: Json = {"temperature": 0, "max_tokens": default_max_tokens(self._service.model.runner.context_length)}
+        fields: Json = {"temperature": 0, "max_tokens": default_max_tokens(self.context_length), **NO_PENALTY}
         fields |= {name: value for name, value in (given_fields(params) if params else {}).items() if value is not None}
         # So that an answer which does not fit is a failure, and never an instance with made-up values.
         fields["on_length"] = "error"

@@ -12,7 +12,7 @@ from ferrule.constraints import validation
 from ferrule.constraints.spec import ConstraintError, Spec
 from ferrule.core.errors import FerruleError, Refusal
 from ferrule.core.types import Json
-from ferrule.tasks.backend import Question, Reply, thinking_options
+from ferrule.tasks.backend import NO_PENALTY, Question, Reply, thinking_options
 from ferrule.tasks.extraction import default_max_tokens
 from ferrule.tasks.well_formed import check_well_formed
 
@@ -60,7 +60,8 @@ class RemoteBackend:
             "response_format": response_format(question.schema),
             **self._options,
         }
-        body |= question.options if self.is_ferrule else {}  # another server may refuse fields that it does not know
+        if self.is_ferrule:  # another server may refuse fields that it does not know
+            body |= question.options | NO_PENALTY
         completion = await self._remote.call_with_retries(CHAT, body)
         try:
             reply = self._read(completion)

@@ -9,6 +9,7 @@ import torch
 import transformers
 
 from ferrule import LLM, Refusal, SamplingParams
+from ferrule.core.settings import ServerSettings
 from ferrule.model.checkpoint import Checkpoint
 from tests.pictures import data_url, disc, saved
 from tests.support import (
@@ -121,6 +122,20 @@ def test_caches_uuids_and_salts(served):
     assert answer(served, part(BLUE, uuid="u"), cache_salt="mine")[0].expected == blue  # not the pages of the old one
 
 
+def test_each_key_has_its_own_images(tiny_vlm):
+    keys, whole = ServerSettings(api_key=["ours", "theirs"]), {"do_image_splitting": False}
+    with ServerThread(tiny_vlm, keys, max_model_len=400, mm_processor_kwargs=whole) as server:
+        server.http.headers["Authorization"] = "Bearer ours"
+        red, _ = answer(server, part(RED, uuid="u"))
+        server.http.headers["Authorization"] = "Bearer theirs"
+        assert "uuid" in refusal(server.chat(messages=asking(part(None, uuid="u"))))["message"]
+        assert answer(server, part(RED))[1] == 0
+        assert answer(server, part(BLUE, uuid="u"))[0].expected != red
+        server.http.post("/reset_mm_cache")
+        server.http.headers["Authorization"] = "Bearer ours"
+        assert answer(server, part(None, uuid="u"))[0].expected == red
+
+
 def test_the_other_routes(served):
     count = served.chat(messages=asking(part(RED))).json()["usage"]["prompt_tokens"]
     assert served.http.post("/tokenize", json={"messages": asking(part(RED))}).json()["count"] == count > 64
@@ -141,7 +156,6 @@ def test_the_other_routes(served):
         ([{"type": "image_url", "image_url": {"url": "data:image/png;base64,%%"}}], {}, "base64"),
         ([{"type": "image_url", "image_url": {"url": 5}}], {}, "should be"),
         ([part(RED, uuid=5)], {}, "uuids"),
-        ([part(RED), "<image>"], {}, "2 image placeholders for 1"),
         ([part(RED)] * 7, {}, "maximum context length"),
         ([part(RED), "word " * 350], {}, "maximum context length"),
         ([part(RED)], {"truncate_prompt_tokens": 20}, "truncate_prompt_tokens"),
@@ -151,6 +165,10 @@ def test_the_other_routes(served):
 )
 def test_refusals(served, parts, fields, named):
     assert named in refusal(served.chat(messages=asking(*parts), stream=True, **fields))["message"]
+
+
+def test_a_placeholder_in_a_users_text_stays_text(served):
+    assert answer(served, part(RED), "<image>")[0].expected != answer(served, part(RED))[0]
 
 
 def test_prompt_dicts_and_their_uuids(tiny_vlm, llm):

@@ -173,15 +173,12 @@ def test_an_unknown_model(chat):
         ("chat", {"format": {"type": "cat"}}, "format"),
         ("chat", {"tools": [{"function": {}}]}, "tools"),
         ("chat", {"think": True}, "think"),
-        ("chat", {"think": "high"}, "think"),
         ("chat", {"truncate": True}, "truncate"),
         ("chat", {"top_logprobs": 2}, "top_logprobs"),
         ("chat", {"options": {"num_ctx": 9000}}, "options.num_ctx"),
-        ("chat", {"options": {"num_predict": 9000}}, "options.num_predict"),
         ("chat", {"options": {"num_predict": "many"}}, "options.num_predict"),
         ("chat", {"options": {"mirostat": 2}}, "options.mirostat"),
         ("chat", {"options": {"repeat_penalty": 0}}, "options.repeat_penalty"),
-        ("chat", {"options": {"repeat_penalty": 1.1, "repeat_last_n": 64}}, "options.repeat_last_n"),
         ("generate", {"suffix": "end"}, "suffix"),
         ("generate", {"template": "{{ .Prompt }}"}, "template"),
         ("generate", {"images": ["AAAA"]}, "images"),
@@ -196,6 +193,22 @@ def test_a_refusal_names_its_field(tiny, route, fields, param):
     prompt = {"messages": HELLO} if route == "chat" else {"prompt": "Hi"}
     reply = tiny.http.post(f"/api/{route}", json=prompt | fields)
     assert reply.status_code == 400 and reply.json()["error"].startswith(f"{param}: ")
+
+
+@pytest.mark.parametrize(
+    ("options", "penalty", "window"),
+    [
+        ({}, 1.1, 64),
+        ({"repeat_last_n": 8}, 1.1, 8),
+        ({"repeat_last_n": -1}, 1.1, None),
+        ({"repeat_last_n": 0}, 1, None),
+    ],
+)
+def test_the_penalty_has_ollamas_window(tiny, monkeypatch, options, penalty, window):
+    requests, submit = [], tiny.service.engine.submit
+    monkeypatch.setattr(tiny.service.engine, "submit", lambda *sent: (requests.append(sent[0]), submit(*sent)))
+    client_of(tiny).chat("tiny", HELLO, options=FEW | {"repeat_penalty": 1.1, "penalize_newline": False} | options)
+    assert (requests[0].sampling.repetition_penalty, requests[0].sampling.penalty_window) == (penalty, window)
 
 
 def test_models_are_described(tiny, thinker):
@@ -241,6 +254,8 @@ def test_embeddings(embedder):
     assert np.linalg.norm(client.embed(EMBEDDER, "fog " * 900).embeddings[0]) == pytest.approx(1)
     with pytest.raises(ollama.ResponseError, match=r"input: .*too long"):
         client.embed(EMBEDDER, "fog " * 900, truncate=False)
+    (short,) = client.embed(EMBEDDER, texts[0], dimensions=8).embeddings
+    assert short == pytest.approx(expected[0][:8] / np.linalg.norm(expected[0][:8]), abs=1e-5)
     assert client.show(EMBEDDER).capabilities == ["embedding"]
 
 

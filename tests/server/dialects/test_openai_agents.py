@@ -119,7 +119,7 @@ def test_reasoning_tokens_are_counted_at_the_highest_effort(thinker):
 
 @pytest.mark.parametrize(
     ("text", "max_tokens"),
-    [("cat " * 9000, 1), ("cat", 9000), ("c" * 1_000_001, 1)],
+    [("cat " * 9000, 1), ("cat " * 5000, 5000), ("c" * 1_000_001, 1)],
     ids=["prompt", "answer", "characters"],
 )
 def test_langchain_knows_an_overflow(tiny, text, max_tokens):

@@ -1,14 +1,19 @@
 """Servers with a data folder of their own, and short ways to make and read batches."""
 
 import json
+import sqlite3
+from contextlib import closing
+from pathlib import Path
 
 import openai
 
 from ferrule.core.settings import ServerSettings
+from ferrule.server.storage.folder import DATABASE
 from tests.support import CAT, ServerThread, eventually
 
 CHAT = "/v1/chat/completions"
 CATS = {"logit_bias": {str(CAT): 100}, "temperature": 0}
+FORMAT_1 = Path(__file__).with_name("format-1")
 ENDED = ("completed", "failed", "expired", "cancelled")
 
 
@@ -20,6 +25,20 @@ def storing(model, folder, engine=None, **settings):
 
 def client_of(server, key="none"):
     return openai.OpenAI(base_url=f"{server.url}/v1", api_key=key, max_retries=0)
+
+
+def respond(server, headers=None, **fields):
+    body = {"input": "Hi", "max_output_tokens": 2} | CATS | fields
+    return server.http.post("/v1/responses", json=body, headers=headers)
+
+
+def upload(server, size):
+    return server.http.post("/v1/files", data={"purpose": "batch"}, files={"file": b"a" * size})
+
+
+def change(folder, *statements):
+    with closing(sqlite3.connect(folder / DATABASE)) as db:
+        db.executescript(";".join(statements))
 
 
 def request(custom_id, text="Hi", url=CHAT, **fields):

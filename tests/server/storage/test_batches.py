@@ -205,8 +205,9 @@ def test_a_batch_goes_on_after_a_kill_and_after_a_stop(tiny_model, tmp_path):
             done = done.request_counts.completed
             server.process.send_signal(ending)
             server.process.wait(30)
-    with ServerProcess(tiny_model, "--data-dir", tmp_path) as server:
-        batch = ended(client := client_of(server), batch)
+    with ServerProcess(tiny_model, "--data-dir", tmp_path, "--api-key", "key") as server:
+        server.http.headers["Authorization"] = "Bearer key"
+        batch = ended(client := client_of(server, "key"), batch)
         assert 0 < server.metric("sglang:num_requests_total") <= len(lines) - done
         output = results(client, batch.output_file_id)
         assert [each["custom_id"] for each in output] == [line["custom_id"] for line in lines]

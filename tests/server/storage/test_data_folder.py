@@ -6,61 +6,42 @@ import subprocess
 import sys
 import time
 from contextlib import closing
-from pathlib import Path
 
 import openai
 import pytest
+from starlette.testclient import TestClient
 
 from ferrule.core.settings import ServerSettings
 from ferrule.server.batching import worker
 from ferrule.server.storage.folder import DATABASE, DataFolder, StorageError
-from tests.server.storage.harness import CATS, client_of, ended, ids_in, numbered, results, storing, submit, when
+from tests.server.storage.harness import (
+    FORMAT_1,
+    change,
+    client_of,
+    ended,
+    ids_in,
+    numbered,
+    request,
+    respond,
+    results,
+    storing,
+    submit,
+    upload,
+    when,
+)
 from tests.support import events, eventually, first_choice, refusal
 
-FIXTURE = Path(__file__).with_name("format-1")
-ASK = {"input": "Hi", "max_output_tokens": 2} | CATS
 READS = ["/v1/files", "/v1/files/x", "/v1/files/x/content", "/v1/batches", "/v1/batches/x", "/v1/responses/x"]
 READS += ["/v1/chat/completions/x"]
-
-
-def respond(server, headers=None, **fields):
-    return server.http.post("/v1/responses", json=ASK | fields, headers=headers)
-
-
-def upload(server, size):
-    return server.http.post("/v1/files", data={"purpose": "batch"}, files={"file": b"a" * size})
 
 
 def state_of(server):
     return server._server.config.app.state
 
 
-def change(folder, *statements):
-    with closing(sqlite3.connect(folder / DATABASE)) as db:
-        db.executescript(";".join(statements))
-
-
-def test_format_1_opens_and_its_batches_go_on(tiny_model, tmp_path):
-    """The fixture is from a server that was killed during one batch, with a second yet to be read."""
-    with storing(tiny_model, shutil.copytree(FIXTURE, tmp_path / "data")) as server:
-        client = client_of(server)
-        unread, begun, whole = client.batches.list()
-        assert [each.status for each in (unread, begun, whole)] == ["validating", "in_progress", "completed"]
-        assert (ids_in(client, whole.output_file_id), ids_in(client, whole.error_file_id)) == (["row-0"], [None])
-        assert client.responses.retrieve("resp_kept").output_text == " cat cat"
-        assert respond(server, previous_response_id="resp_kept").is_success
-        assert client.chat.completions.retrieve("chatcmpl-kept").choices[0].message.content == " cat cat"
-        assert ended(client, submit(client, numbered(1))).status == "completed"
-        for batch in (begun, unread):
-            assert ids_in(client, ended(client, batch).output_file_id) == ["row-0", "row-1", "row-2"]
-        assert (
-            results(client, ended(client, begun).output_file_id)[0]["response"]["body"]["created"] <= unread.created_at
-        )
-
-
 def test_a_batch_that_was_half_read_goes_on_from_there(tiny_model, tmp_path):
     first_line = "SELECT id, 1, '\"kept\"', CAST('{\"messages\": 0}' AS BLOB) FROM batches WHERE status = 'validating'"
-    folder = shutil.copytree(FIXTURE, tmp_path / "data")
+    folder = shutil.copytree(FORMAT_1, tmp_path / "data")
     change(folder, f"INSERT INTO requests {first_line}", "UPDATE batches SET total = 1 WHERE status = 'validating'")
     with storing(tiny_model, folder) as server:
         ended(client := client_of(server), submit(client, numbered(1)))
@@ -69,16 +50,8 @@ def test_a_batch_that_was_half_read_goes_on_from_there(tiny_model, tmp_path):
         assert ids_in(client, batch.output_file_id) == ["row-1", "row-2"]
 
 
-def test_a_later_format_is_left_alone(tiny_model, tmp_path):
-    change(folder := shutil.copytree(FIXTURE, tmp_path / "data"), "PRAGMA user_version = 2")
-    before = (folder / DATABASE).read_bytes()
-    with storing(tiny_model, folder) as server:
-        assert "from a later release" in refusal(server.http.get("/v1/files"), 507)["message"]
-    assert (folder / DATABASE).read_bytes() == before
-
-
 def test_a_batch_waits_for_its_own_model(tiny_model, tmp_path):
-    change(folder := shutil.copytree(FIXTURE, tmp_path / "data"), "UPDATE batches SET model = 'another'")
+    change(folder := shutil.copytree(FORMAT_1, tmp_path / "data"), "UPDATE batches SET model = 'another'")
     with storing(tiny_model, folder) as server:
         ended(client := client_of(server), submit(client, numbered(1)))
         unread = client.batches.list().data[1]
@@ -86,7 +59,7 @@ def test_a_batch_waits_for_its_own_model(tiny_model, tmp_path):
 
 
 def test_an_overdue_batch_expires_and_one_without_its_input_fails(tiny_model, tmp_path):
-    folder = shutil.copytree(FIXTURE, tmp_path / "data", ignore=shutil.ignore_patterns("file-*"))
+    folder = shutil.copytree(FORMAT_1, tmp_path / "data", ignore=shutil.ignore_patterns("file-*"))
     change(folder, "UPDATE batches SET due_at = 1 WHERE status = 'in_progress'")
     with storing(tiny_model, folder) as server:
         ended(client := client_of(server), submit(client, numbered(1)))
@@ -128,7 +101,8 @@ def test_nothing_is_made_or_imported_before_it_is_needed(tiny_model, tmp_path):
     with storing(tiny_model, tmp_path / "data") as server:
         assert first_choice(server.chat()) and respond(server, store=False).is_success
     assert not (tmp_path / "data").exists()
-    program = "import sys, ferrule.server.launch; sys.exit('sqlite3' in sys.modules)"
+    program = "import sys, ferrule.server.launch\n"
+    program += "sys.exit(bool({'sqlite3', 'babel', 'jsonschema'} & {*sys.modules}))"
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0
 
 
@@ -142,16 +116,79 @@ def test_each_model_has_its_own_folder_by_default(monkeypatch, tmp_path):
         assert DataFolder(ServerSettings(), "a").path
 
 
-def test_at_the_cap_old_responses_give_way_and_files_do_not(tiny_model, tmp_path):
+def test_at_the_cap_nothing_gives_way(tiny_model, tmp_path):
     with storing(tiny_model, tmp_path, store_max_gb=1 / 1024) as server:
         kept = upload(server, 500_000).json()["id"]
-        ids = [respond(server, metadata={"pad": "a" * 100_000}).json()["id"] for _ in range(8)]
-        statuses = [server.http.get(f"/v1/responses/{each}").status_code for each in ids]
-        assert statuses == [404] * 4 + [200] * 4
+        replies = [respond(server, metadata={"pad": "a" * 100_000}).json() for _ in range(6)]
+        assert [reply["store"] for reply in replies] == [True] * 4 + [False] * 2
+        assert "--store-max-gb" in replies[-1]["store_error"]
         assert "--store-max-gb" in refusal(upload(server, 500_000), 507)["message"]
-        assert "--store-max-gb" in respond(server, metadata={"pad": "a" * 600_000}).json()["store_error"]
-        assert [server.http.get(f"/v1/responses/{each}").status_code for each in ids] == statuses
-        assert server.http.delete(f"/v1/files/{kept}").is_success and upload(server, 900_000).is_success
+        assert all(server.http.get(f"/v1/responses/{reply['id']}").is_success for reply in replies[:4])
+        assert server.http.delete(f"/v1/files/{kept}").is_success and upload(server, 500_000).is_success
+
+
+@pytest.mark.parametrize("fault", ["removed", "emptied"])
+def test_a_lost_database_does_not_pass_for_a_new_one(tiny_model, tmp_path, fault):
+    folder = shutil.copytree(FORMAT_1, tmp_path / "data")
+    (folder / DATABASE).unlink() if fault == "removed" else (folder / DATABASE).write_bytes(b"")
+    with storing(tiny_model, folder) as server:
+        assert f"has lost {DATABASE}" in refusal(upload(server, 1), 507)["message"]
+    assert len(list((folder / "files").iterdir())) == 3
+
+
+@pytest.mark.parametrize("damage", ["substr(reply, 1, 40)", "'[]'", "x'ff00'"])
+def test_a_damaged_response_is_named_and_can_be_deleted(tiny_model, tmp_path, damage):
+    change(folder := shutil.copytree(FORMAT_1, tmp_path / "data"), f"UPDATE responses SET reply = {damage}")
+    with storing(tiny_model, folder) as server:
+        for reply in (server.http.get("/v1/responses/resp_kept"), respond(server, previous_response_id="resp_kept")):
+            assert "damaged" in refusal(reply)["message"]
+        assert server.http.delete("/v1/responses/resp_kept").is_success
+
+
+def test_a_cut_upload_is_not_served(server, client, folder):
+    (folder / "files" / (file_id := upload(server, 100).json()["id"])).write_bytes(b"a")
+    assert "1 bytes of 100" in refusal(server.http.get(f"/v1/files/{file_id}/content"))["message"]
+    with pytest.raises(openai.BadRequestError, match="damaged"):
+        client.batches.create(input_file_id=file_id, endpoint="/v1/completions", completion_window="24h")
+
+
+def test_time_without_a_server_does_not_count_against_a_batch(tiny_model, tmp_path):
+    folder, days_ago = shutil.copytree(FORMAT_1, tmp_path / "data"), int(time.time()) - 3 * 86400
+    times = f"created_at = {days_ago}, in_progress_at = {days_ago}, due_at = {days_ago + 86400}"
+    change(folder, f"UPDATE batches SET {times} WHERE status = 'in_progress'")
+    with storing(tiny_model, folder) as server:
+        ended(client := client_of(server), submit(client, numbered(1)))
+        assert client.batches.list().data[2].status == "completed"
+
+
+def holds(folder, text):
+    return any(text in path.read_bytes() for path in folder.rglob("*") if path.is_file() and "shm" not in path.name)
+
+
+def test_what_is_deleted_leaves_the_disk(tiny_model, tmp_path):
+    with storing(tiny_model, tmp_path) as server:
+        client, secrets = client_of(server), [request(f"Secret-{n}", "Secret " * 50) for n in range(3)]
+        whole = ended(client, submit(client, secrets))
+        stopped = submit(client, [request(f"Secret-{n}", max_tokens=400, ignore_eos=True) for n in range(500)])
+        when(client, stopped, lambda now: now.status == "in_progress")
+        stopped = client.batches.cancel(stopped.id)
+        assert holds(tmp_path, b"Secret") and whole.status == "completed" and stopped.status == "cancelled"
+        for file in list(client.files.list()):
+            client.files.delete(file.id)
+        assert not holds(tmp_path, b"Secret")
+
+
+def test_a_reader_in_another_process_only_delays_the_erasure(tiny_model, tmp_path):
+    program = "import sqlite3, sys; db = sqlite3.connect(sys.argv[1]); db.execute('BEGIN')\n"
+    program += "print(db.execute('SELECT 1 FROM responses').fetchall(), flush=True); input()"
+    with storing(tiny_model, tmp_path) as server:
+        path = f"/v1/responses/{respond(server, input='Secret').json()['id']}"
+        command = [sys.executable, "-c", program, tmp_path / DATABASE]
+        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as reader:
+            reader.stdout.readline()
+            assert server.http.delete(path).is_success and holds(tmp_path, b"Secret")
+            reader.communicate(b"\n")
+        eventually(lambda: not holds(tmp_path, b"Secret"))
 
 
 def test_a_full_disk_holds_a_batch_up_and_loses_nothing(tiny_model, tmp_path, monkeypatch):
@@ -183,9 +220,9 @@ def test_a_full_disk_holds_a_batch_up_and_loses_nothing(tiny_model, tmp_path, mo
 def test_an_input_that_cannot_be_read_does_not_hold_up_the_batch_ahead(tiny_model, tmp_path):
     with storing(tiny_model, tmp_path, {"max_num_seqs": 2}) as server:
         ahead = submit(client := client_of(server), numbered(3000, max_tokens=30, ignore_eos=True))
-        path = tmp_path / "files" / upload(server, 1).json()["id"]
+        path = tmp_path / "files" / upload(server, (tmp_path / "locks").stat().st_size).json()["id"]
         path.unlink()
-        path.mkdir()
+        path.mkdir()  # of the same size
         behind = client.batches.create(input_file_id=path.name, endpoint="/v1/completions", completion_window="24h")
         eventually(lambda: behind.id in state_of(server).batch_worker._not_read_ahead, 60)
         done = client.batches.retrieve(ahead.id).request_counts.completed
@@ -234,10 +271,20 @@ def test_stored_data_answers_only_to_the_servers_own_names(server):
         assert server.http.get("/v1/files", headers={"host": host}).is_success
 
 
-@pytest.mark.parametrize(
-    "setting", [{"allowed_origins": ["http://box.example"]}, {"api_key": ["key"]}, {"host": "0.0.0.0"}]
-)
+@pytest.mark.parametrize("setting", [{"allowed_origins": ["http://box.example"]}, {"api_key": ["key"]}])
 def test_other_names_can_be_allowed(tiny_model, tmp_path, setting):
     with storing(tiny_model, tmp_path, **setting) as server:
         assert server.http.get("/v1/files", headers={"host": "box.example", "authorization": "Bearer key"}).is_success
         assert {server.http.get(path).status_code == 401 for path in READS} == {"api_key" in setting}
+
+
+@pytest.mark.parametrize("keys", [[], ["key"]])
+def test_beyond_loopback_stored_data_needs_a_key(tiny_model, tmp_path, keys):
+    headers = {"authorization": "Bearer key", "x-forwarded-for": "127.0.0.1"}
+    with storing(tiny_model, tmp_path, host="0.0.0.0", allowed_origins=["*"], api_key=keys) as server:
+        path = f"/v1/responses/{respond(server, headers).json()['id']}"
+        with TestClient(server._server.config.app, client=("192.0.2.1", 5), headers=headers) as far:
+            replies = [far.get(path), far.get("/v1/files"), far.get("/v1/batches"), far.delete(path)]
+            assert [reply.status_code for reply in replies] == [200 if keys else 403] * 4
+            answer = far.post("/v1/responses", json={"input": "Hi", "max_output_tokens": 1}).json()
+            assert answer["store"] is bool(keys) and answer["output"]

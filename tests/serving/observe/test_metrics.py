@@ -8,7 +8,7 @@ from tests.support import ServerThread, record
 
 @pytest.fixture(scope="module")
 def used(tiny_model):
-    with ServerThread(tiny_model, served_model_name="tiny") as server:
+    with ServerThread(tiny_model, served_model_name="tiny", on_length="close") as server:
         for stream in (False, True):
             server.complete(prompt=[5] * 40, max_tokens=10, ignore_eos=True, n=2, stream=stream)
         server.complete(

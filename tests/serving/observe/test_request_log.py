@@ -119,6 +119,16 @@ def test_a_wrong_change_changes_nothing(logged, wrong):
     assert logged.server.http.get("/server_info").json()["log_requests_level"] == 1
 
 
+@pytest.mark.parametrize("is_new", [True, False])
+def test_a_log_file_is_private(tmp_path, is_new):
+    file = tmp_path / "logs" / f"{socket.gethostname()}_0.log"
+    if not is_new:
+        file.parent.mkdir(0o700)
+        file.touch(0o644)
+    log_targets.open_target(str(file.parent), 0).close()
+    assert [path.stat().st_mode & 0o777 for path in (file.parent, file)] == [0o700, 0o600]
+
+
 def test_several_targets_and_the_slow_request_threshold(tiny_model, tmp_path):
     flags = ["--log-requests", "--log-requests-format", "json", "--log-requests-target", "stdout", tmp_path]
     with ServerProcess(tiny_model, *flags, env={"FERRULE_LOG_REQUEST_EXCEEDED_MS": "600000"}) as server:
@@ -138,7 +148,7 @@ def test_several_targets_and_the_slow_request_threshold(tiny_model, tmp_path):
         {"messages": [SECRET]},
         {"messages": [{"role": SECRET}]},
         {"tools": [{"function": {"name": SECRET}}] * 2},
-        {"guided_regex": f"{SECRET}( cat)+", "logit_bias": {"2644": 100}},
+        {"guided_regex": f"{SECRET}( cat)+", "logit_bias": {"2644": 100}, "on_length": "close"},
     ],
 )
 def test_with_logging_off_a_refusal_or_an_early_close_leaves_one_line_without_content(server, caplog, fields):

@@ -68,8 +68,9 @@ class ImageCache:
     def cached_bytes(self) -> int:
         return sum(image.size for image in self._cache.values())
 
-    def reset(self) -> None:
-        self._cache.clear()
+    def reset(self, owner: str = "") -> None:
+        for key in [key for key in self._cache if key[0].startswith(owner)]:
+            del self._cache[key]
 
     def close(self) -> None:
         self._thread.shutdown(wait=False, cancel_futures=True)

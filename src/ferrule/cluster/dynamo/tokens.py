@@ -65,18 +65,7 @@ def read_request(request: Json, vocabulary: Vocabulary) -> RequestInput:
         constraints=body.constraints,
         unsupported=unsupported,
         spelling=sent.spelling,
-        on_length="error" if _calls_tools(body.constraints.guided_decoding) else None,
     )
-
-
-def _calls_tools(guided: object) -> bool:
-    """As the frontend spells tools. A call gets executed, so it is never closed with made-up values."""
-    match guided:
-        case {"structural_tag": tag} if tag:
-            return True
-        case {"json": {"type": "array", "items": {"anyOf": [{"properties": {"name": _, "parameters": _}}, *_]}}}:
-            return True
-    return False
 
 
 def chunk_for(job: Job, update: Answer, vocabulary: Vocabulary) -> Json:

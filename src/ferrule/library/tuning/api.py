@@ -11,12 +11,12 @@ from typing import Any
 
 from ferrule.client.remote import Remote
 from ferrule.core.errors import Refusal, StartupError, brief
-from ferrule.core.settings import BETTER_MODEL, DEFAULT_ENCODER, DEFAULT_TUNING_MINUTES
+from ferrule.core.settings import DEFAULT_ENCODER, DEFAULT_MODEL, DEFAULT_TUNING_MINUTES
 from ferrule.core.types import Json
 from ferrule.library.extracting import warn
 from ferrule.library.runtime import Runtime
 from ferrule.library.tuning.destination import Destination
-from ferrule.library.tuning.teacher import label
+from ferrule.library.tuning.teacher import label, teacher_at
 from ferrule.library.tuning.tuner import Tuner
 from ferrule.tasks.encoder import Encoder
 from ferrule.tasks.examples import Examples, GivenExamples, read_examples
@@ -34,7 +34,7 @@ def tune(
     examples: GivenExamples,
     output: str | os.PathLike[str],
     *,
-    model: str = BETTER_MODEL,
+    model: str = DEFAULT_MODEL,
     minutes: float = DEFAULT_TUNING_MINUTES,
     locale: str | None = None,
     encoder: str | None = DEFAULT_ENCODER,
@@ -57,7 +57,7 @@ def tune(
         settings | {"model": model},
         minutes=minutes,
         encoder=encoder,
-        teacher=(Remote(teacher, teacher_api_key), teacher_model) if teacher else None,
+        teacher=teacher_at(teacher, teacher_api_key, teacher_model),
         verbose=verbose,
     )
 

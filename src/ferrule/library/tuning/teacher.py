@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import json
+import os
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -17,6 +18,10 @@ from ferrule.tasks.remote_backend import RemoteBackend
 from ferrule.tasks.teaching import Teaching
 
 _AT_ONCE = 16
+
+
+def teacher_at(url: str | None, api_key: str | None, model: str | None) -> tuple[Remote, str | None] | None:
+    return (Remote(url, api_key or os.environ.get("FERRULE_TEACHER_API_KEY")), model) if url else None
 
 
 async def label(

@@ -10,6 +10,7 @@ from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message
 
 from ferrule.core.types import Json
+from ferrule.server import owners
 from ferrule.server.storage.batches import Usage
 
 logger = logging.getLogger("ferrule")
@@ -17,7 +18,7 @@ logger = logging.getLogger("ferrule")
 SCOPE_KEY = "ferrule.batch"  # no header can set it; the caller's key was checked when the batch was made
 
 
-async def ask(app: ASGIApp, path: str, body: bytes) -> Json:
+async def ask(app: ASGIApp, path: str, body: bytes, owner: str) -> Json:
     """The `response` of a result. Cancelling it is the client's disconnect."""
     unread, heard = [body], list[Message]()
 
@@ -31,7 +32,7 @@ async def ask(app: ASGIApp, path: str, body: bytes) -> Json:
 
     scope = {"type": "http", "method": "POST", "scheme": "http", "path": path, "query_string": b"", "headers": []}
     try:
-        await app(scope | {SCOPE_KEY: True}, receive, send)
+        await app(scope | {SCOPE_KEY: True, owners.SCOPE_KEY: owner}, receive, send)
     except Exception:
         if not heard:
             raise

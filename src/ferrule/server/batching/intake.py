@@ -16,7 +16,7 @@ async def take_in(folder: DataFolder, batch: Json) -> bool:
     """False if another process is reading a batch just now."""
     with folder.try_lock("reading") as is_ours, folder.explaining_failures():
         if is_ours and (failure := await _copy_lines(folder, batch)):
-            await folder.run(batches.end, batch["id"], "failed", failure)
+            await folder.run_steps(batches.end, batch["id"], "failed", failure)
         return is_ours
 
 
@@ -35,5 +35,4 @@ async def _copy_lines(folder: DataFolder, batch: Json) -> str | None:
         return f"The input file is not text ({error}); save it as UTF-8."
     except Refusal as refusal:
         return str(refusal)
-    await folder.run(batches.begin, batch["id"])
-    return None
+    return await folder.run(batches.begin, batch["id"])

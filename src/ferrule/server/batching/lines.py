@@ -16,7 +16,7 @@ MAX_LINES = 1_000_000
 _ID_CHARACTERS = 512
 _PACKED = (b"\x1f\x8b", b"PK\x03\x04")  # how gzip and zip files start
 _KEYS = ("custom_id", "method", "url", "body")
-_LINES_AT_ONCE, _BYTES_AT_ONCE = 256, 1 << 20
+_LINES_AT_ONCE, _BYTES_AT_ONCE = 256, 256 << 10
 
 
 def read_lines(path: Path, endpoint: str) -> Generator[Line]:

@@ -75,7 +75,9 @@ class BatchWorker:
     async def _unfinished(self) -> list[Json]:
         if time.monotonic() >= self._next_sweep:
             self._next_sweep = time.monotonic() + _SWEEP_SECONDS
-            await self._folder.run(remove_expired)
+            await self._folder.run_steps(remove_expired)
+        await self._folder.run_steps(batches.end_overdue)
+        await self._folder.run(DataFolder.erase_if_due)
         return await self._folder.run(batches.unfinished)
 
     async def _take_a_turn(self) -> bool:
@@ -149,7 +151,7 @@ class BatchWorker:
 
     async def _answer(self, batch: Json, line: Line) -> bool:
         """Whether to go on with the batch."""
-        response = await ask(self._app, batch["endpoint"], line.body)
+        response = await ask(self._app, batch["endpoint"], line.body, batch["owner"] or self._folder.heir)
         if not self._service.healthy:  # so the line may not be at fault
             return False
         if was_aborted(response["body"]):

@@ -65,15 +65,17 @@ class Extractor:
         with SideLoop() as side:
             backend, check = BridgedBackend(local, side), check_in_child(service, side)
             task = cache(lambda: Task(schema, body.instructions, body.show_schema, locale, check))
-            lesson = Lesson(tuned.method) if tuned else await self._lesson(body, task, backend, side)
+            lesson = Lesson(tuned.method) if tuned else await self._lesson(body, job.caller.owner, task, backend, side)
             records = await side.run(
                 self.threads, lambda: _records(Pipeline(task(), backend, lesson.method, True), body.texts)
             )
         return records, list(lesson.warnings)
 
-    async def _lesson(self, body: ExtractBody, task: Callable[[], Task], backend: Backend, side: SideLoop) -> Lesson:
+    async def _lesson(
+        self, body: ExtractBody, owner: str, task: Callable[[], Task], backend: Backend, side: SideLoop
+    ) -> Lesson:
         adapter = self._service.gate.adapters.find(body.options.lora_path)
-        given: list[object] = [body.schema, body.examples, body.instructions, body.show_schema, body.locale]
+        given: list[object] = [owner, body.schema, body.examples, body.instructions, body.show_schema, body.locale]
         given += [body.thinking, body.params.max_tokens, body.options.cache_salt, adapter and adapter.digest.hex()]
         key, size = await asyncio.to_thread(_digest_and_size, given)
         is_costly = self._encoder and len(body.examples) >= LEAST_FOR_TAGGER

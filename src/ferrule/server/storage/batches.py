@@ -6,22 +6,21 @@ import json
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
 
 from ferrule.core.errors import NotFound, Refusal, brief
 from ferrule.core.types import Json
-from ferrule.server.storage import files
-from ferrule.server.storage.folder import DataFolder
+from ferrule.server.storage import files, results
+from ferrule.server.storage.folder import DataFolder, Steps
 from ferrule.server.storage.pages import ordered_id
-from ferrule.server.wire import to_json
-from ferrule.serving.service import new_id
+
+if TYPE_CHECKING:
+    import sqlite3
 
 VALIDATING, IN_PROGRESS = "validating", "in_progress"
-_UNANSWERED = {
-    "cancelled": "The batch was cancelled before this line was answered.",
-    "expired": "The batch's completion_window ended before this line was answered.",
-    "failed": "The batch failed before this line was answered.",
-}
+_SEEN_EVERY_SECONDS = 30
+_AWAY_SECONDS = 120  # a batch that no server has looked at for so long was waiting for one
 _REQUESTS_AT_ONCE = 64
 
 
@@ -42,48 +41,59 @@ class Usage(NamedTuple):
     reasoning_tokens: int = 0
 
 
-def add(folder: DataFolder, fields: Json, window_seconds: int) -> Json:
+def add(folder: DataFolder, owner: str, fields: Json, window_seconds: int) -> Json:
     """`fields` are the columns that a caller chooses."""
     now = int(time.time())
-    row: Json = fields | {"id": ordered_id("batch_"), "model": folder.model, "created_at": now}
-    row |= {"due_at": now + window_seconds, "output_file_id": files.new_file_id(), "error_file_id": files.new_file_id()}
+    row: Json = fields | {"id": ordered_id("batch_"), "owner": owner, "model": folder.model}
+    row |= {"created_at": now, "seen_at": now, "due_at": now + window_seconds}
+    row |= {"output_file_id": files.new_file_id(), "error_file_id": files.new_file_id()}
     with folder.transaction() as db:
-        upload = files.find(folder, row["input_file_id"], "input_file_id")
+        upload = files.find(folder, owner, row["input_file_id"], "input_file_id")
         if upload["purpose"] != files.UPLOAD:
             raise Refusal("input_file_id", "is a batch's output; upload a file of requests")
-        folder.make_room(upload["bytes"])  # its requests are copied
+        files.check_whole(folder, upload, "input_file_id")
+        folder.require_room(upload_bytes=upload["bytes"])  # its requests are copied
         db.execute(f"INSERT INTO batches ({', '.join(row)}) VALUES (:{', :'.join(row)})", row)
-        return find(folder, row["id"])
+        return _row(folder, row["id"])
 
 
-def find(folder: DataFolder, batch_id: str) -> Json:
-    query = "SELECT * FROM batches WHERE id = ? AND (expires_at IS NULL OR expires_at > ?)"
-    if (row := folder.db.execute(query, [batch_id, time.time()]).fetchone()) is None:
+def find(folder: DataFolder, owner: str, batch_id: str) -> Json:
+    query = "SELECT * FROM batches WHERE id = ? AND (expires_at IS NULL OR expires_at > ?) AND owner IN (?, ?)"
+    if (row := folder.db.execute(query, [batch_id, time.time(), *folder.owners(owner)]).fetchone()) is None:
         raise NotFound("batch_id", f"does not exist, or has expired: {brief(batch_id)}")
     return dict(row)
 
 
 def unfinished(folder: DataFolder) -> list[Json]:
-    """Those for this server's model, oldest first. Any batch that is overdue ends here."""
-    query = "SELECT * FROM batches WHERE ended_at IS NULL ORDER BY id"
-    rows, now = folder.db.execute(query).fetchall(), time.time()
-    for row in rows:
-        if row["due_at"] <= now:
-            end(folder, row["id"], "expired")
-    return [dict(row) for row in rows if row["due_at"] > now and row["model"] == folder.model]
+    """Those that this server should work on, oldest first."""
+    query = "SELECT * FROM batches WHERE ended_at IS NULL AND ending IS NULL AND model = ? ORDER BY id"
+    return [dict(row) for row in folder.db.execute(query, [folder.model])]
+
+
+def end_overdue(folder: DataFolder) -> Steps:
+    """Also those whose end was interrupted, and those of a model that has not been served for `--store-days`."""
+    now = int(time.time())
+    for batch in unfinished(folder):
+        if now >= min(batch["due_at"], batch["seen_at"] + _SEEN_EVERY_SECONDS):
+            folder.freeing(partial(_see, folder, batch["id"], now))
+    query = "SELECT id FROM batches WHERE ended_at IS NULL AND (ending NOT NULL OR due_at <= seen_at OR seen_at < ?)"
+    for row in folder.db.execute(query, [now - max(folder.kept_seconds, _AWAY_SECONDS)]).fetchall():
+        yield from end(folder, row["id"], "expired")
 
 
 def add_lines(folder: DataFolder, batch_id: str, before: int, lines: Sequence[Line]) -> bool:
     """Takes the input's next lines, after `before` of them. False if the batch wants no more."""
     with folder.transaction() as db:
-        batch = find(folder, batch_id)
+        batch = _row(folder, batch_id)
         if (batch["status"], batch["total"]) != (VALIDATING, before):
             return False
-        folder.make_room(sum(len(line.body) for line in lines))
+        folder.require_room(sum(len(line.body) for line in lines))
         failed = 0
         for line in lines:
             if fault := line.fault or _add_request(folder, batch_id, line):
-                _add_fault(folder, batch, line, "invalid_request", str(fault), fault.param)
+                error = {"code": "invalid_request", "message": str(fault), "param": fault.param}
+                content = results.line_for(line.custom_id, line.number, None, error)
+                results.add(folder, batch["error_file_id"], line.number, content)
                 failed += 1
         db.execute(
             "UPDATE batches SET total = total + ?, failed = failed + ? WHERE id = ?", [len(lines), failed, batch_id]
@@ -91,21 +101,17 @@ def add_lines(folder: DataFolder, batch_id: str, before: int, lines: Sequence[Li
         return True
 
 
-def begin(folder: DataFolder, batch_id: str) -> None:
-    """Once all the input has been read."""
-    with folder.transaction() as db:
-        batch = find(folder, batch_id)
-        if batch["status"] != VALIDATING:
-            return
-        if batch["total"] > batch["failed"]:
-            values = IN_PROGRESS, int(time.time()), batch_id
-            db.execute("UPDATE batches SET status = ?, in_progress_at = ? WHERE id = ?", values)
-        elif first := files.results_after(folder, batch["error_file_id"], 0)[1].partition(b"\n")[0]:
-            result = json.loads(first)
-            why = f"No line of the input is a request. Line {result['line']}: {result['error']['message']}"
-            _end(folder, batch, "failed", why)
-        else:
-            _end(folder, batch, "failed", "The input file is empty.")
+def begin(folder: DataFolder, batch_id: str) -> str | None:
+    """Once all the input has been read. Returns why there is nothing to answer, if so."""
+    batch = _row(folder, batch_id)
+    if batch["total"] > batch["failed"]:
+        query = "UPDATE batches SET status = ?, in_progress_at = ? WHERE id = ? AND status = ?"
+        folder.db.execute(query, [IN_PROGRESS, int(time.time()), batch_id, VALIDATING])
+        return None
+    if not (first := results.after(folder, batch["error_file_id"], 0)[1].partition(b"\n")[0]):
+        return "The input file is empty."
+    result = json.loads(first)
+    return f"No line of the input is a request. Line {result['line']}: {result['error']['message']}"
 
 
 def requests_after(folder: DataFolder, batch_id: str, line: int, share: int, shares: int) -> list[Line]:
@@ -113,7 +119,7 @@ def requests_after(folder: DataFolder, batch_id: str, line: int, share: int, sha
     query = "SELECT * FROM requests WHERE batch_id = ? AND line > ? AND line % ? = ? ORDER BY line LIMIT ?"
     rows = folder.db.execute(query, [batch_id, line, shares, share, _REQUESTS_AT_ONCE])
     lines, size = [], 0
-    while size < files.PIECE_BYTES and (row := rows.fetchone()):
+    while size < results.PIECE_BYTES and (row := rows.fetchone()):
         lines.append(Line(row["line"], json.loads(row["custom_id"]), row["body"]))
         size += len(row["body"])
     rows.close()
@@ -122,43 +128,66 @@ def requests_after(folder: DataFolder, batch_id: str, line: int, share: int, sha
 
 def add_result(folder: DataFolder, batch_id: str, line: Line, response: Json, usage: Usage) -> bool:
     """False once the batch has ended."""
-    content, is_ok = _result(line, response, None), response["status_code"] == 200
+    content, is_ok = results.line_for(line.custom_id, line.number, response, None), response["status_code"] == 200
     with folder.transaction() as db:
-        if db.execute("DELETE FROM requests WHERE batch_id = ? AND line = ?", [batch_id, line.number]).rowcount:
-            folder.make_room(len(content))
-            added = usage._asdict() | {"completed" if is_ok else "failed": 1}
-            sums = ", ".join(f"{name} = {name} + :{name}" for name in added)
-            db.execute(f"UPDATE batches SET {sums} WHERE id = :id", added | {"id": batch_id})
-            batch = find(folder, batch_id)
-            file_id = batch["output_file_id" if is_ok else "error_file_id"]
-            db.execute("INSERT INTO results VALUES (?, ?, ?)", [file_id, line.number, content])
-            if batch["completed"] + batch["failed"] == batch["total"]:
-                _end(folder, batch, "completed")
-        return find(folder, batch_id)["ended_at"] is None
+        if (batch := _row(folder, batch_id))["status"] != IN_PROGRESS:
+            return False
+        if not db.execute("DELETE FROM requests WHERE batch_id = ? AND line = ?", [batch_id, line.number]).rowcount:
+            return True
+        folder.require_room(len(content))
+        added = usage._asdict() | {"completed" if is_ok else "failed": 1}
+        sums = ", ".join(f"{name} = {name} + :{name}" for name in added)
+        db.execute(f"UPDATE batches SET {sums} WHERE id = :id", added | {"id": batch_id})
+        results.add(folder, batch["output_file_id" if is_ok else "error_file_id"], line.number, content)
+        if batch["completed"] + batch["failed"] + 1 < batch["total"]:
+            return True
+        _close(folder, batch, "completed")
+    folder.erase_deleted()
+    return False
 
 
-def end(folder: DataFolder, batch_id: str, status: str, failure: str | None = None) -> Json:
-    """Unless it has ended already."""
-    with folder.transaction():
-        if (batch := find(folder, batch_id))["ended_at"] is None:
-            _end(folder, batch, status, failure)
-        return find(folder, batch_id)
+def end(folder: DataFolder, batch_id: str, status: str, failure: str | None = None) -> Steps:
+    """Gives up its waiting lines, unless it has ended already. If it has begun to end, that status stands."""
+    query = "UPDATE batches SET status = ?, ending = ?, failure = ? WHERE id = ? AND coalesce(ended_at, ending) IS NULL"
+    meanwhile = "cancelling" if status == "cancelled" else "finalizing"
+    folder.freeing(lambda: folder.db.execute(query, [meanwhile, status, failure, batch_id]))
+    if (batch := _row(folder, batch_id))["ended_at"] is not None:
+        return
+
+    def give_up(rows: list[sqlite3.Row]) -> None:
+        lines = [(row["line"], row["custom_id"]) for row in rows]
+        results.add_unanswered(folder, batch["error_file_id"], lines, batch["ending"])
+        folder.db.execute("UPDATE batches SET failed = failed + ? WHERE id = ?", [len(rows), batch_id])
+
+    def close() -> None:
+        with folder.transaction():
+            if _row(folder, batch_id)["ended_at"] is None:
+                _close(folder, batch, batch["ending"])
+
+    waiting = "SELECT rowid, length(body) AS size, line, custom_id FROM requests WHERE batch_id = ? ORDER BY line"
+    yield from folder.delete_rows("requests", waiting, [batch_id], give_up)
+    folder.freeing(close)
+    folder.erase_deleted()
 
 
-def _end(folder: DataFolder, batch: Json, status: str, failure: str | None = None) -> None:
-    db, batch_id = folder.db, batch["id"]
-    for row in db.execute("SELECT line, custom_id FROM requests WHERE batch_id = ?", [batch_id]):
-        line = Line(row["line"], json.loads(row["custom_id"]))
-        _add_fault(folder, batch, line, f"batch_{status}", _UNANSWERED[status])
-    unanswered = db.execute("DELETE FROM requests WHERE batch_id = ?", [batch_id]).rowcount
+def _row(folder: DataFolder, batch_id: str) -> Json:
+    return dict(folder.db.execute("SELECT * FROM batches WHERE id = ?", [batch_id]).fetchone())
+
+
+def _see(folder: DataFolder, batch_id: str, now: int) -> None:
+    """The time for which no server was there is added to the batch's window."""
+    away = "CASE WHEN :now - seen_at > :away THEN :now - seen_at ELSE 0 END"
+    values = {"now": now, "away": _AWAY_SECONDS, "id": batch_id}
+    folder.db.execute(f"UPDATE batches SET due_at = due_at + {away}, seen_at = :now WHERE id = :id", values)
+
+
+def _close(folder: DataFolder, batch: Json, status: str) -> None:
     for kind in ("output", "error"):
-        file_id = batch[f"{kind}_file_id"]
-        if size := db.execute("SELECT sum(length(content)) FROM results WHERE file_id = ?", [file_id]).fetchone()[0]:
-            files.add(folder, file_id, f"{batch_id}_{kind}.jsonl", files.OUTPUT, size, batch["output_seconds"])
-    db.execute(
-        "UPDATE batches SET status = ?, failure = ?, failed = failed + ?, ended_at = ?, expires_at = ? WHERE id = ?",
-        [status, failure, unanswered, int(time.time()), folder.expiry(), batch_id],
-    )
+        file = {"id": batch[f"{kind}_file_id"], "filename": f"{batch['id']}_{kind}.jsonl", "purpose": files.OUTPUT}
+        if size := results.size_of(folder, file["id"]):
+            files.add(folder, batch["owner"], file | {"bytes": size}, batch["output_seconds"])
+    query = "UPDATE batches SET status = ?, ended_at = ?, expires_at = ? WHERE id = ?"
+    folder.db.execute(query, [status, int(time.time()), folder.expiry(), batch["id"]])
 
 
 def _add_request(folder: DataFolder, batch_id: str, line: Line) -> Refusal | None:
@@ -168,13 +197,3 @@ def _add_request(folder: DataFolder, batch_id: str, line: Line) -> Refusal | Non
     query = "SELECT line FROM requests WHERE batch_id = ? AND custom_id = ?"
     (first,) = folder.db.execute(query, [batch_id, values[2]]).fetchone()
     return Refusal("custom_id", f"is that of line {first}; each line needs its own")
-
-
-def _add_fault(folder: DataFolder, batch: Json, line: Line, code: str, message: str, param: str | None = None) -> None:
-    content = _result(line, None, {"code": code, "message": message, "param": param})
-    folder.db.execute("INSERT INTO results VALUES (?, ?, ?)", [batch["error_file_id"], line.number, content])
-
-
-def _result(line: Line, response: Json | None, error: Json | None) -> bytes:
-    labels = {"id": f"batch_req_{new_id()}", "custom_id": line.custom_id, "line": line.number}
-    return to_json(labels | {"response": response, "error": error}) + b"\n"

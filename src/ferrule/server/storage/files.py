@@ -9,13 +9,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import BinaryIO
 
-from ferrule.core.errors import NotFound, brief
+from ferrule.core.errors import NotFound, Refusal, brief
 from ferrule.core.types import Json
-from ferrule.server.storage.folder import DataFolder, create_private
+from ferrule.server.storage.folder import DataFolder, Steps, create_private
 from ferrule.server.storage.pages import ordered_id
+from ferrule.server.storage.results import PIECE_BYTES
 
 UPLOAD, OUTPUT = "batch", "batch_output"
-PIECE_BYTES = 256 << 10
 
 
 def new_file_id() -> str:
@@ -39,56 +39,53 @@ def write_upload(folder: DataFolder, file_id: str, content: BinaryIO) -> None:
         os.fsync(file.fileno())
 
 
-def add_upload(folder: DataFolder, file_id: str, filename: str, size: int, seconds: int | None) -> Json:
+def add_upload(folder: DataFolder, owner: str, file_id: str, filename: str, size: int, seconds: int | None) -> Json:
     with folder.transaction():
-        folder.make_room(size)
-        return add(folder, file_id, filename, UPLOAD, size, seconds)
+        folder.require_room(upload_bytes=size)
+        add(folder, owner, {"id": file_id, "filename": filename, "purpose": UPLOAD, "bytes": size}, seconds)
+        return dict(folder.db.execute("SELECT * FROM files WHERE id = ?", [file_id]).fetchone())
 
 
-def add(folder: DataFolder, file_id: str, filename: str, purpose: str, size: int, seconds: int | None) -> Json:
-    values = file_id, filename, purpose, size, int(time.time()), folder.expiry(seconds)
-    folder.db.execute("INSERT INTO files VALUES (?, ?, ?, ?, ?, ?)", values)
-    return dict(folder.db.execute("SELECT * FROM files WHERE id = ?", [file_id]).fetchone())
+def add(folder: DataFolder, owner: str, fields: Json, seconds: int | None) -> None:
+    row = fields | {"owner": owner, "created_at": int(time.time()), "expires_at": folder.expiry(seconds)}
+    folder.db.execute(f"INSERT INTO files ({', '.join(row)}) VALUES (:{', :'.join(row)})", row)
 
 
-def find(folder: DataFolder, file_id: str, param: str = "file_id") -> Json:
-    row = folder.db.execute("SELECT * FROM files WHERE id = ? AND expires_at > ?", [file_id, time.time()]).fetchone()
-    if row is None:
+def find(folder: DataFolder, owner: str, file_id: str, param: str = "file_id") -> Json:
+    query = "SELECT * FROM files WHERE id = ? AND expires_at > ? AND owner IN (?, ?)"
+    if (row := folder.db.execute(query, [file_id, time.time(), *folder.owners(owner)]).fetchone()) is None:
         raise _missing(param, file_id)
     return dict(row)
 
 
-def open_upload(folder: DataFolder, file_id: str) -> BinaryIO:
+def check_whole(folder: DataFolder, upload: Json, param: str) -> None:
     try:
-        return folder.upload_path(file_id).open("rb")
+        size = folder.upload_path(upload["id"]).stat().st_size
     except FileNotFoundError:
-        raise _missing("file_id", file_id) from None
+        raise _missing(param, upload["id"]) from None
+    if size != upload["bytes"]:
+        raise Refusal(param, f"is damaged, since it has {size} bytes of {upload['bytes']}; upload it again")
 
 
-def results_after(folder: DataFolder, file_id: str, line: int) -> tuple[int, bytes]:
-    """The next piece of an output file, and the number of its last line. The piece is empty at the end."""
-    piece = bytearray()
-    rows = folder.db.execute(
-        "SELECT line, content FROM results WHERE file_id = ? AND line > ? ORDER BY line", [file_id, line]
-    )
-    while len(piece) < PIECE_BYTES and (row := rows.fetchone()):
-        line = row["line"]
-        piece += row["content"]
-    rows.close()
-    return line, bytes(piece)
+def open_upload(folder: DataFolder, upload: Json) -> BinaryIO:
+    check_whole(folder, upload, "file_id")
+    return folder.upload_path(upload["id"]).open("rb")
 
 
-def delete(folder: DataFolder, file_id: str) -> None:
-    find(folder, file_id)
-    remove(folder, file_id)
+def delete(folder: DataFolder, owner: str, file_id: str) -> Steps:
+    find(folder, owner, file_id)
+    folder.upload_path(file_id).unlink(missing_ok=True)  # first, since it gives room back at once
+    # So that nobody reads a part of it, and the sweep finishes what a crash has left.
+    folder.freeing(lambda: folder.db.execute("UPDATE files SET expires_at = 0 WHERE id = ?", [file_id]))
+    yield from remove(folder, file_id)
     folder.erase_deleted()
 
 
-def remove(folder: DataFolder, file_id: str) -> None:
-    folder.upload_path(file_id).unlink(missing_ok=True)  # first, since on a full disk the database needs that room
-    with folder.transaction() as db:
-        db.execute("DELETE FROM results WHERE file_id = ?", [file_id])
-        db.execute("DELETE FROM files WHERE id = ?", [file_id])
+def remove(folder: DataFolder, file_id: str) -> Steps:
+    folder.upload_path(file_id).unlink(missing_ok=True)
+    lines = "SELECT rowid, length(content) AS size FROM results WHERE file_id = ?"
+    yield from folder.delete_rows("results", lines, [file_id])
+    yield from folder.delete_rows("files", "SELECT rowid, 0 AS size FROM files WHERE id = ?", [file_id])
 
 
 def _missing(param: str, file_id: str) -> NotFound:

@@ -24,14 +24,18 @@ def ordered_id(prefix: str) -> str:
     return f"{prefix}{time.time_ns():016x}{secrets.token_hex(8)}"
 
 
-def rows_of(folder: DataFolder, table: Literal["files", "batches"], page: Page, purpose: str | None) -> list[Json]:
+def rows_of(
+    folder: DataFolder, owner: str, table: Literal["files", "batches"], page: Page, purpose: str | None
+) -> list[Json]:
     """One more than the page holds, if there are more."""
     if page.after is not None and not page.after.startswith("file-" if table == "files" else "batch_"):
         raise Refusal("after", f"should be an id from this list, but is {brief(page.after)}")
-    conditions = ["(expires_at IS NULL OR expires_at > :now)"]
-    conditions += ["id > :after" if page.is_ascending else "id < :after"] * bool(page.after)
-    conditions += ["purpose = :purpose"] * bool(purpose)
+    conditions = ["(expires_at IS NULL OR expires_at > ?)", "owner IN (?, ?)"]
+    values: list[object] = [time.time(), *folder.owners(owner)]
+    for condition, value in (("id > ?" if page.is_ascending else "id < ?", page.after), ("purpose = ?", purpose)):
+        if value:
+            conditions.append(condition)
+            values.append(value)
     order = "ASC" if page.is_ascending else "DESC"
-    query = f"SELECT * FROM {table} WHERE {' AND '.join(conditions)} ORDER BY id {order} LIMIT :limit"
-    values = {"now": time.time(), "after": page.after, "purpose": purpose, "limit": page.limit + 1}
-    return [dict(row) for row in folder.db.execute(query, values)]
+    query = f"SELECT * FROM {table} WHERE {' AND '.join(conditions)} ORDER BY id {order} LIMIT ?"
+    return [dict(row) for row in folder.db.execute(query, [*values, page.limit + 1])]

@@ -1,8 +1,8 @@
-"""The database's tables. A change needs a higher FORMAT, a way up from the last, and a fixture of its own."""
+"""The database's tables. A change needs a higher FORMAT, an entry in MIGRATIONS, and a fixture of its own."""
 
-FORMAT = 1
+FORMAT = 2
 
-# Times are seconds since 1970.
+# Times are seconds since 1970. An owner stands for an API key, and is '' for what was stored without one.
 TABLES = """
 CREATE TABLE files (
     id TEXT PRIMARY KEY,
@@ -10,7 +10,8 @@ CREATE TABLE files (
     purpose TEXT NOT NULL,  -- 'batch' is an upload, in files/; 'batch_output' is made of rows in `results`
     bytes INTEGER NOT NULL,
     created_at INTEGER NOT NULL,
-    expires_at INTEGER NOT NULL
+    expires_at INTEGER NOT NULL,
+    owner TEXT NOT NULL DEFAULT ''
 );
 CREATE TABLE batches (
     id TEXT PRIMARY KEY,
@@ -35,7 +36,10 @@ CREATE TABLE batches (
     input_tokens INTEGER NOT NULL DEFAULT 0,
     cached_tokens INTEGER NOT NULL DEFAULT 0,
     output_tokens INTEGER NOT NULL DEFAULT 0,
-    reasoning_tokens INTEGER NOT NULL DEFAULT 0
+    reasoning_tokens INTEGER NOT NULL DEFAULT 0,
+    owner TEXT NOT NULL DEFAULT '',
+    ending TEXT,  -- the status that it gets once its waiting lines have been given up
+    seen_at INTEGER  -- when a server of its model last looked at it
 );
 CREATE TABLE requests (  -- the lines that have no result yet
     batch_id TEXT NOT NULL,
@@ -49,13 +53,15 @@ CREATE TABLE results (
     file_id TEXT NOT NULL,
     line INTEGER NOT NULL,
     content BLOB NOT NULL,
+    ending TEXT,  -- the batch's, for a line that was given up; `content` then has only its custom_id and number
     PRIMARY KEY (file_id, line)
 );
 CREATE TABLE responses (
-    id TEXT PRIMARY KEY,
+    id TEXT PRIMARY KEY,  -- its owner and then its id, since callers may choose the same ids
     expires_at INTEGER NOT NULL,
     reply BLOB NOT NULL,
-    input BLOB  -- every item that the model saw; NULL for a chat completion
+    input BLOB,  -- every item that the model saw; NULL for a chat completion
+    owner TEXT NOT NULL DEFAULT ''
 );
 CREATE INDEX responses_by_expiry ON responses (expires_at);
 CREATE TABLE items (  -- finds the response that an output item is in
@@ -64,3 +70,16 @@ CREATE TABLE items (  -- finds the response that an output item is in
 );
 CREATE INDEX items_by_response ON items (response_id);
 """
+
+# From each earlier format to the next.
+MIGRATIONS = {
+    1: """
+ALTER TABLE files ADD COLUMN owner TEXT NOT NULL DEFAULT '';
+ALTER TABLE responses ADD COLUMN owner TEXT NOT NULL DEFAULT '';
+ALTER TABLE batches ADD COLUMN owner TEXT NOT NULL DEFAULT '';
+ALTER TABLE batches ADD COLUMN ending TEXT;
+ALTER TABLE batches ADD COLUMN seen_at INTEGER;
+ALTER TABLE results ADD COLUMN ending TEXT;
+UPDATE batches SET seen_at = coalesce(in_progress_at, created_at);
+""",
+}

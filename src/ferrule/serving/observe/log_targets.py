@@ -8,6 +8,8 @@ import queue
 import socket
 import threading
 from collections.abc import Callable
+from contextlib import suppress
+from io import TextIOWrapper
 from logging.handlers import TimedRotatingFileHandler
 from pathlib import Path
 
@@ -56,6 +58,13 @@ class Target:
 
 
 class _HourlyFile(TimedRotatingFileHandler):
+    def _open(self) -> TextIOWrapper:
+        """Only the server's user may read the prompts, also in a file that was there before."""
+        descriptor = os.open(self.baseFilename, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+        with suppress(PermissionError):  # another user owns it, and has chosen who reads it
+            os.fchmod(descriptor, 0o600)
+        return open(descriptor, "a", encoding=self.encoding, errors=self.errors)
+
     def handleError(self, record: logging.LogRecord) -> None:
         raise OSError("the record was not written")
 
@@ -64,7 +73,7 @@ def open_target(name: str, rank: int) -> Target:
     if name == "stdout":
         return Target(lambda line: write_line(1, line))
     try:
-        Path(name).mkdir(parents=True, exist_ok=True)
+        Path(name).mkdir(0o700, parents=True, exist_ok=True)
         file = _HourlyFile(
             Path(name) / f"{socket.gethostname()}_{rank}.log", "H", encoding="utf-8", errors="backslashreplace"
         )

@@ -37,7 +37,7 @@ def _blocks(param: str, content: object) -> list[Any]:
 
 
 def _system_parts(system: object) -> list[Json]:
-    parts = [_part("system", block) for block in _blocks("system", system)]
+    parts = _parts("system", system)
     if any(part["type"] != "text" for part in parts):
         raise Refusal("system", "can hold only text")
     return parts
@@ -54,7 +54,7 @@ def _assistant_message(blocks: list[Any]) -> Json:
             case {"type": "redacted_thinking"}:
                 pass  # another model's, and encrypted, so no template could show it
             case _:
-                parts.append(_part("messages", block))
+                parts += _parts_of("messages", block)
     return {"role": "assistant", "content": parts, "tool_calls": calls, "reasoning": thought or None}
 
 
@@ -64,30 +64,42 @@ def _other_messages(role: str, blocks: list[Any]) -> list[Json]:
     for block in blocks:
         match block:
             case {"type": "tool_result", "tool_use_id": str(call_id)} if role == "user":
-                content = [_part("messages", each) for each in _blocks("messages", block.get("content") or "")]
+                content = _parts("messages", block.get("content") or "")
                 failure = [{"type": "text", "text": "The call failed."}] if block.get("is_error") else []
                 results.append({"role": "tool", "tool_call_id": call_id, "content": failure + content})
             case _:
-                parts.append(_part("messages", block))
+                parts += _parts_of("messages", block)
     return results if results and not parts else [*results, {"role": role, "content": parts}]
 
 
-def _part(param: str, block: object) -> Json:
+def _parts(param: str, content: object) -> list[Json]:
+    return [part for block in _blocks(param, content) for part in _parts_of(param, block)]
+
+
+def _headed(headings: list[object], parts: list[Json]) -> list[Json]:
+    """Admission puts a line break between parts, so this leaves an empty line after each heading."""
+    return [{"type": "text", "text": f"{heading}\n"} for heading in headings if heading] + parts
+
+
+def _parts_of(param: str, block: object) -> list[Json]:
     match block:
         case {"type": "text", "text": str(text)}:
-            return {"type": "text", "text": text}
+            return [{"type": "text", "text": text}]
         case {"type": "image", "transformations": dict(wishes)} if wishes:
             raise Refusal(param, "has an image with transformations, which are not supported")
         case {"type": "image", "source": {"type": "base64", "data": str(data)}}:
-            return {"type": "image_url", "image_url": {"url": f"data:;base64,{data}"}}
+            return [{"type": "image_url", "image_url": {"url": f"data:;base64,{data}"}}]
         case {"type": "image", "source": {"type": "url", "url": str(url)}}:
-            return {"type": "image_url", "image_url": {"url": url}}
-        case {"type": "document", "citations": {"enabled": True}}:
-            raise Refusal(param, "has a document with citations, which are not supported; x-quote gives exact spans")
+            return [{"type": "image_url", "image_url": {"url": url}}]
+        case {"type": "document" | "search_result" as kind, "citations": {"enabled": True}}:
+            raise Refusal(param, f"has a {kind} with citations, which are not supported; x-quote gives exact spans")
         case {"type": "document", "source": {"type": "text", "data": str(text)}, **rest}:
-            heads = [str(rest[name]) for name in ("title", "context") if rest.get(name)]
-            return {"type": "text", "text": "\n\n".join([*heads, text])}
+            return _headed([rest.get("title"), rest.get("context")], [{"type": "text", "text": text}])
+        case {"type": "document", "source": {"type": "content", "content": content}, **rest}:
+            return _headed([rest.get("title"), rest.get("context")], _parts(param, content))
+        case {"type": "search_result", "source": str(source), "title": str(title), "content": content}:
+            return _headed([title, source], _parts(param, content))
         case {"type": "image" | "document" as kind, "source": {"type": source}}:
-            usable = "base64 or url" if kind == "image" else "text"
+            usable = "base64 or url" if kind == "image" else "text or content"
             raise Refusal(param, f"has a block of type {kind} whose source is {brief(source)}; give a whole {usable}")
     raise Refusal(param, f"has a block that is incomplete, misplaced or not supported: {brief(block)}")

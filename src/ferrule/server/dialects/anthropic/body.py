@@ -116,7 +116,7 @@ class MessagesBody(ExchangeBody):
             spelling=_SPELLING
             | {"text.format": param, "tools or text.format": f"tools or {param}"}
             | self.sent.spelling,
-            on_length="error",  # the clients parse an answer whatever its stop_reason
+            lowers_max_tokens=True,  # it is required, so programs give the most that they could want
             may_only_score=True,  # which fills the prefix cache
         )
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import AsyncIterator, Iterator
+from dataclasses import replace
 from typing import Any
 
 from starlette.requests import Request
@@ -16,6 +17,7 @@ from ferrule.model.parser import Call, Parts
 from ferrule.server.dialects.anthropic.body import MessagesBody
 from ferrule.server.dialects.anthropic.dialect import ANTHROPIC
 from ferrule.server.exchange import require_model
+from ferrule.server.owners import owner_of
 from ferrule.server.tunable import Tunable
 from ferrule.server.wire import json_response
 from ferrule.serving.answer import Answer
@@ -29,6 +31,7 @@ class Messages(Tunable[MessagesBody]):
     dialect = ANTHROPIC
     body_type = MessagesBody
     id_prefix = "msg_"
+    cut_answers = "none"
 
     def inputs(self, body: MessagesBody) -> list[RequestInput]:
         self._index, self._open_type = -1, ""  # of the stream's last block
@@ -130,7 +133,7 @@ async def count_tokens(request: Request, body: MessagesBody) -> Response:
     if service.tuned_name and body.model == service.tuned_name:
         raise Refusal("model", f"is tuned, and writes its own prompts; to count a text, ask {service.settings.name!r}")
     service.gate.adapters.find(require_model(service, body.model))
-    chat = body.as_input()
+    chat = replace(body.as_input(), owner=owner_of(request))
     with in_callers_words(chat.spelling):
         return json_response({"input_tokens": len(await service.gate.tokenize(chat))})
 

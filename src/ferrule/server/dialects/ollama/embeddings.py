@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import AsyncIterator
+from dataclasses import replace
 from typing import Annotated, TypeVar
 
 from pydantic import SkipValidation
@@ -65,8 +66,9 @@ class Embed(Vectors[EmbedBody]):
     body_type = EmbedBody
 
     def inputs(self, body: EmbedBody) -> list[RequestInput]:
-        """Ollama promises vectors of length 1 here, whatever the model."""
-        return self.embedding(body, "input", body.input, with_fields(body.pooling, use_activation=True))
+        """Ollama promises vectors of length 1 here, and cuts those of any model."""
+        pooling = with_fields(body.pooling, use_activation=True)
+        return [replace(each, cuts_any_embedding=True) for each in self.embedding(body, "input", body.input, pooling)]
 
     def whole(self) -> Json:
         return {"model": self.model_name, "embeddings": self.vectors} | totals(self.job)

@@ -82,6 +82,7 @@ W = TypeVar("W", bound=WritingBody)
 class Writing(Tunable[W]):
     dialect = OLLAMA
     streams_by_default = True
+    cut_answers = "none"
 
     @abstractmethod
     def with_prompt(self, template: RequestInput, body: W) -> RequestInput | None:
@@ -119,9 +120,10 @@ class Writing(Tunable[W]):
             options=options,
             constraints=constraints,
             unsupported=body.sent.take(UNSUPPORTED),
-            needs_thought=bool(body.think),
+            needs_thought=body.think is True,
             spelling=spelling | ({"logprobs": "top_logprobs"} if body.top_logprobs else {}),
-            on_length="error",  # the clients drop the marks of an answer that was closed early
+            lowers_max_tokens=True,
+            penalty_window=body.options.penalty_window,
         )
 
     def whole(self) -> Json:

@@ -11,13 +11,13 @@ from ferrule.server.body import Body, Sent, without_nulls
 
 _SAME_NAMES = ("seed", "temperature", "top_k", "top_p", "min_p", "presence_penalty", "frequency_penalty", "stop")
 _RENAMED = {name: name for name in _SAME_NAMES} | {"repetition_penalty": "repeat_penalty", "max_tokens": "num_predict"}
+_USUAL_PENALTY_WINDOW = 64
 SPELLING = {ours: f"options.{theirs}" for ours, theirs in _RENAMED.items()}
 # Each with the values that ask for nothing.
 _UNSUPPORTED: dict[str, tuple[object, ...]] = {
     "mirostat": (0,),
     "tfs_z": (1,),
     "typical_p": (1,),
-    "penalize_newline": (True,),
     **dict.fromkeys(["logits_all", "vocab_only", "embedding_only"], (False,)),
 }
 
@@ -51,6 +51,11 @@ class SamplingOptions(LoadOptions):
     frequency_penalty: SkipValidation[float | None] = None
     stop: SkipValidation[list[str] | None] = None
 
+    @property
+    def penalty_window(self) -> int | None:
+        window = _USUAL_PENALTY_WINDOW if self.repeat_last_n is None else self.repeat_last_n
+        return window if window > 0 else None
+
     def applied_to(self, params: SamplingParams, context: int) -> SamplingParams:
         self.check_context(context)
         with in_callers_words({name: f"options.{name}" for name in _UNSUPPORTED}):
@@ -59,8 +64,6 @@ class SamplingOptions(LoadOptions):
         if fields.get("max_tokens", 1) <= 0:  # Ollama's ways to say that there is no limit
             del fields["max_tokens"]
         if self.repeat_last_n == 0:
-            fields["repetition_penalty"] = 1.0
-        elif 0 < (self.repeat_last_n or 0) < context and self.repeat_penalty not in (None, 1):
-            raise Refusal("options.repeat_last_n", "can only be -1 or 0, since the penalty covers the whole context")
+            fields |= {"repetition_penalty": 1.0, "presence_penalty": 0.0, "frequency_penalty": 0.0}
         with in_callers_words(SPELLING):
             return with_fields(params, **fields)

@@ -15,7 +15,7 @@ from ferrule.core.types import Json
 from ferrule.server.body import Body
 from ferrule.server.dialects.openai.files import ExpiresAfter
 from ferrule.server.dialects.openai.listing import page_asked_for, page_response
-from ferrule.server.sites import data_folder
+from ferrule.server.sites import stored_data
 from ferrule.server.storage import batches
 from ferrule.server.storage.pages import rows_of
 from ferrule.server.wire import json_response
@@ -41,23 +41,28 @@ async def create(request: Request, body: BatchBody) -> Response:
         "metadata": json.dumps(body.metadata),
         "output_seconds": body.output_expires_after and body.output_expires_after.seconds,
     }
-    row = await data_folder(request).run(batches.add, fields, 3600 * int(body.completion_window[:-1]))
+    folder, owner = stored_data(request)
+    row = await folder.run(batches.add, owner, fields, 3600 * int(body.completion_window[:-1]))
     request.app.state.batch_worker.wake()
     return json_response(_card(request, row))
 
 
 async def list_batches(request: Request) -> Response:
-    folder, page = data_folder(request), page_asked_for(request, 20, 100)
-    return page_response([_card(request, row) for row in await folder.run(rows_of, "batches", page, None)], page)
+    (folder, owner), page = stored_data(request), page_asked_for(request, 20, 100)
+    rows = await folder.run(rows_of, owner, "batches", page, None)
+    return page_response([_card(request, row) for row in rows], page)
 
 
 async def retrieve(request: Request) -> Response:
-    row = await data_folder(request).run(batches.find, request.path_params["batch_id"])
-    return json_response(_card(request, row))
+    folder, owner = stored_data(request)
+    return json_response(_card(request, await folder.run(batches.find, owner, request.path_params["batch_id"])))
 
 
 async def cancel(request: Request) -> Response:
-    row = await data_folder(request).run(batches.end, request.path_params["batch_id"], "cancelled")
+    (folder, owner), batch_id = stored_data(request), request.path_params["batch_id"]
+    await folder.run(batches.find, owner, batch_id)
+    await folder.run_steps(batches.end, batch_id, "cancelled")
+    row = await folder.run(batches.find, owner, batch_id)
     if row["status"] != "cancelled":
         raise Refusal("batch_id", f"cannot be cancelled, since its status is {row['status']}")
     return json_response(_card(request, row))

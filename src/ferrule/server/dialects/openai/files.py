@@ -19,8 +19,8 @@ from ferrule.core.params import Checked
 from ferrule.core.types import Json
 from ferrule.server.body import Body, Sent
 from ferrule.server.dialects.openai.listing import page_asked_for, page_response
-from ferrule.server.sites import data_folder
-from ferrule.server.storage import files
+from ferrule.server.sites import stored_data
+from ferrule.server.storage import files, results
 from ferrule.server.storage.folder import DataFolder
 from ferrule.server.storage.pages import rows_of
 from ferrule.server.wire import TooLarge, json_response
@@ -43,44 +43,46 @@ class UploadBody(Body):
 
 
 async def upload(request: Request) -> Response:
-    folder = data_folder(request)
-    await folder.run(DataFolder.check_room, 0)
+    folder, owner = stored_data(request)
+    await folder.run(DataFolder.require_room)
     form = await _read_form(request, folder)
     try:
         body, file = UploadBody.read(_fields_of(form)), form["file"]
         if not isinstance(file, UploadFile):
             raise Refusal("file", "should be an uploaded file, but is text")
         file_id, name, size = files.new_file_id(), (file.filename or "")[:_NAME_CHARACTERS], file.size or 0
-        await folder.run(DataFolder.check_room, size)
+        await folder.run(DataFolder.require_room, upload_bytes=size)
         with files.removed_on_failure(folder, file_id):
             await asyncio.to_thread(files.write_upload, folder, file_id, file.file)
             seconds = body.expires_after.seconds if body.expires_after else None
-            row = await folder.run(files.add_upload, file_id, name, size, seconds)
+            row = await folder.run(files.add_upload, owner, file_id, name, size, seconds)
     finally:
         await form.close()
     return json_response(_card(row), headers=body.sent.ignored_header())
 
 
 async def list_files(request: Request) -> Response:
-    folder, page = data_folder(request), page_asked_for(request, 10_000, 10_000, ["purpose"])
-    rows = await folder.run(rows_of, "files", page, request.query_params.get("purpose"))
+    (folder, owner), page = stored_data(request), page_asked_for(request, 10_000, 10_000, ["purpose"])
+    rows = await folder.run(rows_of, owner, "files", page, request.query_params.get("purpose"))
     return page_response([_card(row) for row in rows], page)
 
 
 async def retrieve(request: Request) -> Response:
-    return json_response(_card(await data_folder(request).run(files.find, request.path_params["file_id"])))
+    folder, owner = stored_data(request)
+    return json_response(_card(await folder.run(files.find, owner, request.path_params["file_id"])))
 
 
 async def delete(request: Request) -> Response:
-    await data_folder(request).run(files.delete, file_id := request.path_params["file_id"])
+    folder, owner = stored_data(request)
+    await folder.run_steps(files.delete, owner, file_id := request.path_params["file_id"])
     return json_response({"id": file_id, "object": "file", "deleted": True})
 
 
 async def download(request: Request) -> Response:
-    folder = data_folder(request)
-    row = await folder.run(files.find, request.path_params["file_id"])
+    folder, owner = stored_data(request)
+    row = await folder.run(files.find, owner, request.path_params["file_id"])
     is_upload = row["purpose"] == files.UPLOAD
-    pieces = _pieces(await folder.run(files.open_upload, row["id"])) if is_upload else _results(folder, row)
+    pieces = _pieces(await folder.run(files.open_upload, row)) if is_upload else _results(folder, row)
     headers = {
         "content-length": str(row["bytes"]),
         "content-disposition": f"attachment; filename*=UTF-8''{quote(row['filename'], safe='')}",
@@ -91,14 +93,14 @@ async def download(request: Request) -> Response:
 
 async def _pieces(file: BinaryIO) -> AsyncIterator[bytes]:
     with file:
-        while piece := await asyncio.to_thread(file.read, files.PIECE_BYTES):
+        while piece := await asyncio.to_thread(file.read, results.PIECE_BYTES):
             yield piece
 
 
 async def _results(folder: DataFolder, row: Json) -> AsyncIterator[bytes]:
     line, missing = 0, row["bytes"]
     while missing:
-        line, piece = await folder.run(files.results_after, row["id"], line)
+        line, piece = await folder.run(results.after, row["id"], line)
         if not piece:  # the connection then closes short of its length
             raise NotFound("file_id", "was deleted while it was being sent")
         missing -= len(piece)
@@ -137,4 +139,4 @@ def _fields_of(form: FormData) -> Sent:
 
 
 def _card(row: Json) -> Json:
-    return row | {"object": "file", "status": "processed"}
+    return {name: value for name, value in row.items() if name != "owner"} | {"object": "file", "status": "processed"}

@@ -11,7 +11,7 @@ from starlette.types import Receive, Scope, Send
 from ferrule.core.errors import Refusal
 from ferrule.core.types import Json
 from ferrule.server.dialects.openai.responses_body import HARMLESS_INCLUDES
-from ferrule.server.sites import data_folder
+from ferrule.server.sites import stored_data
 from ferrule.server.storage import responses
 from ferrule.server.wire import json_response
 
@@ -30,16 +30,17 @@ class AwaitedJson(Response):
 
 async def retrieve(request: Request) -> Response:
     ((param, reply_id),) = request.path_params.items()
-    folder = data_folder(request)
+    folder, owner = stored_data(request)
     if request.query_params.get("stream", "false").lower() != "false":
         raise Refusal("stream", "is not supported for a stored response")
     if set(request.query_params.getlist("include[]")) - set(HARMLESS_INCLUDES):
         raise Refusal("include", "is not supported")
-    reply = await folder.run(responses.reply_of, param, reply_id, param == "completion_id")
+    reply = await folder.run(responses.reply_of, owner, param, reply_id, param == "completion_id")
     return Response(reply, media_type="application/json")
 
 
 async def delete(request: Request) -> Response:
     ((param, reply_id),) = request.path_params.items()
-    await data_folder(request).run(responses.delete, param, reply_id, param == "completion_id")
+    folder, owner = stored_data(request)
+    await folder.run(responses.delete, owner, param, reply_id, param == "completion_id")
     return json_response({"id": reply_id, "object": _KINDS[param], "deleted": True})

@@ -18,8 +18,8 @@ from ferrule.server.dialects.openai.keeping import AwaitedJson
 from ferrule.server.dialects.openai.responses_body import ResponsesBody, input_items
 from ferrule.server.dialects.openai.responses_history import with_history
 from ferrule.server.exchange import Exchange
+from ferrule.server.sites import stored_data
 from ferrule.server.storage import responses
-from ferrule.server.storage.folder import DataFolder
 from ferrule.serving.answer import Answer
 from ferrule.serving.reports import reasoning_tokens
 from ferrule.serving.service import new_id
@@ -55,13 +55,14 @@ class Responses(Exchange[ResponsesBody]):
 
     async def read_body(self, request: Request) -> Json:
         content = await super().read_body(request)
-        self._folder: DataFolder = request.app.state.data_folder
+        self._request = request
         self._previous_id = content.get("previous_response_id")
         return await with_history(request, content)
 
     def inputs(self, body: ResponsesBody) -> list[RequestInput]:
         self._echoed = {name: body.sent.given.get(name, default) for name, default in _ECHOED.items()}
-        self._echoed |= {"previous_response_id": self._previous_id, "store": body.store is True and self._folder.is_on}
+        stores = body.store is True and self._request.app.state.data_folder.is_on
+        self._echoed |= {"previous_response_id": self._previous_id, "store": stores}
         self._gives_summary = bool(body.reasoning.summary or body.reasoning.generate_summary)
         self._items: list[Json] = []
         self._numbers = itertools.count()
@@ -97,7 +98,8 @@ class Responses(Exchange[ResponsesBody]):
         response = self._response(self._status) | self._totals()
         try:
             if response["store"]:
-                await self._folder.run(responses.add, response, input_items(self.body.input))
+                folder, owner = stored_data(self._request)
+                await folder.run(responses.add, owner, response, input_items(self.body.input))
         except FerruleError as error:
             return response | {"store": False, "store_error": str(error)}
         return response

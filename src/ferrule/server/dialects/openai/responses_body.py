@@ -87,7 +87,6 @@ class ResponsesBody(OpenAIBody):
             spelling=_SPELLING
             | self.sent.spelling
             | dict.fromkeys(["prompt", "messages", "multi_modal_uuids"], "input"),
-            on_length="error",
         )
 
     def _refuse_unsupported(self) -> None:

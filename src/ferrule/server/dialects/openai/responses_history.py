@@ -10,7 +10,7 @@ from ferrule.core.errors import Refusal, brief
 from ferrule.core.types import Json
 from ferrule.server.body import without_nulls
 from ferrule.server.dialects.openai.responses_body import input_items
-from ferrule.server.sites import data_folder
+from ferrule.server.sites import stored_data
 from ferrule.server.storage import responses
 from ferrule.server.wire import MAX_BODY_BYTES, TooLarge, to_json
 
@@ -21,15 +21,16 @@ async def with_history(request: Request, content: Json) -> Json:
     references = [item.get("id") for item in given if _is_reference(item)] if isinstance(given, list) else []
     if previous is None and not references:
         return content
-    param, folder = "input" if previous is None else "previous_response_id", data_folder(request)
+    param = "input" if previous is None else "previous_response_id"
+    folder, owner = stored_data(request)
     if not folder.is_on:
         raise Refusal(param, "needs stored responses, but this server runs with --no-store; send store: false")
     if not isinstance(previous, str | None):
         raise Refusal(param, f"should be text, but is {brief(previous)}")
     if not all(isinstance(each, str) for each in references):
         raise Refusal("input", "has an item_reference without an id")
-    earlier: list[Any] = [] if previous is None else await folder.run(responses.conversation, previous)
-    found = iter(await folder.run(responses.items, references))
+    earlier: list[Any] = [] if previous is None else await folder.run(responses.conversation, owner, previous)
+    found = iter(await folder.run(responses.items, owner, references))
     items = earlier + [next(found) if _is_reference(item) else item for item in input_items(given or [])]
     request.state.body_bytes = size = len(to_json(items))
     if size > MAX_BODY_BYTES:

@@ -12,6 +12,7 @@ from ferrule.core.errors import Refusal
 from ferrule.core.types import Json
 from ferrule.server.dialects.openai.chat import Chat
 from ferrule.server.dialects.openai.keeping import AwaitedJson
+from ferrule.server.sites import stored_data
 from ferrule.server.storage import responses
 from ferrule.server.storage.folder import DataFolder
 
@@ -24,10 +25,11 @@ class StoredChat(Chat):
     async def read_body(self, request: Request) -> Json:
         content = await super().read_body(request)
         if content.get("store") is True:
-            self._folder = folder = request.app.state.data_folder
+            folder, _ = stored_data(request)
             if not folder.is_on:
                 raise Refusal("store", "cannot be honoured, since this server runs with --no-store")
-            await folder.run(DataFolder.check_room, 0)
+            await folder.run(DataFolder.require_room)
+            self._folder = folder
             del content["store"]
         return content
 
@@ -43,5 +45,5 @@ class StoredChat(Chat):
     async def _store(self) -> Json:
         assert self._folder
         reply = await asyncio.to_thread(super().whole) | {"metadata": self.job.caller.body.get("metadata")}
-        await self._folder.run(responses.add, reply, None)
+        await self._folder.run(responses.add, self.owner, reply, None)
         return reply

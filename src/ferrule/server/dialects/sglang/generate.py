@@ -21,7 +21,7 @@ from ferrule.serving.reports import meta_info
 class Generate(Exchange[GenerateBody]):
     dialect = OPENAI
     body_type = GenerateBody
-    reads_cut_answers = True
+    cut_answers = "all"
 
     def parse(self, sent: Sent) -> list[RequestInput]:
         """Each prompt of a batch is read as a body of its own."""

@@ -14,6 +14,7 @@ from ferrule.core.params import TextOrIds, TokenIds, expecting
 from ferrule.server.body import Body, Flat
 from ferrule.server.exchange import require_model
 from ferrule.server.fields import Messages
+from ferrule.server.owners import owner_of
 from ferrule.server.wire import json_response
 from ferrule.serving.service import Service
 
@@ -45,7 +46,10 @@ async def tokenize(request: Request, body: TokenizeBody) -> Response:
     if body.prompt is None and body.messages is None:
         raise Refusal("prompt", "or else messages is required")
     request_input = RequestInput(
-        prompt=() if body.prompt is None else body.prompt, messages=body.messages, options=body.options
+        owner=owner_of(request),
+        prompt=() if body.prompt is None else body.prompt,
+        messages=body.messages,
+        options=body.options,
     )
     tokens = await service.gate.tokenize(request_input)
     texts = list(map(service.model.vocabulary.token_name, tokens)) if body.return_token_strs else None
