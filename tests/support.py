@@ -237,6 +237,10 @@ def json_schema(schema):
     return {"type": "json_schema", "json_schema": {"name": "answer", "schema": schema}}
 
 
+def tool(name, parameters):
+    return {"type": "function", "function": {"name": name, "parameters": parameters}}
+
+
 def record(**properties):
     return {"type": "object", "properties": properties, "required": [*properties], "additionalProperties": False}
 

@@ -7,8 +7,8 @@ from typing import Literal
 import pytest
 from pydantic import BaseModel, Field
 
-from ferrule import Quote
-from ferrule.constraints.schema.mistakes import likely_mistakes
+from ferrule import Quote, Refusal
+from ferrule.constraints.schema.mistakes import likely_mistakes, refuse_if_idle
 from tests.support import record
 
 TEXT = {"type": "string"}
@@ -34,6 +34,8 @@ TEXT = {"type": "string"}
         (record(address={"city": "str"}), "#/properties/address", '"properties": {"city"'),
         ({"customer": "Dana", "age": 41}, "#", "any JSON"),
         ({"properties": {"customer": TEXT}, "required": ["Customer"]}, "#", "'customer'"),
+        (TEXT | {"format": "iban"}, "#", "is ignored"),
+        (record(a=TEXT | {"colour": "red"}), "#/properties/a", "is ignored"),
         ({"properties": {"a": TEXT, "additionalProperties": False}}, "#", "beside"),
     ],
 )
@@ -70,9 +72,35 @@ class Order(BaseModel):
 )
 def test_a_sound_schema_has_none(schema):
     assert likely_mistakes({"": schema}) == []
+    refuse_if_idle("schema", {"": schema})
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"customer": "string"},
+        {"title": "string", "description": "string"},
+        {"name": "string", "type": "string"},
+        {"customer": {"type": "string"}, "required": ["customer"]},
+        {"type": "object", "age": {"type": "integer"}},
+        {"type": "object", "propertes": {"a": TEXT}},
+        {"customer": "Dana", "items_bought": ["lamp"]},
+        {"name": "out", "strict": True, "schema": record(a=TEXT)},
+        {"type": "json_schema", "json_schema": {"name": "out", "schema": TEXT}},
+        {"name": "f", "description": "Finds.", "input_schema": record(a=TEXT)},
+    ],
+)
+def test_one_that_enforces_nothing_is_refused_unless_another_is_sound(schema):
+    with pytest.raises(Refusal, match="enforces nothing"):
+        refuse_if_idle("schema", {"": schema})
+    refuse_if_idle("tools", {"odd": schema, "sound": record(a=TEXT)})
+
+
+def test_an_annotation_of_ones_own_is_no_reason_to_refuse():
+    refuse_if_idle("schema", {"": TEXT | {"references": [{"url": "a"}], "source": {"type": "string"}}})
 
 
 def test_odd_values_and_sheer_size_do_no_harm():
     odd = {"type": [[], {}], "properties": [], "required": [{}], "format": {}, "items": 3, "a": {"type": []}}
-    assert likely_mistakes({"": odd, "tool": {"type": {}}}) == []
+    assert len(likely_mistakes({"": odd, "tool": {"type": {}}})) == 1
     assert len(likely_mistakes({"": {"allOf": [{"requried": []}] * 50_000}})) == 20

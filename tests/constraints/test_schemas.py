@@ -43,6 +43,11 @@ CASES = {
         ["[1, true, [1]]"],
         ["[1, 1.0]", '[{"a": 1, "b": 2}, {"b": 2, "a": 1}]'],
     ),
+    "contains and unevaluatedItems": (
+        {"type": "array", "prefixItems": [INTEGER], "contains": STRING, "unevaluatedItems": False},
+        ['[1, "a"]', '[1, "a", "b"]'],
+        ["[1]", '[1, "a", 2]'],
+    ),
     "oneOf": ({"oneOf": [INTEGER, {"type": "number", "minimum": 2}]}, ["1", "2.5"], ["3", "1.5"]),
     "oneOf of keys": (
         {

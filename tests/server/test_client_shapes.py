@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support import ServerThread, first_choice, record, refusal
+from tests.support import ServerThread, first_choice, record, refusal, tool
 
 DIGIT = record(n={"type": "integer", "minimum": 1, "maximum": 9})
 REMOTE = record(a={"$ref": "https://example.com/a.json"})
@@ -14,10 +14,6 @@ REMOTE = record(a={"$ref": "https://example.com/a.json"})
 def random_server(tiny_model):
     with ServerThread(tiny_model) as server:
         yield server
-
-
-def tool(name, parameters):
-    return {"type": "function", "function": {"name": name, "parameters": parameters}}
 
 
 def check(server, **fields):
@@ -94,7 +90,8 @@ def test_one_odd_tool_does_not_block_the_others(random_server):
 
 
 def test_the_verdict_warns_of_mistakes_accepted_or_not(random_server):
-    verdict = check(random_server, guided_json=DIGIT | {"requried": []}, tools=[tool("find", {"city": "string"})])
+    tools = [tool("find", {"city": "string"}), tool("good", DIGIT)]
+    verdict = check(random_server, guided_json=DIGIT | {"requried": []}, tools=tools)
     assert verdict["accepted"] and [each["pointer"] for each in verdict["warnings"]] == ["#", "find#"]
     verdict = check(random_server, guided_json={"type": "json_schema", "json_schema": {"schema": DIGIT}})
     assert not verdict["accepted"] and "wrapper" in verdict["warnings"][0]["message"]

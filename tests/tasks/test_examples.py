@@ -115,7 +115,7 @@ def test_the_command_shows_them_and_a_job_keeps_them(tmp_path, tiny_model):
     examples, output = ["--examples", tmp_path / "examples.csv"], ["-o", tmp_path / "out.jsonl"]
     shown = run_cli(*command, *examples, "--show-prompt")
     assert '[user]\nAt 0150\n\n[assistant]\n{"zip": "0150"}' in shown.stdout and "[assistant]\n{}" in shown.stdout
-    assert "Warning at # of the schema: 'requried'" in shown.stderr
+    assert "Warning. At # of the schema: 'requried'" in shown.stderr
     assert run_cli(*command, *examples, *output).returncode == 0
     assert "file of examples has changed" in run_cli(*command, *output).stderr
 

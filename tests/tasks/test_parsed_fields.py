@@ -13,6 +13,7 @@ from ferrule.constraints.schema.mistakes import likely_mistakes
 from ferrule.tasks.examples import read_examples
 from ferrule.tasks.extraction import Task
 from ferrule.tasks.teaching import turn_of
+from ferrule.values.errors import Unparsed
 from tests.echo_server import EchoServer
 from tests.support import record, run_cli
 
@@ -49,7 +50,7 @@ def test_nested_fields_and_unions_go_both_ways(due):
     written = {"day": "13/01/2018", "due": due, "lines": lines, "total": "1,250.00"}
     data = {"day": "2018-01-13", "due": due, "lines": [lines[0] | {"value": 5.1}, lines[1]], "total": 1250}
     parsing = Task(Receipt).record.parsing
-    assert parsing.parsed(written, TEXT) == data and parsing.quoted(data, TEXT) == written
+    assert parsing.parsed(written, TEXT).data == data and parsing.quoted(data, TEXT) == written
 
 
 @pytest.mark.parametrize(
@@ -111,7 +112,21 @@ def test_the_command_takes_a_locale_with_any_server(tmp_path):
     assert json.loads(done.stdout)["data"] == {"t": "2024-02-01"} and "Warning" not in done.stderr
 
 
-def test_other_requests_are_warned_and_a_misspelling_is_named():
-    assert "Only `extract`" in likely_mistakes({"": DATE})[0]["message"]
-    assert likely_mistakes({"": DATE}, is_for_extract=True) == []
+def test_a_quote_that_is_no_date_leaves_an_optional_field_empty_and_fails_a_required_one():
+    written, text = {"day": "31/31/2024", "note": "x"}, "Order 31/31/2024"
+    parsed = Task(record(day=DATE | {"type": ["string", "null"]}, note={})).record.parsing.parsed(written, text)
+    assert parsed.data == {"day": None, "note": "x"} and parsed.warnings[0].startswith("day is left empty")
+    with pytest.raises(Unparsed, match=r"^day: "):
+        Task(record(day=DATE, note={})).record.parsing.parsed(written, text)
+
+
+def test_the_fields_own_pattern_settles_the_century(tiny):
+    (failure,) = tiny.extract("born 13/01/45", record(day=DATE), locale="en-GB")
+    assert "1945" in failure.reason and "2045" in failure.reason
+    assert tiny.extract("born 13/01/45", record(day=DATE | {"pattern": "^19"}), locale="en-GB") == [
+        {"day": "1945-01-13"}
+    ]
+
+
+def test_a_misspelling_is_named():
     assert 'write "x-parse"' in likely_mistakes({"": {"type": "number", "x_parse": "amount"}})[0]["message"]

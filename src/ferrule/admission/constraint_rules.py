@@ -6,12 +6,13 @@ import asyncio
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from ferrule.admission.constraint_fields import as_source, read_constraint
+from ferrule.admission.constraint_fields import Wanted, as_source, read_constraint
 from ferrule.admission.contract import Contract
 from ferrule.admission.prefill import PARAM as PREFILL
 from ferrule.admission.prefill import read_prefill
 from ferrule.admission.quoting import quotable_texts
 from ferrule.admission.request_input import Options, RequestInput
+from ferrule.admission.schema_review import schema_warnings
 from ferrule.admission.tokens import require_text, room_advice
 from ferrule.admission.tools import Toolbox, after_a_space, read_toolbox
 from ferrule.constraints.child import Overdue
@@ -24,6 +25,7 @@ from ferrule.constraints.thought import OptionalThought, Thought, optional_thoug
 from ferrule.constraints.transcript import Transcript
 from ferrule.core.errors import Refusal
 from ferrule.core.quote import KEYWORD as QUOTE
+from ferrule.core.quote import PARSE
 from ferrule.core.request import Request
 from ferrule.core.settings import Settings
 from ferrule.model.abilities import Abilities
@@ -40,6 +42,7 @@ class Uncompiled:
 
     spec: Spec | None
     contract: Contract
+    wanted: Wanted
     toolbox: Toolbox | None
 
 
@@ -63,14 +66,45 @@ class ConstraintRules:
             raise Refusal("require_reasoning", _NEEDS_REASONING)
 
     def read(self, request_input: RequestInput) -> Uncompiled:
+        """As the caller has declared them."""
         options = request_input.options
         wanted = read_constraint(request_input.constraints, self._settings)
-        content = wanted.spec if wanted.param else None
         as_source("tools", options.tools)
         toolbox = read_toolbox(options.tools, options.tool_choice, options.parallel_tool_calls)
+        uncompiled = self._joined(wanted, toolbox, options)
+        return replace(uncompiled, contract=replace(uncompiled.contract, warnings=schema_warnings(uncompiled.contract)))
+
+    def with_parsing(self, request_input: RequestInput, declared: Uncompiled) -> Uncompiled:
+        """With quotes in place of the fields that have `x-parse`."""
+        contract, wanted, toolbox = declared.contract, declared.wanted, declared.toolbox
+        if not (declared.spec and declared.spec.kind in ("json", "tags") and f'"{PARSE}"' in declared.spec.source):
+            return declared
+        from ferrule.admission.parsed_answers import CONTENT, ParsedAnswers  # Babel is slow to import
+
+        param, content = str(contract.param), contract.content
+        if (
+            request_input.reads_only_tokens
+            or self._settings.skip_tokenizer_init
+            or (content and content.kind == "tags")
+        ):
+            raise Refusal(param, f"has {PARSE}, whose values cannot be put into tokens or structural tags; use x-quote")
+        if request_input.options.continue_final_message:
+            raise Refusal(PREFILL, f"cannot be combined with {PARSE}")
+        schemas = contract.arguments | ({CONTENT: content.value} if content and content.kind == "json" else {})
+        parsing = ParsedAnswers(param, schemas, request_input.options.locale)
+        toolbox = toolbox and replace(toolbox, schemas=parsing.written_tools(toolbox.schemas))
+        # Without content, any that was given is the named tool's own schema.
+        wanted = replace(
+            wanted, spec=parsing.written_content(content) or wanted.spec, param=wanted.param if content else None
+        )
+        written = self._joined(wanted, toolbox, request_input.options)
+        return replace(written, contract=replace(written.contract, warnings=contract.warnings, parsing=parsing))
+
+    def _joined(self, wanted: Wanted, toolbox: Toolbox | None, options: Options) -> Uncompiled:
+        content = wanted.spec if wanted.param else None
         if not toolbox or not toolbox.schemas:
             spec = after_a_space(content) if content and self._spaces_answer(options, True) else content
-            return Uncompiled(spec, Contract(param=wanted.param, content=content), toolbox)
+            return Uncompiled(spec, Contract(param=wanted.param, content=content), wanted, toolbox)
         if toolbox.named and content:
             if content.kind != "json" or [content.value] != list(toolbox.schemas.values()):
                 raise Refusal("tool_choice", f"names a tool, which conflicts with {wanted.param}")
@@ -92,7 +126,7 @@ class ConstraintRules:
             named_tool=toolbox.named,
         )
         try:
-            return Uncompiled(toolbox.constraint(form, content, wanted.spec), contract, toolbox)
+            return Uncompiled(toolbox.constraint(form, content, wanted.spec), contract, wanted, toolbox)
         except ConstraintError as error:
             raise Refusal(wanted.param, f"cannot be enforced: {error}") from None
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import asyncio
 import json
 from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
 from ferrule.constraints.child import Overdue
 from ferrule.constraints.compiled import Compiled
@@ -14,6 +16,9 @@ from ferrule.core.errors import InvalidAnswer, Refusal
 from ferrule.core.output import Finish
 from ferrule.core.types import Json
 from ferrule.model.parser import Layout, Parts
+
+if TYPE_CHECKING:
+    from ferrule.admission.parsed_answers import ParsedAnswers
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,6 +31,8 @@ class Contract:
     arguments: dict[str, Json] = field(default_factory=dict)  # by tool
     call_required: bool = False
     named_tool: bool = False
+    warnings: list[Json] = field(default_factory=list)  # of likely mistakes in the schemas
+    parsing: ParsedAnswers | None = None  # if so, `content` and `arguments` have quotes for dates and amounts
 
     @property
     def narrowed(self) -> list[Json]:
@@ -47,6 +54,26 @@ class Contract:
             await self._check(compiler, spec, call.arguments, was_cut, f"in the call of {call.name}, ")
         if self.content and not answer.calls and not (was_cut and self.content.kind in ("grammar", "tags")):
             await self._check(compiler, self.content, self.prefill + answer.content, was_cut, "")
+
+    async def with_values(self, compiler: Compiler, answer: Parts) -> tuple[Parts, list[Json]]:
+        """A verified answer with dates and amounts for their quotes, held to the caller's own schema; and warnings."""
+        assert self.parsing and self.compiled
+        parsing, text, warnings = self.parsing, "\n".join(self.compiled.spec.quotable or ()), list[Json]()
+
+        async def converted(name: str, written: str) -> str:
+            if name not in parsing.declared:
+                return written
+            document, own = await asyncio.to_thread(parsing.with_values, name, written, text)
+            warnings.extend(own)
+            try:
+                await self._check(compiler, Spec("json", json.dumps(parsing.declared[name])), document, False, "")
+            except InvalidAnswer as error:  # the text is the cause, and no fault of the server
+                raise Refusal(None, str(error)) from None
+            return document
+
+        calls = [replace(call, arguments=await converted(call.name, call.arguments)) for call in answer.calls]
+        content = answer.content if calls else await converted("", answer.content)
+        return replace(answer, content=content, calls=calls), warnings
 
     async def _check(self, compiler: Compiler, spec: Spec, text: str, was_cut: bool, where: str) -> None:
         assert self.compiled

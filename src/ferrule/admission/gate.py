@@ -18,11 +18,11 @@ from ferrule.admission.prompt import Prompt, PromptRules
 from ferrule.admission.request_input import Options, RequestInput
 from ferrule.admission.salts import Salts
 from ferrule.admission.sampling import SamplingRules
+from ferrule.admission.schema_review import refuse_idle_schemas
 from ferrule.admission.tokens import answer_room, require_text, tokenize
 from ferrule.admission.tools import read_toolbox
 from ferrule.admission.totals import Totals
 from ferrule.admission.unsupported import refuse_unsupported
-from ferrule.constraints.schema.mistakes import likely_mistakes
 from ferrule.core.errors import Refusal, brief, in_callers_words
 from ferrule.core.params import with_fields
 from ferrule.core.request import Adapter, Request, Sampling
@@ -117,14 +117,13 @@ class Gate:
             uncompiled = await asyncio.to_thread(self._constraints.read, request_input)
             if uncompiled.spec is None:
                 raise Refusal(None, "The request has no constraint and no tool to call.")
+            await asyncio.to_thread(refuse_idle_schemas, uncompiled.contract)
             return await self._constraints.compile(uncompiled)
 
     def schema_warnings(self, request_input: RequestInput) -> list[Json]:
         """What is probably a mistake in an input's schema and in those of its tools."""
         with in_callers_words(request_input.spelling):
-            contract = self._constraints.read(request_input).contract
-        own = {"": contract.content.value} if contract.content and contract.content.kind == "json" else {}
-        return likely_mistakes(own | contract.arguments)
+            return self._constraints.read(request_input).contract.warnings
 
     def read_prompt(self, request_input: RequestInput) -> Prompt:
         return self.prompts.read(request_input, read_toolbox(request_input.options.tools, None, True))
@@ -176,7 +175,11 @@ class Gate:
         if params.max_tokens == 0 and not (options.echo or request_input.may_only_score):
             raise Refusal("max_tokens", "should be at least 1, but is 0")
         self._sampling.check_logprobs(params)
-        uncompiled = self._constraints.with_quotable(request_input, self._constraints.read(request_input))
+        declared = self._constraints.read(request_input)
+        if declared.contract.warnings:
+            refuse_idle_schemas(declared.contract)
+        written = self._constraints.with_parsing(request_input, declared)
+        uncompiled = self._constraints.with_quotable(request_input, written)
         return _Reading(request_input, adapter, self._constraints.with_prefill(request_input, uncompiled))
 
     def _require_generation(self) -> None:

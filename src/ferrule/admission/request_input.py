@@ -40,6 +40,7 @@ class Options(ChatOptions):
     parallel_tool_calls: bool = True
     verbosity: Literal["low", "medium", "high"] = "medium"
     quote_from: Literal["all", "last"] = "all"  # of the user's messages
+    locale: Annotated[str, Field(max_length=32)] | None = None  # for `x-parse`
     null_bias: Annotated[dict[_Key, _Bias], Field(max_length=1024)] = Field(default={})
     return_token_probs: bool = False
     lora_path: Annotated[str | None, BeforeValidator(lambda name: name or None)] = None
@@ -83,6 +84,7 @@ class RequestInput:
     speech_context: str = ""  # what was said before it
     window: Window | None = None  # admission cuts a recording into these
     spelling: Mapping[str, str] = field(default_factory=dict)  # the caller's name for a field, where it differs
+    reads_only_tokens: bool = False  # the door decodes the answer itself
     lowers_max_tokens: bool = False  # to the room that the prompt leaves; more than that is otherwise refused
     penalty_window: int | None = None  # the last tokens that penalties look at; None is all
     model_defaults: bool = True  # whether the generation config fills in what is left out

@@ -18,6 +18,7 @@ from ferrule.batch.ledger import Ledger
 from ferrule.batch.results import OK, JsonLines, Written
 from ferrule.core.concurrency import for_each
 from ferrule.core.errors import first_line
+from ferrule.core.types import Json
 from ferrule.readers.rows import Row
 from ferrule.tasks.pipeline import Record
 
@@ -45,10 +46,11 @@ async def run_rows(
         async with places:
             record = Record(error=row.fault) if row.fault else _plain(await extract(row.text))
         status = OK if record.error is None else f"{row.place}: {record.error}"
-        if status != OK:
-            bar.write(f"Row {number}, {status}", sys.stderr)
+        for trouble in filter(None, [record.error, *record.warnings]):
+            bar.write(f"Row {number}, {row.place}: {trouble}", sys.stderr)
         kept = {"input": row.kept} if keeps else {}
-        result = {"row": number, "status": status, **kept, "data": record.value}
+        result: Json = {"row": number, "status": status, **kept, "data": record.value}
+        result |= {"warnings": record.warnings} if record.warnings else {}
         return Written(status == OK, form.encode(result | details.of(record, row.text) if details else result))
 
     async def write_oldest() -> None:

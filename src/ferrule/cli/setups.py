@@ -60,11 +60,12 @@ def notify(notice: str) -> None:
     print(notice, file=sys.stderr)
 
 
-def warn_of_mistakes(schema: Json) -> None:
-    from ferrule.constraints.schema.mistakes import likely_mistakes
+def check_for_mistakes(schema: Json) -> None:
+    from ferrule.constraints.schema.mistakes import mistakes_in_words, refuse_if_idle
 
-    for warning in likely_mistakes({"": schema}, is_for_extract=True):
-        notify(f"Warning at {warning['pointer']} of the schema: {warning['message']}")
+    refuse_if_idle("schema", {"": schema})
+    for warning in mistakes_in_words(schema):
+        notify(f"Warning. {warning}")
 
 
 @dataclass(frozen=True)
@@ -96,7 +97,7 @@ class Setup:
             raise StartupError("A tuned model answers without thinking; leave out --thinking.")
         make_task = tuned.task if tuned else Task
         self.task = make_task(self.given_schema, options.instructions, options.show_schema, options.locale)
-        warn_of_mistakes(self.task.schema)
+        check_for_mistakes(self.task.schema)
         self.examples = None
         if options.examples:
             own = ReadOptions(columns=reading.columns, encoding=reading.encoding)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from ferrule.cli.common import ENGINE_FLAGS, SCHEMA_HELP, declare_engine, read_schema
 from ferrule.cli.reading import declare_reading, read_options
-from ferrule.cli.setups import declare_encoder, declare_locale, warn_of_mistakes
+from ferrule.cli.setups import check_for_mistakes, declare_encoder, declare_locale
 from ferrule.core.settings import DEFAULT_ENCODER, DEFAULT_MODEL, DEFAULT_TUNING_MINUTES
 
 _FIGURES = {"f1": "F1", "records_right": "Records right", "absent_but_filled": "Absent but filled"}
@@ -47,7 +47,7 @@ def run(options: argparse.Namespace) -> int:
         Task(read_schema(options.schema), locale=options.locale),
         Destination(options.output, options.overwrite),
     )
-    warn_of_mistakes(task.schema)
+    check_for_mistakes(task.schema)
     reading, has_teacher = read_options(options), bool(options.teacher)
     report = run_tuning(
         task,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 from ferrule.constraints.spec import ConstraintError
@@ -77,3 +78,10 @@ def _checked(node: object, where: str, default_type: str | None = None) -> Node:
 
 def ends_of(tag: Node) -> list[str]:
     return [tag["end"]] if isinstance(tag["end"], str) else list(tag["end"])
+
+
+def schemas_in(node: Node) -> Iterator[object]:
+    if node["type"] == "json_schema":
+        yield node["json_schema"]
+    for inner in (*node.get("elements", ()), *node.get("tags", ()), *([node["content"]] if "content" in node else ())):
+        yield from schemas_in(inner)

@@ -19,7 +19,7 @@ from ferrule.core.settings import DEFAULT_ENCODER, DEFAULT_MODEL, DEFAULT_SCHEMA
 from ferrule.core.types import Json
 from ferrule.library.call_options import Priorities, Tokenization, TraceHeaders, read_trace_headers, with_call_options
 from ferrule.library.evaluating import evaluate
-from ferrule.library.extracting import Extraction, ExtractOptions, Pipelines, with_evidence
+from ferrule.library.extracting import Extraction, ExtractOptions, Pipelines, warn, with_evidence
 from ferrule.library.outputs import (
     CompletionOutput,
     PoolingOutput,
@@ -198,6 +198,9 @@ class AsyncLLM:
         )
         pipeline = await self._runtime.run(opening)
         records = await self._runtime.run(self._runtime.each(as_batch(texts), pipeline.extract, use_tqdm))
+        for index, record in enumerate(records):
+            for warning in record.warnings:
+                warn(f"In text {index}, {warning}")
         return [with_evidence(record) if details else record.result() for record in records]
 
     async def evaluate(

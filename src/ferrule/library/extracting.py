@@ -8,6 +8,7 @@ import warnings
 from dataclasses import dataclass, replace
 from typing import Any, Generic, Literal, TypedDict, TypeVar
 
+from ferrule.constraints.schema.mistakes import mistakes_in_words
 from ferrule.core.errors import Refusal
 from ferrule.core.params import LoRARequest, SamplingParams
 from ferrule.core.settings import DEFAULT_SCHEMA_VIEW
@@ -77,6 +78,8 @@ class Pipelines:
         if self._tuned and thinking:
             raise Refusal("thinking", "cannot be turned on for a tuned model")
         task = self._task(schema, instructions, show_schema, locale)
+        for warning in mistakes_in_words(task.schema):
+            warn(warning)
         backend = LocalBackend(
             self._runtime, sampling_params, self._tuned.adapter if self._tuned else lora_request, thinking
         )

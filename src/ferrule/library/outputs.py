@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from ferrule.core.types import Floats, Json
 from ferrule.model.vocabulary import Vocabulary
@@ -36,7 +36,8 @@ class RequestOutput:
     prompt_logprobs: list[dict[int, Logprob] | None] | None
     outputs: list[CompletionOutput]
     num_cached_tokens: int
-    narrowed: list[Json]
+    narrowed: list[Json] = field(default_factory=list)
+    warnings: list[Json] = field(default_factory=list)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -81,7 +82,7 @@ def request_output(job: Job, vocabulary: Vocabulary) -> RequestOutput:
         prompt_logprobs=None if request.sampling.prompt_logprobs is None else scored_prompt,
         outputs=outputs if len(job.requests) == 1 else [_joined(outputs, joined_transcript(job.answers))],
         num_cached_tokens=job.cached_tokens,
-        narrowed=job.narrowed,
+        **job.schema_notes(),
     )
 
 

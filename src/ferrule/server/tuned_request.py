@@ -21,8 +21,8 @@ from ferrule.core.types import Json
 from ferrule.server.tuned_model import TunedModel
 from ferrule.serving.compound_job import CompoundJob
 from ferrule.tasks.extraction import Task
-from ferrule.tasks.parsing import Unparsed
 from ferrule.tasks.same_schema import difference, with_required
+from ferrule.values.errors import Unparsed
 
 KEPT_PARAMS, KEPT_OPTIONS = ("max_tokens",), ("priority", "cache_salt")
 # These ask for another kind of reply, unless they have one of these values. Others are reported as ignored.
@@ -88,6 +88,7 @@ class TunedRequest:
                 record = await self._tuned.extract(job, self._text)
         except Unparsed as error:  # the text is the cause, so no client should try again
             raise Refusal(None, str(error)) from None
+        job.own_warnings += [{"pointer": "#", "message": each} for each in record.warnings]
         data = cast(JsonValue, record.value)  # the schema is plain
         self.evidence = asdict(record.evidence) if record.evidence else None
         if self._callers_schema:

@@ -6,7 +6,7 @@ import asyncio
 import enum
 import logging
 import time
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
@@ -94,10 +94,12 @@ class Job:
         self.contracts: list[Contract] = []
         self.answers: list[Answer] = []
         self.abort_cause: Cause | None = None
+        self.own_warnings: list[Json] = []  # beside those about its schemas
         self._gate, self._engine, self._observers = gate, engine, observers
         self._loop = asyncio.get_running_loop()
         self._ended: float | None = None
         self._parsers: list[Parser] = []
+        self._held: dict[int, str] = defaultdict(str)  # text with quotes for which the caller is to get values
         self._doomed: set[int] = set()
         self._check: tuple[int, asyncio.Timeout] | None = None  # the final check that is under way, and its prompt
         self._outputs: deque[tuple[int, Output]] = deque()  # filled on the engine's thread
@@ -137,9 +139,11 @@ class Job:
     def closed_early(self) -> bool:
         return any(answer.closed_early for answer in self.answers)
 
-    @property
-    def narrowed(self) -> list[Json]:
-        return self.contracts[0].narrowed if self.contracts else []
+    def schema_notes(self, prompt_index: int = 0) -> Json:
+        """For a reply: what could not be written, and what was ignored. Each is left out if there is nothing."""
+        contract = self.contracts[prompt_index] if self.contracts else Contract()
+        notes = {"narrowed": contract.narrowed, "warnings": contract.warnings + self.own_warnings}
+        return {name: entries for name, entries in notes.items() if entries}
 
     async def admitted(self) -> None:
         """Returns once the engine has the job, or raises why it never will."""
@@ -262,6 +266,9 @@ class Job:
             unfinished -= output.finish is not None
             answer = self.answers[index]
             self._tell("advanced", answer, output)
+            if self.contracts[answer.prompt_index].parsing:
+                self._held[index] += output.text
+                output = replace(output, text=self._held.pop(index) if output.finish else "")
             update = Answer.of(answer, output, self._parsers[index].feed(output.text, final=output.finish is not None))
             try:
                 with in_callers_words(self.inputs[answer.prompt_index].spelling):
@@ -289,11 +296,19 @@ class Job:
             async with asyncio.timeout(0 if index in self._doomed else None) as check:
                 self._check = index, check
                 await self.contracts[index].verify(self._gate.compiler, whole, update.finish, in_call)
+                if self.contracts[index].parsing and update.finish.reason != "abort":
+                    return await self._with_values(update)
         except TimeoutError:
             return replace(update, finish=Finish("abort"))
         finally:
             self._check = None
         return update
+
+    async def _with_values(self, whole: Answer) -> Answer:
+        parts, warnings = await self.contracts[whole.prompt_index].with_values(self._gate.compiler, whole.parts)
+        self.own_warnings += warnings
+        before, found, after = whole.text.rpartition(whole.parts.content or "\0")
+        return replace(whole, parts=parts, text=before + parts.content + after if found else whole.text)
 
     def _add(self, update: Answer) -> None:
         if update.finish and update.finish.reason == "abort":

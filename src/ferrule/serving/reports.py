@@ -89,8 +89,7 @@ def meta_info(job: Job, answer: Answer, discreet: bool = False) -> Json:
         meta["e2e_latency"] = job.seconds
     if discreet:
         return meta | ({"closed_early": True} if answer.closed_early else {})
-    narrowed = job.contracts[answer.prompt_index].narrowed if job.contracts and finish else None
-    return meta | answer.closing_marks() | ({"narrowed": narrowed} if narrowed else {})
+    return meta | answer.closing_marks() | (job.schema_notes(answer.prompt_index) if finish else {})
 
 
 def _finish_info(job: Job, answer: Answer, discreet: bool) -> Json | None:

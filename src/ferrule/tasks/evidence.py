@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from ferrule.constraints.words import boundaries, find_span
@@ -30,6 +30,11 @@ class Evidence:
     confidence: float  # from 0 to 1, that the whole record is right
     calibrated: bool  # otherwise confidences rank records, but are no probabilities
     fields: Mapping[str, FieldEvidence]
+
+    def doubting(self, names: Collection[object]) -> Evidence:
+        """With no confidence in these fields, and so none in the record."""
+        doubted = {name: replace(field, confidence=0.0) for name, field in self.fields.items() if name in names}
+        return replace(self, confidence=0.0, fields={**self.fields, **doubted})
 
 
 @dataclass(frozen=True)

@@ -20,8 +20,8 @@ from ferrule.readers.entries import MISSING, NoSuchColumn, look_up
 from ferrule.readers.formulas import unguarded
 from ferrule.readers.options import USUAL_COLUMN, ReadOptions
 from ferrule.readers.rows import Row, Rows, open_rows
-from ferrule.tasks.parsing import Unparsed
 from ferrule.tasks.record_schema import RecordSchema
+from ferrule.values.errors import Unparsed
 
 GivenExamples = str | os.PathLike[str] | Iterable[Mapping[str, Any]]
 

@@ -13,8 +13,8 @@ from ferrule.core.errors import Refusal, brief, first_line
 from ferrule.core.settings import DEFAULT_SCHEMA_VIEW, SCHEMA_VIEWS
 from ferrule.core.types import Json
 from ferrule.tasks.field_list import field_lines
-from ferrule.tasks.parsing import Parser
 from ferrule.tasks.record_schema import Check, RecordSchema
+from ferrule.values.parser import Parser
 
 _INSTRUCTIONS = "Extract the data from the user's text, as JSON."
 _MOST_TOKENS = 1024

@@ -7,13 +7,13 @@ from collections.abc import Iterator
 
 from ferrule.admission.constraint_fields import as_source
 from ferrule.constraints.schema.decimals import is_decimal_text
+from ferrule.constraints.schema.parts import alternatives, description_of, items_of, listed_values, type_names
 from ferrule.constraints.schema.places import Place, SchemaError
 from ferrule.constraints.schema.spelling import standard_schema
 from ferrule.core.errors import Refusal
 from ferrule.core.quote import KEYWORD as QUOTE
 from ferrule.core.quote import PARSE
 from ferrule.core.types import Json
-from ferrule.tasks.schema_parts import alternatives, description_of, items_of, listed_values, type_names
 
 _DEEPEST = 6
 _MOST_PARTS, _MOST_CHARACTERS = 200_000, 2_000_000

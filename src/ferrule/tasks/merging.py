@@ -10,10 +10,10 @@ from typing import Any
 
 from pydantic import JsonValue
 
+from ferrule.constraints.schema.parts import alternatives, members, quotes_in
 from ferrule.constraints.schema.places import Place
 from ferrule.core.types import Json
 from ferrule.tasks.evidence import Certainty, Span, SpanFinder
-from ferrule.tasks.schema_parts import alternatives, members, quotes_in
 
 
 @dataclass(frozen=True)

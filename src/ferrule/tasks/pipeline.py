@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -21,6 +21,7 @@ from ferrule.tasks.merging import PartRecord, merge
 from ferrule.tasks.method import Method
 from ferrule.tasks.repeats import without_repeats
 from ferrule.tasks.splitting import is_about_length
+from ferrule.values.fields import Parsed
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,6 +32,7 @@ class Record:
     data: JsonValue = None  # the same as plain data, before any validator
     error: str | None = None
     reply: Reply | None = None  # it is kept when a validator rejects the answer
+    warnings: Sequence[str] = ()  # each names a field that is left empty, and the cause
     evidence: Evidence | None = None  # if it was asked for, and the backend gives token probabilities
 
     def result(self) -> BaseModel | JsonValue | Failure:
@@ -78,14 +80,16 @@ class Pipeline:
     async def record_of(self, text: str) -> Record:
         """Raises whatever goes wrong, but for a validator's verdict."""
         reading = await self._read_any_length(text)
-        data = await self._checked_data(text, reading)
+        data, left_empty = parsed = await self._checked_data(text, reading)
         value = self.task.parse(
             reading.reply.text if reading.reply and _is_as_written(data, reading) else json.dumps(data)
         )
         if isinstance(value, Failure):
             return Record(error=value.reason, reply=reading.reply)
         evidence = self._evidence(text, reading) if self._has_details else None
-        return Record(value=value, data=data, reply=reading.reply, evidence=evidence)
+        if evidence and left_empty:
+            evidence = evidence.doubting({path[0] for path in left_empty if path})
+        return Record(value=value, data=data, reply=reading.reply, warnings=parsed.warnings, evidence=evidence)
 
     @cached_property
     def _asked_schema(self) -> Json:
@@ -112,15 +116,15 @@ class Pipeline:
         )
         return Reading(data=merged.data, reply=reply, certainty=merged.certainty, spans=merged.spans)
 
-    async def _checked_data(self, text: str, reading: Reading) -> JsonValue:
+    async def _checked_data(self, text: str, reading: Reading) -> Parsed:
         """The backend has checked only what the model wrote, against what it was asked."""
-        schema, data = self.task.record, reading.data
+        schema, parsed = self.task.record, Parsed(reading.data, {})
         if schema.parsing:
-            data = await asyncio.to_thread(schema.parsing.parsed, data, text)
-        is_checked = not schema.parsing and reading.spans is None and _is_as_written(data, reading)
-        if not is_checked and (fault := schema.fault(data, None)):
+            parsed = await asyncio.to_thread(schema.parsing.parsed, reading.data, text)
+        is_checked = not schema.parsing and reading.spans is None and _is_as_written(parsed.data, reading)
+        if not is_checked and (fault := schema.fault(parsed.data, None)):
             raise InvalidAnswer("the schema", fault)
-        return data
+        return parsed
 
     async def _read(self, text: str, asked: Json) -> Reading:
         method, schema = self.method, self.task.record

@@ -12,15 +12,7 @@ from pydantic import JsonValue
 from ferrule.admission.constraint_fields import as_source
 from ferrule.constraints import validation
 from ferrule.constraints.schema.logic import ASSERTIONS
-from ferrule.constraints.schema.places import Place, SchemaError
-from ferrule.constraints.schema.spelling import standard_schema
-from ferrule.constraints.schema.subschemas import subschemas
-from ferrule.constraints.spec import ConstraintError, Spec
-from ferrule.core.errors import FerruleError, Refusal, first_line
-from ferrule.core.types import Json
-from ferrule.tasks.parsed_fields import ParsedFields
-from ferrule.tasks.parsing import Parser
-from ferrule.tasks.schema_parts import (
+from ferrule.constraints.schema.parts import (
     alternatives,
     description_of,
     is_quote,
@@ -30,6 +22,14 @@ from ferrule.tasks.schema_parts import (
     quotes_in,
     type_names,
 )
+from ferrule.constraints.schema.places import Place, SchemaError
+from ferrule.constraints.schema.spelling import standard_schema
+from ferrule.constraints.schema.subschemas import subschemas
+from ferrule.constraints.spec import ConstraintError, Spec
+from ferrule.core.errors import FerruleError, Refusal, first_line
+from ferrule.core.types import Json
+from ferrule.values.fields import ParsedFields
+from ferrule.values.parser import Parser
 
 # With any other keyword, one field's value may depend on another's.
 _PLAIN_ASSERTIONS = {"type", "properties", "required", "additionalProperties"}

@@ -1,11 +1,12 @@
 """Anthropic's own client, and LangChain's, against a real server. A bias or a schema steers the random model."""
 
 import json
+import re
 from typing import Literal
 
 import anthropic
 import pytest
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from tests.support import CAT, EOS, first_choice, record
 
@@ -167,17 +168,48 @@ def test_closing_a_stream_aborts_its_work(tiny):
     assert tiny.metric("sglang:num_aborted_requests_total") == before + 1
 
 
-def test_an_abort_ends_free_text_and_fails_a_constrained_answer(tiny):
-    def aborted(**fields):
-        options = ASK | {"max_tokens": 8000, "extra_body": CATS | fields}
-        with client_of(tiny).messages.stream(**options) as stream:
-            next(stream.text_stream)
-            tiny.http.post("/abort_request", json={"rid": stream.request_id})
-            return stream.get_final_message()
+@pytest.mark.parametrize("fields", [{}, {"guided_regex": "( cat)+"}])
+def test_an_abort_is_an_error(tiny, fields):
+    """The clients know no stop_reason for it, and would take the part for the whole."""
+    with client_of(tiny).messages.stream(**ASK | {"max_tokens": 8000, "extra_body": CATS | fields}) as stream:
+        next(stream.text_stream)
+        tiny.http.post("/abort_request", json={"rid": stream.request_id})
+        with pytest.raises(anthropic.APIStatusError, match=r"aborted before its \w* ?answer was complete"):
+            stream.get_final_message()
 
-    assert aborted().stop_reason == "abort"
-    with pytest.raises(anthropic.APIStatusError, match="aborted before its constrained answer was complete"):
-        aborted(guided_regex="( cat)+")
+
+def test_max_tokens_is_lowered_to_the_room_that_is_left(ask):
+    reply = ask(max_tokens=20_000, messages=[{"role": "user", "content": "cat " * 8150}], extra_body=CATS)
+    usage = reply.usage
+    assert reply.stop_reason in ("max_tokens", "model_context_window_exceeded")
+    assert usage.input_tokens + usage.cache_read_input_tokens + usage.output_tokens == 8192
+
+
+def test_limits_that_the_client_moves_into_descriptions_are_enforced(ask):
+    class Lot(BaseModel):
+        code: str = Field(pattern=r"^[A-C]{2}, id: \d$", description="Its {code}")
+        size: int = Field(ge=70, le=72)
+        marks: list[bool] = Field(min_length=2, max_length=2)
+        name: str = Field(max_length=3)
+
+    assert isinstance(ask(output_format=Lot).parsed_output, Lot)
+
+
+def test_search_results_and_documents_are_read(prompt_for):
+    content = [{"type": "text", "text": "Fog at six."}]
+    found = {"type": "search_result", "source": "log.txt", "title": "The log", "content": content}
+    document = {"type": "document", "title": "A note", "source": {"type": "content", "content": "Rain at nine."}}
+    prompt = prompt_for("/v1/messages", {"max_tokens": 1} | blocks(found, document))
+    assert re.search("The log.*log.txt.*Fog at six.*A note.*Rain at nine", prompt, re.S)
+
+
+def test_a_header_line_that_changes_leaves_the_prefix_cached(ask):
+    def system(number):
+        lines = [f"x-anthropic-billing-header: cc_version=2.1; cch={number};", "You keep the harbour's log. " * 40]
+        return [{"type": "text", "text": line} for line in lines]
+
+    first, second = (ask(system=system(number), max_tokens=1).usage for number in (11111, 22222))
+    assert second.cache_read_input_tokens >= first.input_tokens + first.cache_read_input_tokens - 16
 
 
 def test_errors_have_the_clients_own_types(tiny, ask):
@@ -203,7 +235,7 @@ def blocks(*content, role="user"):
         (blocks({"type": "document", "source": {"type": "base64", "data": "AAAA"}}), "messages"),
         (blocks({"type": "server_tool_use"}), "messages"),
         ({"system": 3}, "system"),
-        ({"max_tokens": 9000}, "max_tokens"),
+        ({"max_tokens": -1}, "max_tokens"),
         ({"temperature": -1}, "temperature"),
         ({"stop_sequences": [""]}, "stop_sequences"),
         ({"tools": [{"type": "web_search_20250305", "name": "web_search"}]}, "tools"),
@@ -212,7 +244,7 @@ def blocks(*content, role="user"):
         ({"tools": [LAMP], "tool_choice": {"type": "some"}}, "tool_choice.type"),
         ({"thinking": {"type": "enabled", "budget_tokens": 5}}, "thinking"),
         ({"thinking": {"type": "between_tools"}}, "thinking.type"),
-        ({"output_config": {"effort": "high"}}, "output_config.effort"),
+        ({"output_config": {"effort": "much"}}, "output_config.effort"),
         ({"output_config": {"task_budget": {}}}, "output_config"),
         ({"output_config": {"format": {"type": "json_schema", "schema": {"type": "cat"}}}}, "output_config.format"),
         ({"output_format": {"type": "json_schema", "schema": False}}, "output_format"),

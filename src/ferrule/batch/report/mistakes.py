@@ -11,9 +11,9 @@ from ferrule.batch.report.cards import Card, CardField, Deck, Passage, highlight
 from ferrule.tasks.evaluation.tables import SETUP_NAMES
 from ferrule.tasks.evaluation.trial import Trial
 from ferrule.tasks.evidence import Span, SpanFinder
-from ferrule.tasks.parsing import Unparsed
 from ferrule.tasks.record_schema import RecordSchema
 from ferrule.tasks.scores import WHOLE_RECORD, fields_of
+from ferrule.values.errors import Unparsed
 
 
 def mistakes_of(trials: Sequence[Trial]) -> Deck:

@@ -64,6 +64,7 @@ def read_request(request: Json, vocabulary: Vocabulary) -> RequestInput:
         options=with_fields(body.options, **without_nulls(placement)),
         constraints=body.constraints,
         unsupported=unsupported,
+        reads_only_tokens=True,
         spelling=sent.spelling,
     )
 

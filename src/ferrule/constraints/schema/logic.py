@@ -14,6 +14,7 @@ from ferrule.constraints.schema.decimals import as_numbers
 from ferrule.constraints.schema.discriminators import with_tags_required
 from ferrule.constraints.schema.keywords import KEYWORDS, NEVER_BROKEN_LOSS
 from ferrule.constraints.schema.numbers import Number
+from ferrule.constraints.schema.parts import conjuncts
 from ferrule.constraints.schema.places import Place, reads_nullable, walk
 from ferrule.constraints.schema.rules import (
     EVERYTHING,
@@ -179,7 +180,8 @@ class Logic:
             return options
         if not _EVALUATORS.isdisjoint(place.schema):
             self.note(place, keyword, "it is met against one alternative at a time")
-        return [_with_unevaluated(option, keyword, self.claim(place.child(keyword))) for option in options]
+        claims = self.claim(_for_unevaluated(place, keyword))
+        return [_with_unevaluated(option, keyword, claims) for option in options]
 
     def _branches(self, place: Place, keyword: str) -> list[list[Option]]:
         branches = [self._of(branch) for branch in place.children(keyword)]
@@ -340,6 +342,13 @@ def with_made_up_witnesses(option: ObjectRules) -> ObjectRules | None:
             return None
         result = result.meet(ObjectRules({name: rule.claims}, required=(name,)))
     return result
+
+
+def _for_unevaluated(place: Place, keyword: str) -> Place:
+    """What such a member must satisfy. Since 2020, an item that matches `contains` counts as evaluated."""
+    own, parts = place.child(keyword), conjuncts(place) if keyword == "unevaluatedItems" else []
+    matches = [each.schema["contains"] for each in parts if "contains" in each.schema and each.enforces("prefixItems")]
+    return own.made_up({"anyOf": [own.schema, *matches]}) if matches and place.enforces("prefixItems") else own
 
 
 def _with_unevaluated(option: Option, keyword: str, claims: Claims) -> Option:

@@ -7,9 +7,10 @@ from collections.abc import Collection, Iterator, Mapping
 from difflib import get_close_matches
 from itertools import islice
 
+from ferrule.constraints.schema.formats import FORMATS
 from ferrule.constraints.schema.spelling import type_named
 from ferrule.constraints.schema.subschemas import subschemas
-from ferrule.core.errors import brief
+from ferrule.core.errors import Refusal, brief
 from ferrule.core.quote import KEYWORD as QUOTE
 from ferrule.core.quote import PARSE
 from ferrule.core.types import Json
@@ -42,7 +43,9 @@ _ANNOTATIONS = {
 }
 _KEYWORDS = _ASSERTIONS | _ANNOTATIONS
 _SYNONYMS = {"regex": "pattern", "choices": "enum", "fields": "properties", "quote": QUOTE, "parse": PARSE}
-_FORMATS = ("date", "time", "date-time", "duration", "email", "hostname", "ipv4", "ipv6", "uri", "uuid")
+_OF_A_BARE_OBJECT = {"type", "required", "additionalProperties"}
+_USUAL_TYPES = ("string", "str", "integer", "int", "number", "float", "boolean", "bool")
+_HOW_TO_WRITE = 'A record is written {"type": "object", "properties": {...}}.'
 _FORMAT_SYNONYMS = {"url": "uri", "guid": "uuid", "timestamp": "date-time"}
 _WRAPPED_IN = ("schema", "json_schema", "parameters", "input_schema", "function")
 _MOST_WARNINGS = 20
@@ -50,16 +53,31 @@ _MOST_COMPARISONS = 500  # of names, which are slow; a schema may have a million
 _LONGEST_NAME = 40
 
 
-def likely_mistakes(schemas: Mapping[str, object], is_for_extract: bool = False) -> list[Json]:
+def likely_mistakes(schemas: Mapping[str, object]) -> list[Json]:
     """Each has a `pointer` and a `message` with the likely fix. A schema is under its tool's name, or else under ""."""
-    reviewer = _Reviewer(is_for_extract)
+    reviewer = _Reviewer()
     found = (
         {"pointer": f"{name}#{pointer[-200:]}", "message": message}
         for name, schema in schemas.items()
         for pointer, part in subschemas(schema)
-        for message in reviewer.mistakes(part, is_root=not pointer)
+        for message in reviewer.mistakes(part, schema)
     )
     return list(islice(found, _MOST_WARNINGS))
+
+
+def mistakes_in_words(schema: object) -> list[str]:
+    return [f"At {each['pointer']} of the schema: {each['message']}" for each in likely_mistakes({"": schema})]
+
+
+def refuse_if_idle(param: str, schemas: Mapping[str, object]) -> None:
+    """Raises if each of them enforces nothing by an evident mistake, so one odd tool blocks no other."""
+    reviewer, first = _Reviewer(), None
+    for name, schema in schemas.items():
+        if not (isinstance(schema, dict) and (mistake := reviewer.evident_mistake(schema))):
+            return
+        first = first or (f"in {name}, {mistake}" if name else mistake)
+    if first:
+        raise Refusal(param, f"enforces nothing: {first}")
 
 
 def _wrapper(schema: Json) -> str | None:
@@ -73,32 +91,54 @@ def _wrapper(schema: Json) -> str | None:
 
 
 class _Reviewer:
-    def __init__(self, is_for_extract: bool) -> None:
-        self._comparisons, self._is_for_extract = 0, is_for_extract
+    def __init__(self) -> None:
+        self._comparisons = 0
 
-    def mistakes(self, part: Json, is_root: bool) -> list[str]:
-        if is_root and (wrapper := _wrapper(part)):
-            return [wrapper]
+    def mistakes(self, part: Json, root: object) -> list[str]:
+        if part is root and (evident := self.evident_mistake(part)):
+            return [evident]
         found = [*self._unknown_keywords(part), *_for_another_type(part), *self._names(part), *self._format(part)]
-        if PARSE in part and not self._is_for_extract:
-            found.append(f'Only `extract` follows "{PARSE}". In any other request, the model writes the value itself.')
-        if is_root and part and not found and not _ASSERTIONS.intersection(part):
-            return ['This allows any JSON at all. A record is written {"type": "object", "properties": {...}}.']
+        found += _beside_reference(part, root)
+        if part is root and part and not found and not _ASSERTIONS.intersection(part):
+            return [f"This allows any JSON at all. {_HOW_TO_WRITE}"]
         return found
 
+    def evident_mistake(self, schema: Json) -> str | None:
+        """In a schema that says nothing of its value's parts, and was plainly meant to."""
+        if wrapper := _wrapper(schema):
+            return wrapper
+        asserted, unknown = _ASSERTIONS.intersection(schema), _unknown_keys(schema)
+        if asserted - _OF_A_BARE_OBJECT:
+            return None
+        # With no type, a field may even have the name of an annotation, as in {"title": "string"}.
+        named = [key for key in schema if "type" not in schema and schema[key] in _USUAL_TYPES]
+        if fields := [key for key in unknown if _as_schema(schema[key]) and not self._meant(key)] or named:
+            return _as_field(fields[0], schema)
+        if schema.get("type", "object") != "object" or not unknown:
+            return None
+        if misspelt := next((key for key in unknown if self._meant(key) in _ASSERTIONS), None):
+            return self._unknown(misspelt, schema) if not asserted or self._meant(misspelt) == "properties" else None
+        is_example = not asserted or any(isinstance(schema[key], dict | list) for key in unknown)
+        return f"{brief(unknown[0])} is no keyword, so this allows any JSON. {_HOW_TO_WRITE}" if is_example else None
+
     def _unknown_keywords(self, part: Json) -> Iterator[str]:
-        fields = []
-        # A leading underscore is how people comment a keyword out.
-        for key in (key for key in part if key not in _KEYWORDS and not key.startswith("_")):
-            meant = _SYNONYMS.get(key) or self._nearest(key, _ASSERTIONS | {"description", PARSE})
-            if meant:
-                yield f'{brief(key)} is no keyword, so it is ignored; write "{meant}".'
-            elif "properties" not in part and not key.startswith(("x-", "$")) and _as_schema(part[key]):
-                fields.append(key)
-        if fields and part.get("type", "object") == "object":
-            first = fields[0][:_LONGEST_NAME]
-            fix = {"type": "object", "properties": {first: _as_schema(part[fields[0]])}, "required": [first]}
-            yield f"{brief(first)} is no keyword, so it is ignored. Fields are written {json.dumps(fix)}."
+        for key in _unknown_keys(part)[:_MOST_WARNINGS]:
+            yield self._unknown(key, part)
+        for key in (key for key in part if key.startswith(("x-", "$")) and key not in _KEYWORDS):
+            if self._meant(key):
+                yield self._unknown(key, part)
+
+    def _unknown(self, key: str, part: Json) -> str:
+        if meant := self._meant(key, part.get("type")):
+            return f'{brief(key)} is no keyword, so it is ignored; write "{meant}".'
+        if "properties" not in part and part.get("type", "object") == "object" and _as_schema(part[key]):
+            return _as_field(key, part)
+        return f"{brief(key)} is no keyword, so it is ignored."
+
+    def _meant(self, key: str, kind: object = None) -> str | None:
+        if key in ("min", "max"):
+            return _LIMITS.get(str(kind), _LIMITS["number"])[key == "max"]
+        return _SYNONYMS.get(key) or self._nearest(key, _ASSERTIONS | {"description", PARSE})
 
     def _names(self, part: Json) -> Iterator[str]:
         properties, required = part.get("properties"), part.get("required")
@@ -113,10 +153,12 @@ class _Reviewer:
 
     def _format(self, part: Json) -> Iterator[str]:
         name = part.get("format")
-        if isinstance(name, str) and name not in _FORMATS:
-            same = (each for each in _FORMATS if _plain(each) == _plain(name))
+        if isinstance(name, str) and name not in FORMATS:
+            same = (each for each in FORMATS if _plain(each) == _plain(name))
             if meant := _FORMAT_SYNONYMS.get(name.lower()) or next(same, None):
                 yield f'{brief(name)} is no format, so it is ignored; write "{meant}".'
+            elif part.get("type") not in ("integer", "number"):  # OpenAPI's int32 and double say nothing more
+                yield f"{brief(name)} is no format that is known here, so it is ignored; a pattern is enforced."
 
     def _nearest(self, word: str, known: Collection[str]) -> str | None:
         self._comparisons += 1 + len(known) // len(_KEYWORDS)
@@ -125,6 +167,23 @@ class _Reviewer:
         by_plain = {_plain(each): each for each in sorted(known)}
         likeness = 0.75 if len(word) < 5 else 0.8  # two swapped letters of four are still alike
         return next((by_plain[each] for each in get_close_matches(_plain(word), by_plain, 1, likeness)), None)
+
+
+def _unknown_keys(part: Json) -> list[str]:
+    """Extensions begin with x- or $, and a leading underscore is how people comment a keyword out."""
+    return [key for key in part if key not in _KEYWORDS and not key.startswith(("_", "x-", "$"))]
+
+
+def _as_field(key: str, part: Json) -> str:
+    name = key[:_LONGEST_NAME]
+    fix = {"type": "object", "properties": {name: _as_schema(part[key])}, "required": [name]}
+    return f"{brief(name)} is no keyword for a field, so it is ignored. Fields are written {json.dumps(fix)}."
+
+
+def _beside_reference(part: Json, root: object) -> list[str]:
+    version = root.get("$schema") if "$ref" in part and isinstance(root, dict) else None
+    ignored = sorted(_ASSERTIONS.intersection(part) - {"$ref", "type"}) if "/draft-0" in str(version) else []
+    return [f'"{keyword}" is ignored beside "$ref" in this version; join the two with "allOf".' for keyword in ignored]
 
 
 def _plain(name: str) -> str:

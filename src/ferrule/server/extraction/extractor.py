@@ -10,7 +10,7 @@ from dataclasses import asdict
 from functools import cache, partial
 
 from ferrule.admission.request_input import RequestInput
-from ferrule.constraints.schema.mistakes import likely_mistakes
+from ferrule.constraints.schema.mistakes import mistakes_in_words
 from ferrule.core.concurrency import for_each
 from ferrule.core.errors import Refusal, StartupError
 from ferrule.core.types import Json
@@ -87,7 +87,7 @@ class Extractor:
         await backend.vet(body.schema or {})  # first, since only this is under a deadline
         task = make_task()
         examples = _examples(body, task)
-        warnings = schema_warnings(task.schema) + examples.notices
+        warnings = mistakes_in_words(task.schema) + examples.notices
         if body.options.lora_path and not body.examples:  # the adapter has been taught
             return Lesson(None, warnings)
         fields, encoder = task.record.fields.values(), self._encoder
@@ -98,11 +98,6 @@ class Extractor:
             warnings.append("So many examples teach more on a server that was started with --encoder.")
         teaching = Teaching(examples=examples.labelled, encoder=encoder, may_tag=True, notify=warnings.append)
         return Lesson((await teaching.pipeline(task, backend)).method, warnings)
-
-
-def schema_warnings(schema: Json) -> list[str]:
-    mistakes = likely_mistakes({"": schema}, is_for_extract=True)
-    return [f"At {each['pointer']} of the schema: {each['message']}" for each in mistakes]
 
 
 def _digest_and_size(content: object) -> tuple[bytes, int]:
@@ -125,7 +120,10 @@ async def _records(pipeline: Pipeline, texts: list[str]) -> list[Json]:
             record = Record(error=f"it has more than {LONGEST_TEXT} characters; `ferrule extract` reads longer texts")
         else:
             record = await pipeline.extract(text)
-        outcome = {"status": "error", "error": record.error} if record.error else {"status": "ok", "data": record.data}
+        outcome: Json = (
+            {"status": "error", "error": record.error} if record.error else {"status": "ok", "data": record.data}
+        )
+        outcome |= {"warnings": list(record.warnings)} if record.warnings else {}
         records[index] = {"index": index, **outcome, **asdict(record.evidence or _NO_EVIDENCE)}
 
     await for_each(range(len(texts)), extract, _TEXTS_AT_ONCE)

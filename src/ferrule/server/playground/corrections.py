@@ -9,11 +9,12 @@ from pydantic import Field
 
 from ferrule.admission.constraint_fields import ConstraintFields
 from ferrule.admission.request_input import RequestInput
+from ferrule.constraints.schema.mistakes import mistakes_in_words
 from ferrule.core.params import Checked
 from ferrule.core.types import Json
 from ferrule.server.extraction.body import TaskFields, check_example_sizes
 from ferrule.server.extraction.bridge import check_in_child
-from ferrule.server.extraction.extractor import Extractor, schema_warnings
+from ferrule.server.extraction.extractor import Extractor
 from ferrule.server.extraction.side_loop import SideLoop
 from ferrule.serving.service import Service
 from ferrule.tasks.evidence import SpanFinder
@@ -41,7 +42,7 @@ async def _verdicts(body: TaskFields, check: Check) -> Json:
     labels = {name: field.labels for name, field in schema.fields.items()}
     return {
         "fields": [{"name": name, "labels": labels.get(name, ())} for name in schema.columns],
-        "warnings": schema_warnings(schema.schema),
+        "warnings": mistakes_in_words(schema.schema),
         "examples": [_verdict(Correction(**example), schema) for example in body.examples],
     }
 

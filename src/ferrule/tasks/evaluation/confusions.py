@@ -8,12 +8,12 @@ from functools import cache
 
 from pydantic import JsonValue
 
+from ferrule.constraints.schema.parts import alternatives, items_of, listed_values, members, type_names
 from ferrule.constraints.schema.places import Place
 from ferrule.core.types import Json
 from ferrule.tasks.examples import Example
 from ferrule.tasks.pipeline import Record
 from ferrule.tasks.record_schema import RecordSchema
-from ferrule.tasks.schema_parts import alternatives, items_of, listed_values, members, type_names
 from ferrule.tasks.scores import WHOLE_RECORD, Mark, comparable, fields_of, values_of
 
 _MOST = 10

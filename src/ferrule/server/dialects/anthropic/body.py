@@ -15,6 +15,7 @@ from ferrule.core.params import SamplingParams, with_fields
 from ferrule.core.types import Json
 from ferrule.server.body import Body, Flat, without_nulls
 from ferrule.server.dialects.anthropic.blocks import chat_messages
+from ferrule.server.dialects.anthropic.keywords import with_moved_keywords
 from ferrule.server.exchange import ExchangeBody
 from ferrule.server.fields import Constraints
 
@@ -33,6 +34,7 @@ _TOOL_KEYS = {"name", "description", "input_schema", "input_examples"}
 _TOOL_KEYS |= {"strict", "cache_control", "eager_input_streaming"}  # every call is strict, cached and streamed
 _IDLE_TOOL_KEYS: Json = {"type": "custom", "defer_loading": False, "allowed_callers": ["direct"]}
 _OPTIONS = ["priority", "cache_salt", "lora_path", "data_parallel_rank", "chat_template_kwargs", "quote_from"]
+_OPTIONS += ["locale"]
 _SPELLING = dict.fromkeys(["prompt", "multi_modal_data", "continue_final_message"], "messages") | {
     "stop": "stop_sequences",
     "thinking_token_budget": "thinking.budget_tokens",
@@ -106,6 +108,8 @@ class MessagesBody(ExchangeBody):
             params = with_fields(self.params, **without_nulls(sampling))
             options = with_fields(self.options, **self._tool_options(), **self._thinking_options(), **prefill)
         param, given = self._format()
+        if isinstance(given, dict) and "schema" in given:
+            given = given | {"schema": with_moved_keywords(param, given["schema"])}
         return RequestInput(
             messages=messages,
             params=params,
@@ -120,7 +124,7 @@ class MessagesBody(ExchangeBody):
             may_only_score=True,  # which fills the prefix cache
         )
 
-    def _format(self) -> tuple[str, Format | None]:
+    def _format(self) -> tuple[str, object]:
         if self.output_format is None:
             return "output_config.format", self.output_config.format
         if self.output_config.format is not None:
@@ -168,5 +172,6 @@ def _function(given: object, index: int) -> Json:
     description = tool.get("description", "")
     if examples := tool.get("input_examples"):
         description = f"{description}\nExamples of its input: {json.dumps(examples, ensure_ascii=False)}".lstrip()
-    function = {"name": tool.get("name"), "description": description, "parameters": tool["input_schema"]}
+    schema = with_moved_keywords("tools", tool["input_schema"])
+    function = {"name": tool.get("name"), "description": description, "parameters": schema}
     return {"type": "function", "function": function}

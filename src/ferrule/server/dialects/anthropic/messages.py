@@ -116,7 +116,7 @@ class Messages(Tunable[MessagesBody]):
         return {"stop_reason": reason, "stop_sequence": matched}
 
     def _extras(self, answer: Answer) -> Json:
-        extras = {"narrowed": self.job.narrowed, "token_ids": self.body.return_token_ids and answer.tokens}
+        extras = self.job.schema_notes() | {"token_ids": self.body.return_token_ids and answer.tokens}
         return answer.closing_marks() | self.evidence | {name: value for name, value in extras.items() if value}
 
 

@@ -34,6 +34,7 @@ _UNSUPPORTED: dict[str, tuple[object, ...]] = {
     **dict.fromkeys(["width", "height", "steps"], (0,)),
 }
 _OPTIONS = ["priority", "cache_salt", "lora_path", "data_parallel_rank", "chat_template_kwargs", "quote_from"]
+_OPTIONS += ["locale"]
 _SPELLING = SPELLING | {
     "thinking": "think",
     "reasoning_effort": "think",
@@ -143,7 +144,7 @@ class Writing(Tunable[W]):
     def ending(self, answer: Answer) -> Json:
         assert answer.finish
         phases = answer.phases(self.job.arrived)
-        extras = {"narrowed": self.job.narrowed, "token_ids": self.body.return_token_ids and answer.tokens}
+        extras = self.job.schema_notes() | {"token_ids": self.body.return_token_ids and answer.tokens}
         return {
             "done": True,
             "done_reason": answer.finish.reason,

@@ -69,6 +69,8 @@ class ChoicesExchange(Exchange[B]):
         options = self.body.stream_options or StreamOptions()
         async for update in self.job.updates():
             for chunk in self.chunks_for(update, update.index not in started):
+                if update.finish and self.job.own_warnings:
+                    chunk["warnings"] = self.job.schema_notes()["warnings"]
                 if options.include_usage:
                     chunk["usage"] = self.usage() if options.continuous_usage_stats else None
                 yield chunk
@@ -103,7 +105,7 @@ class ChoicesExchange(Exchange[B]):
         return choice
 
     def prompt_details(self, answer: Answer) -> Json:
-        details: Json = {"narrowed": self.job.narrowed} if self.job.narrowed else {}
+        details = self.job.schema_notes()
         if self.return_token_ids and self.job.requests:
             details["prompt_token_ids"] = prompt_ids(self.job, answer.prompt_index)
         if self.body.params.prompt_logprobs is not None:

@@ -196,5 +196,5 @@ class Responses(Exchange[ResponsesBody]):
             "input_tokens_details": {"cached_tokens": job.cached_tokens, "cache_write_tokens": 0},
             "output_tokens_details": {"reasoning_tokens": reasoning_tokens(job, self.vocabulary)},
         }
-        extras = {"narrowed": job.narrowed, "token_ids": self.body.return_token_ids and answer.tokens}
+        extras = job.schema_notes() | {"token_ids": self.body.return_token_ids and answer.tokens}
         return {"usage": usage} | answer.closing_marks() | {name: value for name, value in extras.items() if value}

@@ -1,4 +1,4 @@
-"""Reads a schema loosely, for what it says of its fields. Enforcing it is the job of `constraints/`."""
+"""Reads a schema loosely, for what it says of its fields. Enforcing it is the job of `narrowing`."""
 
 from __future__ import annotations
 
@@ -14,16 +14,25 @@ def items_of(place: Place) -> Place:
 
 def alternatives(place: Place) -> list[Place]:
     """The part itself, and all that it refers to or branches into."""
+    return _reachable(place, ("anyOf", "oneOf", "allOf"))
+
+
+def _reachable(place: Place, keywords: tuple[str, ...]) -> list[Place]:
     found = [place] if isinstance(place.schema, dict) else []
     seen = {id(place.schema)}
     for each in found:
         targets = [each.follow("$ref")] if "$ref" in each.schema else []
-        branches = [one for name in ("anyOf", "oneOf", "allOf") if name in each.schema for one in each.children(name)]
+        branches = [one for name in keywords if name in each.schema for one in each.children(name)]
         for one in (*targets, *branches):
             if isinstance(one.schema, dict) and id(one.schema) not in seen:
                 seen.add(id(one.schema))
                 found.append(one)
     return found
+
+
+def conjuncts(place: Place) -> list[Place]:
+    """The part itself, and all that a value must satisfy with it."""
+    return _reachable(place, ("allOf",))
 
 
 def type_names(place: Place) -> list[str]:
