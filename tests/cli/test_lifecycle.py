@@ -1,6 +1,7 @@
 """Shutdown, and the death of the engine."""
 
 import signal
+import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -59,3 +60,24 @@ sys.exit(main())
         assert events(bystander.result())[-1]["error"]["code"] == 503
         assert server.http.get("/health").status_code == 503
         assert server.process.wait(60) == 1
+
+
+@pytest.mark.parametrize("module", ["argparse", "pydantic", "numpy"])
+def test_ctrl_c_during_an_import_shows_no_traceback(tiny_model, module):
+    program = f"""
+import signal, sys
+sys.addaudithook(lambda event, about: event == "import" and about[0] == "{module}" and signal.raise_signal(2))
+from ferrule.cli import main
+sys.exit(main())
+"""
+    done = subprocess.run(
+        [sys.executable, "-c", program, "chat", "--model", tiny_model], capture_output=True, input=b""
+    )
+    assert done.returncode == 130 and b"Traceback" not in done.stderr
+
+
+@pytest.mark.full
+def test_the_cache_is_sized_to_fit_ulimit_v():
+    limited = ["sh", "-c", 'ulimit -v 4000000 && exec "$@"', "-", sys.executable, "-m", "ferrule"]
+    with ServerProcess(SMALL, program=limited) as server:
+        assert first_choice(server.chat())["message"]["content"]

@@ -65,7 +65,7 @@ def test_items_that_were_found_before_serve_as_a_new_search_would(harness, monke
     text, *_ = harness.write(harness.compile(spec_of(schema)), harness.noise(2), 200)
     quick = [close(schema, text[:end]) for end in range(len(text))]
     assert all(len(set(map(repr, json.loads(each)))) == 10 for each in quick)
-    monkeypatch.setattr(filler._Closing, "_unlike_fills", lambda *_: iter(()))
+    monkeypatch.setattr(filler._Closing, "_unused_fills", lambda *_: iter(()))
     assert [close(schema, text[:end]) for end in range(len(text))] == quick
 
 

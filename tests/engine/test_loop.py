@@ -24,10 +24,10 @@ def engine(model):
     engine.close()
 
 
-def submit(engine, constraint=None, **sampling):
+def submit(engine, constraint=None, prompt=(5, 6), **sampling):
     heard = queue.SimpleQueue()
     engine.submit(
-        Request(prompt=(5, 6), sampling=Sampling(ignore_eos=True, **sampling), constraint=constraint), heard.put
+        Request(prompt=prompt, sampling=Sampling(ignore_eos=True, **sampling), constraint=constraint), heard.put
     )
     return heard
 
@@ -53,6 +53,19 @@ def test_a_fault_in_one_sequence_ends_it_alone(engine):
     healthy, faulty = submit(engine, max_tokens=50), submit(engine, Faulty(), max_tokens=50)
     assert "a bug" in str(finish_of(faulty).error)
     assert finish_of(healthy).reason == "length"
+    assert engine.call(lambda: engine.scheduler.pages.held).result() == 0
+
+
+def test_a_request_that_breaks_a_pass_ends_alone(engine, model):
+    forward = model.runner._forward
+    model.runner._forward = lambda chunks: 1 / 0 if any(13 in chunk.tokens for chunk in chunks) else forward(chunks)
+    expected = [output.tokens for output in outputs_of(submit(engine, max_tokens=30, temperature=0), 1)]
+    go = threading.Event()
+    engine.call(go.wait)
+    healthy, faulty = submit(engine, max_tokens=30, temperature=0), submit(engine, prompt=(5, 13), max_tokens=5)
+    go.set()
+    assert "could not compute" in str(finish_of(faulty).error)
+    assert [output.tokens for output in outputs_of(healthy, 1)] == expected
     assert engine.call(lambda: engine.scheduler.pages.held).result() == 0
 
 

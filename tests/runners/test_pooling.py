@@ -104,6 +104,40 @@ def test_pooling_is_read_from_the_models_own_files(theirs, tmp_path, mode, exact
         )
 
 
+@pytest.mark.parametrize(
+    ("pooling", "dense", "options"),
+    [
+        ({"include_prompt": False}, {}, {"similarity_fn_name": "dot"}),
+        ({}, {"use_residual": True}, {"similarity_fn_name": "euclidean"}),
+        ({}, {"use_residual": True, "out_features": 384}, {"similarity_fn_name": "manhattan", "truncate_dim": 16}),
+    ],
+)
+def test_the_models_own_options_are_followed(theirs, tmp_path, pooling, dense, options):
+    from sentence_transformers.sentence_transformer.modules import Dense, Normalize, Pooling
+
+    modules = [theirs[0], Pooling(384, **pooling), Dense(384, **{"out_features": 24} | dense), Normalize()]
+    prompts = {"prompts": {"query": "Find what answers: ", "document": "text: "}, "default_prompt_name": "document"}
+    model = sentence_transformers.SentenceTransformer(modules=modules, **prompts, **options)
+    model.save(str(tmp_path), create_model_card=False)
+    with ServerThread(tmp_path, quantization="none") as server:
+        for named in ({}, {"prompt_name": "query"}):
+            ours = column(post(server, "/v1/embeddings", input=TEXTS, **named), "embedding")
+            np.testing.assert_allclose(ours, model.encode(TEXTS, **named), atol=1e-4)
+        expected = model.similarity(model.encode_query(QUERY), model.encode_document(TEXTS))[0]
+        scores = column(post(server, "/score", text_1=QUERY, text_2=TEXTS), "score")
+        np.testing.assert_allclose(scores, expected, atol=1e-3)
+        unknown = server.http.post("/v1/embeddings", json={"input": "Hi", "prompt_name": "title"})
+        assert "query" in refusal(unknown)["message"]
+
+
+def test_a_cross_encoders_own_activation_is_followed(tmp_path):
+    model = sentence_transformers.CrossEncoder(CROSS_ENCODER, activation_fn=torch.nn.Tanh())
+    model.save(str(tmp_path), create_model_card=False)
+    with LLM(tmp_path, quantization="none") as llm:
+        ours = [each.outputs.score for each in llm.score(QUERY, TEXTS)]
+    np.testing.assert_allclose(ours, model.predict([(QUERY, text) for text in TEXTS]), atol=1e-3)
+
+
 @pytest.fixture
 def exact_cross_encoder(exact):
     with ServerThread(CROSS_ENCODER, **exact) as server:

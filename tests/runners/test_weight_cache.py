@@ -1,3 +1,4 @@
+import fcntl
 import os
 import resource
 import threading
@@ -42,6 +43,15 @@ def test_a_damaged_file_is_rebuilt(tiny_model, cache, damage):
     file.write_bytes(damage(whole))
     assert answer(tiny_model) == expected
     assert (list(cache.iterdir()), file.read_bytes()) == ([file], whole)
+
+
+def test_what_a_killed_process_was_writing_is_removed(tiny_model, cache):
+    cache.mkdir(parents=True)
+    (cache / "tmpabandoned.packed").write_bytes(b"half")
+    with (cache / "tmpbusy.packed").open("wb") as busy:
+        fcntl.flock(busy, fcntl.LOCK_EX)
+        answer(tiny_model)
+    assert [path.name for path in cache.glob("tmp*")] == ["tmpbusy.packed"]
 
 
 def test_changed_weights_are_packed_again(editable_model, cache):

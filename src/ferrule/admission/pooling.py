@@ -29,13 +29,19 @@ def read_pooling(
         raise Refusal(
             "dimensions", f"is {own.dimensions}, but this model was not trained to be cut from {pooler.width}"
         )
+    if own.prompt_name is not None and not (own.prompt_name in pooler.prompts and isinstance(prompt, str)):
+        raise Refusal("prompt_name", f"needs text, and one of this model's names: {[*filter(None, pooler.prompts)]}")
+    prefix, skipped = pooler.prompts.get(own.prompt_name, ""), 0
     texts: list[Any] = [prompt] if request_input.pair is None else [prompt, request_input.pair]
     if isinstance(prompt, str) or request_input.pair is not None:
         for text in texts:
             check_text(text, context)
         special = request_input.messages is None if options.add_special_tokens is None else options.add_special_tokens
-        encoding = vocabulary.encode_marked([pooler.prepare(text) for text in texts], special)
+        texts[0] = prefix + texts[0]
+        encoding = vocabulary.encode_marked([text.lower() if pooler.lowers else text for text in texts], special)
         tokens, types, owners = encoding.ids, encoding.type_ids, encoding.sequence_ids
+        if prefix and not pooler.pools_prompt:
+            skipped = next((at for at, (_, end) in enumerate(encoding.offsets) if end > len(prefix)), 0)
     else:
         tokens = tokenize(prompt, False, vocabulary, context)
         types, owners = [0] * len(tokens), [0] * len(tokens)
@@ -46,7 +52,10 @@ def read_pooling(
     if len(kept) > context:
         raise too_long("prompt", f"has {len(kept)} tokens", context, "; truncate_prompt_tokens can cut it")
     second = next((index for index, position in enumerate(kept) if types[position]), None)
-    pooling = Pooling(task=task, second_text=second, activates=own.use_activation, dimensions=own.dimensions)
+    skipped = min(sum(position < skipped for position in kept), len(kept) - 1) if skipped else 0
+    pooling = Pooling(
+        task=task, second_text=second, activates=own.use_activation, dimensions=own.dimensions, skipped=skipped
+    )
     tokens = [tokens[position] for position in kept]
     require_ids("prompt", tokens, vocabulary.model_size)
     return tokens, pooling

@@ -52,6 +52,7 @@ class Options(ChatOptions):
 class PoolingOptions(Checked):
     dimensions: Annotated[int, Field(ge=1, lt=2**31)] | None = None
     use_activation: bool | None = None
+    prompt_name: Annotated[str, Field(max_length=128)] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

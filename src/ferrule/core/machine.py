@@ -6,6 +6,7 @@ import importlib.util
 import math
 import mmap
 import os
+import resource
 from contextlib import suppress
 from itertools import groupby
 from operator import attrgetter
@@ -19,6 +20,7 @@ from ferrule.core.topology import working_cores
 
 CGROUP_ROOT = Path("/sys/fs/cgroup")
 _HUGE_PAGE = 2 << 20
+_THREADS_ADDRESSES = 1 << 30  # for the stacks and malloc arenas of threads that have yet to start
 
 
 def usable_cores() -> int:
@@ -43,8 +45,11 @@ def share_of_cores(rank: int, count: int, threads: int) -> list[int]:
 def available_memory() -> int:
     files = [group / "memory.max" for group in _cgroups()] + [CGROUP_ROOT / "memory/memory.limit_in_bytes"]
     # A group's usage counts page cache, which is given up on demand, so take off this process alone.
-    used = psutil.Process().memory_info().rss
-    return max(0, min([psutil.virtual_memory().available] + [n - used for file in files for n in _numbers(file)]))
+    used, (addresses, _) = psutil.Process().memory_info(), resource.getrlimit(resource.RLIMIT_AS)
+    limits = [psutil.virtual_memory().available, *(n - used.rss for file in files for n in _numbers(file))]
+    if addresses != resource.RLIM_INFINITY:  # under `ulimit -v`, pages count even while they are untouched
+        limits.append(addresses - used.vms - _THREADS_ADDRESSES)
+    return max(0, min(limits))
 
 
 def reserve(size: int) -> NDArray[np.uint8]:

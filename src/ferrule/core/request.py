@@ -106,6 +106,7 @@ class Pooling:
     second_text: int | None = None  # where it starts, in a pair that the model tells apart by token types
     activates: bool | None = None  # normalises an embedding, or turns logits into probabilities; None asks the model
     dimensions: int | None = None
+    skipped: int = 0  # tokens at the start that an embedding leaves out
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -215,7 +215,9 @@ class Engine:
         try:
             self._pass(chunks, wanted, behind)
         except (StepFailed, MemoryError) as error:
-            self._fail_step([*behind, *grants], error)
+            culprits = error.culprits if isinstance(error, StepFailed) else ()
+            blamed = [each for each, chunk in chunks.items() if any(chunk is culprit for culprit in culprits)]
+            self._fail_step(blamed or [*behind, *grants], error)
             return True
         self._shares.renew()
         for sequence in (*behind, *grants):

@@ -120,7 +120,7 @@ class Sequence(Schedulable):
 
     def restart(self) -> None:
         super().restart()
-        self.unread = None
+        self.unread, self._guesses = None, []
 
     @property
     def first_row_needed(self) -> int:

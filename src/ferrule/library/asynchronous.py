@@ -261,6 +261,7 @@ class AsyncLLM:
         *,
         truncate_prompt_tokens: int | None = None,
         dimensions: int | None = None,
+        prompt_name: str | None = None,
         use_activation: bool | None = None,
         use_tqdm: bool = False,
         priority: Priorities = None,
@@ -268,7 +269,7 @@ class AsyncLLM:
         trace_headers: TraceHeaders = None,
     ) -> list[PoolingRequestOutput]:
         """Each result has `outputs.embedding`."""
-        pooling = PoolingOptions(dimensions=dimensions, use_activation=use_activation)
+        pooling = PoolingOptions(dimensions=dimensions, use_activation=use_activation, prompt_name=prompt_name)
         inputs = _pooling_inputs(prompts, "embed", pooling, truncate_prompt_tokens, "model")
         inputs = with_call_options(inputs, priority, tokenization_kwargs)
         return await self._answer(inputs, pooling_output, use_tqdm, trace_headers)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import numpy as np
@@ -74,7 +74,10 @@ class Pooler:
     width: int
     labels: tuple[str, ...] = ()
     dimensions: Callable[[int], bool] = lambda count: False  # whether an embedding may be cut to this length
-    prepare: Callable[[str], str] = str
+    prompts: Mapping[str | None, str] = field(default_factory=dict)  # to put before a text; the default is under None
+    pools_prompt: bool = True  # whether a prompt's tokens count towards an embedding
+    lowers: bool = False  # the case of its texts
+    similarity: str = "cosine"  # of two embeddings
 
 
 @dataclass(frozen=True, kw_only=True)

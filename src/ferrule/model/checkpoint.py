@@ -75,6 +75,19 @@ class Checkpoint:
     def find(self, filename: str) -> Path | None:
         return self.folder / filename if (self.folder / filename).is_file() else None
 
+    def find_for_certain(self, filename: str) -> Path | None:
+        """None only if the model has no such file, and not if the hub's cache merely lacks it."""
+        if self._repo and not (
+            self.find(filename) or hub_cache.is_known_absent(self._repo, self.folder.name, filename)
+        ):
+            from ferrule.model import hub
+
+            try:
+                hub.revision_of(self._repo, self.folder.name, filename)
+            except StartupError as error:
+                raise StartupError(f"The hub's cache lacks {filename}, if the model has one. {error}") from error
+        return self.find(filename)
+
     def require(self, filename: str) -> Path:
         path = self.find(filename)
         if path is None:

@@ -17,6 +17,8 @@ PAGE_SIZE = 16
 class StepFailed(Unavailable):
     """The step's pages may be half written, but the runner can go on with other steps."""
 
+    culprits: Sequence[Chunk] = ()  # if they are known, the step's other sequences only start over
+
 
 class StatePlan(NamedTuple):
     """Where a chunk's recurrent state is read and left. A slot may have been filled by an earlier chunk of the step."""

@@ -100,6 +100,11 @@ def fit_cache(
     return _share_out(settings, context, costs, _room(settings, least_bytes, weight_bytes, available, sharers))
 
 
+def less_cache(settings: Settings) -> str:
+    """Advice that names no flag which the command may lack."""
+    return "lower --kv-cache-memory-bytes" if settings.kv_cache_memory_bytes else "lower --max-model-len"
+
+
 def _least_pages(settings: Settings, context: int) -> int:
     return -(-(context if settings.max_model_len else min(context, _LEAST_CONTEXT)) // PAGE_SIZE)
 
@@ -133,7 +138,7 @@ def _room(settings: Settings, least_bytes: int, weight_bytes: int, available: in
         raise StartupError(
             f"Not enough memory: {_megabytes(available - spare + needed)} needed ({_megabytes(weight_bytes)} of "
             f"weights, {_megabytes(needed)} of KV cache), {_megabytes(available)} available; "
-            "free some, choose a smaller model, or lower --max-model-len and --kv-cache-memory-bytes."
+            f"free some, choose a smaller model, or {less_cache(settings)}."
         )
     stated = settings.gpu_memory_utilization
     room = min(spare, available * stated - weight_bytes) if stated else spare * _KV_SHARE

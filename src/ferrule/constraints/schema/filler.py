@@ -53,7 +53,7 @@ class Filler:
         self.nodes = nodes
         self.space = space
         self.shortest: list[Fill | None] = [None] * len(nodes)
-        self.unlike: dict[int, tuple[tuple[object, Fill] | None, ...]] = {}  # see `_Closing._unlike_fills`
+        self.unlike: dict[int, tuple[tuple[object, Fill] | None, ...]] = {}  # see `_Closing._unused_fills`
         improved = True
         while improved:  # recursive schemas need more than one round
             improved = False
@@ -142,8 +142,8 @@ class _Closing:
             self._known[node, depth, avoid] = self.best(node, depth, avoid)
         return self._known[node, depth, avoid]
 
-    def _unlike_fills(self, node: int) -> Iterator[tuple[object, Fill]]:
-        """Values that differ from each other, with their identities. The filler keeps those that were found."""
+    def _unused_fills(self, node: int, seen: set[object]) -> Iterator[Fill]:
+        """Values whose identities are not in `seen`, and are added to it. The filler keeps those that were found."""
         found = self._filler.unlike.get(node, ())
         for index in itertools.count():
             if index == len(found):
@@ -151,7 +151,9 @@ class _Closing:
                 self._filler.unlike[node] = found = (*found, fill and (identity(fill.value), fill))
             if (entry := found[index]) is None:
                 return
-            yield entry
+            if entry[0] not in seen:
+                seen.add(entry[0])
+                yield entry[1]
 
     def best(self, node: int, depth: int | None, avoid: Set[object]) -> Fill | None:
         return _cheapest(self.of_shape(shape, depth, avoid) for shape in self._nodes[node])
@@ -192,6 +194,8 @@ class _Closing:
 
     def _items(self, shape: Array, frame: Frame, inner: int | None, spare: int) -> Iterator[list[_Slot]]:
         count = len(frame.members)
+        if shape.unique and len({member.identity for member in frame.members}) < count:
+            return  # at once, since a model that repeats an item comes here for each token that it tries
         end = max(shape.least, count + (frame.expects in (Next.MEMBER, Next.VALUE))) + spare
         slots = []
         for index in range(count, end):
@@ -285,21 +289,21 @@ class _Closing:
     ) -> Fill | None:
         unique = isinstance(shape, Array) and shape.unique
         seen = {member.identity for member in frame.members} if unique else set()
-        if unique and len(seen) < len(frame.members):
-            return None
         fills, length = [], 0
-        supplies: dict[int, Iterator[tuple[object, Fill]]] = {}
+        supplies: dict[int, Iterator[Fill]] = {}
         for slot in slots:
             fill = None
             if unique and slot.depth is None and slot.key not in bans and not self._varying:
-                supply = supplies.setdefault(slot.node, self._unlike_fills(slot.node))
-                fill = next((each for own, each in supply if own not in seen), None)
-            fill = fill or self.value(slot.node, slot.depth, seen | bans[slot.key] if slot.key in bans else seen)
+                if slot.node not in supplies:
+                    supplies[slot.node] = self._unused_fills(slot.node, seen)
+                fill = next(supplies[slot.node], None)
+            if fill is None:
+                fill = self.value(slot.node, slot.depth, seen | bans[slot.key] if slot.key in bans else seen)
+                if fill and unique:
+                    seen.add(identity(fill.value))
             if fill is None or (length := length + len(slot.lead) + len(fill.text)) > _LONGEST_TEXT:
                 return None
             fills.append((slot.key, fill))
-            if unique:
-                seen.add(identity(fill.value))
         text = "".join(slot.lead + fill.text for slot, (_, fill) in zip(slots, fills, strict=True))
         members = [(member.key, member.value) for member in frame.members] + [(key, fill.value) for key, fill in fills]
         if isinstance(shape, Array):

@@ -22,7 +22,7 @@ _FOR_TYPE = {
     "object": {"properties", "required", "minProperties", "maxProperties", "patternProperties", "propertyNames"},
 }
 _LIMITS = {"string": ("minLength", "maxLength"), "number": ("minimum", "maximum"), "array": ("minItems", "maxItems")}
-_ASSERTIONS = {
+ENFORCED = {
     *(keyword for keywords in _FOR_TYPE.values() for keyword in keywords),
     *("type", "enum", "const", "format", "nullable", "allOf", "anyOf", "oneOf", "not", "if", "then", "else"),
     *("$ref", "$dynamicRef", "$recursiveRef", "dependencies", "dependentRequired", "dependentSchemas"),
@@ -41,7 +41,7 @@ _ANNOTATIONS = {
     *("contentEncoding", "contentMediaType", "contentSchema", "$vocabulary", "enumNames", "propertyOrdering"),
     PARSE,
 }
-_KEYWORDS = _ASSERTIONS | _ANNOTATIONS
+_KEYWORDS = ENFORCED | _ANNOTATIONS
 _SYNONYMS = {"regex": "pattern", "choices": "enum", "fields": "properties", "quote": QUOTE, "parse": PARSE}
 _OF_A_BARE_OBJECT = {"type", "required", "additionalProperties"}
 _USUAL_TYPES = ("string", "str", "integer", "int", "number", "float", "boolean", "bool")
@@ -81,7 +81,7 @@ def refuse_if_idle(param: str, schemas: Mapping[str, object]) -> None:
 
 
 def _wrapper(schema: Json) -> str | None:
-    if _ASSERTIONS.intersection(schema) - {"type"} or schema.get("type") not in (None, "json_schema", "function"):
+    if ENFORCED.intersection(schema) - {"type"} or schema.get("type") not in (None, "json_schema", "function"):
         return None
     path, inner = [], schema
     while key := next((key for key in _WRAPPED_IN if isinstance(inner.get(key), dict)), None):
@@ -99,7 +99,7 @@ class _Reviewer:
             return [evident]
         found = [*self._unknown_keywords(part), *_for_another_type(part), *self._names(part), *self._format(part)]
         found += _beside_reference(part, root)
-        if part is root and part and not found and not _ASSERTIONS.intersection(part):
+        if part is root and part and not found and not ENFORCED.intersection(part):
             return [f"This allows any JSON at all. {_HOW_TO_WRITE}"]
         return found
 
@@ -107,16 +107,18 @@ class _Reviewer:
         """In a schema that says nothing of its value's parts, and was plainly meant to."""
         if wrapper := _wrapper(schema):
             return wrapper
-        asserted, unknown = _ASSERTIONS.intersection(schema), _unknown_keys(schema)
+        asserted, unknown = ENFORCED.intersection(schema), _unknown_keys(schema)
         if asserted - _OF_A_BARE_OBJECT:
             return None
+        if schema.get("type", "object") != "object":  # enforced, unless "type" is a field among others
+            return next((_as_field(key, schema) for key in unknown if schema[key] in _USUAL_TYPES), None)
         # With no type, a field may even have the name of an annotation, as in {"title": "string"}.
         named = [key for key in schema if "type" not in schema and schema[key] in _USUAL_TYPES]
         if fields := [key for key in unknown if _as_schema(schema[key]) and not self._meant(key)] or named:
             return _as_field(fields[0], schema)
-        if schema.get("type", "object") != "object" or not unknown:
+        if not unknown:
             return None
-        if misspelt := next((key for key in unknown if self._meant(key) in _ASSERTIONS), None):
+        if misspelt := next((key for key in unknown if self._meant(key) in ENFORCED), None):
             return self._unknown(misspelt, schema) if not asserted or self._meant(misspelt) == "properties" else None
         is_example = not asserted or any(isinstance(schema[key], dict | list) for key in unknown)
         return f"{brief(unknown[0])} is no keyword, so this allows any JSON. {_HOW_TO_WRITE}" if is_example else None
@@ -138,7 +140,7 @@ class _Reviewer:
     def _meant(self, key: str, kind: object = None) -> str | None:
         if key in ("min", "max"):
             return _LIMITS.get(str(kind), _LIMITS["number"])[key == "max"]
-        return _SYNONYMS.get(key) or self._nearest(key, _ASSERTIONS | {"description", PARSE})
+        return _SYNONYMS.get(key) or self._nearest(key, ENFORCED | {"description", PARSE})
 
     def _names(self, part: Json) -> Iterator[str]:
         properties, required = part.get("properties"), part.get("required")
@@ -182,7 +184,7 @@ def _as_field(key: str, part: Json) -> str:
 
 def _beside_reference(part: Json, root: object) -> list[str]:
     version = root.get("$schema") if "$ref" in part and isinstance(root, dict) else None
-    ignored = sorted(_ASSERTIONS.intersection(part) - {"$ref", "type"}) if "/draft-0" in str(version) else []
+    ignored = sorted(ENFORCED.intersection(part) - {"$ref", "type"}) if "/draft-0" in str(version) else []
     return [f'"{keyword}" is ignored beside "$ref" in this version; join the two with "allOf".' for keyword in ignored]
 
 

@@ -16,6 +16,7 @@ from ferrule.families.protocol import EncoderArchitecture, Unimplemented
 from ferrule.model.checkpoint import Checkpoint
 from ferrule.model.tensors import open_tensors
 from ferrule.runners.cpu.base import CpuBase
+from ferrule.runners.cpu.faults import blaming
 from ferrule.runners.cpu.kv_layout import KvLayout
 from ferrule.runners.cpu.recorder import CpuRecorder
 from ferrule.runners.pooling.base import PoolingBase
@@ -33,7 +34,9 @@ class CpuPoolingRunner(CpuBase, PoolingBase):
         self._architecture = architecture
         self.vocabulary_size = architecture.vocabulary_size
         classifies = architecture.classifies
-        head = Classifier(checkpoint.config) if classifies else Embedder(checkpoint, architecture.hidden_size)
+        head = (
+            Classifier(checkpoint, checkpoint.config) if classifies else Embedder(checkpoint, architecture.hidden_size)
+        )
         PoolingBase.__init__(self, head, architecture.context_length, settings)
         CpuBase.__init__(self, settings)
         self.kv_cache_dtype = settings.kv_cache_dtype.replace("auto", "float32")
@@ -48,7 +51,7 @@ class CpuPoolingRunner(CpuBase, PoolingBase):
             raise StartupError(f"Not enough memory ({error}); free some, or raise ulimit -v.") from error
 
     def forward(self, chunks: Sequence[Chunk]) -> list[Floats]:
-        return [result for texts in self._passes(chunks) for result in self._pool(texts)]
+        return blaming(lambda some: [result for texts in self._passes(some) for result in self._pool(texts)], chunks)
 
     def _record(self) -> None:
         layout = KvLayout(self._architecture.layer_states, self.kv_cache_dtype)

@@ -19,10 +19,11 @@ from ferrule.model.checkpoint import Checkpoint
 from ferrule.model.tensors import open_tensors
 from ferrule.runners.cpu.base import CpuBase
 from ferrule.runners.cpu.caches import CacheLayout, Caches, kv_cache_dtype
+from ferrule.runners.cpu.faults import blaming, failing_the_step
 from ferrule.runners.cpu.lora import AdapterSites
 from ferrule.runners.cpu.recorder import CpuRecorder
 from ferrule.runners.protocol import Chunk
-from ferrule.runners.sizing import chosen_context, fit_cache
+from ferrule.runners.sizing import chosen_context, fit_cache, less_cache
 
 
 class CpuRunner(CpuBase):
@@ -54,12 +55,13 @@ class CpuRunner(CpuBase):
             self._caches = Caches(costs, plan)
             self._pack_weights(checkpoint.config, record)
         except (MemoryError, OSError) as error:
-            raise StartupError(
-                f"Not enough memory ({error}); lower --kv-cache-memory-bytes or raise ulimit -v."
-            ) from error
+            raise StartupError(f"Not enough memory ({error}); raise ulimit -v, or {less_cache(settings)}.") from error
         self.windows, self.states = self._caches.windows, self._caches.states
 
     def forward(self, chunks: Sequence[Chunk]) -> Floats:
+        return blaming(self._forward, chunks)
+
+    def _forward(self, chunks: Sequence[Chunk]) -> Floats:
         tokens: list[int] = []
         positions: list[int] = []
         tables: list[int] = []
@@ -102,6 +104,10 @@ class CpuRunner(CpuBase):
 
     def logits(self, hidden: Floats, masks: Sequence[Mask | None]) -> list[Floats]:
         """Rows with wide masks share one pass over the vocabulary; each other row reads only its own panels."""
+        with failing_the_step():
+            return self._logits(hidden, masks)
+
+    def _logits(self, hidden: Floats, masks: Sequence[Mask | None]) -> list[Floats]:
         rows: dict[int, Floats] = {}
         for index, mask in enumerate(masks):
             if mask is not None and np.count_nonzero(mask) * 4 < len(mask):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import fcntl
 import hashlib
 import json
 import logging
@@ -51,6 +52,7 @@ class WeightCache:
     def __init__(self, sources: Sequence[Path], config: object) -> None:
         key = json.dumps([LAYOUT_VERSION, [_identity(path) for path in sources], config], sort_keys=True)
         self._path = _folder() / f"{hashlib.sha256(key.encode()).hexdigest()}.packed"
+        _remove_abandoned(self._path.parent)
 
     def restore(self, region: NDArray[np.uint8], threads: int) -> bool:
         """A start need not wait for a copy, so the region shows the file at first. `_settle` copies it later."""
@@ -100,11 +102,12 @@ class WeightCache:
             self._make_room()
             if shutil.disk_usage(folder).free < 2 * len(region):
                 return
-            with tempfile.NamedTemporaryFile(dir=folder, suffix=".packed", delete=False) as file:
+            with tempfile.NamedTemporaryFile(dir=folder, prefix="tmp", suffix=".packed", delete=False) as file:
                 try:
+                    fcntl.flock(file, fcntl.LOCK_EX)
                     file.write(region.data)
                     file.write(_trailer(sums, len(region)))
-                    file.close()
+                    file.flush()
                     os.replace(file.name, self._path)
                 finally:
                     Path(file.name).unlink(missing_ok=True)
@@ -116,6 +119,14 @@ class WeightCache:
         for path in sorted(self._path.parent.glob("*.packed"), key=lambda path: -path.stat().st_atime):
             if (kept := kept + path.stat().st_size) > _MOST_BYTES:
                 path.unlink()
+
+
+def _remove_abandoned(folder: Path) -> None:
+    """The files that a killed process was writing. One that is still being written is locked."""
+    for path in folder.glob("tmp*.packed"):
+        with suppress(OSError), path.open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            path.unlink()
 
 
 def _settle(region: NDArray[np.uint8], descriptor: int, sums: list[int]) -> None:

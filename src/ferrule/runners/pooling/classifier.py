@@ -2,34 +2,31 @@
 
 from __future__ import annotations
 
-import numpy as np
-
+from ferrule.core.errors import StartupError, brief
 from ferrule.core.request import Pooling
 from ferrule.core.types import Floats, Json
 from ferrule.model.abilities import Pooler
+from ferrule.model.checkpoint import Checkpoint
 from ferrule.model.labels import read_labels
-
-
-def sigmoid(values: Floats) -> Floats:
-    return np.exp(-np.logaddexp(0, -values))
+from ferrule.runners.pooling.activations import ACTIVATIONS
+from ferrule.runners.pooling.options import named_prompts, saved_options
 
 
 class Classifier:
     longest = None  # its files set no limit below the model's own
 
-    def __init__(self, config: Json) -> None:
-        labels, problem = read_labels(config), config.get("problem_type")
-        self.pooler = Pooler(tasks=("classify", "score")[: 1 + (len(labels) == 1)], width=len(labels), labels=labels)
-        stated = (config.get("sentence_transformers") or {}).get("activation_fn")
-        stated = stated or config.get("sbert_ce_default_activation_function")
-        self._activates = not (str(stated).endswith("Identity") or problem == "regression")
-        self._is_independent = len(labels) == 1 or problem == "multi_label_classification"
+    def __init__(self, checkpoint: Checkpoint, config: Json) -> None:
+        labels, problem, options = read_labels(config), config.get("problem_type"), saved_options(checkpoint)
+        tasks = ("classify", "score") if len(labels) == 1 else ("classify",)
+        self.pooler = Pooler(tasks=tasks, width=len(labels), labels=labels, prompts=named_prompts(options))
+        stated = options.get("activation_fn") or (config.get("sentence_transformers") or {}).get("activation_fn")
+        name = str(stated or config.get("sbert_ce_default_activation_function") or "").rpartition(".")[2]
+        if name and name not in ACTIVATIONS:
+            raise StartupError(f"{checkpoint.name} cannot be served: its activation_fn is {brief(name)}.")
+        self._activates = name != "Identity" and (bool(name) or problem != "regression")
+        usual = "Sigmoid" if len(labels) == 1 or problem == "multi_label_classification" else "Softmax"
+        self._activation = ACTIVATIONS[usual if name in ("", "Identity") else name]
 
     def pool(self, logits: Floats, pooling: Pooling) -> Floats:
-        if not (self._activates if pooling.activates is None else pooling.activates):
-            return logits
-        if self._is_independent:
-            return sigmoid(logits)
-        weights: Floats = np.exp(logits - logits.max())
-        weights /= weights.sum()
-        return weights
+        activates = self._activates if pooling.activates is None else pooling.activates
+        return self._activation(logits) if activates else logits

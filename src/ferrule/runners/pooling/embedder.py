@@ -16,7 +16,9 @@ from ferrule.families.protocol import Unimplemented
 from ferrule.model.abilities import Pooler
 from ferrule.model.checkpoint import Checkpoint, parse_json
 from ferrule.model.tensors.safetensors_files import read_safetensors
-from ferrule.runners.pooling.classifier import sigmoid
+from ferrule.runners.pooling.activations import ACTIVATIONS
+from ferrule.runners.pooling.options import named_prompts, saved_options
+from ferrule.runners.pooling.similarity import SIMILARITIES, normalized
 
 Layer = Callable[[Floats], Floats]
 
@@ -37,23 +39,12 @@ _MODES: list[tuple[str, str, Layer]] = [
     ("lasttoken", "lasttoken", lambda states: states[-1]),
 ]
 _BY_NAME = {name: pool for name, _, pool in _MODES}
-_ACTIVATIONS: dict[str, Layer] = {
-    "Identity": lambda values: values,
-    "Tanh": np.tanh,
-    "ReLU": lambda values: np.maximum(values, 0),
-    "Sigmoid": sigmoid,
-}
 
 
 def _own_activation(name: str) -> Layer:
-    if name not in _ACTIVATIONS:
+    if name not in ACTIVATIONS:
         raise Unimplemented(f"A dense module has the activation {name}, which the CPU runner does not implement")
-    return _ACTIVATIONS[name]
-
-
-def _normalized(values: Floats) -> Floats:
-    lengths: Floats = np.sqrt((values * values).sum(-1, keepdims=True)).clip(min=1e-12)
-    return values / lengths
+    return ACTIVATIONS[name]
 
 
 class Embedder:
@@ -76,36 +67,41 @@ class Embedder:
         except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise self._unservable(f"its sentence-transformers files do not fit ({first_line(error)})") from error
         cuts = checkpoint.config.get("matryoshka_dimensions")
-        nests = bool(cuts or checkpoint.config.get("is_matryoshka"))
+        nests = bool(cuts or checkpoint.config.get("is_matryoshka") or self._kept_width)
         self.pooler = Pooler(
             tasks=("embed", "token_embed"),
             width=width,
             dimensions=lambda count: count == width or (nests and count in (cuts or range(width))),
-            prepare=self._prepare,
+            prompts=self._prompts,
+            pools_prompt=self._pools_prompt,
+            lowers=self._lowers,
+            similarity=self._similarity,
         )
 
     def pool(self, states: Floats, pooling: Pooling) -> Floats:
         if pooling.task == "token_embed":
-            return _normalized(states) if pooling.activates else states.copy()
-        vector = np.concatenate([pool(states) for pool in self._modes])
+            return normalized(states) if pooling.activates else states.copy()
+        vector = np.concatenate([pool(states[pooling.skipped :]) for pool in self._modes])
         for layer in self._dense:
             vector = layer(vector)
-        vector = vector[: pooling.dimensions]
+        if pooling.activates is None and pooling.dimensions is None:  # sentence-transformers cuts last
+            return (normalized(vector) if self._normalizes else vector)[: self._kept_width]
+        vector = vector[: self._kept_width][: pooling.dimensions]
         normalizes = self._normalizes if pooling.activates is None else pooling.activates
-        return _normalized(vector) if normalizes else vector
-
-    def _prepare(self, text: str) -> str:
-        return (self._prefix + text).lower() if self._lowers else self._prefix + text
+        return normalized(vector) if normalizes else vector
 
     def _read_files(self) -> None:
         checkpoint = self._checkpoint
-        listing = checkpoint.find("modules.json")
-        self._normalizes = listing is None
-        options = checkpoint.optional_json("config_sentence_transformers.json")
-        self._prefix: str = (options.get("prompts") or {}).get(options.get("default_prompt_name"), "")
+        listing = checkpoint.find_for_certain("modules.json")
+        self._normalizes, self._pools_prompt = listing is None, True
+        options = saved_options(checkpoint)
+        self._prompts, self._kept_width = named_prompts(options), options.get("truncate_dim") or None
+        self._similarity = options.get("similarity_fn_name") or "cosine"
+        if self._similarity not in SIMILARITIES:
+            raise self._unservable(f"its similarity_fn_name is {brief(self._similarity)}")
         for module in parse_json(listing, list) if listing else ():
             self._add(module["type"].rpartition(".")[2], module["path"])
-        options = checkpoint.optional_json("sentence_bert_config.json")
+        options = saved_options(checkpoint, "sentence_bert_config.json")
         stated = checkpoint.optional_json("tokenizer_config.json").get("model_max_length") if listing else None
         longest = options.get("max_seq_length") or stated
         self.longest = int(longest) if longest else None
@@ -129,15 +125,21 @@ class Embedder:
         if not names or any(name not in _BY_NAME for name in names):
             raise self._unservable(f"its pooling mode is {brief(named)}")
         self._modes = [_BY_NAME[name] for name in names]
-        if self._prefix and not config.get("include_prompt", True):
-            raise self._unservable("its pooling sets include_prompt to false")
+        self._pools_prompt = config.get("include_prompt", True)
 
     def _add_dense(self, config: Json, folder: str) -> None:
         activation = self._activation_named(config["activation_function"].rpartition(".")[2])
         stored = read_safetensors([self._checkpoint.require(f"{folder}/model.safetensors")]).tensors
         tensors = {name: each.float_rows(0, each.shape[0]).reshape(each.shape) for name, each in stored.items()}
         weight, bias = tensors["linear.weight"], tensors.get("linear.bias", 0)
-        self._dense.append(lambda vector: activation((weight * vector).sum(1) + bias))
+
+        def dense(vector: Floats) -> Floats:
+            result = activation((weight * vector).sum(1) + bias)
+            if config.get("use_residual"):
+                result += vector if len(vector) == len(result) else (tensors["residual.weight"] * vector).sum(1)
+            return result
+
+        self._dense.append(dense)
 
     def _unservable(self, why: str) -> StartupError:
         return StartupError(f"{self._checkpoint.name} cannot be served: {why}.")

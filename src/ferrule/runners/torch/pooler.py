@@ -33,7 +33,7 @@ class PoolingRunner(TorchRunner, PoolingBase):
         self._long_after = long_after(model) or 0  # LongRoPE follows a batch's longest text
         is_causal = any(getattr(part, "is_causal", False) for part in model.modules())
         head = (
-            Classifier(config.to_dict())
+            Classifier(checkpoint, config.to_dict())
             if classifies
             else Embedder(checkpoint, config.hidden_size, is_causal, _activation)
         )

@@ -8,13 +8,12 @@ import re
 from contextlib import suppress
 
 from ferrule.admission.constraint_fields import as_source
-from ferrule.constraints.schema.logic import ASSERTIONS
+from ferrule.constraints.schema.mistakes import ENFORCED
 from ferrule.constraints.schema.subschemas import subschemas
 from ferrule.core.quote import KEYWORD as QUOTE
 from ferrule.core.quote import PARSE
 from ferrule.core.types import Json
 
-_ENFORCED = ASSERTIONS | {PARSE, "minContains", "maxContains", "then", "else"}
 _KEY = re.compile(r"(?:^|, )([A-Za-z_$][\w-]{0,40}): ")
 _TEXTS = ("pattern", "format", PARSE)  # the Python client writes these without quotes
 _LONGEST, _MOST_KEYS = 10_000, 24
@@ -41,7 +40,7 @@ def _moved(description: object) -> Json:
         texts = [listed[key.end() : end] for end in (*(each.start() for each in keys[index + 1 : _MOST_KEYS]), None)]
         if key[1] == "pattern":
             texts.sort(key=lambda text: not text.rstrip('"').endswith("$"))
-        values = (_value(key[1], text) for text in texts if key[1] in _ENFORCED)
+        values = (_value(key[1], text) for text in texts if key[1] in ENFORCED or key[1] == PARSE)
         if (value := next((value for value in values if value is not None), None)) is not None:
             moved[key[1]] = value
     return moved

@@ -193,7 +193,7 @@ class Classify(_InSGLangsShape[ClassifyBody]):
     def _labelled(self, body: ClassifyBody) -> list[RequestInput]:
         self._labelling = labelling = Labelling(body.labels, body.instructions, body.show_labels, self.service.model)
         texts, given = self.texts(body, "classify"), given_fields(body.options) | given_fields(body.pooling)
-        for name in ("truncate_prompt_tokens", "dimensions", "use_activation", "add_generation_prompt"):
+        for name in ("truncate_prompt_tokens", "dimensions", "use_activation", "prompt_name", "add_generation_prompt"):
             if name in given:
                 raise Refusal(name, "cannot be combined with labels")
         texts += [replace(texts[0], prompt=CONTENT_FREE)] * body.calibrate

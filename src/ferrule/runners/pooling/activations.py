@@ -1,0 +1,24 @@
+"""PyTorch's activations, by the names under which sentence-transformers saves them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ferrule.core.types import Floats
+
+
+def softmax(logits: Floats) -> Floats:
+    weights: Floats = np.exp(logits - logits.max())
+    weights /= weights.sum()
+    return weights
+
+
+ACTIVATIONS: dict[str, Callable[[Floats], Floats]] = {
+    "Identity": lambda values: values,
+    "Tanh": np.tanh,
+    "ReLU": lambda values: np.maximum(values, 0),
+    "Sigmoid": lambda values: np.exp(-np.logaddexp(0, -values)),
+    "Softmax": softmax,
+}
