@@ -1,4 +1,4 @@
-"""Runs each page's examples, in order and as they stand. In this namespace, port 8000 is ours."""
+"""Runs the examples of each page and of the last release as they stand. In this namespace, port 8000 is ours."""
 
 import json
 import os
@@ -18,15 +18,27 @@ from ferrule.model.checkpoint import Checkpoint
 from tests.isolated.fleet import started
 from tests.pictures import disc
 from tests.support import SMALL, eventually, random_adapter
+from tests.surface.shown import PAGES, programs
+from tests.surface.test_released import RELEASED
 
-PAGES = [Path("README.md"), *sorted(Path("docs").glob("*.md"))]
 # scripts/check-packages installs, and scripts/test is what runs this.
 RUN_BY_CI = ('pip install ".[tune]"', "pip install .", "scripts/test")
 ENVIRONMENT = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
 
 
+def starts_a_server(text):
+    return re.search(r"^ferrule serve|start\.sh", text)
+
+
 def examples(page):
-    return re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+    """The page's own, and then those that it had in the last release and has no more, each after its server."""
+    blocks, server = programs(page) if page.exists() else [], None
+    for block in RELEASED["programs"].get(str(page), ()):
+        server = block if starts_a_server(block[1]) else server
+        if block not in blocks:
+            running = next((each for each in reversed(blocks) if starts_a_server(each[1])), None)
+            blocks += [block] if server in (None, block, running) else [server, block]
+    return blocks
 
 
 def lists_a_model():
@@ -47,7 +59,7 @@ def folder(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("page", PAGES, ids=str)
+@pytest.mark.parametrize("page", dict.fromkeys([*PAGES, *map(Path, RELEASED["programs"])]), ids=str)
 def test_examples(page, folder, monkeypatch):
     blocks = examples(page)
     monkeypatch.chdir(folder)
@@ -57,7 +69,7 @@ def test_examples(page, folder, monkeypatch):
             if kind == "json":
                 keys = json.loads(text).keys() - {"confidence", "calibrated", "review", "fields", "text"}
                 assert keys in ({"error"}, {"row", "status", "input", "data"})
-            elif re.search(r"^ferrule serve|start\.sh", text):
+            elif starts_a_server(text):
                 server.close()
                 server.enter_context(started("bash", "-c", f"exec env {text}", env=ENVIRONMENT))
                 eventually(lists_a_model, 180)
@@ -70,7 +82,7 @@ def test_examples(page, folder, monkeypatch):
                 assert done.returncode == 0 and "Failure" not in done.stdout, (text, done.stdout, done.stderr)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=str)
+@pytest.mark.parametrize("page", [*PAGES, Path("CHANGELOG.md")], ids=str)
 def test_links(page):
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         content = (page.parent / target if target else page).read_bytes().decode(errors="replace")
