@@ -1,4 +1,5 @@
 # docker build -t ferrule . && docker run -p 127.0.0.1:8000:8000 -v ferrule:/home/ferrule/.cache ferrule
+# Files, batches and stored responses also need a key: -e FERRULE_API_KEY
 FROM python:3.12-slim AS build
 RUN apt-get update && apt-get install -y --no-install-recommends g++ && rm -rf /var/lib/apt/lists/*
 COPY . /source
