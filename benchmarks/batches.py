@@ -22,7 +22,7 @@ from ferrule.bench.client import Client
 from ferrule.bench.workloads import GIVEN_NAMES, HOTELS, SURNAMES, TOWNS, closed_object
 from ferrule.client.remote import CHAT, response_format
 from ferrule.core.types import Json
-from ferrule.tasks.extraction import Task
+from ferrule.extraction.task import Task
 
 SCHEMA = closed_object(city={"type": "string", "enum": TOWNS})
 KILLS = 2

@@ -7,6 +7,7 @@ import os
 import tempfile
 from pathlib import Path
 
+import huggingface_hub.constants
 import pytest
 
 from tests import stand_in_tokenizer
@@ -27,8 +28,8 @@ def pytest_configure(config):
     tokenizer_folder = Path(scratch.name)
     stand_in_tokenizer.save(tokenizer_folder)
     os.environ |= {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tokenizer_folder / "empty")}
-    import huggingface_hub  # it reads those variables now
-
+    # It may have read those variables already.
+    huggingface_hub.constants.HF_HUB_OFFLINE, huggingface_hub.constants.HF_HUB_CACHE = True, os.environ["HF_HUB_CACHE"]
     huggingface_hub.snapshot_download = huggingface_hub.hf_hub_download = _skip_download
 
 

@@ -14,15 +14,16 @@ from ferrule.core.version import __version__ as __version__
 if TYPE_CHECKING:
     from ferrule.core.params import LoRARequest, SamplingParams, StructuredOutputsParams
     from ferrule.core.quote import Quote, QuotedAmount, QuotedDate
+    from ferrule.extraction.evaluation.result import Evaluation
+    from ferrule.extraction.record import Failure
     from ferrule.library.asynchronous import AsyncLLM
     from ferrule.library.blocking import LLM
     from ferrule.library.extracting import Extraction
+    from ferrule.library.extractor import Extractor
     from ferrule.library.outputs import CompletionOutput, PoolingOutput, PoolingRequestOutput, RequestOutput
     from ferrule.library.tuning.api import tune
     from ferrule.serving.reports import Logprob
     from ferrule.tasks.classification import Classification
-    from ferrule.tasks.evaluation.result import Evaluation
-    from ferrule.tasks.extraction import Failure
 
 __all__ = [
     "LLM",
@@ -31,6 +32,7 @@ __all__ = [
     "CompletionOutput",
     "Evaluation",
     "Extraction",
+    "Extractor",
     "Failure",
     "FerruleError",
     "LoRARequest",
@@ -53,9 +55,10 @@ _HOMES = {
     "LLM": "library.blocking",
     "AsyncLLM": "library.asynchronous",
     "Classification": "tasks.classification",
-    "Evaluation": "tasks.evaluation.result",
+    "Evaluation": "extraction.evaluation.result",
     "Extraction": "library.extracting",
-    "Failure": "tasks.extraction",
+    "Extractor": "library.extractor",
+    "Failure": "extraction.record",
     "Quote": "core.quote",
     "QuotedAmount": "core.quote",
     "QuotedDate": "core.quote",

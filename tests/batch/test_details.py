@@ -13,8 +13,8 @@ from ferrule.batch.report import cards
 from ferrule.batch.results import JsonLines, Written
 from ferrule.batch.review import Review
 from ferrule.cli import main
-from ferrule.tasks.examples import read_examples
-from ferrule.tasks.record_schema import RecordSchema
+from ferrule.extraction.examples import read_examples
+from ferrule.extraction.schema import Schema
 from tests.scripted_answers import SCHEMA, script, trip
 from tests.support import record
 
@@ -57,6 +57,8 @@ def reported(name="report.html"):
 def test_a_row_gains_its_text_confidence_and_spans(run):
     status, messages = run("-o", "out.jsonl", "--details")
     first, *_, failed = lines()
+    city = {"path": ["city"], "value": "Oslo", "confidence": 0.95, "spans": [[5, 9]], "source": "generator"}
+    assert first.pop("values")[0] == city
     assert first == {
         "row": 1,
         "status": "ok",
@@ -123,7 +125,7 @@ def test_corrected_output_is_read_as_examples(run, name):
             for row in rows:
                 book.active.append(row)
             book.save(name)
-    examples = read_examples(name, RecordSchema(SCHEMA))
+    examples = read_examples(name, Schema(SCHEMA))
     wanted = [trip("Oslo", "today"), trip(sky="rain"), trip(sky="snow"), trip(sky="rain")]
     assert [(each.text, each.data) for each in examples.labelled] == list(zip(TEXTS, wanted, strict=True))
     assert not examples.faults

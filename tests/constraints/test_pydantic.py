@@ -12,7 +12,7 @@ import pytest
 from pydantic import BaseModel, Field
 
 from ferrule.admission.model_schema import schema_of_model
-from ferrule.tasks.extraction import Task
+from ferrule.extraction.task import Task
 from tests.constraints.harness import spec_of
 
 Money = Annotated[decimal.Decimal, Field(max_digits=6, decimal_places=2)]

@@ -109,8 +109,9 @@ def test_what_would_change_the_task_is_refused(tuned):
 @pytest.mark.parametrize(
     ("damage", "cause"),
     [
-        (lambda folder: edit_json(folder / "tuned.json", format=2), "later release"),
-        (lambda folder: edit_json(folder / "tuned.json", prompt=None), "wrong at prompt"),
+        (lambda folder: edit_json(folder / "tuned.json", format=99), "later release"),
+        (lambda folder: edit_json(folder / "tuned.json", fitted=None), "damaged .fitted"),
+        (lambda folder: (folder / "adapter_model.safetensors").write_bytes(b"0"), "has changed"),
         (lambda folder: (folder / "tuned.json").write_text("{"), "damaged"),
         (lambda folder: (folder / "tuned.json").unlink(), "has no tuned.json"),
         (lambda folder: (folder / "adapter_model.safetensors").unlink(), "no adapter_model"),

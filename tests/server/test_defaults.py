@@ -38,6 +38,7 @@ def tiny(tiny_model):
         yield server
 
 
+@pytest.mark.full  # with the stand-in tokenizer, the random model may end its string in time
 @pytest.mark.parametrize("stream", [False, True])
 @pytest.mark.parametrize("route", ROUTES)
 def test_an_answer_that_does_not_fit_is_an_error_unless_closing_is_asked_for(tiny, route, stream):
@@ -53,6 +54,7 @@ def test_where_the_context_is_the_limit_the_error_says_so(tiny):
     assert "--max-model-len" in refusal(tiny.chat(guided_json=FORM, max_tokens=None, **CATS))["message"]
 
 
+@pytest.mark.full
 def test_in_a_batch_it_fails_its_own_line(tiny):
     lines = [request(name, guided_json=schema, max_tokens=20, **CATS) for name, schema in (("a", FORM), ("b", FLAG))]
     batch = ended(client := client_of(tiny), submit(client, lines))

@@ -11,9 +11,9 @@ import pytest
 
 from ferrule import LLM
 from ferrule.core.settings import ServerSettings
-from ferrule.tasks.teaching import Teaching
+from ferrule.server.extraction import requests
+from tests.extraction import test_tagger
 from tests.support import EMBEDDER, ServerThread, eventually, post_and_never_read, random_adapter, record, refusal
-from tests.tasks import test_tagger
 
 PATH = "/v1/extract"
 QUOTE = {"type": "string", "x-quote": True}
@@ -28,20 +28,20 @@ ENDLESS = record(story={"type": "string", "minLength": 400})
 def served(tiny_model, tmp_path_factory):
     random_adapter(adapter := tmp_path_factory.mktemp("adapter"), tiny_model)
     settings = {"enable_lora": True, "lora_modules": {"own": str(adapter)}, "max_queued_requests": 10}
-    with ServerThread(tiny_model, grammar_timeout=3, **settings) as server:
+    with ServerThread(tiny_model, ServerSettings(encoder="none"), grammar_timeout=3, **settings) as server:
         yield server
 
 
 @pytest.fixture
 def lessons(monkeypatch):
     """The number of examples in each teaching."""
-    counts, pipeline = [], Teaching.pipeline
+    counts, fit = [], requests.fit
 
-    def counting(self, *arguments):
-        counts.append(len(self.examples))
-        return pipeline(self, *arguments)
+    def counting(task, examples, *arguments):
+        counts.append(len(examples))
+        return fit(task, examples, *arguments)
 
-    monkeypatch.setattr(Teaching, "pipeline", counting)
+    monkeypatch.setattr(requests, "fit", counting)
     return counts
 
 
@@ -182,10 +182,10 @@ def test_a_pattern_that_backtracks_is_stopped_and_holds_up_nobody(served):
 
 
 @pytest.mark.full
-def test_only_the_operators_encoder_learns_to_tag(served, tiny_model):
+def test_the_encoder_learns_to_tag_within_its_limits(tiny_model):
     task = {"schema": test_tagger.SCHEMA, "examples": list(test_tagger.examples())[:40]}
-    assert "--encoder" in extracted(served, texts=" ", **task)["warnings"][0]
-    with ServerThread(tiny_model, ServerSettings(encoder=EMBEDDER)) as server:
+    with ServerThread(tiny_model) as server:
+        assert extracted(server, texts=" ", **task)["usage"]["total_tokens"] > 0  # the generator has had its trial
         reply = extracted(server, texts="This is Ada Lowe. In ORD-900, the toaster and the kettle broke.", **task)
         assert reply["records"][0]["data"] == {"name": "Ada Lowe", "things": ["toaster", "kettle"], "order": "ORD-900"}
         assert reply["usage"]["total_tokens"] == 0 and not reply["warnings"]

@@ -9,8 +9,8 @@ import pytest
 from playwright.sync_api import expect
 
 from ferrule.core.settings import ServerSettings
-from ferrule.tasks.examples import read_examples
-from ferrule.tasks.record_schema import RecordSchema
+from ferrule.extraction.examples import read_examples
+from ferrule.extraction.schema import Schema
 from tests.server.browsing import chromium, keep_picture, needs_chromium, visit
 from tests.support import ServerProcess, ServerThread, edit_json, eventually, post_and_never_read, record
 
@@ -118,7 +118,7 @@ def test_corrections_by_keyboard_become_examples_and_download_as_such(browser, s
         first = {"text": TEXTS[0], "data": {"order": "ORD-12", "constructor": "Ada Lowe", MARKUP: LARGE}}
         assert sent["texts"] == TEXTS[2:] and sent["examples"][0] == first
         for what, faults in (("examples", 0), ("records", 1)):  # `--examples` and `ferrule tune` both read them so
-            read = read_examples(downloaded(page, what, tmp_path), RecordSchema(SCHEMA))
+            read = read_examples(downloaded(page, what, tmp_path), Schema(SCHEMA))
             assert [{"text": each.text, "data": each.data} for each in read.labelled] == sent["examples"]
             assert len(read.faults) == faults
 

@@ -6,9 +6,8 @@ from dataclasses import dataclass
 
 from ferrule.core.errors import StartupError
 from ferrule.core.types import Json
-from ferrule.tasks.evidence import Evidence
-from ferrule.tasks.pipeline import Record
-from ferrule.tasks.scores import CONFIDENCE_DIGITS
+from ferrule.extraction.evaluation.scores import CONFIDENCE_DIGITS
+from ferrule.extraction.record import Evidence, Record
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,12 +20,13 @@ class Details:
         confidence = round(evidence.confidence, CONFIDENCE_DIGITS)
         details: Json = {"confidence": confidence, "calibrated": evidence.calibrated}
         if self.review_below is not None:
-            details["review"] = record.error is not None or confidence < self.review_below
+            details["review"] = record.error is not None or bool(record.warnings) or confidence < self.review_below
         fields = {
             name: {"confidence": round(field.confidence, CONFIDENCE_DIGITS), "spans": field.spans}
             for name, field in evidence.fields.items()
         }
-        return details | {"fields": fields, "text": text}
+        values = [vars(each) | {"confidence": round(each.confidence, CONFIDENCE_DIGITS)} for each in evidence.values]
+        return details | {"fields": fields, "values": values, "text": text}
 
     def evidence(self, record: Record) -> Evidence:
         """A row that failed is surely not right."""

@@ -16,7 +16,7 @@ from ferrule.batch.results import JsonLines, Written, begins_like_output
 from ferrule.batch.state import AFRESH, State, is_state, read_state
 from ferrule.batch.workbook import Workbook
 from ferrule.core.errors import StartupError
-from ferrule.tasks.extraction import Task
+from ferrule.extraction.task import Task
 
 _SYNC_SECONDS = 2
 

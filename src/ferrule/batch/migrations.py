@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ferrule.batch.state import State, schema_digest
-from ferrule.tasks.extraction import Task
+from ferrule.batch.state import UNRECORDED, State, schema_digest
+from ferrule.extraction.task import Task
 
 
 def migrated(state: State, task: Task) -> State:
@@ -24,6 +24,7 @@ def _from_format_1(state: State) -> State:
 
 
 def _from_format_2(state: State, task: Task) -> State:
-    """It knew a Pydantic model by Pydantic's own schema, which lacks some of the rules that are enforced."""
+    """It knew a Pydantic model by Pydantic's own schema, and named an encoder only where one was used."""
     is_same = task.model_class and state.origin.get("schema") == schema_digest(task.model_class.model_json_schema())
-    return replace(state, format=3, origin=state.origin | ({"schema": schema_digest(task.schema)} if is_same else {}))
+    origin = state.origin | ({"schema": schema_digest(task.schema)} if is_same else {})
+    return replace(state, format=3, origin=origin, method=state.method | {"encoder": UNRECORDED})

@@ -20,9 +20,9 @@ from ferrule.batch.state import State, schema_digest
 from ferrule.batch.workbook import Workbook
 from ferrule.core.errors import StartupError
 from ferrule.core.types import Json
+from ferrule.extraction.task import Task
 from ferrule.readers.options import ReadOptions
 from ferrule.readers.rows import Rows
-from ferrule.tasks.extraction import Task
 
 _BY_SUFFIX = {".csv": "csv", ".json": "json", ".xlsx": "xlsx"}
 _UNWRITTEN_SUFFIXES = (".xls", ".xlsm", ".ods", ".tsv", ".parquet", ".gz", ".zip")

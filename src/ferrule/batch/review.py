@@ -9,11 +9,11 @@ from ferrule.batch.results import OK, JsonLines, Written
 from ferrule.batch.state import AFRESH
 from ferrule.core.errors import StartupError
 from ferrule.core.types import Json
-from ferrule.tasks.scores import fields_of
+from ferrule.extraction.evaluation.scores import fields_of
 
 UNCALIBRATED = (
     "Confidences are uncalibrated: they rank the rows, but are not the chance of being right. "
-    "A model from `ferrule tune` gives calibrated ones, with --tuned."
+    "Enough --examples give calibrated ones, and so does a model from `ferrule tune`."
 )
 
 

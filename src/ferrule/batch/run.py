@@ -19,8 +19,8 @@ from ferrule.batch.results import OK, JsonLines, Written
 from ferrule.core.concurrency import for_each
 from ferrule.core.errors import first_line
 from ferrule.core.types import Json
+from ferrule.extraction.record import Record
 from ferrule.readers.rows import Row
-from ferrule.tasks.pipeline import Record
 
 _WAITING_PER_PLACE = 8  # rows that may be done while an earlier one is still being answered
 _LOGGED_EVERY_SECONDS = 30

@@ -15,6 +15,7 @@ from ferrule.core.errors import StartupError
 from ferrule.core.types import Json
 
 STATE_FORMAT = 3
+UNRECORDED = "unrecorded"  # stands for any value
 AFRESH = "choose another output, or --overwrite"
 
 
@@ -31,7 +32,7 @@ class State:
             self.origin | self.method,
             now.origin | ({} if retries else dict.fromkeys(self.method) | now.method),
         )
-        if changed := [name for name, value in wanted.items() if before.get(name) != value]:
+        if changed := [name for name, value in wanted.items() if before.get(name) not in (value, UNRECORDED)]:
             raise StartupError(
                 f"The {changed[0].replace('_', ' ')} has changed since {output.name} was begun, "
                 f"so it cannot be resumed; {AFRESH}."

@@ -85,7 +85,7 @@ async def _show(ask: Ask, messages: list[Json]) -> str:
 
 
 def _connect(options: argparse.Namespace, stack: ExitStack) -> Ask:
-    from ferrule.tasks.extraction import Task
+    from ferrule.extraction.task import Task
 
     schema, settings = Task(read_schema(options.schema)).schema if options.schema else None, engine_settings(options)
     fields = {name: value for name in ("temperature", "max_tokens") if (value := getattr(options, name)) is not None}

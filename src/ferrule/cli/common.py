@@ -15,7 +15,7 @@ from ferrule.core.errors import StartupError, first_line
 from ferrule.core.setting_spec import flag
 from ferrule.core.settings import DEFAULT_MODEL, Settings
 
-SCHEMA_HELP = "a file with a JSON schema, or a Pydantic model as module:Class or file.py:Class"
+SCHEMA_HELP = "a JSON schema or its file, or a Pydantic model as module:Class or file.py:Class"
 API_KEY_HELP = "for --url (default: FERRULE_API_KEY, if that URL is FERRULE_URL or else 127.0.0.1:8000)"
 ENGINE_FLAGS = ("threads", "max_model_len", "device")
 
@@ -53,14 +53,17 @@ def engine_settings(options: argparse.Namespace) -> dict[str, Any]:
 
 def read_schema(name: str) -> object:
     """Plain data, or a class."""
-    if ":" in name and not os.path.exists(name):
+    is_inline = name.lstrip().startswith("{") and not os.path.exists(name)
+    if ":" in name and not is_inline and not os.path.exists(name):
         return _imported(*name.rsplit(":", 1))
     try:
+        if is_inline:
+            return json.loads(name)
         return json.loads(sys.stdin.buffer.read() if name == "-" else Path(name).read_bytes())
     except OSError as error:
         raise StartupError(f"{name} cannot be read ({error.strerror}); give a file with a schema.") from None
     except (ValueError, RecursionError) as error:
-        raise StartupError(f"{name} is not JSON in UTF-8 or UTF-16: {error}.") from None
+        raise StartupError(f"{'The schema' if is_inline else name} is not JSON in UTF-8 or UTF-16: {error}.") from None
 
 
 def _imported(module: str, attribute: str) -> object:

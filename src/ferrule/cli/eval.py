@@ -18,8 +18,8 @@ from ferrule.core.errors import StartupError
 
 if TYPE_CHECKING:
     from ferrule.batch.report.page import Page
-    from ferrule.tasks.evaluation.trial import Trial
-    from ferrule.tasks.examples import Example
+    from ferrule.extraction.evaluation.trial import Trial
+    from ferrule.extraction.examples import Example
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
@@ -39,8 +39,8 @@ def run(parser: argparse.ArgumentParser, options: argparse.Namespace) -> int:
     import asyncio
 
     from ferrule.batch.report.page import Page
-    from ferrule.tasks.evaluation.trial import cautions
-    from ferrule.tasks.examples import read_examples
+    from ferrule.extraction.evaluation.trial import cautions
+    from ferrule.extraction.examples import read_examples
 
     flags = setups_of(parser, options)
     if "input" not in options:
@@ -64,8 +64,8 @@ def _setups(flags: Sequence[argparse.Namespace], options: argparse.Namespace) ->
     setups = [first := Setup(options, read_options(options))]
     for second in flags[1:]:
         engine_settings(second)  # so that a wrong flag does not wait for the first setup's run
-        is_shared = second.schema == options.schema
-        own = argparse.Namespace(**vars(second) | {"schema": None}) if is_shared else second
+        is_shared = (second.schema, second.fields) == (options.schema, options.fields)
+        own = argparse.Namespace(**vars(second) | {"schema": None, "fields": None}) if is_shared else second
         setups.append(Setup(own, read_options(options), first.given_schema or first.task.schema))
         if setups[-1].task.record.fields.keys() != first.task.record.fields.keys():
             raise StartupError("The two schemas have different fields, so the same labels cannot score both.")
@@ -74,7 +74,7 @@ def _setups(flags: Sequence[argparse.Namespace], options: argparse.Namespace) ->
 
 async def _trial(setup: Setup, examples: Sequence[Example], concurrency: int) -> Trial:
     from ferrule.batch.run import answer_all
-    from ferrule.tasks.evaluation.trial import Trial
+    from ferrule.extraction.evaluation.trial import Trial
 
     async with AsyncExitStack() as stack:
         extractor = await setup.open(stack, has_details=True)
@@ -94,7 +94,7 @@ def _present(
 ) -> None:
     from ferrule.batch.report.mistakes import mistakes_of
     from ferrule.batch.report.plots import plots_of
-    from ferrule.tasks.evaluation.tables import SETUP_NAMES, as_text, tables_of
+    from ferrule.extraction.evaluation.tables import SETUP_NAMES, as_text, tables_of
 
     results = [{"setup": name, **vars(trial.evaluation())} for name, trial in zip(names, trials, strict=True)]
     difference = trials[1].gain_over(trials[0]) if len(trials) > 1 else None

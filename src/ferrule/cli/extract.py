@@ -44,7 +44,12 @@ def declare(parser: argparse.ArgumentParser) -> None:
     again.add_argument("--overwrite", action="store_true", help="start the output afresh")
     add = parser.add_argument_group("evidence").add_argument
     add("--details", action="store_true", help="add each row's text, its confidence, and each field's with its spans")
-    add("--review-below", type=_share, metavar="P", help="mark failed rows and those less confident; implies --details")
+    add(
+        "--review-below",
+        type=_share,
+        metavar="P",
+        help="mark doubtful rows and those less confident; implies --details",
+    )
     add("--report", metavar="FILE.html", help="show texts with their spans, least confident first; implies --details")
     declare_reading(parser)
     declare_setup(parser)
@@ -80,7 +85,7 @@ def run(options: argparse.Namespace) -> int:
             for notice in rows.source.notices:
                 print(notice, file=sys.stderr)
             if options.show_prompt:
-                messages = asyncio.run(setup.messages(_first_text(rows)))
+                messages = setup.messages(_first_text(rows))
                 print("\n\n".join(f"[{message['role']}]\n{message['content']}" for message in messages))
                 return 0
             return asyncio.run(_extract(options, setup, rows, total, output, page))

@@ -53,7 +53,7 @@ def settings_from(options: argparse.Namespace) -> tuple[Settings, ServerSettings
         raise StartupError("--lora-modules gives two adapters one name; rename one.")
     given["lora_modules"] = dict(modules)
     if options.tuned:
-        from ferrule.tasks.tuned import read_tuned
+        from ferrule.extraction.folder import read_tuned
 
         if given.get("data_parallel_size", 1) > 1 or given.get("skip_tokenizer_init"):
             raise StartupError("--tuned takes no --data-parallel-size or --skip-tokenizer-init; leave that out.")

@@ -19,11 +19,12 @@ from ferrule.core.settings import DEFAULT_ENCODER, DEFAULT_MODEL, DEFAULT_SCHEMA
 if TYPE_CHECKING:
     from ferrule.admission.chat import Message
     from ferrule.core.types import Json
+    from ferrule.extraction.models.backend import Backend
+    from ferrule.extraction.models.encoders import Encoders
+    from ferrule.extraction.models.remote_tuned import RemoteTuned
+    from ferrule.extraction.pipeline import Pipeline
+    from ferrule.extraction.record import Record
     from ferrule.readers.options import ReadOptions
-    from ferrule.tasks.backend import Backend
-    from ferrule.tasks.pipeline import Pipeline, Record
-    from ferrule.tasks.remote_tuned import RemoteTuned
-    from ferrule.tasks.teaching import Teaching
 
 # Only the instructions and the fixed examples come again, and a larger cache would fill with rows that do not.
 _PREFIX_BYTES, _PREFIX_BYTES_WITH_EXAMPLES = 64 << 20, 512 << 20
@@ -31,9 +32,9 @@ _USUAL_CONTEXT = 32_768
 
 
 def declare_setup(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("task").add_argument
-    add("--schema", help=f"{SCHEMA_HELP}; --tuned has its own")
-    add("--examples", metavar="FILE", help="texts with their right records, to show to the model")
+    add = (group := parser.add_argument_group("task")).add_argument
+    declare_schema(group, is_required=False)
+    add("--examples", metavar="FILE", help="texts with their right records, to learn from")
     add("--tuned", metavar="DIR", help="a folder that `ferrule tune` has written")
     add("--instructions", metavar="TEXT", help="what to tell the model, instead of the default")
     add("--show-schema", choices=SCHEMA_VIEWS, default=DEFAULT_SCHEMA_VIEW, help="to the model (default %(default)s)")
@@ -42,6 +43,21 @@ def declare_setup(parser: argparse.ArgumentParser) -> None:
     add("--thinking", choices=("on", "off"), help="for a model that can think before it answers (default: its own)")
     declare_encoder(add)
     declare_model_or_url(parser)
+
+
+def declare_schema(group: argparse._ActionsContainer, is_required: bool) -> None:
+    add = group.add_mutually_exclusive_group(required=is_required).add_argument
+    add("--schema", help=SCHEMA_HELP if is_required else f"{SCHEMA_HELP}; --tuned has its own")
+    add("--fields", metavar="LIST", help='in place of a schema, such as "customer, order?, total: amount, tags: [a|b]"')
+
+
+def schema_in(options: argparse.Namespace) -> object:
+    """None if neither flag is given."""
+    from ferrule.extraction.short_schema import schema_of_fields
+
+    if options.fields is not None:
+        return schema_of_fields(options.fields)
+    return read_schema(options.schema) if options.schema else None
 
 
 def declare_locale(add: Callable[..., object]) -> None:
@@ -69,7 +85,7 @@ def check_for_mistakes(schema: Json) -> None:
 
 
 @dataclass(frozen=True)
-class Extractor:
+class Opened:
     extract: Callable[[str], Awaitable[Record]]
     identity: Json  # what a job that is resumed must share with it
     is_calibrated: bool
@@ -80,18 +96,18 @@ class Setup:
 
     def __init__(self, options: argparse.Namespace, reading: ReadOptions, schema: object = None) -> None:
         """`schema` stands in for a --schema that is left out."""
+        from ferrule.extraction.examples import read_examples
+        from ferrule.extraction.folder import read_tuned
+        from ferrule.extraction.task import Task
         from ferrule.readers.options import ReadOptions
-        from ferrule.tasks.examples import read_examples
-        from ferrule.tasks.extraction import Task
-        from ferrule.tasks.tuned import read_tuned
 
         self._options = options
         self.tuned = read_tuned(options.tuned) if options.tuned else None
-        self.given_schema = read_schema(options.schema) if options.schema else schema
+        self.given_schema = schema if (own := schema_in(options)) is None else own
         self._served = self._find_served() if options.url else None
         tuned = self._served or self.tuned
-        if not (tuned or options.schema) and schema is None:
-            raise StartupError("There is no schema; give --schema or --tuned.")
+        if not tuned and self.given_schema is None:
+            raise StartupError("There is no schema; give --schema, --fields or --tuned.")
         self._thinking = None if options.thinking is None else options.thinking == "on"
         if tuned and self._thinking:
             raise StartupError("A tuned model answers without thinking; leave out --thinking.")
@@ -100,15 +116,17 @@ class Setup:
         check_for_mistakes(self.task.schema)
         self.examples = None
         if options.examples:
-            own = ReadOptions(columns=reading.columns, encoding=reading.encoding)
-            self.examples = read_examples(options.examples, self.task.record, own)
+            if tuned:
+                raise StartupError("Examples cannot be shown to a tuned model; tune it on them instead.")
+            alike = ReadOptions(columns=reading.columns, encoding=reading.encoding)
+            self.examples = read_examples(options.examples, self.task.record, alike)
             for notice in self.examples.notices:
                 notify(notice)
 
     def _find_served(self) -> RemoteTuned | None:
         """The server's model, if it is a tuned one."""
         from ferrule.client.remote import Remote
-        from ferrule.tasks.remote_tuned import RemoteTuned
+        from ferrule.extraction.models.remote_tuned import RemoteTuned
 
         options = self._options
         try:
@@ -134,23 +152,32 @@ class Setup:
         names += [getattr(module, "__file__", None), *(Path(options.tuned).iterdir() if options.tuned else ())]
         return [os.stat(0 if name == "-" else name) for name in names if name and (name == "-" or os.path.exists(name))]
 
-    async def messages(self, text: str) -> list[Message]:
+    def messages(self, text: str) -> list[Message]:
+        """Those that the model gets, if it is asked."""
+        from ferrule.extraction.components.generator import plain_generator, taught_generator
+        from ferrule.extraction.training.fitting import untaught
+
         if self._served and not self.tuned:
             raise StartupError("A tuned model's prompt is in its folder; give that with --tuned.")
-        async with AsyncExitStack() as stack:
+        fields = self.task.record.fields
+        if self.examples:
+            names = [name for name in fields if name not in self.examples.labelled[0].unknown]
             context = self._options.max_model_len or _USUAL_CONTEXT
-            return (await self._teaching(stack).method(self.task, context)).messages(text)
+            return taught_generator(self.task, names, self.examples.labelled, context).messages(text)
+        fitted = self.tuned.manifest.fitted if self.tuned else untaught(self.task, fields, self._encoders())
+        return (fitted.generator or plain_generator(self.task)).messages(text)
 
     async def open(
         self, stack: AsyncExitStack, *, has_details: bool = False, trial: str = "", usual_model: str | None = None
-    ) -> Extractor:
+    ) -> Opened:
         """Vets the schema. A server is also asked any `trial` text. `usual_model` stands in for --model."""
         from ferrule.core.params import SamplingParams
+        from ferrule.extraction.models.local import LocalBackend
         from ferrule.library.runtime import Runtime
-        from ferrule.tasks.local_backend import LocalBackend
 
-        options, teaching, settings = self._options, self._teaching(stack), engine_settings(self._options)
-        pipeline_over = partial(teaching.pipeline, self.task, has_details=has_details)
+        options, settings = self._options, engine_settings(self._options)
+        stack.callback((encoders := self._encoders()).close)
+        pipeline_over = partial(self._pipeline, encoders=encoders, has_details=has_details)
         if options.url:
             return await self._open_remote(stack, pipeline_over, trial)
         settings |= self.tuned.engine_settings(options.model) if self.tuned else {}
@@ -159,49 +186,45 @@ class Setup:
         stack.callback((runtime := Runtime(model, settings)).close)
         params, adapter = SamplingParams(max_tokens=options.max_tokens), self.tuned.adapter if self.tuned else None
         pipeline = await runtime.run(pipeline_over(LocalBackend(runtime, params, adapter, self._thinking)))
-        return self._extractor(lambda text: runtime.run(pipeline.extract(text)), model, pipeline)
+        return self._opened(lambda text: runtime.run(pipeline.extract(text)), model, pipeline)
 
     async def _open_remote(
         self, stack: AsyncExitStack, pipeline_over: Callable[[Backend], Awaitable[Pipeline]], trial: str
-    ) -> Extractor:
+    ) -> Opened:
         from ferrule.client.remote import Remote
-        from ferrule.tasks.remote_backend import RemoteBackend
+        from ferrule.extraction.models.remote import RemoteBackend
 
         options = self._options
         remote = Remote(options.url, options.api_key)
         stack.push_async_callback(remote.close)
         if served := self._served:
             identity = {"model": served.name, "tuned_model": served.digest}
-            return Extractor(
+            return Opened(
                 partial(served.extract, remote, self.task, options.max_tokens), identity, served.is_calibrated
             )
-        pipeline = await pipeline_over(
-            backend := RemoteBackend(remote, options.model, options.max_tokens, self._thinking)
-        )
-        if trial:
-            await backend.try_out(pipeline.question(trial))
-        return self._extractor(pipeline.extract, backend.model, pipeline)
+        backend = RemoteBackend(remote, options.model, options.max_tokens, self._thinking)
+        pipeline = await pipeline_over(backend)
+        if trial and (generator := pipeline.fitted.generator):
+            await backend.try_out(generator.question(trial, pipeline.task.record))
+        return self._opened(pipeline.extract, backend.model, pipeline)
 
-    def _teaching(self, stack: AsyncExitStack) -> Teaching:
-        from ferrule.tasks.encoder import Encoder
-        from ferrule.tasks.teaching import Teaching
+    def _encoders(self) -> Encoders:
+        from ferrule.extraction.models.encoders import Encoders
 
-        options, encoder = self._options, None
-        # A server's model may be large, and better than an encoder that has only the labels' names.
-        usual = None if options.url and not self.examples else DEFAULT_ENCODER
-        name = options.encoder or (self.tuned.manifest.encoder if self.tuned else usual)
-        if name not in (None, "none"):
-            stack.callback((encoder := Encoder(name, options.threads)).close)
+        return Encoders(self._options.encoder or DEFAULT_ENCODER, self._options.threads)
+
+    async def _pipeline(self, backend: Backend, encoders: Encoders, has_details: bool) -> Pipeline:
+        from ferrule.extraction.training.fitting import fit
+
+        if self.tuned:
+            return await self.tuned.pipeline(self.task, backend, encoders, has_details)
         examples = self.examples.labelled if self.examples else ()
-        return Teaching(
-            examples=examples, tuned=self.tuned, encoder=encoder, may_tag=not options.url, notify=notify, inform=notify
-        )
+        pipeline = await fit(self.task, examples, backend, encoders, notify, has_details)
+        for component in pipeline.fitted.trained:
+            notify(f"{component.encoder} fills {', '.join(component.fields)}.")
+        return pipeline
 
-    def _extractor(self, extract: Callable[[str], Awaitable[Record]], model: str, pipeline: Pipeline) -> Extractor:
-        return Extractor(extract, self._identity(model, pipeline), pipeline.method.calibration is not None)
-
-    def _identity(self, model: str, pipeline: Pipeline) -> Json:
-        method = pipeline.method
+    def _opened(self, extract: Callable[[str], Awaitable[Record]], model: str, pipeline: Pipeline) -> Opened:
         parts = {
             "model": model,
             "prompt": [self._options.instructions, self._options.show_schema],
@@ -209,8 +232,7 @@ class Setup:
             "locale": self.task.locale,
             "file_of_examples": self.examples.digest if self.examples else None,
             "tuned_model": self.tuned.digest if self.tuned else None,
-            "encoder": method.encoder.model
-            if method.encoder and (method.heads or method.tagger or method.placer)
-            else None,
+            "encoder": self._options.encoder or DEFAULT_ENCODER,
         }
-        return {name: part for name, part in parts.items() if part is not None}
+        identity = {name: part for name, part in parts.items() if part is not None}
+        return Opened(extract, identity, pipeline.fitted.calibration is not None)

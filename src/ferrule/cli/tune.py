@@ -5,9 +5,9 @@ from __future__ import annotations
 import argparse
 from typing import TYPE_CHECKING
 
-from ferrule.cli.common import ENGINE_FLAGS, SCHEMA_HELP, declare_engine, read_schema
+from ferrule.cli.common import ENGINE_FLAGS, declare_engine
 from ferrule.cli.reading import declare_reading, read_options
-from ferrule.cli.setups import check_for_mistakes, declare_encoder, declare_locale
+from ferrule.cli.setups import check_for_mistakes, declare_encoder, declare_locale, declare_schema, schema_in
 from ferrule.core.settings import DEFAULT_ENCODER, DEFAULT_MODEL, DEFAULT_TUNING_MINUTES
 
 _FIGURES = {"f1": "F1", "records_right": "Records right", "absent_but_filled": "Absent but filled"}
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 def declare(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("inputs", nargs="+", metavar="EXAMPLES", help="files of texts with their right records, as for --examples")
-    add("--schema", required=True, help=SCHEMA_HELP)
+    declare_schema(parser, is_required=True)
     declare_locale(add)
     add("-o", "--output", required=True, metavar="DIR", help="the folder to write")
     add("--overwrite", action="store_true", help="replace the tuned model that the folder holds")
@@ -37,14 +37,14 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    from ferrule.extraction.examples import read_examples
+    from ferrule.extraction.task import Task
     from ferrule.library.tuning.api import run_tuning
     from ferrule.library.tuning.destination import Destination
     from ferrule.library.tuning.teacher import teacher_at
-    from ferrule.tasks.examples import read_examples
-    from ferrule.tasks.extraction import Task
 
     task, destination = (
-        Task(read_schema(options.schema), locale=options.locale),
+        Task(schema_in(options), locale=options.locale),
         Destination(options.output, options.overwrite),
     )
     check_for_mistakes(task.schema)
@@ -55,7 +55,7 @@ def run(options: argparse.Namespace) -> int:
         destination,
         {name: value for name in ("model", *ENGINE_FLAGS) if (value := getattr(options, name)) is not None},
         minutes=options.minutes,
-        encoder=None if options.encoder == "none" else options.encoder or DEFAULT_ENCODER,
+        encoder=options.encoder or DEFAULT_ENCODER,
         teacher=teacher_at(options.teacher, options.teacher_api_key, options.teacher_model),
         verbose=True,
     )

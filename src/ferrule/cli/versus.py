@@ -18,7 +18,9 @@ _OF_AN_ENGINE = ("threads", "max_model_len", "device")
 _DISPLACES = {
     "tuned": (*_OF_A_PROMPT, "model", "url", "api_key", "encoder"),
     "url": (*_OF_AN_ENGINE, "model", "api_key", "tuned"),
-    **dict.fromkeys((*_OF_A_PROMPT, "model", "schema"), ("tuned",)),
+    **dict.fromkeys((*_OF_A_PROMPT, "model"), ("tuned",)),
+    "schema": ("tuned", "fields"),
+    "fields": ("tuned", "schema"),
 }
 
 

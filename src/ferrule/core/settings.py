@@ -11,7 +11,9 @@ from ferrule.core.setting_spec import POSITIVE, Group, Limit, Unstated, at_least
 
 DEFAULT_MODEL = "ibm-granite/granite-4.0-350m"
 DEFAULT_TUNING_MINUTES = 15
-DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+DEFAULT_ENCODER = "auto"  # the first of these two, or the second for a text that it cannot read
+ENGLISH_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+MULTILINGUAL_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 
 SCHEMA_VIEWS = ("fields", "json", "none")  # how `extract` shows a schema to the model
 DEFAULT_SCHEMA_VIEW: Final = "fields"
@@ -226,10 +228,9 @@ class ServerSettings(Group):
     tuned: str | None = setting(
         None, "Serve a folder that `ferrule tune` has written, beside its base model", metavar="DIR"
     )
-    encoder: str | None = setting(
-        None,
-        "A sentence encoder with which `/v1/extract` learns from examples; it is loaded at its first use",
-        default_text="that of `--tuned`, or none",
+    encoder: str = setting(
+        DEFAULT_ENCODER,
+        "The sentence encoder of `/v1/extract` and `--tuned`, or `none`; it is loaded at its first use",
         metavar="MODEL",
     )
     host: str = setting("127.0.0.1", "The address to listen on")

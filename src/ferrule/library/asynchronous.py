@@ -17,9 +17,13 @@ from ferrule.core.errors import Refusal
 from ferrule.core.params import LoRARequest, SamplingParams, with_fields
 from ferrule.core.settings import DEFAULT_ENCODER, DEFAULT_MODEL, DEFAULT_SCHEMA_VIEW
 from ferrule.core.types import Json
+from ferrule.extraction.evaluation.result import Evaluation
+from ferrule.extraction.examples import GivenExamples
+from ferrule.extraction.folder import read_tuned
+from ferrule.extraction.record import Failure
 from ferrule.library.call_options import Priorities, Tokenization, TraceHeaders, read_trace_headers, with_call_options
 from ferrule.library.evaluating import evaluate
-from ferrule.library.extracting import Extraction, ExtractOptions, Pipelines, warn, with_evidence
+from ferrule.library.extracting import Extraction, ExtractOptions, Pipelines, results_of
 from ferrule.library.outputs import (
     CompletionOutput,
     PoolingOutput,
@@ -43,11 +47,7 @@ from ferrule.library.prompts import (
 from ferrule.library.runtime import Runtime
 from ferrule.serving.job import Job
 from ferrule.tasks.classification import CONTENT_FREE, Classification, Labelling, classification
-from ferrule.tasks.evaluation.result import Evaluation
-from ferrule.tasks.examples import GivenExamples
-from ferrule.tasks.extraction import Failure
 from ferrule.tasks.scoring import Pairs
-from ferrule.tasks.tuned import read_tuned
 
 M = TypeVar("M", bound=BaseModel)
 T = TypeVar("T")
@@ -67,12 +67,11 @@ class AsyncLLM:
         encoder: str | None = DEFAULT_ENCODER,
         **settings: Any,
     ) -> None:
-        """`tuned` is a folder from `ferrule.tune`, which names its own model. `encoder` chooses among many labels."""
+        """`tuned` is a folder from `ferrule.tune`, which names its own model. `encoder` embeds for extraction."""
         folder = None if tuned is None else read_tuned(tuned)
         if folder:
             own = folder.engine_settings(model)
             model, settings = own.pop("model"), own | settings
-            encoder = folder.manifest.encoder if encoder == DEFAULT_ENCODER else encoder
         self._runtime = Runtime(DEFAULT_MODEL if model is None else model, settings)
         self._model = self._runtime.service.model
         self._pipelines = Pipelines(self._runtime, folder, encoder)
@@ -194,14 +193,9 @@ class AsyncLLM:
             examples=examples,
             sampling_params=sampling_params,
             lora_request=lora_request,
-            details=details,
         )
-        pipeline = await self._runtime.run(opening)
-        records = await self._runtime.run(self._runtime.each(as_batch(texts), pipeline.extract, use_tqdm))
-        for index, record in enumerate(records):
-            for warning in record.warnings:
-                warn(f"In text {index}, {warning}")
-        return [with_evidence(record) if details else record.result() for record in records]
+        pipeline, _ = await self._runtime.run(opening)
+        return await self._runtime.run(results_of(self._runtime, pipeline, texts, details, use_tqdm))
 
     async def evaluate(
         self,
@@ -210,7 +204,10 @@ class AsyncLLM:
         **options: Unpack[ExtractOptions],
     ) -> Evaluation:
         """How often `extract` with these options is right. `labelled` is a file, or dicts of `text` and `data`."""
-        return await self._runtime.run(evaluate(self._runtime, self._pipelines, labelled, schema, **options))
+        given: dict[str, Any] = {**options}
+        use_tqdm = given.pop("use_tqdm", True)
+        pipeline, taught = await self._runtime.run(self._pipelines.open(schema, **given))
+        return await self._runtime.run(evaluate(self._runtime, pipeline, taught, labelled, use_tqdm))
 
     def extraction_prompt(
         self,
@@ -327,7 +324,7 @@ class AsyncLLM:
 
     def close(self) -> None:
         """Stops the engine. Calls that are under way fail."""
-        self._pipelines.close()
+        self._pipelines.encoders.close()
         self._runtime.close()
 
     async def __aenter__(self) -> Self:

@@ -11,12 +11,12 @@ from pydantic import BaseModel
 
 from ferrule.core.params import LoRARequest, SamplingParams
 from ferrule.core.settings import DEFAULT_ENCODER, DEFAULT_SCHEMA_VIEW
+from ferrule.extraction.record import Failure
 from ferrule.library.asynchronous import AsyncLLM
 from ferrule.library.call_options import Tokenization, TraceHeaders, read_trace_headers, with_call_options
-from ferrule.library.extracting import Extraction, ExtractOptions
+from ferrule.library.extracting import Extraction, ExtractOptions, listed_texts
 from ferrule.library.outputs import CompletionOutput
-from ferrule.library.prompts import Conversation, Prompt, as_batch, stream_input
-from ferrule.tasks.extraction import Failure
+from ferrule.library.prompts import Conversation, Prompt, stream_input
 
 M = TypeVar("M", bound=BaseModel)
 P = ParamSpec("P")
@@ -45,7 +45,7 @@ class LLM:
         encoder: str | None = DEFAULT_ENCODER,
         **settings: Any,
     ) -> None:
-        """`tuned` is a folder from `ferrule.tune`, which names its own model. `encoder` chooses among many labels."""
+        """`tuned` is a folder from `ferrule.tune`, which names its own model. `encoder` embeds for extraction."""
         self._calls = AsyncLLM(model, tuned=tuned, encoder=encoder, **settings)
         self._runtime = self._calls._runtime
         self._service = self._runtime.service
@@ -100,7 +100,7 @@ class LLM:
 
     def extract(self, texts: str | Iterable[str], schema: Any = None, **options: Any) -> list[Any]:
         """An instance of the Pydantic model for each text, in order; a text that gives none gets a `Failure`."""
-        results: list[Any] = self._runtime.wait(self._calls.extract(as_batch(texts), schema, **options))
+        results: list[Any] = self._runtime.wait(self._calls.extract(listed_texts(texts), schema, **options))
         return results
 
     def extraction_prompt(

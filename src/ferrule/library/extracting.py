@@ -1,10 +1,11 @@
-"""From the arguments of `LLM.extract` to a pipeline."""
+"""From the arguments of `LLM.extract` to a pipeline, and from texts to what it returns."""
 
 from __future__ import annotations
 
 import asyncio
 import json
 import warnings
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, Generic, Literal, TypedDict, TypeVar
 
@@ -12,16 +13,17 @@ from ferrule.constraints.schema.mistakes import mistakes_in_words
 from ferrule.core.errors import Refusal
 from ferrule.core.params import LoRARequest, SamplingParams
 from ferrule.core.settings import DEFAULT_SCHEMA_VIEW
+from ferrule.extraction.components.generator import plain_generator
+from ferrule.extraction.examples import Example, GivenExamples, read_examples
+from ferrule.extraction.folder import Tuned
+from ferrule.extraction.models.encoders import Encoders
+from ferrule.extraction.models.local import LocalBackend
+from ferrule.extraction.pipeline import Fitted, Pipeline
+from ferrule.extraction.record import Evidence, Failure, Record
+from ferrule.extraction.task import Task
+from ferrule.extraction.training.fitting import fit, untaught
+from ferrule.library.prompts import as_batch
 from ferrule.library.runtime import Runtime
-from ferrule.tasks.encoder import Encoder
-from ferrule.tasks.evidence import Evidence
-from ferrule.tasks.examples import GivenExamples, read_examples
-from ferrule.tasks.extraction import Failure, Task
-from ferrule.tasks.local_backend import LocalBackend
-from ferrule.tasks.method import Method
-from ferrule.tasks.pipeline import Pipeline, Record
-from ferrule.tasks.teaching import Teaching, tuned_method, untaught_method
-from ferrule.tasks.tuned import Tuned
 
 V = TypeVar("V")
 
@@ -44,20 +46,37 @@ class Extraction(Evidence, Generic[V]):
     value: V
 
 
-def with_evidence(record: Record) -> Extraction[Any] | Failure:
-    result = record.result()
-    return result if isinstance(result, Failure) else Extraction(value=result, **vars(record.evidence))
-
-
 def warn(notice: str) -> None:
     warnings.warn(notice, stacklevel=2)
 
 
+def listed_texts(texts: str | Iterable[str]) -> list[str]:
+    if hasattr(texts, "columns"):  # whose names would pass for texts
+        raise Refusal("texts", 'is a table; give its column of texts, such as frame["text"]')
+    return as_batch(texts)
+
+
+async def results_of(
+    runtime: Runtime, pipeline: Pipeline, texts: str | Iterable[str], details: bool, use_tqdm: bool
+) -> list[Any]:
+    """Await it on the runtime's loop."""
+    records = await runtime.each(listed_texts(texts), replace(pipeline, has_details=details).extract, use_tqdm)
+    for index, record in enumerate(records):
+        for warning in record.warnings:
+            warn(f"In text {index}, {warning}")
+    return [_with_evidence(record) if details else record.result() for record in records]
+
+
+def _with_evidence(record: Record) -> Extraction[Any] | Failure:
+    result = record.result()
+    return result if isinstance(result, Failure) else Extraction(value=result, **vars(record.evidence))
+
+
 class Pipelines:
     def __init__(self, runtime: Runtime, tuned: Tuned | None, encoder: str | None) -> None:
-        self._runtime, self._tuned = runtime, tuned
-        self._encoder = Encoder(encoder, runtime.service.settings.threads) if encoder else None
-        self._last_taught: tuple[object, Method | None] = None, None  # since fitting takes seconds
+        self._runtime, self.tuned = runtime, tuned
+        self.encoders = Encoders(encoder, runtime.service.settings.threads)
+        self._last_fitted: dict[object, Fitted] = {}  # since fitting takes seconds
 
     async def open(
         self,
@@ -70,44 +89,41 @@ class Pipelines:
         examples: GivenExamples | None = None,
         sampling_params: SamplingParams | None = None,
         lora_request: LoRARequest | None = None,
-        details: bool = False,
-    ) -> Pipeline:
-        """Await it on the runtime's loop."""
-        if self._tuned and lora_request:
+    ) -> tuple[Pipeline, list[Example]]:
+        """With the examples that it was fitted to. Await it on the runtime's loop."""
+        tuned = self.tuned
+        if tuned and lora_request:
             raise Refusal("lora_request", "cannot replace a tuned model's adapter")
-        if self._tuned and thinking:
+        if tuned and thinking:
             raise Refusal("thinking", "cannot be turned on for a tuned model")
+        if tuned and examples is not None:
+            raise Refusal("examples", "cannot be shown to a tuned model; tune it on them instead")
         task = self._task(schema, instructions, show_schema, locale)
         for warning in mistakes_in_words(task.schema):
             warn(warning)
-        backend = LocalBackend(
-            self._runtime, sampling_params, self._tuned.adapter if self._tuned else lora_request, thinking
-        )
-        teaching = Teaching(tuned=self._tuned, encoder=self._encoder, may_tag=True, notify=warn)
-        if examples is not None:
-            read = await asyncio.to_thread(read_examples, examples, task.record)
-            for notice in read.notices:
-                warn(notice)
-            key = (json.dumps(task.schema), task.system, locale, read.digest, lora_request, thinking)
-            if self._last_taught[0] != key:
-                self._last_taught = (
-                    key,
-                    (await replace(teaching, examples=read.labelled).pipeline(task, backend)).method,
-                )
-            return Pipeline(task, backend, self._last_taught[1], details)
-        if lora_request:  # the caller's own adapter has been taught, and is asked plainly
+        backend = LocalBackend(self._runtime, sampling_params, tuned.adapter if tuned else lora_request, thinking)
+        if tuned:
+            return await tuned.pipeline(task, backend, self.encoders), []
+        if examples is None and lora_request:  # the caller's own adapter has been taught, and is asked plainly
             await backend.vet(task.schema)
-            return Pipeline(task, backend, None, details)
-        return await teaching.pipeline(task, backend, details)
+            return Pipeline(task, backend, self.encoders, Fitted(components=(plain_generator(task),))), []
+        if examples is None:
+            return await fit(task, [], backend, self.encoders, warn), []
+        read = await asyncio.to_thread(read_examples, examples, task.record)
+        for notice in read.notices:
+            warn(notice)
+        key = (json.dumps(task.schema), task.system, locale, read.digest, lora_request, thinking)
+        if (fitted := self._last_fitted.get(key)) is None:
+            fitted = (await fit(task, read.labelled, backend, self.encoders, warn)).fitted
+            self._last_fitted = {key: fitted}
+        return Pipeline(task, backend, self.encoders, fitted), read.labelled
 
     def prompt(self, text: str, schema: object, instructions: str | None, show_schema: str) -> str:
-        task, backend = self._task(schema, instructions, show_schema), LocalBackend(self._runtime)
-        method = tuned_method(self._tuned, self._encoder) if self._tuned else untaught_method(task)
-        return backend.prompt(Pipeline(task, backend, method).question(text))
-
-    def close(self) -> None:
-        if self._encoder:
-            self._encoder.close()
+        task = self._task(schema, instructions, show_schema)
+        fitted = self.tuned.manifest.fitted if self.tuned else untaught(task, task.record.fields, self.encoders)
+        return LocalBackend(self._runtime).prompt(
+            (fitted.generator or plain_generator(task)).question(text, task.record)
+        )
 
     def _task(self, schema: object, instructions: str | None, show_schema: str, locale: str | None = None) -> Task:
-        return (self._tuned.task if self._tuned else Task)(schema, instructions, show_schema, locale)
+        return (self.tuned.task if self.tuned else Task)(schema, instructions, show_schema, locale)

@@ -119,12 +119,13 @@ def _open(settings: Settings, server_settings: ServerSettings, stack: ExitStack)
     if not server_settings.tuned:
         return stack.enter_context(closing(Service(settings))), None
     # These bring all of extraction, which another server's start need not wait for.
+    from ferrule.extraction.folder import read_tuned
     from ferrule.server.tuned_model import TunedModel
-    from ferrule.tasks.tuned import read_tuned
 
     folder = read_tuned(server_settings.tuned)
     service = stack.enter_context(closing(Service(replace(settings, served_model_name=None))))  # it names the tuned one
-    return service, stack.enter_context(closing(TunedModel(service, folder, settings.served_model_name)))
+    tuned = TunedModel(service, folder, settings.served_model_name, server_settings.encoder)
+    return service, stack.enter_context(closing(tuned))
 
 
 def start_logging() -> None:

@@ -10,20 +10,20 @@ from ferrule.admission.request_input import RequestInput
 from ferrule.core.errors import Refusal, StartupError
 from ferrule.core.params import given_fields, with_fields
 from ferrule.core.types import Json
+from ferrule.extraction.folder import Tuned
+from ferrule.extraction.models.encoders import Encoders
+from ferrule.extraction.models.local import LocalBackend
+from ferrule.extraction.pipeline import Pipeline
+from ferrule.extraction.record import Record
 from ferrule.serving.compound_job import CompoundJob
 from ferrule.serving.job import Job
 from ferrule.serving.service import Service
-from ferrule.tasks.encoder import Encoder
-from ferrule.tasks.local_backend import LocalBackend
-from ferrule.tasks.pipeline import Pipeline, Record
-from ferrule.tasks.teaching import tuned_method
-from ferrule.tasks.tuned import Tuned
 
 
 class TunedModel:
     """All of it is loaded at the start, so that tuning again into its folder changes nothing here."""
 
-    def __init__(self, service: Service, tuned: Tuned, name: str | None = None) -> None:
+    def __init__(self, service: Service, tuned: Tuned, name: str | None, encoder: str) -> None:
         self.name, self.task = name or tuned.folder.resolve().name, tuned.task()
         if self.name == service.settings.name or self.name in service.gate.adapters.named:
             raise StartupError(f"Two models would be named {self.name}; give the tuned one a --served-model-name.")
@@ -32,26 +32,23 @@ class TunedModel:
         except Refusal as refusal:
             raise StartupError(f"The adapter in {tuned.folder} {refusal.reason}") from None
         manifest, self._service = tuned.manifest, service
-        self.encoder = Encoder(manifest.encoder, service.settings.threads) if manifest.encoder else None
-        if self.encoder:
-            asyncio.run(self.encoder.load())
-        self.method = tuned_method(tuned, self.encoder)
+        self.encoders, self.fitted = Encoders(encoder, service.settings.threads), manifest.fitted
+        asyncio.run(tuned.check(self.encoders))
         self.card: Json = {
             "id": self.name,
             "root": str(tuned.folder),
             "parent": service.settings.name,
             "schema": manifest.record_schema,
-            "tuned": {"digest": tuned.digest, "calibrated": bool(manifest.calibration), "locale": manifest.locale},
+            "tuned": {"digest": tuned.digest, "calibrated": bool(self.fitted.calibration), "locale": manifest.locale},
         }
         service.tuned_name = self.name
 
     async def extract(self, job: CompoundJob, text: str) -> Record:
         backend = LocalBackend(Steps(self._service, job), job.inputs[0].params, self.adapter)
-        return await Pipeline(self.task, backend, self.method, has_details=True).record_of(text)
+        return await Pipeline(self.task, backend, self.encoders, self.fitted, has_details=True).record_of(text)
 
     def close(self) -> None:
-        if self.encoder:
-            self.encoder.close()
+        self.encoders.close()
 
 
 @dataclass

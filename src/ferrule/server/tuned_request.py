@@ -18,10 +18,10 @@ from ferrule.core.errors import Refusal, brief, in_callers_words
 from ferrule.core.params import SamplingParams, given_fields
 from ferrule.core.settings import Settings
 from ferrule.core.types import Json
+from ferrule.extraction.same_schema import difference, with_required
+from ferrule.extraction.task import Task
 from ferrule.server.tuned_model import TunedModel
 from ferrule.serving.compound_job import CompoundJob
-from ferrule.tasks.extraction import Task
-from ferrule.tasks.same_schema import difference, with_required
 from ferrule.values.errors import Unparsed
 
 KEPT_PARAMS, KEPT_OPTIONS = ("max_tokens",), ("priority", "cache_salt")

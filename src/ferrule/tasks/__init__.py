@@ -1,1 +1,1 @@
-"""Extraction, classification and scoring, built from plain requests."""
+"""Classifying and scoring, which the library and the server share."""

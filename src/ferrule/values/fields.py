@@ -39,7 +39,7 @@ class ParsedFields:
     """`written_schema` is what the model is held to. It raises `SchemaError` for a keyword that is misused."""
 
     def __init__(self, schema: Json, parser: Parser) -> None:
-        self._parser, self._are_any = parser, any(PARSE in part for _, part in subschemas(schema))
+        self._parser, self._are_any = parser, any(part.get(PARSE, False) is not False for _, part in subschemas(schema))
         marked = _with_quotes(schema) if self._are_any else schema
         self._root, self.written_schema = Place.root(marked), deepcopy(marked)
         for _, part in subschemas(self.written_schema):
@@ -106,7 +106,7 @@ def _with_quotes(schema: Json) -> Json:
 def _kind(place: Place) -> str | None:
     """Its own, or that of a part which it must satisfy too."""
     for each in conjuncts(place):
-        if PARSE in each.schema:
+        if each.schema.get(PARSE, False) is not False:
             if (kind := each.schema[PARSE]) not in list(PARSED_TYPES):
                 raise each.error(PARSE, f'should be "date" or "amount", but is {brief(kind)}')
             return str(kind)
@@ -130,7 +130,7 @@ class _Walk:
         faults = []
         for part in parts if value is not None else ():
             try:
-                if PARSE in part.schema:
+                if part.schema.get(PARSE):
                     return self._convert(part.schema, value)
             except Unparsed as error:
                 faults.append(error)
@@ -172,4 +172,4 @@ def _takes_as_it_is(part: Place, value: JsonValue) -> bool:
     """As the other branch of a union may."""
     if (values := listed_values(part)) is not None:
         return value in values
-    return PARSE not in part.schema and isinstance(value, str) and "string" in type_names(part)
+    return not part.schema.get(PARSE) and isinstance(value, str) and "string" in type_names(part)

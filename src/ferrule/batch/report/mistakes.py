@@ -8,11 +8,12 @@ from contextlib import suppress
 from pydantic import JsonValue
 
 from ferrule.batch.report.cards import Card, CardField, Deck, Passage, highlighted, shown
-from ferrule.tasks.evaluation.tables import SETUP_NAMES
-from ferrule.tasks.evaluation.trial import Trial
-from ferrule.tasks.evidence import Span, SpanFinder
-from ferrule.tasks.record_schema import RecordSchema
-from ferrule.tasks.scores import WHOLE_RECORD, fields_of
+from ferrule.extraction.evaluation.scores import WHOLE_RECORD, fields_of
+from ferrule.extraction.evaluation.tables import SETUP_NAMES
+from ferrule.extraction.evaluation.trial import Trial
+from ferrule.extraction.locating import locate
+from ferrule.extraction.record import Span
+from ferrule.extraction.schema import Schema
 from ferrule.values.errors import Unparsed
 
 
@@ -55,10 +56,10 @@ def _passage(caption: str, text: str, spans: Mapping[str, Sequence[Span]]) -> Pa
     return Passage(caption=caption, parts=highlighted(text, spans))
 
 
-def _spans(schema: RecordSchema, text: str, values: Mapping[str, JsonValue]) -> dict[str, tuple[Span, ...]]:
-    finder, spans = SpanFinder(text), {}
+def _spans(schema: Schema, text: str, values: Mapping[str, JsonValue]) -> dict[str, tuple[Span, ...]]:
+    spans = {}
     for name, value in values.items():
         with suppress(Unparsed):  # a date or an amount that is not in the text
             written = schema.parsing.quoted(value if name == WHOLE_RECORD else {name: value}, text)
-            spans[name] = finder.spans(schema.quotes(written))
+            spans[name] = tuple(span for own in locate(text, schema.quotes(written)).values() for span in own)
     return spans

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from ferrule.core.types import Json
-from ferrule.tasks.evaluation.tables import SETUP_NAMES
+from ferrule.extraction.evaluation.tables import SETUP_NAMES
 
 _LEFT, _LEFT_OF_NAMES, _RIGHT, _TOP, _BOTTOM, _BELOW = 52, 140, 342, 28, 228, 42
 _TICKS = (0, 0.25, 0.5, 0.75, 1)

@@ -71,14 +71,16 @@ def members_of_any(places: Iterable[Place], key: str | int) -> list[Place]:
     return list({id(each.schema): each for place in places for each in members(place, key)}.values())
 
 
-def quotes_in(value: object, places: list[Place]) -> Iterator[str]:
-    """The strings in a value that its schema calls quotes, in order."""
+def quotes_in(
+    value: object, places: list[Place], path: tuple[str | int, ...] = ()
+) -> Iterator[tuple[tuple[str | int, ...], str]]:
+    """The strings in a value that its schema calls quotes, in order and with their paths."""
     if isinstance(value, str) and any(map(is_quote, places)):
-        yield value
+        yield path, value
     for key, member in (
         value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
     ):
-        yield from quotes_in(member, members_of_any(places, key))
+        yield from quotes_in(member, members_of_any(places, key), (*path, key))
 
 
 def description_of(place: Place) -> str:

@@ -13,16 +13,16 @@ from ferrule.client.remote import Remote
 from ferrule.core.errors import Refusal, StartupError, brief
 from ferrule.core.settings import DEFAULT_ENCODER, DEFAULT_MODEL, DEFAULT_TUNING_MINUTES
 from ferrule.core.types import Json
+from ferrule.extraction.examples import Examples, GivenExamples, read_examples
+from ferrule.extraction.folder import MODEL_LABELLED
+from ferrule.extraction.models.encoders import Encoders
+from ferrule.extraction.models.local import LocalBackend
+from ferrule.extraction.task import Task
 from ferrule.library.extracting import warn
 from ferrule.library.runtime import Runtime
 from ferrule.library.tuning.destination import Destination
 from ferrule.library.tuning.teacher import label, teacher_at
 from ferrule.library.tuning.tuner import Tuner
-from ferrule.tasks.encoder import Encoder
-from ferrule.tasks.examples import Examples, GivenExamples, read_examples
-from ferrule.tasks.extraction import Task
-from ferrule.tasks.local_backend import LocalBackend
-from ferrule.tasks.tuned import MODEL_LABELLED
 
 _LEAST_EXAMPLES = 5
 _USED_SHARE = 0.98  # of the time; the rest is for starting and for the last writes
@@ -79,6 +79,8 @@ def run_tuning(
     for notice in (notice for source in sources for notice in source.notices):
         (notify if verbose else warn)(notice)
     examples = [example for source in sources for example in source.labelled]
+    if unknown := sorted(name for example in examples for name in example.unknown):
+        raise StartupError(f"A file of examples mentions no {brief(unknown[0])}; label that, if only as empty.")
     known = {example.text for example in examples}
     unlabelled = list(dict.fromkeys(text for source in sources for text in source.unlabelled if text not in known))
     _require_enough(len(known) + len(unlabelled))
@@ -95,10 +97,8 @@ def run_tuning(
                     label(unlabelled, task, examples, teacher, path, started + minutes * 30, notify)
                 )
             _require_enough(len({example.text for example in examples}))
-        opened = Encoder(encoder, settings.get("threads")) if encoder else None
-        if opened:
-            stack.callback(opened.close)
-        tuner = Tuner(task, runtime, opened, destination, notify, verbose)
+        stack.callback((encoders := Encoders(encoder, settings.get("threads"))).close)
+        tuner = Tuner(task, runtime, encoders.remembering(), destination, notify, verbose)
         return tuner.run(examples, started + minutes * 60 * _USED_SHARE)
 
 

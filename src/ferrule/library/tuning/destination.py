@@ -10,7 +10,17 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from ferrule.core.errors import StartupError
-from ferrule.tasks.tuned import FILES, MANIFEST, MODEL_LABELLED
+from ferrule.core.settings import Settings
+from ferrule.extraction.folder import FILES, MANIFEST, MODEL_LABELLED, Manifest
+from ferrule.extraction.pipeline import Fitted
+from ferrule.extraction.task import Task
+from ferrule.model.opening import open_checkpoint
+
+
+def new_manifest(task: Task, fitted: Fitted, settings: Settings) -> Manifest:
+    revision = open_checkpoint(settings.model, settings.revision).revision
+    model = settings.model if revision else str(Path(settings.model).expanduser().absolute())
+    return Manifest(base_model=model, revision=revision, record_schema=task.schema, locale=task.locale, fitted=fitted)
 
 
 class Destination:

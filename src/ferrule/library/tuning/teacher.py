@@ -12,10 +12,11 @@ from pathlib import Path
 
 from ferrule.client.remote import Remote
 from ferrule.core.concurrency import for_each
-from ferrule.tasks.examples import Example
-from ferrule.tasks.extraction import Task
-from ferrule.tasks.remote_backend import RemoteBackend
-from ferrule.tasks.teaching import Teaching
+from ferrule.extraction.examples import Example
+from ferrule.extraction.models.encoders import Encoders
+from ferrule.extraction.models.remote import RemoteBackend
+from ferrule.extraction.task import Task
+from ferrule.extraction.training.fitting import fit
 
 _AT_ONCE = 16
 
@@ -49,7 +50,7 @@ async def label(
         file.flush()
 
     try:
-        pipeline = await Teaching(examples=shown, notify=notify).pipeline(task, backend)
+        pipeline = await fit(task, shown, backend, Encoders(None), notify)
         with path.open("a", encoding="utf-8") as file, suppress(TimeoutError):
             async with asyncio.timeout(deadline - time.monotonic()):
                 await for_each(texts, label_one, _AT_ONCE)

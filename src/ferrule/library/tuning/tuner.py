@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import signal
 import threading
 import time
@@ -13,28 +14,30 @@ from pathlib import Path
 
 from ferrule.core.errors import Refusal, StartupError, install_hint
 from ferrule.core.types import Json
+from ferrule.extraction.calibration import LEAST_EXAMPLES
+from ferrule.extraction.components.generator import Generator, have_unique_quotes, turn_of
+from ferrule.extraction.components.labels import Labels
+from ferrule.extraction.evaluation.scores import score
+from ferrule.extraction.examples import Example
+from ferrule.extraction.folder import Tuned
+from ferrule.extraction.models.encoders import Encoders
+from ferrule.extraction.models.local import LocalBackend
+from ferrule.extraction.pipeline import Fitted, Pipeline
+from ferrule.extraction.record import Record
+from ferrule.extraction.task import Task
+from ferrule.extraction.training.fitting import fit, refitted, untaught
+from ferrule.extraction.training.held_out import answer_until, calibrate, folds, is_clearly_better, mistakes, without
 from ferrule.library.runtime import Runtime
-from ferrule.library.tuning.destination import Destination
+from ferrule.library.tuning.destination import Destination, new_manifest
 from ferrule.model.opening import open_checkpoint
-from ferrule.tasks.calibration import LEAST_EXAMPLES
-from ferrule.tasks.embedding_memo import EmbeddingMemo
-from ferrule.tasks.encoder import Encoder
-from ferrule.tasks.examples import Example
-from ferrule.tasks.extraction import Task
-from ferrule.tasks.held_out import Answered, answer_until, calibrate, f1_of, split
-from ferrule.tasks.label_fields import heads_for, useful_heads
-from ferrule.tasks.local_backend import LocalBackend
-from ferrule.tasks.pipeline import Pipeline
-from ferrule.tasks.scores import score
-from ferrule.tasks.tagger import fit_tagger
-from ferrule.tasks.teaching import Teaching, have_unique_quotes, tuned_method, turn_of
-from ferrule.tasks.tuned import HeadEntry, Manifest, Tuned
+
+Answered = list[tuple[Example, Record]]
 
 _PROMPT = "Extract."  # the examples teach the rest, and every token here is paid for in each step
+_FOLDS, _MOST_HELD_OUT = 7, 150
 _SCORING_SHARE = 0.12  # of the time, for each of the two scorings
-_SAVING_SECONDS = 30  # with fitting a tagger twice
-_TAGGING_SECONDS = 10
-_CLEARLY_BETTER = 0.02
+_FITTING_SHARE = 0.3
+_SAVING_SECONDS = 30  # with fitting the encoder's components again
 _LONGEST_SAMPLE = 4096  # tokens; memory grows with the square of this
 
 
@@ -43,119 +46,128 @@ class Tuner:
         self,
         task: Task,
         runtime: Runtime,
-        encoder: Encoder | None,
+        encoders: Encoders,
         destination: Destination,
         notify: Callable[[str], object],
         shows_progress: bool,
     ) -> None:
-        self._task, self._runtime, self._encoder, self._destination = task, runtime, encoder, destination
+        self._task, self._runtime, self._encoders, self._destination = task, runtime, encoders, destination
         self._notify, self._shows_progress = notify, shows_progress
-        self._memo = EmbeddingMemo(encoder) if encoder else None
 
     def run(self, examples: Sequence[Example], deadline: float) -> Json:
         """Gives the counts and scores, which the folder keeps too."""
-        held, training = split(examples)
+        # People's labels are held out, since a model's would measure only agreement with it.
+        held = folds([each for each in examples if not each.labelled_by] or examples, _FOLDS)[0][:_MOST_HELD_OUT]
+        training = without(held, examples)
         self._notify(f"Of {len(examples)} examples, {len(held)} are held out to score and to calibrate.")
-        tuned = self._with_heads(training)
-        if tuned.manifest.has_adapter:
-            _require_training_libraries()
-
-        started = time.monotonic()
-        before = self._answer(Teaching(encoder=self._encoder), held, started + (deadline - started) * _SCORING_SHARE)
+        quick = self._runtime.wait(self._fitted_quickly(training, (deadline - time.monotonic()) * _FITTING_SHARE))
+        tuned, started = self._planned(quick, training), time.monotonic()
+        alone = tuned.having(has_adapter=False, fitted=untaught(self._task, self._task.record.fields, self._encoders))
+        before = self._answer(alone, held, started + (deadline - started) * _SCORING_SHARE)
         reserve = min((time.monotonic() - started) * 1.5 + _SAVING_SECONDS, (deadline - started) / 3)
         report: Json = {"examples": len(examples), "model_labelled": sum(bool(each.labelled_by) for each in examples)}
         with self._destination.staging() as staged:
             if tuned.manifest.has_adapter:
                 report |= self._train(tuned, training, staged, deadline - reserve)
-            replace(tuned, folder=staged).write()
+            self._runtime.wait(replace(tuned, folder=staged).write(self._encoders))
             self._destination.take(staged)
-
         self._notify(f"{tuned.folder} is ready for use. Scoring it...")
-        after = self._answer(Teaching(tuned=tuned, encoder=self._encoder), held, deadline - 1)
-        try:
-            tuned, after = self._with_tagger_if_better(tuned, after, training, deadline - 1)
-        except StartupError as error:
-            self._notify(f"The adapter was not compared with the encoder: {error}")
+        tuned, after = self._with_what_beats_the_adapter(tuned, quick, held, deadline - 1)
         report |= {"held_out": len(after), "held_out_by_people": not any(each.labelled_by for each in held)}
         report |= {"before": _summary(before), "after": _summary(after)}
-        if not (calibration := calibrate(after)):
+        outcomes = [
+            (example, record.data, sure.confidence, {name: each.confidence for name, each in sure.fields.items()})
+            for example, record in after
+            if (sure := record.evidence)
+        ]
+        if not (calibration := calibrate(outcomes)):
             self._notify(
                 f"Its confidence is uncalibrated, since fewer than {LEAST_EXAMPLES} held-out examples were scored."
             )
-        tuned = self._runtime.wait(self._refitted(tuned, examples))
-        tuned.having(calibration=calibration, training=report).write()
+        # The encoder's components are quick to fit, so the held-out examples need not go to waste.
+        fitted = self._runtime.wait(refitted(tuned.manifest.fitted, examples, self._task.record, self._encoders))
+        tuned = tuned.having(fitted=fitted.model_copy(update={"calibration": calibration}), training=report)
+        self._runtime.wait(tuned.write(self._encoders))
         return report
 
-    def _with_heads(self, training: Sequence[Example]) -> Tuned:
+    async def _fitted_quickly(self, training: Sequence[Example], seconds: float) -> Fitted:
+        """As `--examples` does it."""
+        try:
+            async with asyncio.timeout(seconds):
+                backend = LocalBackend(self._runtime)
+                return (await fit(self._task, training, backend, self._encoders, lambda notice: None)).fitted
+        except TimeoutError:
+            self._notify("There was no time to try the encoder; raise --minutes.")
+            return Fitted(components=())
+
+    def _planned(self, quick: Fitted, training: Sequence[Example]) -> Tuned:
+        """The encoder keeps the fields of one label that it has won, and an adapter learns the others."""
         schema, settings = self._task.record, self._runtime.service.settings
-        heads = self._runtime.wait(useful_heads(schema, training, self._memo))
-        has_adapter = not heads or heads.keys() != schema.fields.keys()
-        parts = [f"a head chooses {', '.join(heads)}"] * bool(heads)
-        parts += [f"an adapter writes {'the rest' if heads else 'each record'}"] * has_adapter
+        kept = [each for each in quick.components if isinstance(each, Labels)]
+        kept = [each.always() for each in kept if not schema.fields[each.fields[0]].is_list]
+        labelled = [each.fields[0] for each in kept]
+        adapter = Generator(
+            fields=tuple(name for name in schema.fields if name not in labelled),
+            system=_PROMPT,
+            may_think=False,
+            is_sparse=True,
+            has_unique_quotes=have_unique_quotes(schema, training),
+        )
+        has_adapter = bool(adapter.fields or not kept)
+        parts = [f"the encoder chooses {', '.join(labelled)}"] if kept else []
+        parts += [f"an adapter writes {'the rest' if kept else 'each record'}"] if has_adapter else []
         self._notify(f"The method: {', and '.join(parts)}.")
-        checkpoint = open_checkpoint(settings.model, settings.revision)
-        if has_adapter and checkpoint.is_gguf:
+        if has_adapter and open_checkpoint(settings.model, settings.revision).is_gguf:
             raise StartupError(
                 "An adapter is not trained on GGUF; tune the original model, and use that with the file."
             )
-        manifest = Manifest(
-            base_model=settings.model if checkpoint.revision else str(Path(settings.model).expanduser().absolute()),
-            revision=checkpoint.revision,
-            record_schema=self._task.schema,
-            prompt=_PROMPT,
-            locale=self._task.locale,
-            has_adapter=has_adapter,
-            has_unique_quotes=have_unique_quotes(schema, training),
-            encoder=self._encoder.model if heads and self._encoder else None,
-            heads={name: HeadEntry(labels=list(head.labels), scale=head.scale) for name, head in heads.items()},
+        if has_adapter:
+            _require_training_libraries()
+        fitted = Fitted(components=(*kept, adapter) if has_adapter else tuple(kept))
+        return Tuned(self._destination.folder, new_manifest(self._task, fitted, settings)).having(
+            has_adapter=has_adapter
         )
-        return Tuned(self._destination.folder, manifest, heads)
 
-    def _with_tagger_if_better(
-        self, tuned: Tuned, written: Answered, training: Sequence[Example], deadline: float
+    def _with_what_beats_the_adapter(
+        self, tuned: Tuned, quick: Fitted, held: Sequence[Example], deadline: float
     ) -> tuple[Tuned, Answered]:
-        """After little training, the tagger that `--examples` uses may find quotes better than the adapter does."""
-        if not (self._memo and len(training) >= LEAST_EXAMPLES and time.monotonic() + _TAGGING_SECONDS < deadline):
+        """After little training, what `--examples` uses may be better."""
+        written, own = self._answer(tuned, held, deadline), tuned.manifest.fitted
+        open_fields = own.generator.fields if own.generator else ()
+        rivals = [each.always() for each in quick.trained if each.fields[0] in open_fields]
+        if not rivals:
             return tuned, written
-        if not (tagger := self._runtime.wait(fit_tagger(self._task.record, training, self._memo))):
-            return tuned, written
-        rival = replace(tuned, tagger=tagger).having(
-            tagged_fields=list(tagger.fields), encoder=self._memo.encoder.model
+        rival = tuned.having(fitted=Fitted.model_validate({"components": [*rivals, *own.components]}))
+        tagged = self._answer(rival, [example for example, _ in written], deadline)
+        names = [name for each in rivals for name in each.fields]
+        theirs, ours = (
+            [sum(mistakes(name, example, record.data) for name in names) for example, record in answered]
+            for answered in (tagged, written)
         )
-        tagged = self._answer(Teaching(tuned=rival, encoder=self._encoder), [each for each, _ in written], deadline)
-        own, other = f1_of(tagger.fields, written), f1_of(tagger.fields, tagged)
-        if len(tagged) < len(written) or other <= own + _CLEARLY_BETTER:
+        if len(tagged) < len(written) or not is_clearly_better(theirs, ours):
             return tuned, written
-        self._notify(f"The encoder will find the quotes, since its F1 is {other:.2f}, and the adapter's {own:.2f}.")
+        self._notify(
+            f"The encoder will fill {', '.join(names)}: it made {sum(theirs)} mistakes, and the adapter {sum(ours)}."
+        )
         return rival, tagged
 
-    async def _refitted(self, tuned: Tuned, examples: Sequence[Example]) -> Tuned:
-        """Heads and taggers are quick to fit, so the held-out examples need not go to waste."""
-        if not self._memo:
-            return tuned
-        heads = await heads_for(tuned.heads, self._task.record, examples, self._memo)
-        return replace(
-            tuned,
-            heads={name: replace(head, scale=tuned.heads[name].scale) for name, head in heads.items()},
-            tagger=tuned.tagger and await fit_tagger(self._task.record, examples, self._memo),
-        )
-
-    def _answer(self, teaching: Teaching, examples: Sequence[Example], deadline: float) -> Answered:
-        backend = LocalBackend(self._runtime, adapter=teaching.tuned.adapter if teaching.tuned else None)
-        pipeline = self._runtime.wait(teaching.pipeline(self._task, backend, has_details=True))
-        return self._runtime.wait(answer_until(deadline, pipeline, examples))
+    def _answer(self, tuned: Tuned, examples: Sequence[Example], deadline: float) -> Answered:
+        backend = LocalBackend(self._runtime, adapter=tuned.adapter)
+        pipeline = Pipeline(self._task, backend, self._encoders, tuned.manifest.fitted, has_details=True)
+        return self._runtime.wait(answer_until(deadline, pipeline.extract, examples))
 
     def _train(self, tuned: Tuned, training: Sequence[Example], folder: Path, deadline: float) -> Json:
         from ferrule.library.tuning.lora import Sample, train_adapter
 
         model, backend = self._runtime.service.model, LocalBackend(self._runtime)
-        pipeline = Pipeline(self._task, backend, tuned_method(tuned, self._encoder))
+        generator, schema = tuned.manifest.fitted.generator, self._task.record
+        assert generator
         samples = []
         for example in training:
-            answer = turn_of(example, self._task.record, tuned.heads).answer
+            answer = turn_of(example, schema, generator.fields).answer
             try:
                 sample = Sample(
-                    backend.prompt_tokens(pipeline.question(example.text)),
+                    backend.prompt_tokens(generator.question(example.text, schema)),
                     [*model.vocabulary.spell(answer.encode()), *model.vocabulary.eos_ids[:1]],
                 )
             except (Refusal, UnicodeError) as error:

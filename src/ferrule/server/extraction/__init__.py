@@ -1,1 +1,1 @@
-"""`POST /v1/extract`. Only `route` is imported at a server's start; the rest brings all of `tasks/`."""
+"""`POST /v1/extract`. Only `route` is imported at a server's start; the rest brings all of `extraction/`."""

@@ -8,11 +8,12 @@ from ferrule.constraints.child import Overdue
 from ferrule.constraints.spec import Spec
 from ferrule.core.errors import Refusal
 from ferrule.core.types import Json
+from ferrule.extraction.models.backend import Question
+from ferrule.extraction.models.local import LocalBackend
+from ferrule.extraction.record import Reply
+from ferrule.extraction.schema import Check
 from ferrule.server.extraction.side_loop import SideLoop
 from ferrule.serving.service import Service
-from ferrule.tasks.backend import Question, Reply
-from ferrule.tasks.local_backend import LocalBackend
-from ferrule.tasks.record_schema import Check
 
 
 class BridgedBackend:

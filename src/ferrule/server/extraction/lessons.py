@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import asyncio
-from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from weakref import WeakValueDictionary
 
-from ferrule.tasks.method import Method
+from cachetools import LRUCache
 
-_MOST_KEPT = 16
-_MOST_BYTES = 4 << 20  # of what they were learnt from, which their own size follows
+from ferrule.extraction.pipeline import Fitted
+
+_MOST_BYTES, _LEAST_BYTES = 256 << 20, 4 << 20  # of all, and what each counts as at the least
 
 
 @dataclass(frozen=True)
 class Lesson:
-    method: Method | None  # None asks the model plainly
+    fitted: Fitted
     warnings: Sequence[str] = ()
 
 
@@ -24,18 +25,16 @@ class Lessons:
     """Use it from one event loop."""
 
     def __init__(self) -> None:
-        self._kept: OrderedDict[bytes, tuple[Lesson, int]] = OrderedDict()
+        self._kept = LRUCache[bytes, tuple[Lesson, int]](_MOST_BYTES, lambda entry: entry[1])
         self._locks: WeakValueDictionary[bytes, asyncio.Lock] = WeakValueDictionary()
 
     async def get(self, key: bytes, size: int, learn: Callable[[], Awaitable[Lesson]]) -> Lesson:
         """Of requests that come together, the first learns. If it is aborted, the next one does."""
         async with self._locks.setdefault(key, asyncio.Lock()):
-            if key not in self._kept:
-                self._kept[key] = await learn(), size
-            self._kept.move_to_end(key)
-            while len(self._kept) > 1 and self._is_overfull():
-                self._kept.popitem(last=False)
-            return self._kept[key][0]
-
-    def _is_overfull(self) -> bool:
-        return len(self._kept) > _MOST_KEPT or sum(size for _, size in self._kept.values()) > _MOST_BYTES
+            if kept := self._kept.get(key):
+                return kept[0]
+            lesson = await learn()
+            size += sum(each.vectors.nbytes + each.weights.nbytes for each in lesson.fitted.trained)
+            with suppress(ValueError):  # too large to keep
+                self._kept[key] = lesson, max(size, _LEAST_BYTES)
+            return lesson

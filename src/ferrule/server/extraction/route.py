@@ -22,20 +22,20 @@ from ferrule.serving.compound_job import CompoundJob
 from ferrule.serving.job import Caller, Job
 
 if TYPE_CHECKING:
-    from ferrule.server.extraction.extractor import Extractor
+    from ferrule.server.extraction.requests import ExtractionRequests
     from ferrule.server.tuned_model import TunedModel
 
 
-async def extractor_of(app: Starlette) -> Extractor:
+async def requests_of(app: Starlette) -> ExtractionRequests:
     """It is made for the first request, so that a server's start does not wait for its imports."""
-    if not hasattr(app.state, "extractor"):
-        module = await asyncio.to_thread(importlib.import_module, "ferrule.server.extraction.extractor")
-        if not hasattr(app.state, "extractor"):
-            app.state.extractor = module.Extractor(
+    if not hasattr(app.state, "extraction_requests"):
+        module = await asyncio.to_thread(importlib.import_module, "ferrule.server.extraction.requests")
+        if not hasattr(app.state, "extraction_requests"):
+            app.state.extraction_requests = module.ExtractionRequests(
                 app.state.service, app.state.tuned, app.state.server_settings.encoder
             )
-    extractor: Extractor = app.state.extractor
-    return extractor
+    requests: ExtractionRequests = app.state.extraction_requests
+    return requests
 
 
 class Extract(Exchange[ExtractBody]):
@@ -88,6 +88,6 @@ class Extract(Exchange[ExtractBody]):
         raise NotImplementedError  # `inputs` refuses a stream
 
     async def _extract(self, job: CompoundJob) -> str:
-        extractor = await extractor_of(self._app)
-        self._records, self._warnings = await extractor.extract(job, self.body, self._tuned)
+        requests = await requests_of(self._app)
+        self._records, self._warnings = await requests.extract(job, self.body, self._tuned)
         return (await asyncio.to_thread(to_json, self._records)).decode()

@@ -12,15 +12,16 @@ from ferrule.admission.request_input import RequestInput
 from ferrule.constraints.schema.mistakes import mistakes_in_words
 from ferrule.core.params import Checked
 from ferrule.core.types import Json
+from ferrule.extraction.examples import cell_value, checked_record
+from ferrule.extraction.exports import Unusable
+from ferrule.extraction.locating import locate
+from ferrule.extraction.schema import Check, Schema
+from ferrule.extraction.task import Task
 from ferrule.server.extraction.body import TaskFields, check_example_sizes
 from ferrule.server.extraction.bridge import check_in_child
-from ferrule.server.extraction.extractor import Extractor
+from ferrule.server.extraction.requests import ExtractionRequests
 from ferrule.server.extraction.side_loop import SideLoop
 from ferrule.serving.service import Service
-from ferrule.tasks.evidence import SpanFinder
-from ferrule.tasks.examples import Unusable, cell_value, checked_record
-from ferrule.tasks.extraction import Task
-from ferrule.tasks.record_schema import Check, RecordSchema
 
 
 class Correction(Checked):
@@ -29,12 +30,12 @@ class Correction(Checked):
     cells: dict[str, str] = Field(default={})  # what was typed for these fields; an empty one leaves its field out
 
 
-async def verdicts(body: TaskFields, service: Service, extractor: Extractor) -> Json:
+async def verdicts(body: TaskFields, service: Service, requests: ExtractionRequests) -> Json:
     check_example_sizes(body.examples)
     constraints = ConstraintFields(guided_json=body.schema)
     await service.gate.vet(RequestInput(constraints=constraints, spelling={"guided_json": "schema"}))
     with SideLoop() as side:
-        return await side.run(extractor.threads, partial(_verdicts, body, check_in_child(service, side)))
+        return await side.run(requests.threads, partial(_verdicts, body, check_in_child(service, side)))
 
 
 async def _verdicts(body: TaskFields, check: Check) -> Json:
@@ -47,7 +48,7 @@ async def _verdicts(body: TaskFields, check: Check) -> Json:
     }
 
 
-def _verdict(correction: Correction, schema: RecordSchema) -> Json:
+def _verdict(correction: Correction, schema: Schema) -> Json:
     """What was typed is read as a table's cell is, and the record is held to the rules of `--examples`."""
     text, data = correction.text, correction.data
     if isinstance(data, dict):
@@ -57,9 +58,8 @@ def _verdict(correction: Correction, schema: RecordSchema) -> Json:
         data = checked_record(text, data, schema)
     except Unusable as why:
         return {"error": str(why)}
-    written, finder = schema.parsing.quoted(data, text), SpanFinder(text)
-    members = written.items() if isinstance(written, dict) else ()
-    return {
-        "data": data,
-        "fields": {name: {"spans": finder.spans(schema.quotes(each, name))} for name, each in members},
-    }
+    quotes = list(schema.quotes(schema.parsing.quoted(data, text)))
+    spans, fields = locate(text, quotes), {name: Json(spans=[]) for name in (data if isinstance(data, dict) else ())}
+    for path, _ in quotes if fields else ():
+        fields[str(path[0])]["spans"] += spans.get(path, ())
+    return {"data": data, "fields": fields}

@@ -9,17 +9,17 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from ferrule.server.extraction.body import TaskFields
-from ferrule.server.extraction.route import extractor_of
+from ferrule.server.extraction.route import requests_of
 from ferrule.server.wire import json_response, read_bytes, read_json, unless_disconnected
 
 _UPLOADS_AT_ONCE = 2
 
 
 async def _check(request: Request) -> Response:
-    body, extractor = TaskFields(**await read_json(request)), await extractor_of(request.app)
-    from ferrule.server.playground.corrections import verdicts  # a server's start need not wait for `tasks/`
+    body, requests = TaskFields(**await read_json(request)), await requests_of(request.app)
+    from ferrule.server.playground.corrections import verdicts  # a server's start need not wait for `extraction/`
 
-    found = await unless_disconnected(verdicts(body, request.app.state.service, extractor), request.receive)
+    found = await unless_disconnected(verdicts(body, request.app.state.service, requests), request.receive)
     return json_response(found)
 
 

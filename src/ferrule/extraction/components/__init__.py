@@ -1,0 +1,1 @@
+"""Whatever fills fields of a record."""

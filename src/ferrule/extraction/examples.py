@@ -1,0 +1,246 @@
+"""Texts with their right records, from a file or from Python. One that cannot be right is reported by its place."""
+
+from __future__ import annotations
+
+import ast
+import hashlib
+import json
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from datetime import date
+from decimal import Decimal
+from typing import Any
+
+from pydantic import BaseModel, JsonValue
+
+from ferrule.core.errors import Refusal, StartupError, brief
+from ferrule.extraction.exports import TEXT_COLUMNS, Unusable, exported_data, unwrapped
+from ferrule.extraction.schema import Schema
+from ferrule.readers.entries import MISSING, NoSuchColumn, look_up
+from ferrule.readers.formulas import unguarded
+from ferrule.readers.options import USUAL_COLUMN, ReadOptions
+from ferrule.readers.rows import Row, open_rows
+from ferrule.values.errors import Unparsed
+
+GivenExamples = str | os.PathLike[str] | Iterable[Mapping[str, Any]]
+
+_TABLES = ("csv", "tsv", "xlsx")
+_MOST_NOTICES = 20
+_LONGEST_LITERAL = 100_000
+
+
+@dataclass(frozen=True)
+class Example:
+    place: str  # such as "line 3"
+    text: str
+    data: JsonValue
+    labelled_by: str | None = None  # a model's name; None for a person
+    unknown: frozenset[str] = frozenset()  # the fields that no example beside it mentions; they may have any value
+
+    def written(self, schema: Schema) -> JsonValue:
+        """With quotes for its dates and amounts."""
+        return schema.parsing.quoted(self.data, self.text) if schema.parsing else self.data
+
+
+@dataclass
+class Examples:
+    name: str
+    labelled: list[Example] = field(default_factory=list)
+    unlabelled: list[str] = field(default_factory=list)
+    faults: list[str] = field(default_factory=list)
+    remarks: list[str] = field(default_factory=list)  # on the whole of them
+
+    @property
+    def notices(self) -> list[str]:
+        more = len(self.faults) - _MOST_NOTICES
+        return self.remarks + self.faults[:_MOST_NOTICES] + [f"{self.name} has {more} more such examples."] * (more > 0)
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(json.dumps([[each.text, each.data] for each in self.labelled]).encode()).hexdigest()
+
+
+def read_examples(
+    given: GivenExamples,
+    schema: Schema,
+    options: ReadOptions | None = None,
+    *,
+    takes_unlabelled: bool = False,
+    is_for_scoring: bool = False,
+) -> Examples:
+    """For scoring, a label whose quote is not in its text is reported but kept, since the model did miss it."""
+    is_file = isinstance(given, str | os.PathLike)
+    examples = Examples(os.fspath(given) if isinstance(given, str | os.PathLike) else "examples")
+    rows = _file_rows(examples.name, options or ReadOptions()) if is_file else _python_rows(given)
+    labelled: list[tuple[Row, Any]] = []
+    for row, is_table in rows:
+        try:
+            data = _data(row, is_table, schema)
+        except (Unusable, Unparsed) as why:
+            data = why
+        if data is MISSING and takes_unlabelled:
+            examples.unlabelled.append(row.text)
+        else:
+            labelled.append((row, data))
+    unknown, ignored = _unmatched_fields([data for _, data in labelled], schema)
+    if unknown:
+        examples.remarks.append(f"{examples.name} mentions no {_listed(unknown)}, so that counts as unlabelled.")
+    if ignored:
+        examples.remarks.append(f"{examples.name} has {_listed(ignored)}, which the schema lacks; that is ignored.")
+    for row, data in labelled:
+        try:
+            example = _example(row, data, schema, unknown, ignored)
+            if message := _why_unquotable(example.text, example.data, schema, unknown):
+                if not is_for_scoring:
+                    raise Unusable(message)
+                examples.faults.append(f"{examples.name}, {row.place}, cannot be answered rightly: {message}.")
+            examples.labelled.append(example)
+        except Unusable as why:
+            examples.faults.append(f"{examples.name}, {row.place}, is left out: {why}.")
+    if not examples.labelled and not examples.unlabelled:
+        raise StartupError(" ".join([f"{examples.name} has no example that can be used.", *examples.faults[:1]]))
+    return examples
+
+
+def checked_record(text: str, data: JsonValue, schema: Schema) -> JsonValue:
+    """As it would stand in an example, with its empty fields."""
+    data = _whole_record(data, schema, frozenset())
+    if message := _why_unquotable(text, data, schema, frozenset()):
+        raise Unusable(message)
+    return data
+
+
+def _unmatched_fields(records: list[Any], schema: Schema) -> tuple[frozenset[str], frozenset[str]]:
+    """The schema's fields that no record mentions, and the records' that the schema lacks; unless none matches."""
+    mentioned = frozenset(name for data in records if isinstance(data, dict) for name in data)
+    if mentioned.isdisjoint(schema.fields):
+        return frozenset(), frozenset()
+    return frozenset(schema.fields) - mentioned, mentioned.difference(schema.fields)
+
+
+def _listed(names: frozenset[str]) -> str:
+    return ", ".join(map(brief, sorted(names)[:_MOST_NOTICES]))
+
+
+def _why_unquotable(text: str, data: JsonValue, schema: Schema, unknown: frozenset[str]) -> str | None:
+    if fault := schema.fault(data, text, unknown):
+        return f"its quote at {fault.partition(' at ')[2]} is not in its text as whole words"
+    try:
+        schema.parsing.quoted(data, text)
+    except Unparsed as error:
+        return str(error)
+    return None
+
+
+def _example(row: Row, data: Any, schema: Schema, unknown: frozenset[str], ignored: frozenset[str]) -> Example:
+    if data is MISSING or isinstance(data, Exception):
+        raise Unusable('it has no "data"' if data is MISSING else data)
+    if isinstance(data, dict):
+        data = {name: value for name, value in data.items() if name not in ignored and value is not MISSING}
+    labeller = row.fields.get("labelled_by")
+    labelled_by = labeller if isinstance(labeller, str) and labeller else None
+    return Example(row.place, row.text, _whole_record(data, schema, unknown), labelled_by, unknown)
+
+
+def _whole_record(data: JsonValue, schema: Schema, unknown: frozenset[str]) -> JsonValue:
+    if schema.fields and isinstance(data, dict):
+        if strangers := [name for name in data if name not in schema.fields]:
+            raise Unusable(f"the schema has no field {brief(strangers[0])}")
+        data = schema.whole(data, schema.fields.keys() - unknown)
+    if fault := schema.fault(data, None, unknown):
+        raise Unusable(fault)
+    return data
+
+
+def _python_rows(given: Any) -> Iterator[tuple[Row, bool]]:
+    if hasattr(given, "columns") and hasattr(given, "to_json"):  # a table of pandas
+        given = json.loads(given.to_json(orient="records", date_format="iso", double_precision=15))
+    if not isinstance(given, Iterable) or isinstance(given, Mapping):
+        raise Refusal("examples", f'should be a file, or dicts of "text" and "data", but is {brief(given)}')
+    for number, item in enumerate(given, 1):
+        text = item.get("text") if isinstance(item, Mapping) else None
+        if not isinstance(text, str) or not text.strip():
+            raise Refusal("examples", f'should hold dicts of "text" and "data", but item {number} is {brief(item)}')
+        try:
+            fields = json.loads(json.dumps(dict(item), default=_dumped))
+        except (TypeError, ValueError) as error:
+            raise Refusal("examples", f"cannot be written as JSON at item {number}: {error}") from None
+        yield Row(f"item {number}", text, fields, {}, None), False
+
+
+def _dumped(value: object) -> object:
+    if isinstance(value, date | Decimal):
+        return value.isoformat() if isinstance(value, date) else float(value)
+    if not isinstance(value, BaseModel):
+        raise TypeError(f"it holds {brief(value)}")
+    return value.model_dump(mode="json", by_alias=True)
+
+
+def _file_rows(name: str, options: ReadOptions) -> Iterator[tuple[Row, bool]]:
+    """In the output of `extract`, a column that was kept is under "input"."""
+    columns = options.text_columns
+    kept = tuple(f"input.{each}" for each in columns)
+    for choice in dict.fromkeys([tuple(options.columns), (USUAL_COLUMN,), kept, *((each,) for each in TEXT_COLUMNS)]):
+        with suppress(NoSuchColumn), open_rows(name, replace(options, columns=choice)) as rows:
+            yield from ((_unguarded(row, rows.format), rows.format in _TABLES) for row in rows)
+            return
+    raise StartupError(
+        f"{name} has no column {columns[0]!r} with the examples' texts; name it with --column. "
+        "The output of `extract` has them if it was made with --details or --keep."
+    )
+
+
+def _unguarded(row: Row, kind: str) -> Row:
+    """Without the apostrophe that `extract` puts before a text which a spreadsheet would run."""
+    if kind != "csv" or not {"row", "status"} <= row.fields.keys():
+        return row
+    cells = {name: unguarded(str(cell)) for name, cell in row.fields.items()}
+    return replace(row, text=unguarded(row.text), fields=cells)
+
+
+def _cell(fields: Mapping[str, object], name: str) -> object:
+    found = look_up(fields, f"data.{name}")
+    return look_up(fields, name) if found is MISSING else found
+
+
+def _data(row: Row, is_table: bool, schema: Schema) -> object:
+    if row.fault:
+        raise Unusable(row.fault)
+    values = {name: _as_json(str(cell)) for name, cell in row.fields.items()} if is_table else row.fields
+    if (exported := exported_data(values, row.text, schema)) is not None:
+        return exported
+    cells = {name: cell for name in schema.columns if (cell := _cell(row.fields, name)) is not MISSING}
+    whole = row.fields.get("data", MISSING)
+    has_failed = "row" in row.fields and row.fields.get("status", "ok") != "ok"
+    if has_failed and not (any(cells.values()) and is_table) and whole in (None, "", MISSING):
+        raise Unusable("it failed in `extract`, and has not been corrected")
+    if not is_table:
+        return {name: unwrapped(cell) for name, cell in cells.items()} if whole is MISSING and cells else whole
+    if cells:
+        return {name: cell_value(str(cell), name, schema) if cell != "" else MISSING for name, cell in cells.items()}
+    try:
+        return json.loads(whole) if isinstance(whole, str) and whole else MISSING
+    except (ValueError, RecursionError):
+        raise Unusable('its "data" is not JSON') from None
+
+
+def cell_value(cell: str, name: str, schema: Schema) -> JsonValue:
+    """The first reading of a cell that its field allows: as text, as JSON or Python, or as a list with semicolons."""
+    items = [item.strip() for item in re.split(r"[;\n]", cell) if item.strip()]
+    literal = unwrapped(_as_json(cell))
+    only = literal[0] if isinstance(literal, list) and len(literal) == 1 else cell
+    readings: list[Any] = [cell, literal, only, items, [_as_json(item) for item in items]]
+    value: JsonValue = next((each for each in readings if not schema.field_fault(name, each)), cell)
+    return value
+
+
+def _as_json(cell: str) -> object:
+    with suppress(ValueError, RecursionError):
+        return json.loads(cell.lower() if cell.lower() in ("true", "false") else cell)
+    if cell.startswith(("[", "{")) and len(cell) <= _LONGEST_LITERAL:  # as pandas writes a list
+        with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+            return json.loads(json.dumps(ast.literal_eval(re.sub(r"(?<=[^\s,\[]') +(?=')", ", ", cell))))
+    return cell

@@ -1,0 +1,132 @@
+"""What kind of value a record's field holds, and so which components can fill it."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Callable, Iterator, Mapping
+from copy import deepcopy
+from dataclasses import dataclass
+
+from pydantic import JsonValue
+
+from ferrule.constraints.schema.logic import ASSERTIONS
+from ferrule.constraints.schema.parts import alternatives, description_of, is_quote, items_of, listed_values, type_names
+from ferrule.constraints.schema.places import Place
+
+_LISTING = {"type", "enum", "const", "$ref", "allOf", "anyOf", "oneOf", "items", "uniqueItems", "minItems", "maxItems"}
+_SHORTEST_TOPIC = 4  # letters, on average; codes such as USD mean little to an encoder
+
+
+@dataclass(frozen=True, kw_only=True)
+class Field:
+    description: str
+    is_required: bool
+    is_list: bool
+    item_counts: tuple[int, int | None]  # of a list: the least and the most
+    empty: tuple[JsonValue, ...]  # null or [], if the field may be empty
+    labels: tuple[JsonValue, ...]  # all of its values, if they are listed
+    choices: tuple[JsonValue, ...]  # its labels or those of its items but for null, if there is a choice to make
+    label_texts: tuple[str, ...]  # for each choice, its name in words and its description; empty if one has neither
+    # If it holds only strings: the keys of its objects, or None for the string itself. With whether each takes null.
+    slots: Mapping[str | None, bool]
+    holds_quotes: bool  # a quote or a list of them, as the model writes it
+    lists_quotes: bool  # and the schema does not say whether they may repeat
+
+    @property
+    def may_be_missing(self) -> bool:
+        return bool(self.empty) or not self.is_required
+
+    @property
+    def has_topics(self) -> bool:
+        return sum(map(len, self.label_texts)) > _SHORTEST_TOPIC * len(self.label_texts)
+
+    def new_empty(self) -> tuple[JsonValue, ...]:
+        return deepcopy(self.empty)
+
+
+def in_words(name: object) -> str:
+    """Empty for a name without letters."""
+    if not isinstance(name, str) or not any(map(str.isalpha, name)):
+        return ""
+    return re.sub(r"[_\W]+|(?<=[a-z])(?=[A-Z])", " ", name).strip()
+
+
+def read_field(place: Place, written: Place, is_required: bool, allows: Callable[[JsonValue], bool]) -> Field:
+    """`written` is the same place with quotes for dates and amounts."""
+    parts, is_list = alternatives(place), _kinds(place) == {"array"}
+    lists = [part for part in alternatives(written) if "array" in type_names(part)]
+    held = items_of(lists[0]) if is_list and len(lists) == 1 else written  # what each of its values is
+    labels, texts = _labels(held), _label_texts(held)
+    is_choice = len(labels) > 1 and _takes_each_label(place) and _takes_each_label(held)
+    choices = tuple(label for label in labels if label is not None and is_choice)
+    label_texts = tuple(texts[json.dumps(choice)] for choice in choices)
+    empties: list[JsonValue] = [None] if _takes_null(place) else []
+    empties += [[]] if "array" in _kinds(place) else []
+    return Field(
+        description=description_of(place),
+        is_required=is_required,
+        is_list=is_list,
+        item_counts=(lists[0].schema.get("minItems", 0), lists[0].schema.get("maxItems")) if is_list else (0, None),
+        empty=tuple(filter(allows, empties))[:1],
+        labels=() if is_list else labels,
+        choices=choices,
+        label_texts=label_texts if all(label_texts) else (),
+        slots=_slots(held),
+        holds_quotes=_kinds(held) == {"string"} and is_quote(held),
+        lists_quotes=any(is_quote(items_of(part)) for part in parts)
+        and not any("uniqueItems" in part.schema for part in parts),
+    )
+
+
+def _kinds(place: Place) -> set[str]:
+    return {kind for part in alternatives(place) for kind in type_names(part)} - {"null"}
+
+
+def _takes_null(place: Place) -> bool:
+    return any(None in values for _, values in _listed(place))
+
+
+def _listed(place: Place) -> Iterator[tuple[Place, list[object]]]:
+    for part in alternatives(place):
+        values = listed_values(part) or []
+        booleans = [True, False] if "boolean" in type_names(part) and not values else []
+        yield part, [*values, *booleans, *([None] if "null" in type_names(part) else [])]
+
+
+def _labels(place: Place) -> tuple[JsonValue, ...]:
+    parts = alternatives(place)
+    if is_quote(place) or any(
+        set(type_names(part)) - {"boolean", "null"} and not listed_values(part) for part in parts
+    ):
+        return ()
+    return tuple(map(json.loads, dict.fromkeys(json.dumps(value) for _, values in _listed(place) for value in values)))
+
+
+def _takes_each_label(place: Place) -> bool:
+    """Any other keyword may rule some of them out."""
+    schemas = [part.schema for part in alternatives(place)]
+    return all(ASSERTIONS.intersection(each) <= _LISTING and len(each.get("allOf", ())) < 2 for each in schemas)
+
+
+def _label_texts(place: Place) -> dict[str, str]:
+    """A branch that allows one value describes that value."""
+    return {
+        json.dumps(value): ": ".join(filter(None, [in_words(value), description_of(part) if len(values) == 1 else ""]))
+        for part, values in _listed(place)
+        for value in values
+    }
+
+
+def _is_text(place: Place) -> bool:
+    return _kinds(place) == {"string"} and not _labels(place)
+
+
+def _slots(place: Place) -> dict[str | None, bool]:
+    if _is_text(place):
+        return {None: False}
+    objects = [part for part in alternatives(place) if isinstance(part.schema.get("properties"), dict)]
+    if _kinds(place) != {"object"} or len(objects) != 1:
+        return {}
+    members = {key: objects[0].child("properties", key) for key in objects[0].schema["properties"]}
+    return {key: _takes_null(each) for key, each in members.items()} if all(map(_is_text, members.values())) else {}

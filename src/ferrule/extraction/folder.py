@@ -1,0 +1,163 @@
+"""The folder that `ferrule tune` and `Extractor.save` write.
+
+tuned.json                   the format, base model, schema, components, calibration and scores; written last
+heads.safetensors            the components' matrices
+adapter_config.json          a standard PEFT adapter, if one was trained
+adapter_model.safetensors
+model-labelled.jsonl         what a teacher labelled
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+from pydantic import BaseModel, ValidationError
+
+from ferrule.core.errors import Refusal, StartupError, first_line
+from ferrule.core.params import LoRARequest
+from ferrule.core.settings import DEFAULT_SCHEMA_VIEW
+from ferrule.core.types import Json
+from ferrule.extraction.folder_migrations import from_format_1
+from ferrule.extraction.models.backend import Backend
+from ferrule.extraction.models.encoders import Encoders
+from ferrule.extraction.pipeline import Fitted, Pipeline
+from ferrule.extraction.task import Task
+from ferrule.model.peft import FILES as ADAPTER_FILES
+
+FORMAT = 2
+MANIFEST, HEADS, MODEL_LABELLED = "tuned.json", "heads.safetensors", "model-labelled.jsonl"
+FILES = (*ADAPTER_FILES, HEADS, MODEL_LABELLED, MANIFEST)
+_WEIGHT_FILES = [name for name in FILES if name.endswith(".safetensors")]
+_PROBE = "Ada Lowe paid for 3 lamps on the fourth of May."
+_SAME_ENCODER = 0.98  # the least cosine of a copy in another format
+
+
+class Manifest(BaseModel):
+    format: int = FORMAT
+    base_model: str
+    revision: str | None  # None for a folder
+    record_schema: Json
+    locale: str | None = None
+    quotes_dates: bool = True
+    has_adapter: bool = False
+    fitted: Fitted
+    fingerprints: dict[str, list[float]] = {}  # by encoder: its embedding of one sentence
+    checksums: dict[str, str] = {}  # by file
+    training: Json = {}  # counts and scores, for people
+
+
+@dataclass(frozen=True)
+class Tuned:
+    folder: Path
+    manifest: Manifest
+
+    @property
+    def adapter(self) -> LoRARequest | None:
+        return LoRARequest(self.folder.name, 1, self.folder) if self.manifest.has_adapter else None
+
+    @property
+    def digest(self) -> str:
+        paths = (self.folder / name for name in (*ADAPTER_FILES, HEADS, MANIFEST))
+        return hashlib.sha256(b"".join(path.read_bytes() for path in paths if path.exists())).hexdigest()
+
+    def having(self, **changes: object) -> Tuned:
+        """With these changes to its manifest."""
+        return replace(self, manifest=self.manifest.model_copy(update=changes))
+
+    def engine_settings(self, model: str | None) -> dict[str, Any]:
+        """`model` may name a copy of the base model."""
+        is_own = model in (None, self.manifest.base_model)
+        base = {"model": self.manifest.base_model, "revision": self.manifest.revision} if is_own else {"model": model}
+        return base | {"enable_lora": self.manifest.has_adapter}
+
+    def task(
+        self,
+        schema: object = None,
+        instructions: str | None = None,
+        show_schema: str = DEFAULT_SCHEMA_VIEW,
+        locale: str | None = None,
+    ) -> Task:
+        """`schema` may be the Pydantic model that it was tuned for, so that records are instances."""
+        if instructions or show_schema != DEFAULT_SCHEMA_VIEW:
+            raise Refusal("instructions" if instructions else "show_schema", "cannot change a tuned model's prompt")
+        task = Task(self.manifest.record_schema if schema is None else schema, locale=locale or self.manifest.locale)
+        if json.loads(json.dumps(task.schema)) != self.manifest.record_schema:
+            raise Refusal("schema", f"is not the one that {self.folder} was tuned for; leave it out, or tune again")
+        return task if self.manifest.quotes_dates else task.with_written_dates()
+
+    async def pipeline(self, task: Task, backend: Backend, encoders: Encoders, has_details: bool = False) -> Pipeline:
+        await backend.vet(task.schema)
+        await self.check(encoders)
+        return Pipeline(task, backend, encoders, self.manifest.fitted, has_details)
+
+    async def check(self, encoders: Encoders) -> None:
+        """Loads its encoders, and refuses one that is not what it was fitted with."""
+        for model in self.manifest.fitted.encoders:
+            (now,) = await (encoder := encoders.named(model)).embed_names((_PROBE,))
+            then = self.manifest.fingerprints.get(model, now)
+            if len(then) != len(now) or now @ then < _SAME_ENCODER:
+                raise StartupError(f"{encoder.model} is not the encoder that {self.folder} was fitted with: {model}.")
+
+    async def write(self, encoders: Encoders) -> None:
+        """All but the adapter, which is there already."""
+        fitted, fingerprints = self.manifest.fitted, {}
+        for model in fitted.encoders:
+            (vector,) = await encoders.named(model).embed_names((_PROBE,))
+            fingerprints[model] = vector.astype(float).round(4).tolist()
+        tensors = {
+            f"{index}.{name}": np.ascontiguousarray(value)
+            for index, component in enumerate(fitted.components)
+            for name, value in component
+            if isinstance(value, np.ndarray)
+        }
+        if tensors:
+            (self.folder / HEADS).write_bytes(safetensors.numpy.save(tensors))
+        checksums = {name: _checksum(self.folder / name) for name in _WEIGHT_FILES if (self.folder / name).exists()}
+        manifest = self.having(format=FORMAT, fingerprints=fingerprints, checksums=checksums).manifest
+        (self.folder / MANIFEST).write_text(json.dumps(manifest.model_dump(), indent=2) + "\n", encoding="utf-8")
+
+
+def read_tuned(name: str | os.PathLike[str]) -> Tuned:
+    folder = Path(name).expanduser().absolute()
+    if not (folder / MANIFEST).is_file():
+        raise StartupError(f"{name} has no {MANIFEST}; give a folder that `ferrule tune` has written.")
+    try:
+        content = json.loads((folder / MANIFEST).read_bytes())
+        if content["format"] > FORMAT:
+            raise StartupError(f"{name} has format {content['format']}, from a later release; upgrade Ferrule.")
+        tensors = safetensors.numpy.load_file(folder / HEADS) if (folder / HEADS).exists() else {}
+        if content["format"] == 1:
+            content = from_format_1(content, tensors)
+        else:
+            for key, tensor in tensors.items():
+                index, _, part = key.partition(".")
+                content["fitted"]["components"][int(index)][part] = tensor
+        manifest = Manifest.model_validate(content)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        raise _damaged(name, f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}") from None
+    except (OSError, ValueError, LookupError, TypeError, AttributeError, safetensors.SafetensorError) as error:
+        raise _damaged(name, first_line(error)) from None
+    for file in {*manifest.checksums, *(ADAPTER_FILES if manifest.has_adapter else ())}.intersection(FILES):
+        if not (folder / file).is_file():
+            raise _damaged(name, f"it has no {file}")
+        if file in manifest.checksums and _checksum(folder / file) != manifest.checksums[file]:
+            raise _damaged(name, f"{file} has changed")
+    return Tuned(folder, manifest)
+
+
+def _checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _damaged(name: object, why: str) -> StartupError:
+    return StartupError(f"{name} is damaged ({why}); copy it again, or tune again.")

@@ -1,0 +1,32 @@
+"""Brings the folder of an earlier release up to date as it is read. Nothing else knows the earlier formats."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from ferrule.core.types import Json
+from ferrule.extraction.task import Task
+
+
+def from_format_1(manifest: Json, tensors: Mapping[str, np.ndarray]) -> Json:
+    """It had a head for each field of labels, perhaps a tagger, and an adapter for all fields without a head."""
+
+    def trained(prefix: object) -> Json:
+        return {"encoder": manifest["encoder"]} | {part: tensors[f"{prefix}.{part}"] for part in ("vectors", "weights")}
+
+    heads, tagged = manifest["heads"], manifest.get("tagged_fields", [])
+    components = [
+        {"kind": "labels", "fields": [name], **head, **trained(index)}
+        for index, (name, head) in enumerate(heads.items())
+    ]
+    if tagged:
+        slots = [(name, None) for name in tagged]
+        components.append({"kind": "spans", "fields": tagged, "slots": slots, **trained("tagger")})
+    if manifest["has_adapter"]:
+        written = [name for name in Task(manifest["record_schema"]).record.fields if name not in heads]
+        generator = {"kind": "generator", "fields": written, "system": manifest["prompt"], "may_think": False}
+        components.append(generator | {"is_sparse": True, "has_unique_quotes": manifest["has_unique_quotes"]})
+    fitted = {"components": components, "calibration": manifest.get("calibration")}
+    return manifest | {"fitted": fitted, "quotes_dates": False}

@@ -1,0 +1,1 @@
+"""Generating and embedding, with the engine in this process or over HTTP."""

@@ -1,0 +1,57 @@
+"""What the pipeline needs of whatever runs the model."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from ferrule.admission.chat import Message
+from ferrule.core.types import Json
+from ferrule.extraction.record import Reply
+
+NO_PENALTY = {"repetition_penalty": 1.0}  # a model's own would act on the very tokens that it copies
+
+
+def thinking_options(thinking: bool | None) -> Json:
+    """The request field that turns a model's thought on or off. None leaves it to the model."""
+    return {} if thinking is None else {"chat_template_kwargs": {"enable_thinking": thinking}}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Question:
+    messages: list[Message]  # the last is the text, which alone may be quoted
+    schema: Json
+    null_bias: Mapping[str, float] = field(default_factory=dict)  # by key
+    may_think: bool = True
+    wants_probs: bool = False
+
+    @property
+    def text(self) -> str:
+        return str(self.messages[-1]["content"])
+
+    @property
+    def options(self) -> Json:
+        """Ferrule's own request fields."""
+        thought = thinking_options(None if self.may_think else False)
+        return {
+            "quote_from": "last",
+            "null_bias": dict(self.null_bias),
+            "return_token_probs": self.wants_probs,
+        } | thought
+
+
+class Backend(Protocol):
+    """`Unavailable` and `StartupError` concern every text, and any other `FerruleError` only one."""
+
+    @property
+    def context_length(self) -> int: ...
+
+    @property
+    def is_ferrule(self) -> bool:
+        """Whether it follows a question's options. This is known once a schema has been vetted."""
+
+    async def vet(self, schema: Json) -> None:
+        """Raises what would be wrong for every text."""
+
+    async def answer(self, question: Question) -> Reply: ...

@@ -1,0 +1,187 @@
+"""A small model that turns texts into vectors, beside the one that generates."""
+
+from __future__ import annotations
+
+import asyncio
+import re
+import threading
+import weakref
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
+
+import numpy as np
+from cachetools import LRUCache
+
+from ferrule.admission.request_input import RequestInput
+from ferrule.admission.tokens import check_text
+from ferrule.constraints.words import words
+from ferrule.core.errors import Refusal, StartupError
+from ferrule.core.settings import Settings
+from ferrule.core.types import Floats
+from ferrule.extraction.record import Span
+from ferrule.serving.job import Caller, Cause
+from ferrule.serving.service import Service, new_id
+
+LONGEST_REMEMBERED = 3000  # characters
+_AT_ONCE = 64
+_NAMES_KEPT = 10_000
+_LETTERS = re.compile(r"[^\W\d_]+")
+_SAMPLED_CHARACTERS, _ASSUMED_KNOWN = 500, 4  # the second, so that one odd word says little
+_LONGEST_TOKEN = 8  # characters, on average in the most favourable text
+_CHARACTERS_PER_TOKEN = 3  # fewer than most texts have, so that a piece seldom needs cutting again
+
+
+@dataclass(frozen=True, eq=False)
+class Words:
+    spans: list[Span]
+    vectors: Floats  # of each word, in its context
+
+
+@dataclass(frozen=True)
+class _Model:
+    service: Service
+    home: asyncio.AbstractEventLoop | None  # the loop that runs its jobs; None is the caller's
+
+    async def pooled(self, request_input: RequestInput) -> Floats:
+        if self.home is None or self.home is asyncio.get_running_loop():
+            return await _pooled(self.service, request_input)
+        return await asyncio.wrap_future(
+            asyncio.run_coroutine_threadsafe(_pooled(self.service, request_input), self.home)
+        )
+
+
+class Encoder:
+    """It loads on first use. `home` gives the event loop for its jobs, if several loops use it."""
+
+    def __init__(
+        self,
+        model: str,
+        threads: int | None = None,
+        home: Callable[[], asyncio.AbstractEventLoop | None] = lambda: None,
+    ) -> None:
+        self.model, self._home = model, home
+        self._settings = Settings(model=model, threads=threads, grammar_backend="none", max_queued_requests=None)
+        self._service: Service | None = None
+        self._lock = threading.Lock()
+        self._names = LRUCache[tuple[str, ...], Floats](_NAMES_KEPT, len)
+        self._closers: list[weakref.finalize[[], Encoder]] = []
+
+    async def embed(self, texts: Sequence[str]) -> Floats:
+        """Unit vectors. A long text gets the mean of its pieces."""
+        model, vectors = await self._model(), list[Floats]()
+        for start in range(0, len(texts), _AT_ONCE):
+            vectors += await asyncio.gather(*(_embed(model, text) for text in texts[start : start + _AT_ONCE]))
+        return np.stack([vector / max(float(np.linalg.norm(vector)), 1e-12) for vector in vectors])
+
+    async def embed_names(self, names: tuple[str, ...]) -> Floats:
+        """For texts that are asked for again and again."""
+        await self._model()
+        with self._lock:
+            vectors = self._names.get(names)
+        if vectors is None:
+            vectors = await self.embed(names)
+            with self._lock, suppress(ValueError):  # too many to keep
+                self._names[names] = vectors
+        return vectors
+
+    async def embed_words(self, text: str) -> Words:
+        spans = await asyncio.to_thread(_word_spans, text)
+        return Words(spans, await _embed_spans(await self._model(), text, spans))
+
+    async def familiarity(self, text: str) -> float:
+        """The share of the text's letters that stand in words which its vocabulary has whole."""
+        vocabulary, found = (await self._model()).service.model.vocabulary, _LETTERS.findall(text[:_SAMPLED_CHARACTERS])
+        spellings = ((word, vocabulary.encode(word)) for word in found)
+        known = sum(len(word) for word, ids in spellings if len(ids) == 1 and ids[0] not in vocabulary.special_ids)
+        return (known + _ASSUMED_KNOWN) / (sum(map(len, found)) + _ASSUMED_KNOWN)
+
+    def close(self) -> None:
+        for close in self._closers:
+            close()
+
+    async def _model(self) -> _Model:
+        return _Model(self._service or await asyncio.to_thread(self._load), self._home())
+
+    def _load(self) -> Service:
+        with self._lock:
+            if self._service is None:
+                try:
+                    service = Service(self._settings)
+                except StartupError as error:
+                    advice = "--encoder names another, or is none"
+                    raise StartupError(f"The encoder {self.model} cannot be loaded ({advice}): {error}") from None
+                self._closers.append(weakref.finalize(self, service.close))
+                if not (pooler := service.model.runner.abilities.pooler) or "embed" not in pooler.tasks:
+                    raise StartupError(f"{self.model} does not embed texts; give --encoder a sentence encoder.")
+                self._service = service
+            return self._service
+
+
+class RememberingEncoder(Encoder):
+    """Fitting tries several components on the same examples, and embeds each text once."""
+
+    def __init__(self, encoder: Encoder) -> None:
+        super().__init__(encoder.model)
+        self._encoder, self._vectors, self._words = encoder, dict[str, Floats](), dict[str, Words]()
+
+    async def embed(self, texts: Sequence[str]) -> Floats:
+        if new := [text for text in dict.fromkeys(texts) if text not in self._vectors]:
+            self._vectors.update(zip(new, await super().embed(new), strict=True))
+        return np.stack([self._vectors[text] for text in texts])
+
+    async def embed_words(self, text: str) -> Words:
+        words = self._words.get(text) or await super().embed_words(text)
+        if len(text) <= LONGEST_REMEMBERED:
+            self._words[text] = words
+        return words
+
+    async def _model(self) -> _Model:
+        return await self._encoder._model()
+
+
+async def _embed(model: _Model, text: str) -> Floats:
+    context = model.service.model.runner.context_length
+    if len(text) <= context * _CHARACTERS_PER_TOKEN:
+        try:
+            return await model.pooled(RequestInput(prompt=text, task="embed"))
+        except Refusal:
+            if len(text.encode(errors="replace")) < context // 2:  # so its length is not the cause
+                raise
+    middle = len(text) // 2
+    space = text.find(" ", middle, middle + middle // 4)
+    pieces = (text[:space], text[space:]) if space > 0 else (text[:middle], text[middle:])
+    return np.asarray(np.mean([await _embed(model, piece) for piece in pieces if piece.strip()], axis=0))
+
+
+def _word_spans(text: str) -> list[Span]:
+    spans = pairwise(accumulate(map(len, words(text)), initial=0))
+    return [(start, end) for start, end in spans if not text[start:end].isspace()]
+
+
+async def _embed_spans(model: _Model, text: str, spans: Sequence[Span]) -> Floats:
+    """Each word gets the mean of its tokens' vectors. A long text is read in pieces."""
+    context, first = model.service.model.runner.context_length, spans[0][0]
+    piece = text[first : spans[-1][1]][: context * _LONGEST_TOKEN]
+    check_text(piece, context)
+    encoding = model.service.model.vocabulary.encode_marked([piece], add_special_tokens=True)
+    if len(spans) > 1 and (len(encoding.ids) > context or first + len(piece) < spans[-1][1]):
+        halves = (spans[: len(spans) // 2], spans[len(spans) // 2 :])
+        return np.concatenate([await _embed_spans(model, text, half) for half in halves])
+    tokens = await model.pooled(RequestInput(prompt=encoding.ids[:context], task="token_embed"))
+    starts, ends = (np.array(encoding.offsets[:context]) + first).T
+    bounds = np.array(spans)
+    overlaps = (starts < bounds[:, 1:]) & (ends > bounds[:, :1])
+    overlaps[~overlaps.any(1)] = True  # a word that the tokenizer drops
+    return np.asarray(overlaps / overlaps.sum(1, keepdims=True) @ tokens, np.float32)
+
+
+async def _pooled(service: Service, request_input: RequestInput) -> Floats:
+    job = service.start(Caller(id=new_id()), [request_input])
+    try:
+        (answer,) = await job.result()
+    finally:
+        job.abort(Cause.ASKED)
+    assert answer.pooled is not None
+    return answer.pooled

@@ -1,0 +1,67 @@
+"""The encoders that extraction may use. Each is loaded only when a component needs it."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Sequence
+from statistics import median
+
+from ferrule.core.errors import Refusal
+from ferrule.core.settings import DEFAULT_ENCODER, ENGLISH_ENCODER, MULTILINGUAL_ENCODER
+from ferrule.extraction.models.encoder import Encoder, RememberingEncoder
+
+_ENGLISH = 0.5  # the least familiarity of an English text
+_SAMPLED_TEXTS = 200
+
+
+class Encoders:
+    def __init__(self, choice: str | None, threads: int | None = None) -> None:
+        """`choice` is the one model to use, "auto" to choose by the text, or None or "none" to use none."""
+        self.choice, self._threads = None if choice == "none" else choice, threads
+        self._opened: dict[str, Encoder] = {}
+        self._home: asyncio.AbstractEventLoop | None = None
+
+    def __bool__(self) -> bool:
+        return self.choice is not None
+
+    def named(self, model: str) -> Encoder:
+        """The user's choice stands in for it, since that may be a copy."""
+        if self.choice is None:
+            raise Refusal("encoder", f"is needed, since the extractor was fitted with {model}")
+        model = model if self.choice == DEFAULT_ENCODER else self.choice
+        return self._opened.get(model) or self._opened.setdefault(model, self._open(model))
+
+    async def reader_of(self, text: str) -> Encoder:
+        return (await self.candidates([text]))[-1]
+
+    async def candidates(self, texts: Sequence[str]) -> list[Encoder]:
+        """Those worth trying on such texts, the quickest first."""
+        first = self.named(ENGLISH_ENCODER)
+        if self.choice != DEFAULT_ENCODER:
+            return [first]
+        familiarity = median([await first.familiarity(text) for text in texts[:_SAMPLED_TEXTS]])
+        return [first] if familiarity >= _ENGLISH else [first, self.named(MULTILINGUAL_ENCODER)]
+
+    def share(self) -> None:
+        """Lets any event loop use them from now on. Their jobs run on this one."""
+        self._home = asyncio.get_running_loop()
+
+    def remembering(self) -> Encoders:
+        """A view that keeps what it has embedded, so use it only while fitting."""
+        return _Remembering(self)
+
+    def close(self) -> None:
+        for encoder in self._opened.values():
+            encoder.close()
+
+    def _open(self, model: str) -> Encoder:
+        return Encoder(model, self._threads, lambda: self._home)
+
+
+class _Remembering(Encoders):
+    def __init__(self, encoders: Encoders) -> None:
+        super().__init__(encoders.choice)
+        self._encoders = encoders
+
+    def _open(self, model: str) -> Encoder:
+        return RememberingEncoder(self._encoders.named(model))

@@ -1,0 +1,1 @@
+"""Fitting components to examples, and choosing among them."""

@@ -1,0 +1,132 @@
+"""Runs the one pipeline for requests that bring their own schema and examples."""
+
+from __future__ import annotations
+
+import asyncio
+import hashlib
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict
+from functools import cache, partial
+
+from ferrule.admission.request_input import RequestInput
+from ferrule.constraints.schema.mistakes import mistakes_in_words
+from ferrule.core.concurrency import for_each
+from ferrule.core.errors import Refusal, StartupError
+from ferrule.core.types import Json
+from ferrule.extraction.calibration import LEAST_EXAMPLES
+from ferrule.extraction.components.generator import plain_generator
+from ferrule.extraction.examples import Examples, read_examples
+from ferrule.extraction.models.backend import Backend
+from ferrule.extraction.models.encoders import Encoders
+from ferrule.extraction.models.local import LocalBackend
+from ferrule.extraction.pipeline import Fitted, Pipeline
+from ferrule.extraction.record import Evidence, Record
+from ferrule.extraction.task import Task
+from ferrule.extraction.training.fitting import fit
+from ferrule.server.extraction.body import LONGEST_TEXT, ExtractBody
+from ferrule.server.extraction.bridge import BridgedBackend, check_in_child
+from ferrule.server.extraction.lessons import Lesson, Lessons
+from ferrule.server.extraction.side_loop import SideLoop
+from ferrule.server.tuned_model import Steps, TunedModel
+from ferrule.server.wire import to_json
+from ferrule.serving.compound_job import CompoundJob
+from ferrule.serving.service import Service
+
+_TEXTS_AT_ONCE = 16
+_REQUESTS_AT_ONCE = 64
+_FITTINGS_AT_ONCE = 2  # each may take a few hundred MB
+_MOST_FIELDS, _MOST_LABELS = 64, 1000  # for the encoder, whose fitting grows with the cube of the labels
+_NO_EVIDENCE = Evidence(confidence=0.0, calibrated=False, fields={})
+
+
+class ExtractionRequests:
+    """Make it and use it on the server's event loop."""
+
+    def __init__(self, service: Service, tuned: TunedModel | None, encoder: str) -> None:
+        self.threads = ThreadPoolExecutor(_REQUESTS_AT_ONCE, "ferrule-extract")
+        self._fitting_threads = ThreadPoolExecutor(_FITTINGS_AT_ONCE, "ferrule-fit")
+        self._service, self._encoders = (
+            service,
+            tuned.encoders if tuned else Encoders(encoder, service.settings.threads),
+        )
+        self._encoders.share()
+        # Apart, so that bare schemas, which are quick to learn, do not push out examples.
+        self._taught, self._untaught = Lessons(), Lessons()
+
+    async def extract(
+        self, job: CompoundJob, body: ExtractBody, tuned: TunedModel | None
+    ) -> tuple[list[Json], list[str]]:
+        """The records, and the warnings."""
+        service, adapter = self._service, tuned.adapter if tuned else None
+        # So that a wrong option refuses the request, and not each of its texts.
+        await service.gate.admit(RequestInput(prompt=".", params=body.params, options=body.options))
+        local = LocalBackend(Steps(service, job), body.params, adapter, body.thinking)
+        schema = tuned.task.schema if tuned else body.schema or {}
+        locale = body.locale or (tuned.task.locale if tuned else None)
+        with SideLoop() as side:
+            backend, check = BridgedBackend(local, side), check_in_child(service, side)
+            task = cache(lambda: Task(schema, body.instructions, body.show_schema, locale, check))
+            lesson = Lesson(tuned.fitted) if tuned else await self._lesson(body, job.caller.owner, task, backend, side)
+
+            def pipeline() -> Pipeline:
+                own = task().with_written_dates() if tuned and not tuned.task.quotes_dates else task()
+                return Pipeline(own, backend, self._encoders, lesson.fitted, has_details=True)
+
+            records = await side.run(self.threads, lambda: _records(pipeline(), body.texts))
+        return records, list(lesson.warnings)
+
+    async def _lesson(
+        self, body: ExtractBody, owner: str, task: Callable[[], Task], backend: Backend, side: SideLoop
+    ) -> Lesson:
+        adapter = self._service.gate.adapters.find(body.options.lora_path)
+        given: list[object] = [owner, body.schema, body.examples, body.instructions, body.show_schema, body.locale]
+        given += [body.thinking, body.params.max_tokens, body.options.cache_salt, adapter and adapter.digest.hex()]
+        key, size = await asyncio.to_thread(_digest_and_size, given)
+        is_costly = self._encoders and len(body.examples) >= LEAST_EXAMPLES
+        threads = self._fitting_threads if is_costly else self.threads
+        learn = partial(side.run, threads, partial(self._learn, body, task, backend))
+        return await (self._taught if body.examples else self._untaught).get(key, size, learn)
+
+    async def _learn(self, body: ExtractBody, make_task: Callable[[], Task], backend: Backend) -> Lesson:
+        await backend.vet(body.schema or {})  # first, since only this is under a deadline
+        task = make_task()
+        examples = _examples(body, task)
+        warnings = mistakes_in_words(task.schema) + examples.notices
+        if body.options.lora_path and not body.examples:  # the adapter has been taught
+            return Lesson(Fitted(components=(plain_generator(task),)), warnings)
+        fields, encoders = task.record.fields.values(), self._encoders
+        if encoders and (len(fields) > _MOST_FIELDS or sum(len(field.choices) for field in fields) > _MOST_LABELS):
+            encoders = Encoders(None)
+            warnings.append(f"The encoder is not used for more than {_MOST_FIELDS} fields or {_MOST_LABELS} labels.")
+        return Lesson((await fit(task, examples.labelled, backend, encoders, warnings.append)).fitted, warnings)
+
+
+def _digest_and_size(content: object) -> tuple[bytes, int]:
+    raw = to_json(content)
+    return hashlib.sha256(raw).digest(), len(raw)
+
+
+def _examples(body: ExtractBody, task: Task) -> Examples:
+    try:
+        return read_examples(body.examples, task.record) if body.examples else Examples("examples")
+    except StartupError as error:
+        raise Refusal("examples", str(error).removeprefix("examples ")) from None
+
+
+async def _records(pipeline: Pipeline, texts: list[str]) -> list[Json]:
+    records: dict[int, Json] = {}
+
+    async def extract(index: int) -> None:
+        if len(text := texts[index]) > LONGEST_TEXT:
+            record = Record(error=f"it has more than {LONGEST_TEXT} characters; `ferrule extract` reads longer texts")
+        else:
+            record = await pipeline.extract(text)
+        outcome: Json = (
+            {"status": "error", "error": record.error} if record.error else {"status": "ok", "data": record.data}
+        )
+        outcome |= {"warnings": list(record.warnings)} if record.warnings else {}
+        records[index] = {"index": index, **outcome, **asdict(record.evidence or _NO_EVIDENCE)}
+
+    await for_each(range(len(texts)), extract, _TEXTS_AT_ONCE)
+    return [records[index] for index in range(len(texts))]

@@ -1,0 +1,99 @@
+"""Labels that are chosen from embeddings."""
+
+import itertools
+
+import pytest
+
+from ferrule import LLM, StartupError
+from tests.support import record
+
+TOPICS = ["lost_card", "exchangeRate", "forgotten password", "late delivery", "broken screen"]
+TOPICS += [
+    f"{thing} {fault}"
+    for thing in ("garden", "kitchen", "bicycle", "laptop")
+    for fault in ("repair", "price", "rental", "advice")
+]
+
+
+@pytest.fixture(scope="module")
+def with_encoder(tiny_model):
+    with LLM(tiny_model) as llm:
+        yield llm
+
+
+@pytest.mark.full
+def test_many_labels_are_chosen_by_their_names_alone(with_encoder):
+    texts = ["I cannot find my credit card", "How many euros for a dollar?", "My parcel has not come. " * 300]
+    found = with_encoder.extract(texts, record(topic={"enum": TOPICS}), use_tqdm=False)
+    assert [each["topic"] for each in found] == ["lost_card", "exchangeRate", "late delivery"]
+
+
+@pytest.mark.full
+def test_examples_teach_labels_whose_names_mean_nothing_beside_a_written_field(with_encoder):
+    schema = record(code={"enum": [f"K{number}" for number in range(12)]}, mark={"const": 1})
+    taught = {"K3": "My dog is ill", "K7": "The train was late", "K9": "The soup is too salty"}
+    examples = [{"text": text, "data": {"code": code, "mark": 1}} for code, text in taught.items()]
+    found = with_encoder.extract(
+        ["Our puppy is sick", "A delayed railway trip"], schema, examples=examples, use_tqdm=False
+    )
+    assert found == [{"code": "K3", "mark": 1}, {"code": "K7", "mark": 1}]
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("field", "expected"),
+    [
+        ({"enum": ["billing", "delivery", "repair"]}, ["delivery", "repair"]),
+        ({"enum": [*TOPICS, None]}, ["late delivery", "broken screen", None]),
+        (
+            {"oneOf": [{"const": 1, "description": "A late parcel"}, {"const": 2, "description": "A broken screen"}]},
+            [1, 2],
+        ),
+    ],
+)
+def test_few_labels_none_of_them_and_descriptions(with_encoder, field, expected):
+    texts = ["My parcel has not arrived yet.", "The screen is cracked and needs fixing.", "Who wrote Hamlet?"]
+    found = with_encoder.extract(texts[: len(expected)], record(team=field), details=True, use_tqdm=False)
+    assert [each.value["team"] for each in found] == expected and found[0].values[0].source == "labels"
+
+
+@pytest.mark.full
+def test_a_text_that_resembles_none_of_a_few_labels_goes_to_the_generator(with_encoder):
+    (found,) = with_encoder.extract("Who wrote Hamlet?", record(team={"enum": ["billing", "repair"]}), details=True)
+    assert found.values[0].source == "generator"
+
+
+@pytest.mark.full
+def test_so_does_one_of_many_that_is_a_detail_beside_other_fields(with_encoder):
+    countries = ["Brazil", "Canada", "Denmark", "Egypt", "France", "Ghana", "India", "Japan", "Kenya", "Norway"]
+    text = "The committee met on Tuesday, read the minutes, and agreed to buy new shelves from Ghana for the library."
+    (found,) = with_encoder.extract(text, record(country={"enum": countries}, mark={"const": 1}), details=True)
+    assert [each.source for each in found.values] == ["generator"] * 2
+
+
+@pytest.mark.full
+def test_several_labels_or_none(with_encoder):
+    sayings = {"K1": "My dog is ill.", "K2": "The train was late.", "K3": "The soup is too salty."}
+    sets = [list(own) for count in range(3) for own in itertools.combinations(sayings, count)]
+    examples = [
+        {"text": " ".join([f"Day {day}.", *map(sayings.get, own)]), "data": {"tags": own}}
+        for day, own in enumerate(sets * 8)
+    ]
+    schema = record(tags={"type": "array", "items": {"enum": list(sayings)}})
+    texts = ["Day 99. The soup is too salty. My dog is ill.", "Day 77."]
+    both, neither = with_encoder.extract(texts, schema, examples=examples, use_tqdm=False)
+    assert (sorted(both["tags"]), neither["tags"]) == (["K1", "K3"], [])
+
+
+@pytest.mark.full
+def test_a_text_that_the_english_encoder_cannot_read_gets_another(with_encoder):
+    texts = ["ลืมรหัสผ่าน", "Мой экран разбит", "Meine Lieferung kommt zu spät"]
+    found = with_encoder.extract(texts, record(topic={"enum": TOPICS}), use_tqdm=False)
+    assert [each["topic"] for each in found] == ["forgotten password", "broken screen", "late delivery"]
+
+
+def test_an_encoder_that_cannot_load_is_an_error_only_where_it_is_needed(tiny_model, tmp_path):
+    with LLM(tiny_model, encoder=str(tmp_path)) as llm:
+        assert llm.extract("Hello", record(size={"enum": ["S", "M"]}), use_tqdm=False)[0]
+        with pytest.raises(StartupError, match="--encoder"):
+            llm.extract("Hello", record(topic={"enum": TOPICS}), use_tqdm=False)
