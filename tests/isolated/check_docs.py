@@ -67,7 +67,7 @@ def test_examples(page, folder, monkeypatch):
     with ExitStack() as server:
         for kind, text in blocks:
             if kind == "json":
-                keys = json.loads(text).keys() - {"confidence", "calibrated", "review", "fields", "text"}
+                keys = json.loads(text).keys() - {"confidence", "calibrated", "review", "fields", "values", "text"}
                 assert keys in ({"error"}, {"row", "status", "input", "data"})
             elif starts_a_server(text):
                 server.close()
