@@ -105,7 +105,15 @@ def test_a_number_that_runs_on_closes_the_answer_early(harness, schema, start, d
 def test_a_model_that_stops_at_digits_which_need_an_exponent_gets_the_nearest(harness, wish, written):
     compiled = harness.compile(spec_of(record(a=NUMBER | {"minimum": 0, "maximum": 1})))
     text, _, finish = harness.write(compiled, harness.wanting(f'{{"a": {wish}}}'), 300)
-    assert (text, finish.reason) == (f'{{"a": {written}}}', "stop")
+    ending = ("stop", None) if wish == written else ("length", ("/a",))
+    assert (text, (finish.reason, finish.filled)) == (f'{{"a": {written}}}', ending)
+
+
+def test_unless_closing_is_asked_for_no_exponent_is_made_up(harness):
+    compiled = harness.compile(spec_of(record(a=NUMBER | {"minimum": 0, "maximum": 1})))
+    assert harness.write(compiled, harness.wanting('{"a": 8e-5}'), 300, may_close=False)[0] == '{"a": 8e-5}'
+    with pytest.raises(Refusal, match=r"wrote 7\.5, which is out of bounds"):
+        harness.write(compiled, harness.wanting('{"a": 7.5}'), 300, may_close=False)
 
 
 def test_a_number_that_is_the_whole_answer_cannot_run_on_either(harness):

@@ -189,32 +189,28 @@ class ClosingCursor(MaskCursor):
         plan = make_plan(tracker, self._vocabulary, self._matcher.allows)
         if plan is None:
             self._matcher.undo(len(tokens))
-            return self._cut_number() if runs_on(tracker.number) else self._owed_exponent(tokens)
+            if runs_on(tracker.number):
+                return self._cut_number("a number that runs on; give that field bounds")
+            if self._owes_exponent(tokens):
+                return self._cut_number(f"{self._tracker.number}, which is out of bounds; describe that field's range")
+            return None
         if len(tokens) + len(plan.tokens) * self._steering.may_close > self._room:
             return self._close()
         self._tracker, self._plan = tracker, plan
         return self._keep(tokens)
 
-    def _owed_exponent(self, refused: list[int]) -> list[int] | None:
-        """Under a maximum of 1, `8` is let through for the sake of `8e-5`.
-
-        A model that would stop there has no exponent in mind and would only add digits, so it gets the nearest one.
-        """
+    def _owes_exponent(self, refused: list[int]) -> bool:
+        """Under a maximum of 1, `8` is let through for the sake of `8e-5`. A model may mean to stop there."""
         pieces = self._vocabulary.pieces
         if not (refused and self._tracker.number) or pieces[refused[0]][:1] in _NUMBER_BYTES:
-            return None
+            return False
         rest = list(takewhile(lambda token: not pieces[token].strip(_NUMBER_BYTES), self._plan.tokens))
-        tokens = [*rest, refused[0]]
-        if not any(b"e" in pieces[token] for token in rest) or not self._matcher.allows(tokens):
-            return None
-        for token in tokens:
-            self._matcher.consume(token)
-        return self._try([*tokens, *self._forced()])
+        return any(b"e" in pieces[token] for token in rest) and self._matcher.allows([*rest, refused[0]])
 
-    def _cut_number(self) -> list[int]:
+    def _cut_number(self, fault: str) -> list[int]:
         """To end only the number would pass it off as what the model meant."""
         if not self._steering.may_close:
-            raise Refusal(self._steering.param, "the model wrote a number that runs on; give that field bounds")
+            raise Refusal(self._steering.param, f"the model wrote {fault}")
         return self._close()
 
     def _close(self) -> list[int]:
