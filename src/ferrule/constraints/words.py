@@ -66,9 +66,9 @@ def boundaries(text: str) -> bytes:
     return bytes(flags)
 
 
-def find_span(quote: str, text: str, edges: bytes) -> int | None:
-    """The first position at which the quote stands in the text, from one edge to another."""
-    start = text.find(quote)
+def find_span(quote: str, text: str, edges: bytes, start: int = 0) -> int | None:
+    """The first position from `start` on at which the quote stands in the text, from one edge to another."""
+    start = text.find(quote, start)
     while start >= 0 and not (edges[start] and edges[start + len(quote)]):
         start = text.find(quote, start + 1)
     return None if start < 0 else start

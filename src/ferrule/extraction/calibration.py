@@ -22,7 +22,7 @@ class Curve:
     ceiling: float = 1.0  # the most that the held-out answers bear out
 
     def __call__(self, certainty: float) -> float:
-        chance = float(_sigmoid(self.slope * _log_odds(np.array(certainty)) + self.offset))
+        chance = float(sigmoid(self.slope * _log_odds(np.array(certainty)) + self.offset))
         knee = max(0, 2 * self.ceiling - 1)
         if chance <= knee:
             return chance
@@ -45,7 +45,7 @@ def fit_curve(outcomes: Sequence[tuple[float, bool]]) -> Curve:
     # Newton's method with a fixed bound on the curvature, which cannot overshoot.
     step, line = np.linalg.inv(inputs.T @ inputs / 4 + _PRIOR_WEIGHT), _PRIOR
     for _ in range(500):
-        line = line - step @ (inputs.T @ (_sigmoid(inputs @ line) - was_right) + _PRIOR_WEIGHT @ (line - _PRIOR))
+        line = line - step @ (inputs.T @ (sigmoid(inputs @ line) - was_right) + _PRIOR_WEIGHT @ (line - _PRIOR))
     slope = max(float(line[0]), 0.01)  # a rising curve keeps the model's own order
     return Curve(slope, float(line[1]), _best_share(was_right[np.argsort(-certainties, kind="stable")]))
 
@@ -60,5 +60,5 @@ def _log_odds(probs: np.ndarray) -> np.ndarray:
     return np.asarray(np.log(clipped / (1 - clipped)))
 
 
-def _sigmoid(values: np.ndarray) -> np.ndarray:
+def sigmoid(values: np.ndarray) -> np.ndarray:
     return np.asarray((1 + np.tanh(values / 2)) / 2)

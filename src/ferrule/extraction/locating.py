@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from functools import partial
 
-from ferrule.constraints.words import boundaries
+from ferrule.constraints.words import boundaries, find_span
 from ferrule.extraction.record import Path, Span
 
 Spans = Mapping[Path, tuple[Span, ...]]
@@ -41,12 +41,10 @@ def with_every_mention(text: str, spans: Spans) -> dict[Path, tuple[Span, ...]]:
 
 def mentions(text: str, quote: str) -> list[Span]:
     """Those that are whole words."""
-    edges, found, start = boundaries(text), [], text.find(quote)
-    while start >= 0:
-        is_whole = edges[start] and edges[start + len(quote)]
-        if is_whole:
-            found.append((start, start + len(quote)))
-        start = text.find(quote, start + (len(quote) if is_whole and quote else 1))
+    edges, found, end = boundaries(text), [], 0
+    while (start := find_span(quote, text, edges, end)) is not None:
+        found.append((start, start + len(quote)))
+        end = start + max(len(quote), 1)
     return found
 
 

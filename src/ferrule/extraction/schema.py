@@ -19,8 +19,7 @@ from ferrule.constraints.spec import ConstraintError, Spec
 from ferrule.core.errors import FerruleError, Refusal, first_line
 from ferrule.core.quote import DATE, PARSE
 from ferrule.core.types import Json
-from ferrule.extraction.fields import Field as Field
-from ferrule.extraction.fields import read_field
+from ferrule.extraction.fields import Field, read_field
 from ferrule.extraction.record import Path
 from ferrule.values.fields import ParsedFields
 from ferrule.values.parser import Parser

@@ -132,9 +132,3 @@ class Trained(Component):
 def kernel(rows: np.ndarray, columns: np.ndarray, sharpness: float) -> np.ndarray:
     """Of unit vectors."""
     return np.asarray(np.exp(sharpness * (rows @ columns.T - 1)))
-
-
-def softmax(logits: np.ndarray) -> np.ndarray:
-    """SciPy's takes a third of a second to import."""
-    odds = np.exp(logits - logits.max(-1, keepdims=True))
-    return np.asarray(odds / odds.sum(-1, keepdims=True))

@@ -11,6 +11,7 @@ import numpy as np
 import pydantic
 from pydantic import JsonValue, model_validator
 
+from ferrule.extraction.calibration import sigmoid
 from ferrule.extraction.certainty import Certainty
 from ferrule.extraction.components.component import (
     NOTHING,
@@ -20,11 +21,12 @@ from ferrule.extraction.components.component import (
     Prediction,
     Trained,
     kernel,
-    softmax,
 )
+from ferrule.extraction.fields import Field
 from ferrule.extraction.models.encoder import Encoder
 from ferrule.extraction.record import Path
-from ferrule.extraction.schema import Field, Schema
+from ferrule.extraction.schema import Schema
+from ferrule.runners.pooling.activations import softmax
 
 SOURCE = "labels"
 MANY_LABELS = 10  # a small model that writes its choice among so many is seldom right
@@ -94,7 +96,7 @@ def _chosen(
     value: JsonValue
     if field.is_list:
         assert threshold is not None
-        probs, ranked = _each_probability(scores, threshold, scale), np.argsort(-scores, kind="stable")
+        probs, ranked = sigmoid((scores - threshold) * scale), np.argsort(-scores, kind="stable")
         count = int(np.clip((scores > threshold).sum(), *field.item_counts))
         value, is_chosen = [labels[index] for index in ranked[:count]], np.isin(np.arange(len(labels)), ranked[:count])
         prob = float(np.where(is_chosen, probs, 1 - probs).prod())
@@ -111,10 +113,6 @@ def _chosen(
 def _with_none(scores: np.ndarray, threshold: float | None) -> np.ndarray:
     """A last column stands for none of the labels."""
     return scores if threshold is None else np.insert(scores, scores.shape[-1], threshold, axis=-1)
-
-
-def _each_probability(scores: np.ndarray, threshold: float, scale: float) -> np.ndarray:
-    return np.asarray((1 + np.tanh((scores - threshold) * scale / 2)) / 2)
 
 
 def _features(texts: Sequence[str], embeddings: np.ndarray, spelling_share: float) -> np.ndarray:
@@ -178,7 +176,7 @@ def _fit(
 
     def likelihood(scale: float) -> float:
         if field.is_list and threshold is not None:
-            probs = np.abs(~truth - _each_probability(left_out, threshold, scale))
+            probs = np.abs(~truth - sigmoid((left_out - threshold) * scale))
         else:
             is_right = truth if threshold is None else np.column_stack([truth, ~truth.any(1)])
             probs = softmax(_with_none(left_out, threshold) * scale)[is_right]

@@ -17,11 +17,13 @@ from pydantic import JsonValue, model_validator
 
 from ferrule.core.types import Json
 from ferrule.extraction.certainty import Certainty
-from ferrule.extraction.components.component import NOTHING, Context, Prediction, Trained, softmax
+from ferrule.extraction.components.component import NOTHING, Context, Prediction, Trained
 from ferrule.extraction.components.word_features import word_features
+from ferrule.extraction.fields import Field
 from ferrule.extraction.models.encoder import Words
 from ferrule.extraction.record import Path, Span
-from ferrule.extraction.schema import Field, Schema
+from ferrule.extraction.schema import Schema
+from ferrule.runners.pooling.activations import softmax
 
 SOURCE = "spans"
 COMPOUND = regex.compile(r"\p{L}+(?:[-'\u2019]\p{L}+)+")

@@ -10,8 +10,8 @@ from ferrule.core.types import Floats
 
 
 def softmax(logits: Floats) -> Floats:
-    weights: Floats = np.exp(logits - logits.max())
-    weights /= weights.sum()
+    weights: Floats = np.exp(logits - logits.max(-1, keepdims=True))
+    weights /= weights.sum(-1, keepdims=True)
     return weights
 
 
