@@ -10,8 +10,9 @@ from tests.echo_server import SCHEMA, EchoServer
 
 @pytest.fixture
 def echo(monkeypatch):
-    monkeypatch.setattr(remote, "_PAUSES", (0,))
-    monkeypatch.setattr(remote, "_PAUSES_AFTER_BAD_REPLY", (0,))
+    monkeypatch.setattr(remote, "_TRIES", 2)
+    monkeypatch.setattr(remote, "_TRIES_AFTER_BAD_REPLY", 2)
+    monkeypatch.setattr(remote, "_BACKOFF", lambda state: 0)
     with EchoServer() as server:
         yield server
 

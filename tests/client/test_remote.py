@@ -2,12 +2,13 @@
 
 import asyncio
 
+import httpx
 import pytest
 
 from ferrule import Refusal, StartupError
 from ferrule.client import remote
 from ferrule.client.remote import CHAT, COMPLETIONS, Remote
-from ferrule.client.replies import BadReply
+from ferrule.client.replies import BadReply, check_status
 from ferrule.core.errors import Unavailable
 from ferrule.core.settings import ServerSettings
 from tests.echo_server import EchoServer
@@ -20,8 +21,7 @@ OUTAGES = [(status, b"") for status in (408, 429, 502, 503, 504)]
 
 @pytest.fixture
 def echo(monkeypatch):
-    monkeypatch.setattr(remote, "_PAUSES", (0,) * 7)
-    monkeypatch.setattr(remote, "_PAUSES_AFTER_BAD_REPLY", (0,) * 3)
+    monkeypatch.setattr(remote, "_BACKOFF", lambda state: 0)
     with EchoServer() as server:
         yield server
 
@@ -59,6 +59,21 @@ def test_a_lasting_fault_is_named(echo, fault, kind, named, tries):
     with pytest.raises(kind, match=named):
         ask(echo.url)
     assert len(echo.asked) == tries
+
+
+@pytest.mark.parametrize(("header", "seconds"), [("7", 7), ("9999", 120), ("soon", 0)])
+def test_it_waits_as_long_as_the_server_asks(echo, monkeypatch, header, seconds):
+    async def call(self, path, body):
+        check_status(httpx.Response(200 if pauses else 429, headers={"Retry-After": header}))
+
+    async def sleep(pause):
+        pauses.append(pause)
+
+    pauses = []
+    monkeypatch.setattr(Remote, "call_async", call)
+    monkeypatch.setattr(asyncio, "sleep", sleep)
+    ask(echo.url)
+    assert pauses == [seconds]
 
 
 @pytest.mark.parametrize("form", ["http://{}", "{}", "http://{}/", "{}/v1", "http://{}/v1/"])

@@ -4,7 +4,6 @@ import json
 
 import numpy as np
 
-from ferrule.constraints import validation
 from ferrule.constraints.backends import open_backend
 from ferrule.constraints.closing.planner import advance, make_plan
 from ferrule.constraints.compiled import Compiled
@@ -12,8 +11,6 @@ from ferrule.constraints.spec import Spec
 from ferrule.constraints.steering import Steering
 from ferrule.core.request import Request, Sampling
 from ferrule.engine.writer import Writer
-
-validation.read_ecma_patterns()
 
 
 def spec_of(value, kind="json", **options):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from ferrule.admission.chat import user_texts
 from ferrule.admission.request_input import RequestInput
 from ferrule.admission.tokens import check_text, tokenize
-from ferrule.core.errors import Refusal
+from ferrule.core.errors import Refusal, TooLong
 from ferrule.model.vocabulary import Vocabulary
 
 MOST_CHARACTERS = 50_000  # the fuel of a quote's first mask is set for this many
@@ -24,7 +24,7 @@ def quotable_texts(request_input: RequestInput, param: str, vocabulary: Vocabula
     else:
         texts = [vocabulary.decode(tokenize(request_input.prompt, False, vocabulary, context))]
     if (length := sum(map(len, texts))) > MOST_CHARACTERS:
-        raise Refusal(param, f"has x-quote, which takes {MOST_CHARACTERS} characters of text, but there are {length}")
+        raise TooLong(param, f"has x-quote, which takes {MOST_CHARACTERS} characters of text, but there are {length}")
     for text in texts:
         check_text(text, context)
     return tuple(dict.fromkeys(filter(None, texts)))

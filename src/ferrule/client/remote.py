@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import json
 import os
 from collections.abc import AsyncGenerator, Iterator
@@ -11,8 +10,10 @@ from functools import cached_property
 from typing import Any
 
 import httpx
+import tenacity
+from httpx_sse import EventSource
 
-from ferrule.client.replies import BadReply, check_key, check_status, read_object, streamed_choices
+from ferrule.client.replies import BadReply, Busy, check_key, check_status, read_object, streamed_choices
 from ferrule.core.errors import StartupError, Unavailable, first_line
 from ferrule.core.types import Json
 
@@ -20,8 +21,9 @@ CHAT, COMPLETIONS = "/v1/chat/completions", "/v1/completions"
 _USUAL_URL = "http://127.0.0.1:8000"
 _ANSWER_SECONDS = 3600
 _CONTACT_SECONDS = 30
-_PAUSES = (0.5, 1, 2, 4, 8, 15, 30)  # before each further try: a minute, for a server that restarts
-_PAUSES_AFTER_BAD_REPLY = (0.5, 1, 2)  # fewer, since the request itself may be the cause
+_BACKOFF = tenacity.wait_exponential(0.5, max=30) + tenacity.wait_random(0, 0.25)
+_TRIES = 8  # a minute, for a server that restarts
+_TRIES_AFTER_BAD_REPLY = 4  # fewer, since the request itself may be the cause
 
 
 class Remote:
@@ -68,8 +70,8 @@ class Remote:
             if reply.status_code != 200:
                 reply.read()
                 check_status(reply)
-            for line in reply.iter_lines():
-                yield from streamed_choices(line)
+            for event in EventSource(reply).iter_sse():
+                yield from streamed_choices(event.data)
 
     async def call_async(self, path: str, body: Json) -> Json:
         with self._reaching():
@@ -82,18 +84,20 @@ class Remote:
         return read_object(reply.content)
 
     async def call_with_retries(self, path: str, body: Json) -> Json:
-        pauses, pauses_after_bad_reply = list(_PAUSES), list(_PAUSES_AFTER_BAD_REPLY)
-        while True:
-            try:
-                return await self.call_async(path, body)
-            except BadReply:
-                if not pauses_after_bad_reply:
-                    raise
-                await asyncio.sleep(pauses_after_bad_reply.pop(0))
-            except Unavailable as error:
-                if not pauses:
-                    raise Unavailable(f"The server has failed for a minute: {error}") from None
-                await asyncio.sleep(pauses.pop(0))
+        stop = tenacity.stop_after_attempt
+        on_bad_reply = tenacity.retry(
+            retry=tenacity.retry_if_exception_type(BadReply),
+            stop=stop(_TRIES_AFTER_BAD_REPLY),
+            wait=_pause,
+            reraise=True,
+        )
+        on_outage = tenacity.retry(
+            retry=tenacity.retry_if_exception_type(Unavailable), stop=stop(_TRIES), wait=_pause, reraise=True
+        )
+        try:
+            return await on_bad_reply(on_outage(self.call_async))(path, body)
+        except Unavailable as error:
+            raise Unavailable(f"The server has failed for a minute or more: {error}") from None
 
     async def stream_async(self, path: str, body: Json) -> AsyncGenerator[Json]:
         with self._reaching():
@@ -101,8 +105,8 @@ class Remote:
                 if reply.status_code != 200:
                     await reply.aread()
                     check_status(reply)
-                async for line in reply.aiter_lines():
-                    for choice in streamed_choices(line):
+                async for event in EventSource(reply).aiter_sse():
+                    for choice in streamed_choices(event.data):
                         yield choice
 
     async def close(self) -> None:
@@ -124,6 +128,11 @@ class Remote:
             yield
         except (httpx.HTTPError, httpx.InvalidURL) as error:
             raise Unavailable(f"{self.url} does not answer ({first_line(error)}).") from None
+
+
+def _pause(state: tenacity.RetryCallState) -> float:
+    error = state.outcome and state.outcome.exception()
+    return _BACKOFF(state) + (error.seconds if isinstance(error, Busy) else 0)
 
 
 def _base(url: str) -> str:

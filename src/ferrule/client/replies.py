@@ -3,18 +3,34 @@
 from __future__ import annotations
 
 import json
+import re
 
 import httpx
 
-from ferrule.core.errors import FerruleError, Refusal, StartupError, Unavailable
+from ferrule.core.errors import FerruleError, Refusal, StartupError, TooLong, Unavailable
 from ferrule.core.types import Json
 
 _REFUSED = (400, 413, 422)
 _LATER = (408, 409, 425, 429)
+_LONGEST_PAUSE = 120
+# Servers have no common code for this, only words. The last two are Ferrule's limits on characters.
+_TOO_LONG = re.compile(
+    r"context[ _](length|size|window)|maximum model length|(prompt|input) is too long"
+    r"|has a length of|x-quote, which takes",
+    re.IGNORECASE,
+)
 
 
 class BadReply(FerruleError):
     """The server is there, but failed at this request."""
+
+
+class Busy(Unavailable):
+    """The server has said how long to wait."""
+
+    def __init__(self, message: str, seconds: float) -> None:
+        super().__init__(message)
+        self.seconds = min(seconds, _LONGEST_PAUSE)
 
 
 def check_status(reply: httpx.Response) -> None:
@@ -23,11 +39,12 @@ def check_status(reply: httpx.Response) -> None:
         return
     message = _message(reply.content) or f"the server answered {status}"
     if status in _REFUSED:
-        raise Refusal(None, message)
+        raise (TooLong if _TOO_LONG.search(message) else Refusal)(None, message)
     if status == 500:
         raise BadReply(message)
     if status in _LATER or status > 500:
-        raise Unavailable(message)
+        pause = reply.headers.get("Retry-After", "")
+        raise Busy(message, float(pause)) if pause.isdecimal() else Unavailable(message)
     check_key(reply)
     raise StartupError(f"{reply.url} gives status {status} ({message}); check the URL, the model and the API key.")
 
@@ -50,11 +67,11 @@ def read_object(content: bytes | str) -> Json:
     return value
 
 
-def streamed_choices(line: str) -> list[Json]:
-    """The first choice in one line of a stream, if it has any."""
-    event = read_object(line[5:]) if line.startswith("data:") and "{" in line else {}
+def streamed_choices(data: str) -> list[Json]:
+    """The first choice in one event of a stream, if it has any."""
+    event = read_object(data) if "{" in data else {}
     if "error" in event:
-        raise BadReply(_message(line[5:]) or "the server ended the answer with an error")
+        raise BadReply(_message(data) or "the server ended the answer with an error")
     return list(event.get("choices") or ())[:1]
 
 

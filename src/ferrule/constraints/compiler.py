@@ -6,11 +6,12 @@ import asyncio
 import math
 import threading
 import time
-from collections import OrderedDict
 from collections.abc import Callable
 from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass
+
+from cachetools import LRUCache
 
 from ferrule.constraints import backends
 from ferrule.constraints.backends import Translation
@@ -35,6 +36,10 @@ class _Entry:
     expires: float
 
 
+def _share_of_cache(entry: _Entry) -> int:
+    return min(max(entry.size, _CACHED_BYTES // _CACHED_ENTRIES), _CACHED_BYTES)
+
+
 class Compiler:
     """Use it from one event loop."""
 
@@ -51,7 +56,7 @@ class Compiler:
         self._checkers = ProcessPool(_FEWEST_CHILDREN, seconds, (None, Pieces([], frozenset(), (), 0)))
         self._backends: dict[str, backends.Backend] = {}
         self._opening = threading.Lock()
-        self._cache: OrderedDict[Spec, _Entry] = OrderedDict()
+        self._cache = LRUCache[Spec, _Entry](_CACHED_BYTES, _share_of_cache)
         self._under_way: dict[Spec, tuple[asyncio.Task[_Entry], set[object]]] = {}
 
     def warm(self) -> None:
@@ -68,9 +73,7 @@ class Compiler:
 
     async def compile(self, spec: Spec) -> Compiled:
         entry = self._cache.get(spec)
-        if entry and entry.expires > time.monotonic():
-            self._cache.move_to_end(spec)
-        else:
+        if not entry or entry.expires <= time.monotonic():
             entry = await self._wait_for(spec)
         if isinstance(entry.outcome, ConstraintError):
             raise copy(entry.outcome)
@@ -106,15 +109,8 @@ class Compiler:
             expires = time.monotonic() + _OVERDUE_SECONDS if isinstance(error, Overdue) else math.inf
             entry = _Entry(copy(error), len(spec.source), expires)
         self.on_compiled(outcome, time.monotonic() - started)
-        if spec.quotable is not None:  # it is for one text, and would push out those that come again
-            return entry
-        self._cache[spec] = entry
-        self._cache.move_to_end(spec)
-        while (
-            len(self._cache) > _CACHED_ENTRIES
-            or sum(each.size for each in list(self._cache.values())[:-1]) > _CACHED_BYTES
-        ):
-            self._cache.popitem(last=False)
+        if spec.quotable is None:  # one for a single text would push out those that come again
+            self._cache[spec] = entry
         return entry
 
     async def _compile(self, spec: Spec) -> Compiled:

@@ -1,16 +1,20 @@
-"""JSON Schema as the final check reads it: with decimal `multipleOf`, formats, and OpenAPI's `nullable`."""
+"""JSON Schema as the final check reads it: ECMA patterns, decimal `multipleOf`, formats, and OpenAPI's `nullable`."""
 
 from __future__ import annotations
 
 import datetime
+import importlib.util
+import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from fractions import Fraction
-from functools import cache
+from functools import cache, lru_cache
+from types import SimpleNamespace
 from typing import Any
 
 import jsonschema
 import referencing
+import regex
 
 from ferrule.constraints.schema.formats import format_of, is_local_time
 from ferrule.constraints.schema.places import reads_nullable, version_of
@@ -19,12 +23,41 @@ Keyword = Callable[[Any, Any, Any, Any], Iterable[jsonschema.ValidationError] | 
 
 # The library checks the others only if further packages happen to be installed.
 _CHECKED_IN_FULL = ("date", "date-time", "time", "ipv4", "ipv6", "uuid")
+_READING_PATTERNS = ("pattern", "patternProperties", "additionalProperties", "unevaluatedProperties")
+_ECMA_ESCAPE = regex.compile(r"\\\\|\\[xu]\{(\w+)\}|(\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w)")
+
+
+@lru_cache(512)
+def compiled_pattern(pattern: str) -> regex.Pattern[str]:
+    def respell(escape: regex.Match[str]) -> str:
+        code = int(escape[1], 16) if escape[1] else ord(json.loads(f'"{escape[2]}"')) if escape[2] else None
+        return escape[0] if code is None else f"\\U{code:08x}"
+
+    return regex.compile(_ECMA_ESCAPE.sub(respell, pattern))
+
+
+@cache
+def _with_ecma_patterns(module: str) -> Any:
+    """A copy of a module of jsonschema. That has no setting for patterns, and other code in the process uses it too."""
+    spec: Any = importlib.util.find_spec(module)
+    spec.loader.exec_module(copy := importlib.util.module_from_spec(spec))
+    names = vars(copy)
+    names["re"] = SimpleNamespace(search=lambda pattern, text: compiled_pattern(pattern).search(text))
+    names |= {name: _copied(each) for name, each in names.items() if name[:5] == "find_" and each.__module__ != module}
+    return copy
+
+
+def _copied(function: Any) -> Any:
+    return getattr(_with_ecma_patterns(function.__module__), function.__name__)
 
 
 def validator_for(schema: Any, own_keywords: Mapping[str, Keyword]) -> jsonschema.protocols.Validator:
     @cache
     def extended(version: Any) -> Any:
-        keywords = {**version.VALIDATORS, "multipleOf": _multiple_of, "format": _format, **own_keywords}
+        keywords = {
+            name: _copied(own) if name in _READING_PATTERNS else own for name, own in version.VALIDATORS.items()
+        }
+        keywords |= {"multipleOf": _multiple_of, "format": _format, **own_keywords}
         if reads_nullable(schema):
             keywords = {name: _unless_nullable(keyword) for name, keyword in keywords.items()}
         extend: Any = jsonschema.validators.extend

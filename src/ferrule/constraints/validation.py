@@ -6,13 +6,11 @@ import json
 import math
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache, lru_cache, partial
-from types import SimpleNamespace
 from typing import Any
 
 import jsonschema
-import regex
 
-from ferrule.constraints.dialect import validator_for
+from ferrule.constraints.dialect import compiled_pattern, validator_for
 from ferrule.constraints.pointers import pointer_step
 from ferrule.constraints.schema.spelling import standard_schema
 from ferrule.constraints.spec import ConstraintError, Spec
@@ -23,31 +21,13 @@ from ferrule.core.quote import ANY_SPAN
 GrammarCheck = Callable[[str, str], bool]
 _Rest = Callable[[int], bool]
 
-_ECMA_ESCAPE = regex.compile(r"\\\\|\\[xu]\{(\w+)\}|(\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w)")
-
-
-@lru_cache(512)
-def _compiled(pattern: str) -> regex.Pattern[str]:
-    def respell(escape: regex.Match[str]) -> str:
-        code = int(escape[1], 16) if escape[1] else ord(json.loads(f'"{escape[2]}"')) if escape[2] else None
-        return escape[0] if code is None else f"\\U{code:08x}"
-
-    return regex.compile(_ECMA_ESCAPE.sub(respell, pattern))
-
-
-def read_ecma_patterns() -> None:
-    """Makes jsonschema, in this whole process, read `\\p{L}` and `(?<name>...)`. It has no setting for that."""
-    reader = SimpleNamespace(search=lambda pattern, text: _compiled(pattern).search(text))
-    for module in ("_keywords", "_legacy_keywords", "_utils"):
-        getattr(jsonschema, module).re = reader
-
 
 def check(spec: Spec, text: str, grammar_accepts: GrammarCheck) -> None:
     match spec.kind:
         case "json":
             return _check_json(spec.source, text, spec.quotable)
         case "regex":
-            valid = bool(_compiled(spec.value).fullmatch(text))
+            valid = bool(compiled_pattern(spec.value).fullmatch(text))
         case "choice":
             valid = text in spec.value
         case "grammar":
@@ -116,7 +96,7 @@ class _TagReader:
             case "json_schema":
                 return lambda at: self._document(json.dumps(node["json_schema"]), at, rest)
             case "regex":
-                return self._span(lambda span: bool(_compiled(node["pattern"]).fullmatch(span)), rest)
+                return self._span(lambda span: bool(compiled_pattern(node["pattern"]).fullmatch(span)), rest)
             case "grammar":
                 return self._span(partial(self._grammar_accepts, node["grammar"]), rest)
             case "any_text":

@@ -96,7 +96,6 @@ def _answer_unless_interrupted(worker: Worker, method: str, arguments: tuple[Any
 def main(parent: Connection[Any, Any]) -> None:
     sys.setrecursionlimit(4000)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    validation.read_ecma_patterns()
     signal.signal(INTERRUPT, signal.SIG_IGN)
     worker = Worker(*parent.recv())
     worker.warm()

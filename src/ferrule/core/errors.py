@@ -55,6 +55,10 @@ class NotFound(Refusal):
     status = 404
 
 
+class TooLong(Refusal):
+    """A shorter text could be answered."""
+
+
 class InvalidAnswer(FerruleError):
     """The final check has caught an answer that breaks its constraint. Sending the request again will not help."""
 
@@ -89,7 +93,7 @@ def brief(value: object, limit: int = 80) -> str:
 def context_exceeded(param: str, fact: str, context: int, advice: str = "") -> Refusal:
     """LangChain and LiteLLM look for these very words before they fall back to another model."""
     limit = f"this model's maximum context length is {context}{advice}"
-    return Refusal(param, f"{fact}, since {limit} (context_length_exceeded)")
+    return TooLong(param, f"{fact}, since {limit} (context_length_exceeded)")
 
 
 def too_long(param: str, fact: str, context: int, advice: str = "") -> Refusal:

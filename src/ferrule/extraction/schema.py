@@ -41,8 +41,6 @@ class Schema:
         self._check = check or _check_here
         self.schema: Json = standard_schema(as_source("schema", schema))
         self._source = json.dumps(self.schema)
-        if '"pattern' in self._source:
-            validation.read_ecma_patterns()
         try:
             self.parsing = ParsedFields(
                 _with_quoted_dates(self.schema) if quotes_dates else self.schema, parser or Parser()

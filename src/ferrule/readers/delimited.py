@@ -1,4 +1,8 @@
-"""CSV and TSV, as spreadsheets, databases and people write them."""
+"""CSV and TSV, as spreadsheets, databases and people write them.
+
+CleverCSV cannot serve. It finds no dialect under a title, splits a single column of prose at its commas, and settles
+quotes that have two readings without a word.
+"""
 
 from __future__ import annotations
 

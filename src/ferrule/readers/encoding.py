@@ -1,4 +1,8 @@
-"""The encoding of a file for which none was stated."""
+"""The encoding of a file for which none was stated.
+
+A bare `chardet.detect` cannot serve. It reads "£25.00" or "Núñez" in Windows-1252 as Cyrillic or Polish, and one stray
+byte makes it garble all of a UTF-8 file.
+"""
 
 from __future__ import annotations
 
@@ -7,7 +11,6 @@ from pathlib import Path
 
 WESTERN = "cp1252"
 _READ_UNSTATED = ("utf-8", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be", WESTERN)
-# Any bytes pass for Windows-1252, so the detector needs these to compare it with.
 _RIVALS = (
     *("gb18030", "big5hkscs", "cp932", "euc_jis_2004", "cp949"),
     *("cp1250", "cp1251", "cp1253", "cp1254", "cp1255", "cp1256", "koi8-r", "mac-roman"),
@@ -39,7 +42,6 @@ def _sample(path: Path) -> bytes:
         while len(words) < _WORDS_SAMPLED and (block := file.read(_BLOCK) + file.readline(_BLOCK)):
             if not block.isascii():
                 words += (word for word in re.split(rb'[\s,;"]+', block) if not word.isascii())
-    # The detector rules out UTF-8 for one stray byte, which would garble every good row.
     if 2 * sum("\ufffd" in word.decode(errors="replace") for word in words) <= len(words):
         return b""
     return b" ".join(dict.fromkeys(words[:_WORDS_SAMPLED])) + b" "

@@ -27,15 +27,6 @@ MEGABYTE = 1 << 20
 ZIP_MARK, PDF_MARK = b"PK\x03\x04", b"%PDF-"
 _GZIP_MARK = b"\x1f\x8b"
 _ALWAYS_UNPACKED, _MOST_EXPANSION = 64 * MEGABYTE, 200
-_NOT_TEXT = {
-    ZIP_MARK: "a workbook or an archive",
-    b"\xd0\xcf\x11\xe0": "an old or encrypted workbook or document",
-    PDF_MARK: "a PDF",
-    b"PAR1\x15": "Parquet",
-    b"SQLite format 3\0": "a database",
-    **dict.fromkeys((b"\x89PNG", b"\xff\xd8\xff", b"GIF87a", b"GIF89a"), "an image"),
-    **dict.fromkeys((_GZIP_MARK, b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"7z\xbc\xaf"), "an archive"),
-}
 _CONTROL = re.compile("[\x00-\x08\x0e-\x19]")
 _UNDECODED = "\udcff"
 codecs.register_error("ferrule-mark", lambda error: (_UNDECODED, getattr(error, "end", 0)))
@@ -79,14 +70,14 @@ class Source:
             raise InputChanged(self.name)
 
     def check_is_text(self) -> None:
-        if kind := next((kind for mark, kind in _NOT_TEXT.items() if self.head.startswith(mark)), None):
-            raise StartupError(f"{self.name} is {kind}, not text; save it as text, CSV, JSON or .xlsx.")
+        if self.head.startswith((PDF_MARK, ZIP_MARK, _GZIP_MARK)):
+            raise StartupError(f"{self.name} is a PDF, a workbook or an archive, not text; check its name.")
         with self.text() as file:
             start = file.read(4096)
         if len(_CONTROL.findall(start)) > max(2, len(start) // 32):
             raise StartupError(
                 f"{self.name} is binary, or is not {self.encoding or 'UTF-8'}; "
-                "if it is text, give its --encoding, such as utf-16."
+                "save it as text, CSV, JSON or .xlsx, or give its --encoding, such as utf-16."
             )
 
     @contextmanager

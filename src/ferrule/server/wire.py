@@ -78,7 +78,7 @@ def _parse(raw: bytearray) -> object:
         # Unlike the standard parser, this refuses lone surrogates.
         return pydantic_core.from_json(raw, allow_inf_nan=False, cache_strings=False)
     except ValueError as error:
-        if "recursion limit" not in str(error):  # which is fixed at 200 levels
+        if "recursion limit" not in str(error):  # of 200 levels, fewer than the schema of a deep answer has
             raise
     with suppress(RecursionError):
         body = json.loads(raw)

@@ -8,13 +8,14 @@ from __future__ import annotations
 
 import asyncio
 import secrets
-from collections import OrderedDict, deque
+from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from weakref import WeakValueDictionary
 
 import numpy as np
+from cachetools import LRUCache
 
 from ferrule.admission.media.fetch import BadMedium, Fetcher
 from ferrule.admission.media.items import Item, check_items
@@ -59,14 +60,14 @@ class ImageCache:
         self._vision, self._context, self._fetcher = vision, context, Fetcher(settings)
         self._room = int(settings.mm_processor_cache_gb * 2**30)
         self.is_anonymous = not self._room and not settings.enable_prefix_caching  # nothing needs an image's identity
-        self._cache: OrderedDict[Key, EncodedImage] = OrderedDict()
+        self._cache = LRUCache[Key, EncodedImage](self._room, lambda image: image.size)
         self._under_way: WeakValueDictionary[Key, EncodedImage] = WeakValueDictionary()
         self._opening = asyncio.Lock()
         self._thread = ThreadPoolExecutor(1, "ferrule-vision")
 
     @property
     def cached_bytes(self) -> int:
-        return sum(image.size for image in self._cache.values())
+        return int(self._cache.currsize)
 
     def reset(self, owner: str = "") -> None:
         for key in [key for key in self._cache if key[0].startswith(owner)]:
@@ -148,11 +149,8 @@ class ImageCache:
 
     def _keep(self, image: EncodedImage) -> None:
         self._under_way.pop(image.key, None)
-        self._cache[image.key] = image
-        self._cache.move_to_end(image.key)
-        excess = self.cached_bytes - self._room
-        while excess > 0:
-            excess -= self._cache.popitem(last=False)[1].size
+        with suppress(ValueError):  # too large to keep
+            self._cache[image.key] = image
 
 
 @contextmanager

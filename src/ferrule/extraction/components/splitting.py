@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from ferrule.core.errors import FerruleError, Refusal
+from ferrule.core.errors import FerruleError, TooLong
 from ferrule.extraction.record import Span
 
 # About 1,500 tokens of English. Attention is still a small share of a prompt's cost there.
@@ -22,7 +22,7 @@ _TOO_LONG = re.compile(
 
 
 def is_about_length(error: FerruleError) -> bool:
-    return isinstance(error, Refusal) and bool(_TOO_LONG.search(error.reason))
+    return isinstance(error, TooLong)
 
 
 def split(text: str, within: Span, size: int) -> Iterator[Span]:

@@ -30,7 +30,6 @@ class RemoteBackend:
         self.context_length: int = card.get("max_model_len") or 1 << 20
         self._max_tokens = max_tokens or default_max_tokens(self.context_length)
         self._options = thinking_options(thinking)
-        validation.read_ecma_patterns()
 
     async def vet(self, schema: Json) -> None:
         body, verdict = {"model": self.model, "response_format": response_format(schema)}, {}

@@ -20,6 +20,7 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
+from platformdirs.unix import Unix
 
 from ferrule.core import machine
 from ferrule.core.remapping import move_pages, show_file
@@ -34,8 +35,10 @@ _SECONDS_MAPPED = 1.5  # the rest of the start, and a request that is already wa
 
 
 def _folder() -> Path:
-    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    return Path(os.environ.get("FERRULE_CACHE_DIR") or Path(home) / "ferrule") / "weights"
+    try:
+        return Path(os.environ.get("FERRULE_CACHE_DIR") or Unix("ferrule").user_cache_dir) / "weights"
+    except RuntimeError:  # a user without a home has no cache, as if it could not be written
+        return Path(os.devnull)
 
 
 def _identity(path: Path) -> object:

@@ -16,6 +16,8 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, Concatenate, ParamSpec, TypeVar
 
+from platformdirs.unix import Unix
+
 from ferrule.core.errors import FerruleError, Refusal, first_line
 from ferrule.core.settings import ServerSettings
 from ferrule.server.owners import NOBODY, owner_for
@@ -65,10 +67,10 @@ class DataFolder:
     def path(self) -> Path:
         if given := self._settings.data_dir or os.environ.get("FERRULE_DATA_DIR"):
             return Path(os.path.expanduser(given)).absolute()
-        home = os.environ.get("XDG_DATA_HOME") or os.path.expanduser("~/.local/share")
-        if not os.path.isabs(home):
-            raise StorageError("The server has no home for its data folder; start it with --data-dir.")
-        return Path(home, "ferrule", _file_name(self.model))
+        try:
+            return Unix("ferrule").user_data_path / _file_name(self.model)  # on macOS too, where users have their data
+        except RuntimeError:
+            raise StorageError("The server has no home for its data folder; start it with --data-dir.") from None
 
     @property
     def has_database(self) -> bool:
