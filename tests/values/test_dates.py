@@ -120,7 +120,7 @@ def test_another_calendar_is_never_taken_for_ours_or_for_no_date(text, locale):
 
 
 @pytest.mark.parametrize(
-    "text", ["31/02/2024", "2018-13-01", "1.2.345", "3 items for 2024", "3 out of 2024", "2 days ago 2024"]
+    "text", ["31/02/2024", "2018-13-01", "1.2.345", "3 items for 2024", "3 out of 2024", "2 days ago 2024", "4 dex2016"]
 )
 def test_nothing_is_made_up(text):
     with pytest.raises(NoValue, match=re.escape(text)):

@@ -99,6 +99,8 @@ class _Date:
 
     def _with_named_month(self) -> tuple[list[_Parts], list[_Parts]]:
         named = list(_months_in(self._words))
+        if regex.search(r"\s[a-z]+\d", self._quote):  # as in "5 dex1023"; most three letters are a month somewhere
+            named = [each for each in named if each[0] in ("en", self._locale and self._locale.language)]
         # English comes next, since "Mar" and "Jan" mean the same in languages that put the year first.
         for preferred in (self._locale.language if self._locale else "en", "en"):
             named = [each for each in named if each[0] == preferred] or named
