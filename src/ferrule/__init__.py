@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from ferrule.core.params import LoRARequest, SamplingParams, StructuredOutputsParams
     from ferrule.core.quote import Quote, QuotedAmount, QuotedDate
     from ferrule.extraction.evaluation.result import Evaluation
-    from ferrule.extraction.record import Failure
+    from ferrule.extraction.outcome import Failure
     from ferrule.library.asynchronous import AsyncLLM
     from ferrule.library.blocking import LLM
     from ferrule.library.extracting import Extraction
@@ -58,7 +58,7 @@ _HOMES = {
     "Evaluation": "extraction.evaluation.result",
     "Extraction": "library.extracting",
     "Extractor": "library.extractor",
-    "Failure": "extraction.record",
+    "Failure": "extraction.outcome",
     "Quote": "core.quote",
     "QuotedAmount": "core.quote",
     "QuotedDate": "core.quote",

@@ -46,7 +46,10 @@ def test_spans_are_in_place_and_text_stays_text(extract, echo):
         expect(cards.locator("h3")).to_have_text(["Row 2"])
 
         page.goto(scores := Path("scores.html").resolve().as_uri())
-        assert page.locator("svg").count() == 3 and cards.count() == 1
+        assert (
+            page.evaluate("[...document.images].map(each => each.naturalWidth > 0)") == [True] * 3
+            and cards.count() == 1
+        )
         assert cards.locator("mark").all_text_contents() == ["Oslo", "today", "Oslo"]
         assert cards.locator(".value .wrong").all_text_contents() == ["today"]
         assert not faults and asked == [records, scores]

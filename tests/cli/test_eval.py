@@ -70,7 +70,7 @@ def test_a_server_without_probabilities_is_scored_without_confidence(run, echo):
     status, out, messages = run("my_test.jsonl", "--json", "--report", "report.html")
     result = json.loads(out)
     assert (status, result["f1"], result["auroc"], result["kept"]) == (0, pytest.approx(6 / 11), None, [])
-    assert "confidence is not scored" in messages and Path("report.html").read_text().count("<svg") == 1
+    assert "confidence is not scored" in messages and Path("report.html").read_text().count("<img") == 1
 
 
 def test_two_setups(run):

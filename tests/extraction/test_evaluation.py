@@ -2,10 +2,9 @@ import random
 
 import pytest
 
-from ferrule.extraction.evaluation.scores import score
 from ferrule.extraction.evaluation.trial import Trial, cautions
 from ferrule.extraction.examples import Example
-from ferrule.extraction.record import Evidence, Record
+from ferrule.extraction.outcome import Evidence, Outcome
 from ferrule.extraction.schema import Schema
 from tests.scripted_answers import SCHEMA, trip
 from tests.support import record
@@ -13,7 +12,7 @@ from tests.support import record
 
 def answer(data, confidence=None):
     evidence = None if confidence is None else Evidence(confidence=confidence, calibrated=True, fields={})
-    return Record(data=data, evidence=evidence)
+    return Outcome(data=data, evidence=evidence)
 
 
 def trial(pairs, schema=SCHEMA):
@@ -32,7 +31,7 @@ def test_the_figures_of_each_field():
             (trip("Oslo", "today"), answer(trip("Oslo", "today"))),
             (trip("Rome"), answer(trip("Rome", "Rome"))),
             (trip("Bern"), answer(trip("Graz"))),
-            (trip("Linz"), Record(error="too long")),
+            (trip("Linz"), Outcome(error="too long")),
         ]
     ).evaluation()
     city, day = result.fields["city"], result.fields["day"]
@@ -51,8 +50,8 @@ def test_the_figures_equal_those_counted_row_by_row(seed):
         return trip(pick([None, "Oslo"]), pick([None, None, "today", "Oslo"]))
 
     made = trial([(any_trip(), answer(any_trip(), pick([0, 0.2, 0.5, 0.9, 1]))) for _ in range(60)])
-    result, plain = made.evaluation(), score(made.examples, made.records)
-    assert {name: getattr(result, name) for name in vars(plain)} == pytest.approx(vars(plain))
+    result, stated = made.evaluation(), sum(len(mark.wanted) + len(mark.given) for mark in made.marks)
+    assert result.f1 == pytest.approx(2 * sum(len(mark.wanted & mark.given) for mark in made.marks) / stated)
     right, wrong = (
         [each for each, mark in zip(made.confidences, made.marks, strict=True) if mark.is_right is side]
         for side in (True, False)
@@ -85,7 +84,7 @@ def test_rows_that_tie_are_kept_together_and_calibration_is_by_band():
 
 def test_the_commonest_confusions():
     pairs = [(trip("Oslo", sky="snow"), answer(trip(day="oslo", sky="rain")))] * 2
-    pairs += [(trip("Oslo"), answer(trip("Oslo", "Oslo"))), (trip("Rome"), Record(error="too long"))]
+    pairs += [(trip("Oslo"), answer(trip("Oslo", "Oslo"))), (trip("Rome"), Outcome(error="too long"))]
     assert trial(pairs).evaluation().confusions == [
         {"kind": "field", "wanted": "city", "given": "day", "count": 3},
         {"kind": "label", "field": "sky", "wanted": "snow", "given": "rain", "count": 2},

@@ -4,7 +4,7 @@ import pytest
 
 from ferrule import Extraction
 from ferrule.extraction.calibration import fit_curve
-from ferrule.extraction.certainty import certainty_of
+from ferrule.extraction.certainty import scores_of
 from ferrule.extraction.locating import locate, with_every_mention
 from ferrule.extraction.record import leaves
 from tests.support import record
@@ -16,16 +16,14 @@ def test_each_token_counts_for_the_field_that_it_decides():
     pieces = [("<think>", 0.1), ('{"', 0.9), ("é", 0.5), ('":', 1), (' "', 0.8), ("}{", 0.5), ('",', 0.5)]
     pieces += [(' "', 1), ("n", 1), ('":', 1), (" 4", 0.25), ("}", 0.5)]
     answer = "".join(piece for piece, _ in pieces[1:])
-    certainty = certainty_of(answer, [(len(piece.encode()), prob) for piece, prob in pieces])
-    assert certainty.written == pytest.approx({"é": 0.5 * 0.8 * 0.5 * 0.5, "n": 0.25 * 0.5})
-    assert certainty.whole == pytest.approx(0.9 * 0.1 * 0.125)
-    assert certainty.of_field("absent") == pytest.approx(0.9 * 0.5 * 0.5)
+    scores, left_out = scores_of(answer, [(len(piece.encode()), prob) for piece, prob in pieces])
+    assert scores == pytest.approx({("é",): 0.5 * 0.8 * 0.5 * 0.5, ("n",): 0.25 * 0.5, (): 0.9 * 0.1 * 0.125})
+    assert left_out == pytest.approx(0.9 * 0.5 * 0.5)
 
 
 @pytest.mark.parametrize("answer", ["{}", "{ }", '["a"]', "7"])
 def test_an_answer_without_fields_has_only_a_whole(answer):
-    certainty = certainty_of(answer, [(len(answer), 0.5)])
-    assert (certainty.whole, certainty.written) == (0.5, {})
+    assert scores_of(answer, [(len(answer), 0.5)])[0][()] == 0.5
 
 
 def test_each_nested_value_has_the_probability_of_its_own_tokens():
@@ -38,8 +36,8 @@ def test_each_nested_value_has_the_probability_of_its_own_tokens():
         ("]}, {", 1),
         ("}]}", 1),
     ]
-    certainty = certainty_of("".join(piece for piece, _ in pieces), [(len(piece), prob) for piece, prob in pieces])
-    assert [certainty.of_value(path) for path in (("a", 0, "c"), ("a", 1), ("a",))] == pytest.approx([0.2, 1, 0.1])
+    scores, _ = scores_of("".join(piece for piece, _ in pieces), [(len(piece), prob) for piece, prob in pieces])
+    assert [scores[path] for path in (("a", 0, "c"), ("a", 1), ("a",))] == pytest.approx([0.2, 1, 0.1])
 
 
 @pytest.mark.parametrize(

@@ -121,4 +121,4 @@ def test_type_checkers_see_the_api(tmp_path):
         "reveal_type(LLM().extract('', A))\nreveal_type(LLM().classify('', ['a'])[0].probs)\nLLM().chat([], tols=[])\n"
     )
     report = subprocess.run([sys.executable, "-m", "mypy", tmp_path / "use.py"], capture_output=True, text=True).stdout
-    assert "use.A | ferrule.extraction.record.Failure" in report and "float]" in report and '"tols"' in report
+    assert "use.A | ferrule.extraction.outcome.Failure" in report and "float]" in report and '"tols"' in report

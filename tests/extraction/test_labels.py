@@ -1,10 +1,17 @@
 """Labels that are chosen from embeddings."""
 
+import asyncio
 import itertools
+import json
 
 import pytest
 
 from ferrule import LLM, StartupError
+from ferrule.extraction.models.encoders import Encoders
+from ferrule.extraction.outcome import Reply
+from ferrule.extraction.pipeline import Fitted, Pipeline
+from ferrule.extraction.task import Task
+from ferrule.extraction.training.prompting import untaught
 from tests.support import record
 
 TOPICS = ["lost_card", "exchangeRate", "forgotten password", "late delivery", "broken screen"]
@@ -57,18 +64,37 @@ def test_few_labels_none_of_them_and_descriptions(with_encoder, field, expected)
     assert [each.value["team"] for each in found] == expected and found[0].values[0].source == "labels"
 
 
-@pytest.mark.full
-def test_a_text_that_resembles_none_of_a_few_labels_goes_to_the_generator(with_encoder):
-    (found,) = with_encoder.extract("Who wrote Hamlet?", record(team={"enum": ["billing", "repair"]}), details=True)
-    assert found.values[0].source == "generator"
+class Stubborn:
+    """A model that always writes one label, and is sure of it."""
+
+    is_ferrule = True
+
+    def __init__(self, label):
+        self.label = label
+
+    async def answer(self, question):
+        answer = json.dumps({name: self.label if name == "team" else 1 for name in question.schema["properties"]})
+        return Reply(text=answer, prompt_tokens=1, completion_tokens=1, token_probs=[(len(answer), 1)])
 
 
 @pytest.mark.full
-def test_so_does_one_of_many_that_is_a_detail_beside_other_fields(with_encoder):
+@pytest.mark.parametrize("others", [{}, {"mark": {"const": 1}}])
+@pytest.mark.parametrize("label", ["billing", "repair"])
+def test_the_models_choice_counts_only_where_the_names_do_not_decide(label, others):
+    task, encoders = Task(record(team={"enum": ["billing", "repair"]}, **others)), Encoders("auto")
+    pipeline = Pipeline(
+        task, Stubborn(label), encoders, Fitted(components=untaught(task, task.record.fields, encoders))
+    )
+    texts = ["Who wrote Hamlet?", "The invoice charged me twice."]
+    assert [asyncio.run(pipeline.extract(text)).value["team"] for text in texts] == [label, "billing"]
+    encoders.close()
+
+
+@pytest.mark.full
+def test_one_of_many_may_be_a_detail_beside_other_fields(with_encoder):
     countries = ["Brazil", "Canada", "Denmark", "Egypt", "France", "Ghana", "India", "Japan", "Kenya", "Norway"]
     text = "The committee met on Tuesday, read the minutes, and agreed to buy new shelves from Ghana for the library."
-    (found,) = with_encoder.extract(text, record(country={"enum": countries}, mark={"const": 1}), details=True)
-    assert [each.source for each in found.values] == ["generator"] * 2
+    assert with_encoder.extract(text, record(country={"enum": countries}, mark={"const": 1}))[0]["country"] == "Ghana"
 
 
 @pytest.mark.full

@@ -10,9 +10,9 @@ from pydantic import BaseModel, Field
 
 from ferrule import LLM, QuotedAmount, QuotedDate, Refusal
 from ferrule.constraints.schema.mistakes import likely_mistakes
-from ferrule.extraction.components.generator import turn_of
 from ferrule.extraction.examples import read_examples
 from ferrule.extraction.task import Task
+from ferrule.extraction.training.prompting import turn_of
 from ferrule.values.errors import Unparsed
 from tests.echo_server import EchoServer
 from tests.support import record, run_cli

@@ -7,14 +7,14 @@ from pydantic import BaseModel, Field, field_validator
 
 from ferrule import Failure, Quote, Refusal, SamplingParams
 from ferrule.client.remote import Remote
-from ferrule.extraction.components.generator import plain_generator
 from ferrule.extraction.models.encoders import Encoders
 from ferrule.extraction.models.local import LocalBackend
 from ferrule.extraction.models.remote import RemoteBackend
+from ferrule.extraction.outcome import Outcome
 from ferrule.extraction.pipeline import Fitted, Pipeline
-from ferrule.extraction.record import Record
 from ferrule.extraction.task import Task
 from ferrule.extraction.training.fitting import fit
+from ferrule.extraction.training.prompting import plain_generator
 from ferrule.library.runtime import Runtime
 from tests.support import ServerThread, edit_json
 
@@ -68,7 +68,7 @@ def test_both_backends_give_the_same_values_and_evidence(local, remote):
     assert good.reply.prompt_tokens > good.reply.completion_tokens > 0
     assert rejected.value is None and rejected.error.startswith("code was rejected")
     assert rejected.result() == Failure(reason=rejected.error, answer='{"code": "<2>"}')
-    assert (empty, number) == (Record(error="the text is empty"), Record(error="it is not text: 7"))
+    assert (empty, number) == (Outcome(error="the text is empty"), Outcome(error="it is not text: 7"))
 
 
 def test_null_is_a_value_and_no_failure(extract):

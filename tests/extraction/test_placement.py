@@ -7,10 +7,10 @@ import pytest
 
 from ferrule import LLM
 from ferrule.core.settings import DEFAULT_ENCODER
-from ferrule.extraction.certainty import Certainty
 from ferrule.extraction.components import placement
 from ferrule.extraction.components.component import Context
 from ferrule.extraction.models.encoders import Encoders
+from ferrule.extraction.record import Record
 from ferrule.extraction.schema import Schema
 from tests.support import record
 
@@ -26,10 +26,11 @@ class TableEncoder:
     def __init__(self, meanings=MEANINGS):
         self.meanings = meanings
 
-    async def embed(self, texts):
+    async def embed_names(self, texts):
         return np.eye(5)[[self.meanings.get(text, 4) for text in texts]]
 
-    embed_names = embed
+    async def embed(self, documents):
+        return await self.embed_names([each.text for each in documents])
 
     async def reader_of(self, text):
         return self
@@ -39,10 +40,9 @@ def placed(written, encoder=None, schema=SCHEMA, text=TEXT):
     """`written` has each field's value and its probability."""
     schema = Schema(schema)
     data = schema.whole({name: value for name, (value, _) in written.items()}, schema.fields)
-    certainty = Certainty(1, {name: prob for name, (_, prob) in written.items()}, 0.8)
-
+    found = Record.of(data, 0.8, "", {(name,): prob for name, (_, prob) in written.items()})
     context = Context(schema, None, encoder or TableEncoder())
-    return asyncio.run(placement.placed(schema.plain_optional_quotes(), data, certainty, text, context))
+    return asyncio.run(placement.placed(found, list(schema.fields), text, context))
 
 
 @pytest.mark.parametrize(
@@ -59,22 +59,23 @@ def placed(written, encoder=None, schema=SCHEMA, text=TEXT):
     ids=["moved", "sure", "in order", "likely", "overlapping", "repeat of a guess", "sure of both"],
 )
 def test_each_quote_ends_where_it_fits(written, expected):
-    assert placed(written)[0] == EMPTY | expected
+    assert placed(written).data == EMPTY | expected
 
 
 def test_a_quote_never_goes_to_a_field_that_it_would_break():
-    assert placed({"code": ("New York", 0.3)}, TableEncoder(MEANINGS | {"New York": 1}))[0] == EMPTY
+    assert placed({"code": ("New York", 0.3)}, TableEncoder(MEANINGS | {"New York": 1})).data == EMPTY
 
 
 def test_a_changed_field_is_doubted():
-    _, certainty = placed({"code": ("New York", 0.6)})
-    assert [certainty.of_field(name) for name in EMPTY] == pytest.approx([0.2, 0.8, 0.4, 0.8])
+    assert [each.score for each in placed({"code": ("New York", 0.6)}).members.values()] == pytest.approx(
+        [0.2, 0.8, 0.4, 0.8]
+    )
 
 
 def test_fields_with_a_form_of_their_own_are_left_to_the_model():
     day = {"type": ["string", "null"], "x-parse": "date"}
     schema = record(free=OPTIONAL, needed=QUOTE, id=OPTIONAL | {"pattern": "^X"}, day=day)
-    assert Schema(schema).plain_optional_quotes() == ["free"]
+    assert [name for name, field in Schema(schema).fields.items() if field.takes_any_words] == ["free", "needed"]
 
 
 @pytest.mark.full
@@ -82,7 +83,7 @@ def test_a_real_encoder_knows_a_country_from_a_colour():
     encoder = Encoders(DEFAULT_ENCODER)
     schema = record(country=OPTIONAL, colour=OPTIONAL, animal=OPTIONAL)
     written = {"country": ("purple", 0.5), "animal": ("Portugal", 0.4)}
-    data, _ = placed(written, encoder, schema, "A purple van in Portugal")
+    data = placed(written, encoder, schema, "A purple van in Portugal").data
     encoder.close()
     assert data == {"country": "Portugal", "colour": "purple", "animal": None}
 

@@ -5,8 +5,8 @@ import json
 import pytest
 
 from ferrule import Refusal
-from ferrule.extraction.certainty import Certainty
-from ferrule.extraction.components.repeats import without_repeats
+from ferrule.extraction.components.guesses import without_rambling, without_repeats
+from ferrule.extraction.record import Record
 from ferrule.extraction.schema import Schema
 from ferrule.extraction.short_schema import schema_of_fields
 from tests.constraints.harness import Harness, spec_of
@@ -79,17 +79,15 @@ def test_a_list_may_say_that_its_quotes_repeat():
     ("text", "doubtful", "day"), [("Oslo", 0.3, None), ("Oslo or Oslo", 0.3, "Oslo"), ("Oslo", 0.92, "Oslo")]
 )
 def test_a_doubtful_repeat_is_emptied(text, doubtful, day):
-    certainty = Certainty(0.1, {"day": doubtful, "city": 0.95}, 1)
-    data, _ = without_repeats({"day": "Oslo", "city": "Oslo"}, certainty, text, Schema(SCHEMA))
-    assert data == {"day": day, "city": "Oslo"}
+    found = Record.of({"day": "Oslo", "city": "Oslo"}, 0.1, "", {("day",): doubtful, ("city",): 0.95})
+    assert without_repeats(found, text, Schema(SCHEMA)).data == {"day": day, "city": "Oslo"}
 
 
-def test_a_field_with_a_pattern_is_not_pushed_toward_null():
-    schema = record(
-        order={"anyOf": [QUOTE | {"pattern": "^ORD"}, {"type": "null"}]},
-        home=record(zip=QUOTE | {"pattern": "1"}, city=MAYBE),
-    )
-    assert Schema(schema).keys_without_pattern() == ["home", "city"]
+@pytest.mark.parametrize(("least", "kept"), [(0, "ab"), (3, "abcd")])
+def test_a_list_of_quotes_ends_before_an_unlikely_one_if_it_may(least, kept):
+    scores = {("names", index): score for index, score in enumerate([0.1, 0.6, 0.1, 0.9])}
+    schema = Schema(record(names={"type": "array", "items": QUOTE, "minItems": least}))
+    assert without_rambling(Record.of({"names": list("abcd")}, 1, "", scores), schema).data == {"names": list(kept)}
 
 
 @pytest.mark.parametrize(

@@ -2,14 +2,16 @@ import operator
 
 import pytest
 
-from ferrule.extraction.evaluation.scores import facts, score
+from ferrule.extraction.evaluation.scores import facts
+from ferrule.extraction.evaluation.trial import Trial
 from ferrule.extraction.examples import Example
-from ferrule.extraction.record import Record
+from ferrule.extraction.outcome import Outcome
+from ferrule.extraction.schema import Schema
 
 
 def scored(*pairs):
-    records = [given if isinstance(given, Record) else Record(data=given) for _, given in pairs]
-    return score([Example("line 1", "text", wanted) for wanted, _ in pairs], records)
+    records = [given if isinstance(given, Outcome) else Outcome(data=given) for _, given in pairs]
+    return Trial(Schema({}), [Example("line 1", "text", wanted) for wanted, _ in pairs], records, 1).evaluation()
 
 
 def test_null_and_empty_lists_state_nothing_but_zero_and_false_do():
@@ -44,11 +46,11 @@ def test_the_figures():
     scores = scored(
         ({"city": "Oslo", "day": None}, {"city": "oslo", "day": None}),
         ({"city": "Rome", "day": None}, {"city": "Rome", "day": "Rome"}),
-        ({"city": "Bern", "day": "today"}, Record(error="too long")),
+        ({"city": "Bern", "day": "today"}, Outcome(error="too long")),
     )
     assert (scores.f1, scores.records_right, scores.absent_but_filled) == pytest.approx((4 / 7, 1 / 3, 1 / 2))
 
 
 def test_a_failed_record_is_wrong_even_where_nothing_was_wanted():
-    scores = scored(({"a": None}, Record(error="too long")), ({"a": None}, {"a": None}))
-    assert (scores.f1, scores.records_right, scores.absent_but_filled) == (0.5, 0.5, 0)
+    scores = scored(({"a": None}, Outcome(error="too long")), ({"a": None}, {"a": None}))
+    assert (scores.f1, scores.records_right, scores.absent_but_filled) == (None, 0.5, 0)

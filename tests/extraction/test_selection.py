@@ -4,9 +4,9 @@ import asyncio
 
 import pytest
 
-from ferrule.extraction.certainty import Certainty
-from ferrule.extraction.components.component import Component, Context, Prediction
+from ferrule.extraction.components.component import Component, Context
 from ferrule.extraction.examples import Example
+from ferrule.extraction.record import Record
 from ferrule.extraction.schema import Schema
 from ferrule.extraction.training.held_out import folds
 from ferrule.extraction.training.selection import Candidate, Selection
@@ -21,11 +21,10 @@ class Scripted(Component):
     wrong_below: int
     taught: tuple[str, ...]
 
-    async def predict(self, text, context):
-        assert text not in self.taught
-        sure = 0.5 + int(text) / 100
-        data = {"n": -1 if int(text) < self.wrong_below else int(text)}
-        return Prediction(data=data, sources={"n": self.name}, certainty=Certainty(sure, {"n": sure}))
+    async def predict(self, document, context):
+        assert document.text not in self.taught
+        number = int(document.text)
+        return Record.of({"n": -1 if number < self.wrong_below else number}, 0.5 + number / 100, self.name)
 
 
 def chosen(*mistakes):
@@ -33,7 +32,8 @@ def chosen(*mistakes):
 
     def candidate(name, wrong_below):
         async def fit(examples):
-            return Scripted(fields=("n",), name=name, wrong_below=wrong_below, taught=[each.text for each in examples])
+            texts = [each.text for each in examples]
+            return [Scripted(fields=("n",), name=name, wrong_below=wrong_below, taught=texts)]
 
         return Candidate(("n",), fit)
 

@@ -12,7 +12,7 @@ from ferrule import LLM, Extractor, Refusal, StartupError
 from ferrule.cli import main
 from ferrule.core.settings import ENGLISH_ENCODER, MULTILINGUAL_ENCODER
 from tests.extraction.test_tagger import SCHEMA, examples
-from tests.support import ServerThread
+from tests.support import ServerThread, random_checkpoint
 
 pytestmark = pytest.mark.full
 
@@ -70,6 +70,13 @@ def test_a_folder_refuses_another_encoder(saved):
     Extractor.load(saved, encoder=ENGLISH_ENCODER).close()
     with pytest.raises(StartupError, match="is not the encoder"):
         Extractor.load(saved, encoder=MULTILINGUAL_ENCODER)
+
+
+def test_a_folder_takes_a_copy_of_its_model_and_refuses_another(saved, tiny_model, tmp_path):
+    Extractor.load(saved, model=str(shutil.copytree(tiny_model, tmp_path / "copy"))).close()
+    random_checkpoint(tmp_path / "other", num_hidden_layers=2)
+    with pytest.raises(StartupError, match="is not the model"):
+        Extractor.load(saved, model=str(tmp_path / "other"))
 
 
 @pytest.mark.parametrize("source", [FORMAT_1, FORMAT_2])

@@ -72,7 +72,7 @@ def test_tuning_teaches_and_the_folder_runs_without_pytorch(tuned, tmp_path):
         "tuned.json",
     ]
     test = write_lines(tmp_path / "test.jsonl", examples(8, seed=1))
-    without_torch = "import sys; sys.modules['torch'] = None; from ferrule.cli import main; sys.exit(main())"
+    without_torch = "import sys; from ferrule.cli import main; sys.exit(main() or 'torch' in sys.modules)"
 
     def run(*arguments):
         command = [sys.executable, "-c", without_torch, *arguments, "--tuned", tuned, test]

@@ -1,5 +1,6 @@
 """POST /v1/extract"""
 
+import asyncio
 import json
 import sys
 import threading
@@ -191,3 +192,29 @@ def test_the_encoder_learns_to_tag_within_its_limits(tiny_model):
         assert reply["usage"]["total_tokens"] == 0 and not reply["warnings"]
         huge = record(topic={"enum": [f"topic number {number}" for number in range(1001)]})
         assert "1000 labels" in extracted(server, texts=" ", schema=huge)["warnings"][0]
+
+
+def test_one_keys_fittings_leave_room_for_anothers(tiny_model, monkeypatch):
+    async def fit(task, examples, backend, encoders, notify):
+        started.append(examples[0].text)
+        while "greedy" in examples[0].text and not release.is_set():
+            await asyncio.sleep(0.01)
+        return await usual(task, [], backend, encoders, notify)
+
+    def send(key, number=0):
+        body = {"texts": " ", "schema": {"const": 1}, "examples": [{"text": f"{key} {number}", "data": 1}] * 20}
+        return server.http.post(PATH, json=body, headers={"Authorization": f"Bearer {key}"}).status_code
+
+    started, release, usual = [], threading.Event(), requests.fit
+    monkeypatch.setattr(requests, "fit", fit)
+    with (
+        ServerThread(tiny_model, ServerSettings(api_key=["greedy", "modest"])) as server,
+        ThreadPoolExecutor(5) as pool,
+    ):
+        flood = [pool.submit(send, "greedy", number) for number in range(5)]
+        try:
+            eventually(lambda: len(server.service.jobs) == 5 and len(started) == 2)
+            assert send("modest") == 200 and len(started) == 3
+        finally:
+            release.set()
+        assert [each.result() for each in flood] == [200] * 5

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from ferrule.core.errors import StartupError
 from ferrule.core.types import Json
 from ferrule.extraction.evaluation.scores import CONFIDENCE_DIGITS
-from ferrule.extraction.record import Evidence, Record
+from ferrule.extraction.outcome import Evidence, Outcome
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,7 +15,7 @@ class Details:
     review_below: float | None
     is_calibrated: bool = False
 
-    def of(self, record: Record, text: str) -> Json:
+    def of(self, record: Outcome, text: str) -> Json:
         evidence = self.evidence(record)
         confidence = round(evidence.confidence, CONFIDENCE_DIGITS)
         details: Json = {"confidence": confidence, "calibrated": evidence.calibrated}
@@ -28,7 +28,7 @@ class Details:
         values = [vars(each) | {"confidence": round(each.confidence, CONFIDENCE_DIGITS)} for each in evidence.values]
         return details | {"fields": fields, "values": values, "text": text}
 
-    def evidence(self, record: Record) -> Evidence:
+    def evidence(self, record: Outcome) -> Evidence:
         """A row that failed is surely not right."""
         if record.error is not None:
             return Evidence(confidence=0.0, calibrated=self.is_calibrated, fields={})

@@ -16,16 +16,16 @@ from tqdm import tqdm
 from ferrule.batch.details import Details
 from ferrule.batch.ledger import Ledger
 from ferrule.batch.results import OK, JsonLines, Written
-from ferrule.core.concurrency import for_each
+from ferrule.core.concurrency import map_in_order
 from ferrule.core.errors import first_line
 from ferrule.core.types import Json
-from ferrule.extraction.record import Record
+from ferrule.extraction.outcome import Outcome
 from ferrule.readers.rows import Row
 
 _WAITING_PER_PLACE = 8  # rows that may be done while an earlier one is still being answered
 _LOGGED_EVERY_SECONDS = 30
 
-Extract = Callable[[str], Awaitable[Record]]
+Extract = Callable[[str], Awaitable[Outcome]]
 
 
 async def run_rows(
@@ -44,7 +44,7 @@ async def run_rows(
         if earlier and earlier.is_ok:
             return earlier
         async with places:
-            record = Record(error=row.fault) if row.fault else _plain(await extract(row.text))
+            record = Outcome(error=row.fault) if row.fault else _plain(await extract(row.text))
         status = OK if record.error is None else f"{row.place}: {record.error}"
         for trouble in filter(None, [record.error, *record.warnings]):
             bar.write(f"Row {number}, {row.place}: {trouble}", sys.stderr)
@@ -74,17 +74,16 @@ async def run_rows(
             await asyncio.gather(*window, return_exceptions=True)
 
 
-async def answer_all(texts: Sequence[str], extract: Extract, concurrency: int) -> list[Record]:
+async def answer_all(texts: Sequence[str], extract: Extract, concurrency: int) -> list[Outcome]:
     """For a job whose records are kept in memory."""
-    records: dict[int, Record] = {}
 
-    async def answer(index: int) -> None:
-        records[index] = await extract(texts[index])
+    async def answer(text: str) -> Outcome:
+        outcome = await extract(text)
         bar.update()
+        return outcome
 
     with _progress(len(texts), 0) as bar:
-        await for_each(range(len(texts)), answer, min(len(texts), concurrency))
-    return [records[index] for index in range(len(texts))]
+        return await map_in_order(texts, answer, concurrency)
 
 
 def _progress(total: int, done: int) -> tqdm[NoReturn]:
@@ -92,7 +91,7 @@ def _progress(total: int, done: int) -> tqdm[NoReturn]:
     return tqdm(total=total, initial=done, unit="row", smoothing=0, mininterval=pause, maxinterval=pause)
 
 
-def _plain(record: Record) -> Record:
+def _plain(record: Outcome) -> Outcome:
     if not isinstance(record.value, BaseModel):
         return record
     try:

@@ -92,8 +92,6 @@ async def _trial(setup: Setup, examples: Sequence[Example], concurrency: int) ->
 def _present(
     options: argparse.Namespace, names: Sequence[str], trials: Sequence[Trial], notices: list[str], page: Page | None
 ) -> None:
-    from ferrule.batch.report.mistakes import mistakes_of
-    from ferrule.batch.report.plots import plots_of
     from ferrule.extraction.evaluation.tables import SETUP_NAMES, as_text, tables_of
 
     results = [{"setup": name, **vars(trial.evaluation())} for name, trial in zip(names, trials, strict=True)]
@@ -106,6 +104,9 @@ def _present(
     else:
         print(*summary, "", as_text(tables), sep="\n")
     if page:
+        from ferrule.batch.report.mistakes import mistakes_of
+        from ferrule.batch.report.plots import plots_of
+
         page.write(
             title=f"Evaluation on {options.input}",
             summary=summary,

@@ -22,8 +22,8 @@ if TYPE_CHECKING:
     from ferrule.extraction.models.backend import Backend
     from ferrule.extraction.models.encoders import Encoders
     from ferrule.extraction.models.remote_tuned import RemoteTuned
+    from ferrule.extraction.outcome import Outcome
     from ferrule.extraction.pipeline import Pipeline
-    from ferrule.extraction.record import Record
     from ferrule.readers.options import ReadOptions
 
 # Only the instructions and the fixed examples come again, and a larger cache would fill with rows that do not.
@@ -86,7 +86,7 @@ def check_for_mistakes(schema: Json) -> None:
 
 @dataclass(frozen=True)
 class Opened:
-    extract: Callable[[str], Awaitable[Record]]
+    extract: Callable[[str], Awaitable[Outcome]]
     identity: Json  # what a job that is resumed must share with it
     is_calibrated: bool
 
@@ -154,17 +154,21 @@ class Setup:
 
     def messages(self, text: str) -> list[Message]:
         """Those that the model gets, if it is asked."""
-        from ferrule.extraction.components.generator import plain_generator, taught_generator
-        from ferrule.extraction.training.fitting import untaught
+        from ferrule.extraction.pipeline import Fitted
+        from ferrule.extraction.training.prompting import plain_generator, taught
 
         if self._served and not self.tuned:
             raise StartupError("A tuned model's prompt is in its folder; give that with --tuned.")
-        fields = self.task.record.fields
-        if self.examples:
-            names = [name for name in fields if name not in self.examples.labelled[0].unknown]
-            context = self._options.max_model_len or _USUAL_CONTEXT
-            return taught_generator(self.task, names, self.examples.labelled, context).messages(text)
-        fitted = self.tuned.manifest.fitted if self.tuned else untaught(self.task, fields, self._encoders())
+        examples, context = (
+            self.examples.labelled if self.examples else [],
+            self._options.max_model_len or _USUAL_CONTEXT,
+        )
+        names = [name for name in self.task.record.fields if not examples or name not in examples[0].unknown]
+        fitted = (
+            self.tuned.manifest.fitted
+            if self.tuned
+            else Fitted(components=taught(self.task, names, examples, context, self._encoders()))
+        )
         return (fitted.generator or plain_generator(self.task)).messages(text)
 
     async def open(
@@ -184,6 +188,8 @@ class Setup:
         model = settings.pop("model", options.model or usual_model or DEFAULT_MODEL)
         settings["prefix_cache_bytes"] = _PREFIX_BYTES_WITH_EXAMPLES if self.examples else _PREFIX_BYTES
         stack.callback((runtime := Runtime(model, settings)).close)
+        if self.tuned:
+            await runtime.run(self.tuned.check(runtime.service, encoders))
         params, adapter = SamplingParams(max_tokens=options.max_tokens), self.tuned.adapter if self.tuned else None
         pipeline = await runtime.run(pipeline_over(LocalBackend(runtime, params, adapter, self._thinking)))
         return self._opened(lambda text: runtime.run(pipeline.extract(text)), model, pipeline)
@@ -214,17 +220,19 @@ class Setup:
         return Encoders(self._options.encoder or DEFAULT_ENCODER, self._options.threads)
 
     async def _pipeline(self, backend: Backend, encoders: Encoders, has_details: bool) -> Pipeline:
+        from ferrule.extraction.pipeline import Pipeline
         from ferrule.extraction.training.fitting import fit
 
         if self.tuned:
-            return await self.tuned.pipeline(self.task, backend, encoders, has_details)
+            await backend.vet(self.task.schema)
+            return Pipeline(self.task, backend, encoders, self.tuned.manifest.fitted, has_details)
         examples = self.examples.labelled if self.examples else ()
         pipeline = await fit(self.task, examples, backend, encoders, notify, has_details)
         for component in pipeline.fitted.trained:
             notify(f"{component.encoder} fills {', '.join(component.fields)}.")
         return pipeline
 
-    def _opened(self, extract: Callable[[str], Awaitable[Record]], model: str, pipeline: Pipeline) -> Opened:
+    def _opened(self, extract: Callable[[str], Awaitable[Outcome]], model: str, pipeline: Pipeline) -> Opened:
         parts = {
             "model": model,
             "prompt": [self._options.instructions, self._options.show_schema],

@@ -10,7 +10,12 @@ from ferrule.cli.reading import declare_reading, read_options
 from ferrule.cli.setups import check_for_mistakes, declare_encoder, declare_locale, declare_schema, schema_in
 from ferrule.core.settings import DEFAULT_ENCODER, DEFAULT_MODEL, DEFAULT_TUNING_MINUTES
 
-_FIGURES = {"f1": "F1", "records_right": "Records right", "absent_but_filled": "Absent but filled"}
+_FIGURES = [
+    ("F1", "f1", ".2f"),
+    ("Records right", "records_right", ".0%"),
+    ("Absent but filled", "absent_but_filled", ".0%"),
+    ("Held-out examples", "records", "d"),
+]
 
 if TYPE_CHECKING:
     from ferrule.core.types import Json
@@ -64,14 +69,14 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _table(report: Json) -> str:
-    def row(title: str, name: str, form: str) -> str:
-        values = ((report[when] or {}).get(name) for when in ("before", "after"))
-        return f"{title:<18}" + "".join(f"{'-' if value is None else format(value, form):>8}" for value in values)
+    from tabulate import tabulate
 
-    rows = [row(title, name, ".2f" if name == "f1" else ".0%") for name, title in _FIGURES.items()]
-    caveat = (
-        []
-        if report["held_out_by_people"]
-        else ["These examples are model-labelled, so this is agreement with that model."]
-    )
-    return "\n".join([f"{'':<18}{'Before':>8}{'After':>8}", *rows, row("Held-out examples", "records", "d"), *caveat])
+    def row(title: str, name: str, form: str) -> list[str]:
+        values = ((report[when] or {}).get(name) for when in ("before", "after"))
+        return [title, *("-" if value is None else format(value, form) for value in values)]
+
+    rows = [row(*each) for each in _FIGURES]
+    table = tabulate(rows, ["", "Before", "After"], "plain", colalign=["left", "right", "right"], disable_numparse=True)
+    if report["held_out_by_people"]:
+        return table
+    return f"{table}\nThese examples are model-labelled, so this is agreement with that model."

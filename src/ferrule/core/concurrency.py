@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import TypeVar
 
 T = TypeVar("T")
+R = TypeVar("R")
 
 
 async def for_each(items: Iterable[T], work: Callable[[T], Awaitable[object]], at_once: int) -> None:
@@ -24,6 +25,16 @@ async def for_each(items: Iterable[T], work: Callable[[T], Awaitable[object]], a
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
+
+
+async def map_in_order(items: Sequence[T], work: Callable[[T], Awaitable[R]], at_once: int) -> list[R]:
+    results: dict[int, R] = {}
+
+    async def work_on(index: int) -> None:
+        results[index] = await work(items[index])
+
+    await for_each(range(len(items)), work_on, min(len(items), at_once))
+    return [results[index] for index in range(len(items))]
 
 
 async def unless(interruption: Awaitable[object], awaitable: Awaitable[T]) -> T | None:

@@ -9,8 +9,7 @@ import numpy as np
 
 LEAST_EXAMPLES = 20
 _NEAREST_TO_SURE = 1e-5
-_PRIOR = np.array([1.0, 0.0])
-_PRIOR_WEIGHT = np.diag([0.5, 0.1])  # keeps the fit finite when few held-out answers are wrong
+_ASSUMED = [(0.001, False), (0.999, True)]  # they keep the curve rising when all held-out answers are right, or wrong
 
 
 @dataclass(frozen=True)
@@ -38,21 +37,18 @@ class Calibration:
 
 def fit_curve(outcomes: Sequence[tuple[float, bool]]) -> Curve:
     """Each outcome is a certainty, and whether that answer was right."""
-    if not outcomes:
-        return Curve()
-    certainties, was_right = np.array(outcomes, float).T
-    inputs = np.stack([_log_odds(certainties), np.ones(len(outcomes))], axis=1)
-    # Newton's method with a fixed bound on the curvature, which cannot overshoot.
-    step, line = np.linalg.inv(inputs.T @ inputs / 4 + _PRIOR_WEIGHT), _PRIOR
-    for _ in range(500):
-        line = line - step @ (inputs.T @ (sigmoid(inputs @ line) - was_right) + _PRIOR_WEIGHT @ (line - _PRIOR))
-    slope = max(float(line[0]), 0.01)  # a rising curve keeps the model's own order
-    return Curve(slope, float(line[1]), _best_share(was_right[np.argsort(-certainties, kind="stable")]))
+    from sklearn.linear_model import LogisticRegression
+
+    certainties, was_right = np.array([*outcomes, *_ASSUMED], float).T
+    line = LogisticRegression().fit(_log_odds(certainties)[:, None], was_right)
+    slope = max(float(line.coef_[0, 0]), 0.01)  # a rising curve keeps the model's own order
+    surest_first = [is_right for _, is_right in sorted(outcomes, key=lambda outcome: -outcome[0])]
+    return Curve(slope, float(line.intercept_[0]), _best_share(np.array(surest_first)))
 
 
 def _best_share(surest_first: np.ndarray) -> float:
     """The highest share right among any number of the surest answers, by Laplace's rule of succession."""
-    return float(((surest_first.cumsum() + 1) / (np.arange(len(surest_first)) + 3)).max())
+    return float(((surest_first.cumsum() + 1) / (np.arange(len(surest_first)) + 3)).max(initial=0.5))
 
 
 def _log_odds(probs: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""How sure a component is of a record, of its fields and of the values in them, before any calibration."""
+"""How sure the model was of each value in its answer, from the probabilities of the tokens."""
 
 from __future__ import annotations
 
@@ -6,44 +6,21 @@ import json
 import math
 import re
 from bisect import bisect_left, bisect_right
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Sequence
 from itertools import accumulate
 
 from ferrule.extraction.record import Path
 
-SURE = 0.9  # a model that is this sure means it, as when one address is for both billing and shipping
-
 _JSON_TOKEN = re.compile(rb'"(?:[^"\\]|\\.)*"|[{}\[\]]|[^\s,:{}\[\]]+')
 
 
-@dataclass(frozen=True)
-class Certainty:
-    whole: float
-    written: Mapping[str, float]  # of each field
-    left_out: float = 1.0  # of having written just these fields, which is all that is known of any other
-    inner: Mapping[Path, float] = field(default_factory=dict)  # of the values inside fields
+def scores_of(answer: str, tokens: Sequence[tuple[int, float]] | None) -> tuple[dict[Path, float], float]:
+    """By path, and of having written just these fields, which is all that is known of any other.
 
-    def of_field(self, name: str) -> float:
-        return self.written.get(name, self.left_out)
-
-    def of_value(self, path: Path) -> float:
-        return self.inner.get(path, self.of_field(path[0]) if path and isinstance(path[0], str) else self.whole)
-
-    def overruled(self, names: Collection[str]) -> Certainty:
-        """These fields were given other values, which are the less likely the surer the model was."""
-        written = {**self.written, **{name: 1 - self.of_field(name) for name in names}}
-        inner = {path: prob for path, prob in self.inner.items() if path[0] not in names}
-        return replace(self, written=written, inner=inner)
-
-    def without(self, names: Collection[str]) -> float:
-        """Of the whole but for these fields."""
-        dropped = math.prod(self.written.get(name, 1) for name in names)
-        return min(1, self.whole / dropped) if dropped else 0
-
-
-def certainty_of(answer: str, tokens: Sequence[tuple[int, float]]) -> Certainty:
-    """Each token has its length in bytes, and its probability among those allowed. A thought may come first."""
+    Each token has its length in bytes, and its probability among those allowed. A thought may come first.
+    """
+    if not tokens:
+        return {(): math.nan}, math.nan
     raw = answer.encode()
     ends = list(accumulate((length for length, _ in tokens), initial=len(raw) - sum(length for length, _ in tokens)))
     first = max(bisect_right(ends, 0) - 1, 0)
@@ -53,16 +30,10 @@ def certainty_of(answer: str, tokens: Sequence[tuple[int, float]]) -> Certainty:
         return math.prod(probs[bisect_left(starts, start) : bisect_right(starts, end)])
 
     places = list(_places(raw))
-    members = [(str(path[0]), key, value, end) for path, key, value, end in places if _is_field(path)]
+    scores = {path: product(key if _is_field(path) else key - 1, end) for path, key, _, end in places}
+    keys = math.prod(product(key, value - 2) for path, key, value, _ in places if _is_field(path))
     # The last token is where the model chose to write no more, and the first where it chose to write at all.
-    ends_prob = math.prod(probs[:1] + probs[1:][-1:])
-    left_out = math.prod(product(key, value - 2) for _, key, value, _ in members) * ends_prob
-    return Certainty(
-        math.prod(probs),
-        {name: product(key, end) for name, key, _, end in members},
-        left_out,
-        {path: product(key - 1, end) for path, key, _, end in places if not _is_field(path)},
-    )
+    return scores | {(): math.prod(probs)}, keys * math.prod(probs[:1] + probs[1:][-1:])
 
 
 def _is_field(path: Path) -> bool:

@@ -7,16 +7,18 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import date
 from decimal import Decimal
+from functools import cached_property
 from typing import Any
 
 from pydantic import BaseModel, JsonValue
 
 from ferrule.core.errors import Refusal, StartupError, brief
+from ferrule.extraction.document import Document
 from ferrule.extraction.exports import TEXT_COLUMNS, Unusable, exported_data, unwrapped
 from ferrule.extraction.schema import Schema
 from ferrule.readers.entries import MISSING, NoSuchColumn, look_up
@@ -39,6 +41,10 @@ class Example:
     data: JsonValue
     labelled_by: str | None = None  # a model's name; None for a person
     unknown: frozenset[str] = frozenset()  # the fields that no example beside it mentions; they may have any value
+
+    @cached_property
+    def document(self) -> Document:
+        return Document(self.text)
 
     def written(self, schema: Schema) -> JsonValue:
         """With quotes for its dates and amounts."""
@@ -244,3 +250,9 @@ def _as_json(cell: str) -> object:
         with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
             return json.loads(json.dumps(ast.literal_eval(re.sub(r"(?<=[^\s,\[]') +(?=')", ", ", cell))))
     return cell
+
+
+def have_unique_quotes(schema: Schema, examples: Sequence[Example]) -> bool:
+    records = [example.data for example in examples if isinstance(example.data, dict)]
+    lists = (data.get(name) for data in records for name, field in schema.fields.items() if field.lists_quotes)
+    return all(len(set(map(json.dumps, each))) == len(each) for each in lists if isinstance(each, list))

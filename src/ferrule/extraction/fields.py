@@ -20,7 +20,7 @@ _SHORTEST_TOPIC = 4  # letters, on average; codes such as USD mean little to an 
 
 @dataclass(frozen=True, kw_only=True)
 class Field:
-    description: str
+    topic: str  # its name in words, and its description
     is_required: bool
     is_list: bool
     item_counts: tuple[int, int | None]  # of a list: the least and the most
@@ -31,6 +31,8 @@ class Field:
     # If it holds only strings: the keys of its objects, or None for the string itself. With whether each takes null.
     slots: Mapping[str | None, bool]
     holds_quotes: bool  # a quote or a list of them, as the model writes it
+    takes_any_words: bool  # as they stand, with no pattern; dates and amounts have one
+    quotes_in_items: bool  # a list of objects with quotes
     lists_quotes: bool  # and the schema does not say whether they may repeat
 
     @property
@@ -52,7 +54,9 @@ def in_words(name: object) -> str:
     return re.sub(r"[_\W]+|(?<=[a-z])(?=[A-Z])", " ", name).strip()
 
 
-def read_field(place: Place, written: Place, is_required: bool, allows: Callable[[JsonValue], bool]) -> Field:
+def read_field(
+    name: str, place: Place, written: Place, is_required: bool, allows: Callable[[JsonValue], bool]
+) -> Field:
     """`written` is the same place with quotes for dates and amounts."""
     parts, is_list = alternatives(place), _kinds(place) == {"array"}
     lists = [part for part in alternatives(written) if "array" in type_names(part)]
@@ -63,8 +67,9 @@ def read_field(place: Place, written: Place, is_required: bool, allows: Callable
     label_texts = tuple(texts[json.dumps(choice)] for choice in choices)
     empties: list[JsonValue] = [None] if _takes_null(place) else []
     empties += [[]] if "array" in _kinds(place) else []
+    holds_quotes = _kinds(held) == {"string"} and is_quote(held)
     return Field(
-        description=description_of(place),
+        topic=": ".join(filter(None, [in_words(name) or name, description_of(place)])),
         is_required=is_required,
         is_list=is_list,
         item_counts=(lists[0].schema.get("minItems", 0), lists[0].schema.get("maxItems")) if is_list else (0, None),
@@ -73,7 +78,9 @@ def read_field(place: Place, written: Place, is_required: bool, allows: Callable
         choices=choices,
         label_texts=label_texts if all(label_texts) else (),
         slots=_slots(held),
-        holds_quotes=_kinds(held) == {"string"} and is_quote(held),
+        holds_quotes=holds_quotes,
+        takes_any_words=holds_quotes and not any("pattern" in part.schema for part in alternatives(held)),
+        quotes_in_items=is_list and any(map(is_quote, _members(held).values())),
         lists_quotes=any(is_quote(items_of(part)) for part in parts)
         and not any("uniqueItems" in part.schema for part in parts),
     )
@@ -125,8 +132,13 @@ def _is_text(place: Place) -> bool:
 def _slots(place: Place) -> dict[str | None, bool]:
     if _is_text(place):
         return {None: False}
+    members = _members(place)
+    return {key: _takes_null(each) for key, each in members.items()} if all(map(_is_text, members.values())) else {}
+
+
+def _members(place: Place) -> dict[str, Place]:
+    """Of one plain object."""
     objects = [part for part in alternatives(place) if isinstance(part.schema.get("properties"), dict)]
     if _kinds(place) != {"object"} or len(objects) != 1:
         return {}
-    members = {key: objects[0].child("properties", key) for key in objects[0].schema["properties"]}
-    return {key: _takes_null(each) for key, each in members.items()} if all(map(_is_text, members.values())) else {}
+    return {key: objects[0].child("properties", key) for key in objects[0].schema["properties"]}

@@ -26,18 +26,17 @@ from ferrule.core.params import LoRARequest
 from ferrule.core.settings import DEFAULT_SCHEMA_VIEW
 from ferrule.core.types import Json
 from ferrule.extraction.folder_migrations import from_format_1
-from ferrule.extraction.models.backend import Backend
+from ferrule.extraction.models import fingerprints
 from ferrule.extraction.models.encoders import Encoders
-from ferrule.extraction.pipeline import Fitted, Pipeline
+from ferrule.extraction.pipeline import Fitted
 from ferrule.extraction.task import Task
 from ferrule.model.peft import FILES as ADAPTER_FILES
+from ferrule.serving.service import Service
 
 FORMAT = 2
 MANIFEST, HEADS, MODEL_LABELLED = "tuned.json", "heads.safetensors", "model-labelled.jsonl"
 FILES = (*ADAPTER_FILES, HEADS, MODEL_LABELLED, MANIFEST)
 _WEIGHT_FILES = [name for name in FILES if name.endswith(".safetensors")]
-_PROBE = "Ada Lowe paid for 3 lamps on the fourth of May."
-_SAME_ENCODER = 0.98  # the least cosine of a copy in another format
 
 
 class Manifest(BaseModel):
@@ -49,7 +48,7 @@ class Manifest(BaseModel):
     quotes_dates: bool = True
     has_adapter: bool = False
     fitted: Fitted
-    fingerprints: dict[str, list[float]] = {}  # by encoder: its embedding of one sentence
+    fingerprints: dict[str, list[float]] = {}  # by model
     checksums: dict[str, str] = {}  # by file
     training: Json = {}  # counts and scores, for people
 
@@ -93,25 +92,24 @@ class Tuned:
             raise Refusal("schema", f"is not the one that {self.folder} was tuned for; leave it out, or tune again")
         return task if self.manifest.quotes_dates else task.with_written_dates()
 
-    async def pipeline(self, task: Task, backend: Backend, encoders: Encoders, has_details: bool = False) -> Pipeline:
-        await backend.vet(task.schema)
-        await self.check(encoders)
-        return Pipeline(task, backend, encoders, self.manifest.fitted, has_details)
-
-    async def check(self, encoders: Encoders) -> None:
-        """Loads its encoders, and refuses one that is not what it was fitted with."""
-        for model in self.manifest.fitted.encoders:
-            (now,) = await (encoder := encoders.named(model)).embed_names((_PROBE,))
-            then = self.manifest.fingerprints.get(model, now)
-            if len(then) != len(now) or now @ then < _SAME_ENCODER:
+    async def check(self, service: Service, encoders: Encoders) -> None:
+        """Loads its encoders, and refuses a model that is not what it was fitted with."""
+        manifest = self.manifest
+        for model in manifest.fitted.encoders:
+            now = await fingerprints.of_encoder(encoder := encoders.named(model))
+            if not fingerprints.is_same_encoder(now, manifest.fingerprints.get(model, now)):
                 raise StartupError(f"{encoder.model} is not the encoder that {self.folder} was fitted with: {model}.")
+        then = manifest.fingerprints.get(manifest.base_model)
+        if then and not fingerprints.is_same_generator(await fingerprints.of_generator(service), then):
+            given = service.settings.model
+            raise StartupError(f"{given} is not the model that {self.folder} was fitted with: {manifest.base_model}.")
 
-    async def write(self, encoders: Encoders) -> None:
+    async def write(self, service: Service, encoders: Encoders) -> None:
         """All but the adapter, which is there already."""
-        fitted, fingerprints = self.manifest.fitted, {}
-        for model in fitted.encoders:
-            (vector,) = await encoders.named(model).embed_names((_PROBE,))
-            fingerprints[model] = vector.astype(float).round(4).tolist()
+        fitted = self.manifest.fitted
+        prints = {model: await fingerprints.of_encoder(encoders.named(model)) for model in fitted.encoders}
+        if fitted.generator:
+            prints[self.manifest.base_model] = await fingerprints.of_generator(service)
         tensors = {
             f"{index}.{name}": np.ascontiguousarray(value)
             for index, component in enumerate(fitted.components)
@@ -121,7 +119,7 @@ class Tuned:
         if tensors:
             (self.folder / HEADS).write_bytes(safetensors.numpy.save(tensors))
         checksums = {name: _checksum(self.folder / name) for name in _WEIGHT_FILES if (self.folder / name).exists()}
-        manifest = self.having(format=FORMAT, fingerprints=fingerprints, checksums=checksums).manifest
+        manifest = self.having(format=FORMAT, fingerprints=prints, checksums=checksums).manifest
         (self.folder / MANIFEST).write_text(json.dumps(manifest.model_dump(), indent=2) + "\n", encoding="utf-8")
 
 

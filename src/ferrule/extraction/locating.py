@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from functools import partial
 
 from ferrule.constraints.words import boundaries, find_span
-from ferrule.extraction.record import Path, Span
-
-Spans = Mapping[Path, tuple[Span, ...]]
+from ferrule.extraction.record import Path, Span, Spans
 
 
 def locate(text: str, quotes: Iterable[tuple[Path, str]]) -> dict[Path, tuple[Span, ...]]:

@@ -4,32 +4,37 @@ from __future__ import annotations
 
 import asyncio
 import json
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, JsonValue
 
 from ferrule.core.errors import FerruleError, InvalidAnswer, StartupError, Unavailable, brief
 from ferrule.extraction.calibration import Calibration
-from ferrule.extraction.components.component import Context, Prediction, joined
+from ferrule.extraction.components.component import Context, predict
 from ferrule.extraction.components.generator import SOURCE as GENERATOR
 from ferrule.extraction.components.generator import Generator
 from ferrule.extraction.components.labels import LabelNames, Labels
+from ferrule.extraction.components.passages import Passages
 from ferrule.extraction.components.tagger import Tagger
+from ferrule.extraction.document import Document
 from ferrule.extraction.locating import locate, with_every_mention
 from ferrule.extraction.models.backend import Backend
 from ferrule.extraction.models.encoders import Encoders
-from ferrule.extraction.record import Evidence, Failure, FieldEvidence, Record, Value, leaves
+from ferrule.extraction.outcome import Evidence, Failure, FieldEvidence, Outcome, Reply, Value
+from ferrule.extraction.record import Path, Record, leaves
 from ferrule.extraction.task import Task
 from ferrule.values.fields import Parsed
 
-AnyComponent = Annotated[Generator | LabelNames | Labels | Tagger, Field(discriminator="kind")]
+AnyComponent = Annotated[Generator | LabelNames | Labels | Passages | Tagger, Field(discriminator="kind")]
 
 
 class Fitted(BaseModel, frozen=True):
-    """All that was learnt. Each component is asked in turn, as long as one of its fields is unsettled."""
+    """All that was learnt."""
 
-    components: tuple[AnyComponent, ...]
+    components: Sequence[AnyComponent]
     calibration: Calibration | None = None
 
     @property
@@ -53,78 +58,88 @@ class Pipeline:
     fitted: Fitted
     has_details: bool = False
 
-    async def extract(self, text: object) -> Record:
+    async def extract(self, text: object) -> Outcome:
         """Raises only what would fail the other texts too."""
         if not isinstance(text, str) or not text.strip():
-            return Record(error="the text is empty" if isinstance(text, str) else f"it is not text: {brief(text)}")
+            return Outcome(error="the text is empty" if isinstance(text, str) else f"it is not text: {brief(text)}")
         try:
             return await self.record_of(text)
         except (Unavailable, StartupError):
             raise
         except FerruleError as error:
-            return Record(error=str(error))
+            return Outcome(error=str(error))
 
-    async def record_of(self, text: str) -> Record:
+    async def record_of(self, text: str) -> Outcome:
         """Raises whatever goes wrong, but for a validator's verdict."""
-        prediction = await self._predict(text)
-        reply, parsed = prediction.reply, await self._checked_data(text, prediction)
-        value = self.task.parse(reply.text if reply and _is_as_written(parsed, prediction) else json.dumps(parsed.data))
-        if isinstance(value, Failure):
-            return Record(error=value.reason, reply=reply)
-        evidence = self._evidence(text, prediction, parsed) if self.has_details else None
-        warnings = [*parsed.warnings, *prediction.doubts.values()]
-        return Record(value=value, data=parsed.data, reply=reply, warnings=warnings, evidence=evidence)
-
-    async def _predict(self, text: str) -> Prediction:
-        schema, parts = self.task.record, []
-        context, unsettled = Context(schema, self.backend, self.encoders, self.has_details), set(schema.fields)
-        for component in self.fitted.components:
-            if not schema.fields or unsettled.intersection(component.fields):
-                parts.append(part := component.kept(await component.predict(text, context), unsettled))
-                unsettled -= part.sources.keys()
-        return joined(parts, schema)
-
-    async def _checked_data(self, text: str, prediction: Prediction) -> Parsed:
-        """The backend has checked only what the model wrote, against what it was asked."""
-        schema, parsed = self.task.record, Parsed(prediction.data, {})
-        if schema.parsing:
-            parsed = await asyncio.to_thread(schema.parsing.parsed, prediction.data, text)
-        is_checked = not schema.parsing and not prediction.is_merged and _is_as_written(parsed, prediction)
-        if not is_checked and (fault := schema.fault(parsed.data, None)):
+        schema = self.task.record
+        context = Context(schema, self.backend, self.encoders, self.has_details)
+        record = await predict(self.fitted.components, Document(text), context)
+        parsed = (
+            await asyncio.to_thread(schema.parsing.parsed, record.data, text)
+            if schema.parsing
+            else Parsed(record.data, {})
+        )
+        replies, answer = context.replies, json.dumps(parsed.data)
+        is_as_written = len(replies) == 1 and json.loads(replies[0].text) == parsed.data
+        # The backend has checked only what the model wrote, against what it was asked.
+        if (schema.parsing or not is_as_written) and (fault := schema.fault(parsed.data, None)):
             raise InvalidAnswer("the schema", fault)
-        return parsed
+        reply = _in_all(replies, parsed.data)
+        if isinstance(value := self.task.parse(replies[0].text if is_as_written else answer), Failure):
+            return Outcome(error=value.reason, reply=reply)
+        doubts = [_doubt(path, own) for path, own in record.values() if own.rivals]
+        has_evidence = self.has_details and not math.isnan(record.score)
+        evidence = self._evidence(text, record, parsed, len(replies) > 1) if has_evidence else None
+        return Outcome(value=value, data=parsed.data, reply=reply, warnings=parsed.warnings + doubts, evidence=evidence)
 
-    def _evidence(self, text: str, prediction: Prediction, parsed: Parsed) -> Evidence | None:
-        if (certainty := prediction.certainty) is None:
-            return None
-        curves, known = self.fitted.calibration or Calibration(), prediction.spans
-        unplaced = [(path, quote) for path, quote in self.task.record.quotes(prediction.data) if path not in known]
-        spans = with_every_mention(text, {**locate(text, unplaced), **known})
+    def _evidence(self, text: str, record: Record, parsed: Parsed, is_merged: bool) -> Evidence:
+        curves, quotes = self.fitted.calibration or Calibration(), dict(self.task.record.quotes(record.data))
+        known = {
+            path: own.spans
+            for path, own in record.values()
+            if own.spans and (path in quotes or own.source != GENERATOR)
+        }
+        spans = with_every_mention(
+            text, locate(text, (each for each in quotes.items() if each[0] not in known)) | known
+        )
         # An item that is left empty moves those after it, so a value's path may not be its quote's.
-        written = (path for path, _ in leaves(prediction.data) if path not in parsed.left_empty)
+        written = (each for each in record.values() if each[0] not in parsed.left_empty)
         values = tuple(
             Value(
                 path=path,
                 value=value,
-                confidence=curves.field(certainty.of_value(origin)),
+                confidence=curves.field(own.score),
                 spans=spans.get(origin, ()),
-                source=prediction.sources.get(str(path[0]), GENERATOR) if path else GENERATOR,
+                source=own.source,
             )
-            for origin, (path, value) in zip(written, leaves(parsed.data), strict=True)
+            for (origin, own), (path, value) in zip(written, leaves(parsed.data), strict=True)
         )
+        doubted = {path[0] for path in parsed.left_empty if path}
         fields = {
             name: FieldEvidence(
-                confidence=curves.field(certainty.of_field(name)),
+                confidence=0.0 if name in doubted else curves.field(record.members[name].score),
                 spans=tuple(span for path, _ in leaves(value, (name,)) for span in spans.get(path, ())),
             )
-            for name, value in (prediction.data.items() if isinstance(prediction.data, dict) else ())
+            for name, value in (record.data.items() if isinstance(record.data, dict) else ())
         }
-        is_calibrated = self.fitted.calibration is not None and not prediction.is_merged
-        evidence = Evidence(
-            confidence=curves.record(certainty.whole), calibrated=is_calibrated, fields=fields, values=values
+        return Evidence(
+            confidence=0.0 if parsed.left_empty else curves.record(record.score),
+            calibrated=self.fitted.calibration is not None and not is_merged,
+            fields=fields,
+            values=values,
         )
-        return evidence.doubting({path[0] for path in parsed.left_empty if path}) if parsed.left_empty else evidence
 
 
-def _is_as_written(parsed: Parsed, prediction: Prediction) -> bool:
-    return prediction.reply is not None and bool(json.loads(prediction.reply.text) == parsed.data)
+def _doubt(path: Path, value: Record) -> str:
+    name = "/".join(map(str, path)) or "the answer"
+    return f"{name} needs review: another part of the text gave {brief(value.rivals[0])}"
+
+
+def _in_all(replies: Sequence[Reply], data: JsonValue) -> Reply | None:
+    if len(replies) < 2:
+        return replies[0] if replies else None
+    return Reply(
+        text=json.dumps(data, ensure_ascii=False),
+        prompt_tokens=sum(each.prompt_tokens or 0 for each in replies) or None,
+        completion_tokens=sum(each.completion_tokens or 0 for each in replies) or None,
+    )

@@ -1,87 +1,88 @@
-"""What comes of a text: its record, and for each value where it stands and how far to trust it."""
+"""What components find in a text: data, and for each path in it the value's spans, score and source."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
 
-from pydantic import BaseModel, JsonValue
+from pydantic import JsonValue
 
 Path = tuple[str | int, ...]  # such as ("lines", 2, "price")
 Span = tuple[int, int]  # the first character, and the one after the last
+Spans = Mapping[Path, tuple[Span, ...]]
 
 
-@dataclass(frozen=True, kw_only=True)
-class Value:
-    """One string, number or boolean of a record."""
-
-    path: Path
-    value: JsonValue
-    confidence: float
-    spans: tuple[Span, ...] = ()  # of its quote; an item in a list of quotes has each of its mentions
-    source: str  # "generator", "labels" or "spans"
-
-
-@dataclass(frozen=True, kw_only=True)
-class FieldEvidence:
-    confidence: float  # from 0 to 1, that the field is right
-    spans: tuple[Span, ...] = ()  # of its values, in order
-
-
-@dataclass(frozen=True, kw_only=True)
-class Evidence:
-    confidence: float  # from 0 to 1, that the whole record is right
-    calibrated: bool  # otherwise confidences rank records, but are no probabilities
-    fields: Mapping[str, FieldEvidence]
-    values: tuple[Value, ...] = ()
-
-    def doubting(self, names: Collection[object]) -> Evidence:
-        """With no confidence in these fields, and so none in the record."""
-        doubted = {name: replace(field, confidence=0.0) for name, field in self.fields.items() if name in names}
-        return replace(self, confidence=0.0, fields={**self.fields, **doubted})
-
-
-@dataclass(frozen=True, kw_only=True)
-class Failure:
-    """Stands in the results for a text that gave no whole, valid answer. It is false."""
-
-    reason: str
-    answer: str | None = None  # as the model wrote it, if a validator rejected it
-
-    def __bool__(self) -> bool:
-        return False
-
-
-@dataclass(frozen=True, kw_only=True)
-class Reply:
-    """A whole answer that satisfies its schema, and what the backend knows of how it came about."""
-
-    text: str
-    prompt_tokens: int | None  # a server need not count them
-    completion_tokens: int | None
-    token_probs: Sequence[tuple[int, float]] | None = None  # each token's length in bytes, and its probability
-
-
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Record:
-    value: BaseModel | JsonValue = None  # None is a value too, where the schema allows null
-    data: JsonValue = None  # the same as plain data, before any validator
-    error: str | None = None
-    reply: Reply | None = None  # it is kept when a validator rejects the answer
-    warnings: Sequence[str] = ()  # each names a field that a person should look at, and the cause
-    evidence: Evidence | None = None  # if it was asked for, and the backend gives token probabilities
+    """Each member of an object or a list is a record too. A field that it has no member for is unknown, not empty."""
 
-    def result(self) -> BaseModel | JsonValue | Failure:
-        """As `LLM.extract` returns it."""
-        if self.error is None:
-            return self.value
-        return Failure(reason=self.error, answer=self.reply.text if self.reply else None)
+    data: Any  # with quotes for its dates and amounts
+    score: float = 1.0  # a probability before calibration; NaN from a server that gives none
+    source: str = ""
+    spans: tuple[Span, ...] = ()
+    members: Mapping[Any, Record] = field(default_factory=dict)  # by key or index
+    is_left_out: bool = False  # of its object's data, which is known to have no such key
+    rivals: tuple[JsonValue, ...] = ()  # what other parts of the text gave
+
+    @classmethod
+    def of(cls, data: JsonValue, score: float, source: str, scores: Mapping[Path, float] | None = None) -> Record:
+        """A value that `scores` lacks has the score of what it stands in."""
+
+        def at(path: Path, value: JsonValue, own: float) -> Record:
+            own = (scores or {}).get(path, own)
+            return cls(value, own, source, members={key: at((*path, key), each, own) for key, each in _members(value)})
+
+        return at((), data, score)
+
+    @classmethod
+    def of_fields(cls, fields: Mapping[str, Record], score: float | None = None) -> Record:
+        data = {name: each.data for name, each in fields.items() if not each.is_left_out}
+        return cls(data, math.prod(each.score for each in fields.values()) if score is None else score, members=fields)
+
+    @classmethod
+    def of_items(cls, items: Iterable[Record], score: float) -> Record:
+        members = dict(enumerate(items))
+        return cls([each.data for each in members.values()], score, members=members)
+
+    @property
+    def is_empty(self) -> bool:
+        """What a model writes where its text does not say."""
+        return self.data is None or self.data is False or self.data in ("", [], {})
+
+    def only(self, names: Iterable[str]) -> Record:
+        """In that order."""
+        kept = {name: self.members[name] for name in names if name in self.members}
+        return Record.of_fields(kept, self.score if len(kept) == len(self.members) else None)
+
+    def overruled(self, fields: Mapping[str, JsonValue]) -> Record:
+        """With other values for these fields, which are the less likely the surer it was of its own."""
+        others = {
+            name: Record.of(value, 1 - self.members[name].score, self.members[name].source)
+            for name, value in fields.items()
+        }
+        return Record.of_fields({**self.members, **others}, self.score)
+
+    def values(self, path: Path = ()) -> Iterator[tuple[Path, Record]]:
+        """Its strings, numbers and booleans, in order."""
+        if isinstance(self.data, str | int | float):
+            yield path, self
+        for key, member in self.members.items():
+            yield from member.values((*path, key))
+
+    def with_spans(self, spans: Spans, path: Path = ()) -> Record:
+        members = {key: member.with_spans(spans, (*path, key)) for key, member in self.members.items()}
+        return replace(self, spans=spans.get(path, self.spans), members=members)
 
 
 def leaves(data: object, path: Path = ()) -> Iterator[tuple[Path, JsonValue]]:
-    """The strings, numbers and booleans in it, in order."""
-    if isinstance(data, dict | list):
-        for key, member in data.items() if isinstance(data, dict) else enumerate(data):
-            yield from leaves(member, (*path, key))
-    elif isinstance(data, str | int | float):
+    """The strings, numbers and booleans in plain data, in order."""
+    if isinstance(data, str | int | float):
         yield path, data
+    for key, member in _members(data):
+        yield from leaves(member, (*path, key))
+
+
+def _members(data: object) -> Iterable[tuple[str | int, JsonValue]]:
+    return data.items() if isinstance(data, dict) else enumerate(data) if isinstance(data, list) else ()

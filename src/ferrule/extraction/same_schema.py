@@ -6,9 +6,11 @@ They reword it, write references out, close every object and require every field
 from __future__ import annotations
 
 from typing import Any
-from urllib.parse import unquote
 
 from pydantic import JsonValue
+from referencing import Registry
+from referencing.exceptions import Unresolvable
+from referencing.jsonschema import DRAFT202012
 
 from ferrule.admission.model_schema import ADDED_PATTERNS
 from ferrule.constraints.pointers import pointer_step
@@ -102,8 +104,7 @@ def _resolved(schema: Json, root: Json) -> Json:
 
 
 def _target(reference: str, root: Json) -> object:
-    start, *steps = unquote(reference).split("/")
-    found: object = root if start == "#" else None
-    for step in steps:
-        found = found.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(found, dict) else None
-    return found
+    try:
+        return Registry[Any]().resolver_with_root(DRAFT202012.create_resource(root)).lookup(reference).contents
+    except (Unresolvable, ValueError, TypeError, AttributeError):
+        return None

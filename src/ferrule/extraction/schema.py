@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import suppress
 from copy import deepcopy
+from typing import cast
 
 from pydantic import JsonValue
 
@@ -21,12 +23,12 @@ from ferrule.core.quote import DATE, PARSE
 from ferrule.core.types import Json
 from ferrule.extraction.fields import Field, read_field
 from ferrule.extraction.record import Path
+from ferrule.values.errors import Unparsed
 from ferrule.values.fields import ParsedFields
 from ferrule.values.parser import Parser
 
 # With any other keyword, one field's value may depend on another's.
 _PLAIN_ASSERTIONS = {"type", "properties", "required", "additionalProperties"}
-_LONGEST_KEY = 128
 _INNER_REFERENCES = ('"$ref": "#"', '"$ref": "#/properties')
 
 Check = Callable[[Spec, str], None]  # raises a `ConstraintError` for JSON that breaks the schema
@@ -87,6 +89,14 @@ class Schema:
         """Those in a record as the model writes it, or in some of its fields."""
         return quotes_in(data, [self._written_root])
 
+    def parsed_fields(self, written: Json, text: str) -> Json:
+        """With values for its dates and amounts. A field whose quote cannot be read is left out."""
+        data: Json = {}
+        for name, value in written.items():
+            with suppress(Unparsed):
+                data |= cast(Json, self.parsing.parsed({name: value}, text).data)
+        return data
+
     def fault(self, data: JsonValue, text: str | None, unknown: Collection[str] = ()) -> str | None:
         """Without a text, quotes are not checked. The `unknown` fields may be missing."""
         if not unknown:
@@ -105,23 +115,6 @@ class Schema:
     def columns(self) -> list[str]:
         properties = self.schema.get("properties")
         return list(properties) if isinstance(properties, dict) else []
-
-    def keys_without_pattern(self) -> list[str]:
-        """At any depth. A pattern already keeps a model from filling a field with whatever is at hand."""
-        objects = (part.get("properties") for _, part in subschemas(self.schema))
-        fields = [each for properties in objects if isinstance(properties, dict) for each in properties.items()]
-        patterned = {name for name, field in fields if _has_pattern(field)}
-        return list(dict.fromkeys(name for name, _ in fields if name not in patterned and len(name) <= _LONGEST_KEY))
-
-    def plain_optional_quotes(self) -> list[str]:
-        """The fields that may be empty, and that take any words of the text as they stand."""
-        free, declared, written = set(self.keys_without_pattern()), self.schema, self.written
-        return [
-            name
-            for name, field in self.fields.items()
-            if field.holds_quotes and field.empty and name in free
-            if declared["properties"][name] == written["properties"][name]
-        ]
 
     def _fault(self, source: str, data: JsonValue, text: str | None) -> str | None:
         try:
@@ -150,7 +143,7 @@ class Schema:
     def _field(self, name: str) -> Field:
         places = self._root.child("properties", name), self._written_root.child("properties", name)
         is_required = name in self.schema.get("required", ())
-        return read_field(*places, is_required, lambda value: not self.field_fault(name, value))
+        return read_field(name, *places, is_required, lambda value: not self.field_fault(name, value))
 
 
 def _with_quoted_dates(schema: Json) -> Json:
@@ -163,10 +156,6 @@ def _with_quoted_dates(schema: Json) -> Json:
             if is_plain and not is_quote(place) and {*type_names(place)} - {"null"} == {"string"}:
                 part[PARSE] = DATE
     return marked
-
-
-def _has_pattern(field: object) -> bool:
-    return any("pattern" in part for pointer, part in subschemas(field) if "/properties/" not in pointer)
 
 
 def _check_here(spec: Spec, document: str) -> None:

@@ -14,7 +14,7 @@ from ferrule.core.errors import Refusal, brief, first_line
 from ferrule.core.settings import DEFAULT_SCHEMA_VIEW, SCHEMA_VIEWS
 from ferrule.core.types import Json
 from ferrule.extraction.field_list import field_lines
-from ferrule.extraction.record import Failure
+from ferrule.extraction.outcome import Failure
 from ferrule.extraction.schema import Check, Schema
 from ferrule.values.parser import Parser
 

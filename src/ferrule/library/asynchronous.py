@@ -20,7 +20,7 @@ from ferrule.core.types import Json
 from ferrule.extraction.evaluation.result import Evaluation
 from ferrule.extraction.examples import GivenExamples
 from ferrule.extraction.folder import read_tuned
-from ferrule.extraction.record import Failure
+from ferrule.extraction.outcome import Failure
 from ferrule.library.call_options import Priorities, Tokenization, TraceHeaders, read_trace_headers, with_call_options
 from ferrule.library.evaluating import evaluate
 from ferrule.library.extracting import Extraction, ExtractOptions, Pipelines, results_of

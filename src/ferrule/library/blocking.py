@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from ferrule.core.params import LoRARequest, SamplingParams
 from ferrule.core.settings import DEFAULT_ENCODER, DEFAULT_SCHEMA_VIEW
-from ferrule.extraction.record import Failure
+from ferrule.extraction.outcome import Failure
 from ferrule.library.asynchronous import AsyncLLM
 from ferrule.library.call_options import Tokenization, TraceHeaders, read_trace_headers, with_call_options
 from ferrule.library.extracting import Extraction, ExtractOptions, listed_texts

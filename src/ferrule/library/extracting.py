@@ -13,15 +13,15 @@ from ferrule.constraints.schema.mistakes import mistakes_in_words
 from ferrule.core.errors import Refusal
 from ferrule.core.params import LoRARequest, SamplingParams
 from ferrule.core.settings import DEFAULT_SCHEMA_VIEW
-from ferrule.extraction.components.generator import plain_generator
 from ferrule.extraction.examples import Example, GivenExamples, read_examples
 from ferrule.extraction.folder import Tuned
 from ferrule.extraction.models.encoders import Encoders
 from ferrule.extraction.models.local import LocalBackend
+from ferrule.extraction.outcome import Evidence, Failure, Outcome
 from ferrule.extraction.pipeline import Fitted, Pipeline
-from ferrule.extraction.record import Evidence, Failure, Record
 from ferrule.extraction.task import Task
-from ferrule.extraction.training.fitting import fit, untaught
+from ferrule.extraction.training.fitting import fit
+from ferrule.extraction.training.prompting import plain_generator, untaught
 from ferrule.library.prompts import as_batch
 from ferrule.library.runtime import Runtime
 
@@ -67,7 +67,7 @@ async def results_of(
     return [_with_evidence(record) if details else record.result() for record in records]
 
 
-def _with_evidence(record: Record) -> Extraction[Any] | Failure:
+def _with_evidence(record: Outcome) -> Extraction[Any] | Failure:
     result = record.result()
     return result if isinstance(result, Failure) else Extraction(value=result, **vars(record.evidence))
 
@@ -103,7 +103,9 @@ class Pipelines:
             warn(warning)
         backend = LocalBackend(self._runtime, sampling_params, tuned.adapter if tuned else lora_request, thinking)
         if tuned:
-            return await tuned.pipeline(task, backend, self.encoders), []
+            await backend.vet(task.schema)
+            await tuned.check(self._runtime.service, self.encoders)
+            return Pipeline(task, backend, self.encoders, tuned.manifest.fitted), []
         if examples is None and lora_request:  # the caller's own adapter has been taught, and is asked plainly
             await backend.vet(task.schema)
             return Pipeline(task, backend, self.encoders, Fitted(components=(plain_generator(task),))), []
@@ -120,7 +122,11 @@ class Pipelines:
 
     def prompt(self, text: str, schema: object, instructions: str | None, show_schema: str) -> str:
         task = self._task(schema, instructions, show_schema)
-        fitted = self.tuned.manifest.fitted if self.tuned else untaught(task, task.record.fields, self.encoders)
+        fitted = (
+            self.tuned.manifest.fitted
+            if self.tuned
+            else Fitted(components=untaught(task, task.record.fields, self.encoders))
+        )
         return LocalBackend(self._runtime).prompt(
             (fitted.generator or plain_generator(task)).question(text, task.record)
         )

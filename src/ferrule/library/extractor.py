@@ -82,7 +82,7 @@ class Extractor:
         with destination.staging() as staged:
             for name in ADAPTER_FILES if tuned.adapter else ():
                 shutil.copyfile(tuned.folder / name, staged / name)
-            self._runtime.wait(replace(tuned, folder=staged).write(pipeline.encoders))
+            self._runtime.wait(replace(tuned, folder=staged).write(self._runtime.service, pipeline.encoders))
             destination.take(staged)
 
     def close(self) -> None:

@@ -12,7 +12,7 @@ from contextlib import asynccontextmanager, suppress
 from typing import Any, TypeVar
 
 from ferrule.admission.request_input import RequestInput
-from ferrule.core.concurrency import for_each
+from ferrule.core.concurrency import map_in_order
 from ferrule.core.errors import Refusal, StartupError, Unavailable
 from ferrule.core.settings import Settings
 from ferrule.library.outputs import CompletionOutput, completion_output
@@ -72,16 +72,15 @@ class Runtime:
         self, items: Iterable[T], work: Callable[[T], Awaitable[R]], shows_progress: bool, weight: int = 1
     ) -> list[R]:
         """Keeps the engine fed and its queue short. `weight` is the sequences in each item's work."""
-        listed, results = list(items), dict[int, R]()
+        listed = list(items)
 
-        async def answer(index: int) -> None:
-            results[index] = await work(listed[index])
+        async def answer(item: T) -> R:
+            result = await work(item)
             advance()
+            return result
 
         async with _progress(len(listed) if shows_progress else 0) as advance:
-            count = min(len(listed), max(2, 2 * self.service.settings.max_num_seqs // weight))
-            await for_each(range(len(listed)), answer, count)
-        return [results[index] for index in range(len(listed))]
+            return await map_in_order(listed, answer, max(2, 2 * self.service.settings.max_num_seqs // weight))
 
     def _submit(self, work: Coroutine[Any, Any, T]) -> Future[T]:
         if os.getpid() != self._process:

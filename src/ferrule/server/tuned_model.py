@@ -13,8 +13,8 @@ from ferrule.core.types import Json
 from ferrule.extraction.folder import Tuned
 from ferrule.extraction.models.encoders import Encoders
 from ferrule.extraction.models.local import LocalBackend
+from ferrule.extraction.outcome import Outcome
 from ferrule.extraction.pipeline import Pipeline
-from ferrule.extraction.record import Record
 from ferrule.serving.compound_job import CompoundJob
 from ferrule.serving.job import Job
 from ferrule.serving.service import Service
@@ -33,7 +33,7 @@ class TunedModel:
             raise StartupError(f"The adapter in {tuned.folder} {refusal.reason}") from None
         manifest, self._service = tuned.manifest, service
         self.encoders, self.fitted = Encoders(encoder, service.settings.threads), manifest.fitted
-        asyncio.run(tuned.check(self.encoders))
+        asyncio.run(tuned.check(service, self.encoders))
         self.card: Json = {
             "id": self.name,
             "root": str(tuned.folder),
@@ -43,7 +43,7 @@ class TunedModel:
         }
         service.tuned_name = self.name
 
-    async def extract(self, job: CompoundJob, text: str) -> Record:
+    async def extract(self, job: CompoundJob, text: str) -> Outcome:
         backend = LocalBackend(Steps(self._service, job), job.inputs[0].params, self.adapter)
         return await Pipeline(self.task, backend, self.encoders, self.fitted, has_details=True).record_of(text)
 

@@ -112,7 +112,7 @@ def test_each_model_has_its_own_folder_by_default(monkeypatch, tmp_path):
     paths = {DataFolder(ServerSettings(), name).path for name in ("a/b", "a-b", "../..", "模型" * 200)}
     assert len(paths) == 4 and {path.parent for path in paths} == {tmp_path / "ferrule"}
     monkeypatch.setenv("XDG_DATA_HOME", "relative")
-    assert DataFolder(ServerSettings(), "a").path.is_relative_to(Path.home())
+    assert DataFolder(ServerSettings(), "a").path.is_relative_to(os.path.expanduser("~"))
 
 
 def test_at_the_cap_nothing_gives_way(tiny_model, tmp_path):

@@ -8,17 +8,15 @@ from typing import NamedTuple
 
 from pydantic import JsonValue
 
-from ferrule.core.types import Json
-from ferrule.extraction.certainty import SURE, Certainty
 from ferrule.extraction.components.component import Context
-from ferrule.extraction.fields import in_words
+from ferrule.extraction.components.guesses import LIKELY, SURE
+from ferrule.extraction.document import Document
 from ferrule.extraction.locating import mentions
-from ferrule.extraction.record import Span, leaves
+from ferrule.extraction.record import Record, Span, leaves
 from ferrule.extraction.schema import Schema
 
 _MODEL_WEIGHT = 0.2  # of the model's probability, beside the cosine of a quote and a field
-_LEAST_SCORE = 0.3
-_LIKELY = 0.5  # such a quote may stay in its field with any score: an id resembles no description
+_LEAST_SCORE = 0.2
 
 
 class _Quote(NamedTuple):
@@ -34,17 +32,15 @@ class _Bid(NamedTuple):
     quote: _Quote
 
 
-async def placed(
-    fields: Sequence[str], data: Json, certainty: Certainty, text: str, context: Context
-) -> tuple[Json, Certainty]:
+async def placed(record: Record, fields: Sequence[str], text: str, context: Context) -> Record:
     """The best bids go first, and each word of the text goes to one field, unless the model is sure."""
-    schema = context.schema
-    quotes = list(_quotes_of(fields, data, certainty, schema))
+    schema, data, quotes = context.schema, record.data, list(_quotes_of(record.only(fields)))
     if all(quote.prob >= SURE for quote in quotes):
-        return data, certainty
+        return record
     encoder = await context.encoders.reader_of(text)
-    names = (": ".join(filter(None, (in_words(name) or name, schema.fields[name].description))) for name in fields)
-    cosines = await encoder.embed([quote.text for quote in quotes]) @ (await encoder.embed_names(tuple(names))).T
+    topics = await encoder.embed_names(tuple(schema.fields[name].topic for name in fields))
+    cosines = await encoder.embed([Document(quote.text) for quote in quotes]) @ topics.T
+    cosines -= cosines.mean(1, keepdims=True)  # common words resemble every field, in some encoders more than in others
     bids = [
         _bid(quote, field, cosine)
         for quote, row in zip(quotes, cosines.tolist(), strict=True)
@@ -59,27 +55,28 @@ async def placed(
         and (name in data or name in awarded)
         and schema.can_write(name, value)
     }
-    return data | changed, certainty.overruled(changed)
+    return record.overruled(changed)
 
 
 def _texts(value: JsonValue) -> list[str]:
     return [str(text) for _, text in leaves(value)]
 
 
-def _quotes_of(fields: Sequence[str], data: Json, certainty: Certainty, schema: Schema) -> Iterator[_Quote]:
+def _quotes_of(record: Record) -> Iterator[_Quote]:
     """A model readily writes a quote again, so a repeat is no likelier than the quote was before."""
     probs: dict[str, float] = {}
-    for name in filter(fields.__contains__, data):
-        texts = [text for text in _texts(data[name]) if text.strip()]
+    for name, field in record.members.items():
+        texts = [text for text in _texts(field.data) if text.strip()]
         for text in texts:
-            probs[text] = min(probs.get(text, 1), certainty.of_field(name) ** (1 / len(texts)))
+            probs[text] = min(probs.get(text, 1), field.score ** (1 / len(texts)))
             yield _Quote(text, name, probs[text])
 
 
 def _bid(quote: _Quote, field: str, cosine: float) -> _Bid | None:
+    """A likely quote may stay in its field with any score: an id resembles no description."""
     prob = quote.prob if field == quote.field else 0
     score = cosine + _MODEL_WEIGHT * prob
-    return _Bid(prob >= SURE, score, field, quote) if score >= _LEAST_SCORE or prob >= _LIKELY else None
+    return _Bid(prob >= SURE, score, field, quote) if score >= _LEAST_SCORE or prob >= LIKELY else None
 
 
 def _award(bids: Sequence[_Bid], text: str, schema: Schema) -> dict[str, dict[str, Span]]:

@@ -7,21 +7,19 @@ quote's first word, and 2s + 2 for its others. One more output may say whether a
 from __future__ import annotations
 
 import asyncio
-import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Literal, NamedTuple, Self
 
 import numpy as np
 import regex
-from pydantic import JsonValue, model_validator
+from pydantic import model_validator
 
-from ferrule.core.types import Json
-from ferrule.extraction.certainty import Certainty
-from ferrule.extraction.components.component import NOTHING, Context, Prediction, Trained
+from ferrule.extraction.components.component import NOTHING, Context, Trained
 from ferrule.extraction.components.word_features import word_features
+from ferrule.extraction.document import Document, Words
 from ferrule.extraction.fields import Field
-from ferrule.extraction.models.encoder import Words
-from ferrule.extraction.record import Path, Span
+from ferrule.extraction.record import Record, Span
 from ferrule.extraction.schema import Schema
 from ferrule.runners.pooling.activations import softmax
 
@@ -34,10 +32,8 @@ Slot = tuple[str, str | None]
 
 class _Mention(NamedTuple):
     key: str | None
-    span: Span
-    quote: str
+    quote: Record
     strength: float  # of its first word
-    prob: float
     opens_item: bool
 
 
@@ -58,14 +54,15 @@ class Tagger(Trained):
         self.require_outputs(2 * len(self.slots) + 1 + self.has_items)
         return self
 
-    async def predict(self, text: str, context: Context) -> Prediction:
-        if not await self.can_read(text, context):
+    async def predict(self, document: Document, context: Context) -> Record:
+        if not await self.can_read(document, context):
             return NOTHING
-        words = await context.encoders.named(self.encoder).embed_words(text)
-        return await asyncio.to_thread(self._tag, text, words, context.schema)
+        words = await context.encoders.named(self.encoder).embed_words(document)
+        return await asyncio.to_thread(self._tag, document, words, context.schema)
 
-    def _tag(self, text: str, words: Words, schema: Schema) -> Prediction:
-        outputs = np.concatenate([self.scores(block) for block in word_features(text, words, self.has_layout)])
+    def _tag(self, document: Document, words: Words, schema: Schema) -> Record:
+        text, fields = document.text, {}
+        outputs = np.concatenate([self.scores(block) for block in word_features(document, words, self.has_layout)])
         scores = outputs[:, : 2 * len(self.slots) + 1]
         opens = outputs[:, -1] > scores[:, 1::2].sum(1) / 2
         logs = np.log(np.maximum(scores, _LEAST_SCORE))
@@ -73,41 +70,35 @@ class Tagger(Trained):
         probs, tags = softmax(scores * _SCALE), likeliest_tags(logs)
         chosen = probs[np.arange(len(tags)), tags]
         compounds = [found.span() for found in COMPOUND.finditer(text)] if self.keeps_compounds else []
-        data, written, inner, spans = Json(), dict[str, float](), dict[Path, float](), dict[Path, tuple[Span, ...]]()
         for name in self.fields:
             firsts = {2 * number + 1: key for number, (field, key) in enumerate(self.slots) if field == name}
             mentions = []
             for first, last in _runs(tags, firsts):
                 span = _widened((words.spans[first][0], words.spans[last][1]), compounds)
-                sureness = float(chosen[first]), float(chosen[first : last + 1].prod())
-                mentions.append(_Mention(firsts[tags[first]], span, text[slice(*span)], *sureness, bool(opens[first])))
-            if (items := _items(name, mentions, schema, self.has_unique_quotes)) is None:
-                continue
-            field, own = schema.fields[name], [tag for first in firsts for tag in (first, first + 1)]
-            written[name] = float(np.where(np.isin(tags, own), chosen, 1 - probs[:, own].sum(1)).clip(0, 1).prod())
-            data |= {name: _value(items, field)} if items else schema.whole({}, [name])
-            for index, item in enumerate(items):
-                for key, mention in item.items():
-                    path = tuple(step for step in (name, index if field.is_list else None, key) if step is not None)
-                    spans[path] = (mention.span,)
-                    inner |= {path: mention.prob} if len(path) > 1 else {}
-        certainty = Certainty(math.prod(written.values()), written, inner=inner)
-        return Prediction(data=data, sources=dict.fromkeys(written, SOURCE), certainty=certainty, spans=spans)
+                quote = Record(text[slice(*span)], float(chosen[first : last + 1].prod()), SOURCE, (span,))
+                mentions.append(_Mention(firsts[tags[first]], quote, float(chosen[first]), bool(opens[first])))
+            if found := _first_allowed(name, mentions, schema, self.has_unique_quotes):
+                own = [tag for first in firsts for tag in (first, first + 1)]
+                score = np.where(np.isin(tags, own), chosen, 1 - probs[:, own].sum(1)).clip(0, 1).prod()
+                fields[name] = replace(found, score=float(score))
+        return Record.of_fields(fields)
 
 
-def _items(name: str, mentions: Sequence[_Mention], schema: Schema, is_unique: bool) -> list[_Item] | None:
+def _first_allowed(name: str, mentions: Sequence[_Mention], schema: Schema, is_unique: bool) -> Record | None:
     """The first reading that the field allows. None if it needs a value, and there is no such reading."""
     field = schema.fields[name]
 
     def is_allowed(items: list[_Item]) -> bool:
-        return bool(items) and schema.can_write(name, _value(items, field))
+        return bool(items) and schema.can_write(name, _record(items, field).data)
 
     def readings() -> Iterator[list[_Item]]:
         strongest_first = sorted(mentions, key=lambda mention: -mention.strength)
         if field.is_list and None in field.slots:
             if not is_unique:
                 yield [{each.key: each} for each in mentions]
-            firsts = sorted({each.quote: each for each in reversed(mentions)}.values(), key=lambda each: each.span)
+            firsts = sorted(
+                {each.quote.data: each for each in reversed(mentions)}.values(), key=lambda each: each.quote.spans
+            )
             yield (items := [{each.key: each} for each in firsts])
             yield [item for item in items if is_allowed([item])]
         elif field.is_list:
@@ -118,7 +109,9 @@ def _items(name: str, mentions: Sequence[_Mention], schema: Schema, is_unique: b
         elif mentions:
             yield [{mention.key: mention for mention in reversed(strongest_first)}]
 
-    return next(filter(is_allowed, readings()), [] if field.empty or not field.is_required else None)
+    if items := next(filter(is_allowed, readings()), None):
+        return _record(items, field)
+    return Record(schema.whole({}, [name]).get(name), is_left_out=not field.empty) if field.may_be_missing else None
 
 
 def _objects(mentions: Sequence[_Mention]) -> list[_Item]:
@@ -133,14 +126,14 @@ def _objects(mentions: Sequence[_Mention]) -> list[_Item]:
     return items
 
 
-def _value(items: Sequence[_Item], field: Field) -> JsonValue:
-    def of(item: _Item) -> JsonValue:
+def _record(items: Sequence[_Item], field: Field) -> Record:
+    def of(item: _Item) -> Record:
         if None in item:
             return item[None].quote
         keys = (key for key, takes_null in field.slots.items() if key is not None and (key in item or takes_null))
-        return {key: item[key].quote if key in item else None for key in keys}
+        return Record.of_fields({key: item[key].quote if key in item else Record(None) for key in keys})
 
-    return [of(item) for item in items] if field.is_list else of(items[0])
+    return Record.of_items(map(of, items), 1) if field.is_list else of(items[0])
 
 
 def _widened(span: Span, compounds: Sequence[Span]) -> Span:

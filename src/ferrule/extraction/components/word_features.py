@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ferrule.core.types import Floats
-from ferrule.extraction.models.encoder import Words
+from ferrule.extraction.document import Document, Words
 
 # How much a word's features hold of the text's mean, taken away; of its shape; and of each neighbour.
 _CENTRING, _SHAPE, _NEIGHBOUR = 0.7, 0.35, 0.5
@@ -19,14 +19,14 @@ _DEPTHS = np.log1p([0, 100, 400, 1600, 6400, 25600])  # in characters
 BLOCK = 2000
 
 
-def word_features(text: str, words: Words, has_layout: bool, offset: int = 0) -> Iterator[Floats]:
-    """In blocks of words. `offset` is where the text begins in its document."""
-    own = np.hstack([_unit(words.vectors - _CENTRING * words.vectors.mean(0)), _shapes(text, words)])
+def word_features(document: Document, words: Words, has_layout: bool) -> Iterator[Floats]:
+    """In blocks of words."""
+    own = np.hstack([_unit(words.vectors - _CENTRING * words.vectors.mean(0)), _shapes(document.text, words)])
     edge = np.eye(1, own.shape[1], dtype=np.float32)
     neighbours = _NEIGHBOUR * np.vstack([edge, own, edge])
     columns = [own, neighbours[:-2], neighbours[2:]]
     if has_layout:
-        columns += [_BEFORE * _unit(_sums_before(own)), _LAYOUT * _layout(text, words, offset)]
+        columns += [_BEFORE * _unit(_sums_before(own)), _LAYOUT * _layout(document.text, words, document.start)]
     for start in range(0, len(own), BLOCK):
         yield _unit(np.hstack([each[start : start + BLOCK] for each in columns]))
 

@@ -44,15 +44,12 @@ def estimate(marks: Sequence[Mark], names: Sequence[str], confidences: Confidenc
     """`names` are all the fields that the marks have."""
     counts = np.array([[_counts(mark, name) for name in names] for mark in marks], float)
     outcomes = np.array([[mark.is_right, mark.has_failed] for mark in marks], float)
-    random, rows = np.random.default_rng(_SEED), len(marks)
-    totals, shares, of_confidence = [], [], []
-    for draw in range(_DRAWS + 1):
-        weights = np.bincount(random.integers(rows, size=rows), minlength=rows) if draw else np.ones(rows)
-        totals.append(np.einsum("r,rfc->fc", weights, counts))
-        shares.append(weights @ outcomes / rows)
-        of_confidence.append(confidences.figures(weights) if confidences else (np.nan, np.nan))
-    by_field = np.array(totals).transpose(1, 2, 0)
-    others = dict(zip(("records_right", "failed"), np.array(shares).T, strict=True))
+    # SciPy's bootstrap refuses a single row, and gives no interval once a draw has nothing to count.
+    draws = np.random.default_rng(_SEED).multinomial(len(marks), [1 / len(marks)] * len(marks), _DRAWS)
+    weights = np.vstack([np.ones(len(marks)), draws])
+    by_field = np.tensordot(weights, counts, 1).transpose(1, 2, 0)
+    of_confidence = [confidences.figures(each) if confidences else (np.nan, np.nan) for each in weights]
+    others = dict(zip(("records_right", "failed"), (weights @ outcomes).T / len(marks), strict=True))
     others |= dict(zip(("auroc", "calibration_error"), np.array(of_confidence).T, strict=True))
     return Estimates(
         overall=_ratios(by_field.sum(axis=0)) | {name: Estimate(values) for name, values in others.items()},

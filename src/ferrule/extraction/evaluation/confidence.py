@@ -15,14 +15,14 @@ _BANDS = _STEPS = 10
 class Confidences:
     def __init__(self, confidences: Sequence[float], are_right: Sequence[bool]) -> None:
         self._values, self._right = np.array(confidences, float), np.array(are_right, float)
-        self._ranks = np.unique(self._values, return_inverse=True)[1]
         self._bands = np.digitize(self._values, np.arange(1, _BANDS) / _BANDS)
 
     def figures(self, weights: np.ndarray) -> tuple[float, float]:
         """AUROC and expected calibration error, with each row counted as often as its weight says."""
-        right, wrong = (np.bincount(self._ranks, weights * each) for each in (self._right, 1 - self._right))
-        pairs = right.sum() * wrong.sum()
-        auroc = right @ (wrong.cumsum() - wrong / 2) / pairs if pairs else math.nan
+        from sklearn.metrics import roc_auc_score
+
+        has_both = 0 < weights @ self._right < weights.sum()
+        auroc = roc_auc_score(self._right, self._values, sample_weight=weights) if has_both else math.nan
         gaps = np.bincount(self._bands, weights * (self._values - self._right))
         return float(auroc), float(np.abs(gaps).sum() / weights.sum())
 

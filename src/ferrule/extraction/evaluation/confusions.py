@@ -4,37 +4,26 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from functools import cache
 
 from pydantic import JsonValue
 
-from ferrule.constraints.schema.parts import alternatives, items_of, listed_values, members, type_names
-from ferrule.constraints.schema.places import Place
 from ferrule.core.types import Json
 from ferrule.extraction.evaluation.scores import WHOLE_RECORD, Mark, comparable, fields_of, values_of
 from ferrule.extraction.examples import Example
-from ferrule.extraction.record import Record
+from ferrule.extraction.outcome import Outcome
 from ferrule.extraction.schema import Schema
 
 _MOST = 10
 
 
 def commonest_confusions(
-    schema: Schema, examples: Sequence[Example], records: Sequence[Record], marks: Sequence[Mark]
+    schema: Schema, examples: Sequence[Example], records: Sequence[Outcome], marks: Sequence[Mark]
 ) -> list[Json]:
-    root = Place.root(schema.schema)
-
-    @cache
-    def has_labels(name: str) -> bool:
-        places = [root] if name == WHOLE_RECORD else members(root, name)
-        parts = [part for place in places for part in alternatives(place)]
-        parts += [item for part in parts for item in alternatives(items_of(part))]
-        return any(listed_values(part) or "boolean" in type_names(part) for part in parts)
-
+    labelled = {WHOLE_RECORD, *(name for name, field in schema.fields.items() if field.choices)}
     counts, found = Counter[str](), dict[str, Json]()
     for example, record, mark in zip(examples, records, marks, strict=True):
         for name in () if mark.has_failed else sorted(mark.wrong_fields):
-            for confusion in _swapped(name, example.data, record.data) if has_labels(name) else _moved(name, mark):
+            for confusion in _swapped(name, example.data, record.data) if name in labelled else _moved(name, mark):
                 counts[key := repr(confusion)] += 1
                 found[key] = confusion
     return [found[key] | {"count": count} for key, count in counts.most_common(_MOST)]

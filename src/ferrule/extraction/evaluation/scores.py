@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pydantic import JsonValue
 
 from ferrule.extraction.examples import Example
-from ferrule.extraction.record import Record
+from ferrule.extraction.outcome import Outcome
 
 WHOLE_RECORD = "(record)"  # the one field of a record that is no object
 CONFIDENCE_DIGITS = 6  # as `extract` writes it, so that a threshold found by `eval` marks the same rows
@@ -34,37 +34,8 @@ class Mark:
     def wrong_fields(self) -> set[str]:
         return {name for name, _ in self.wanted ^ self.given}
 
-    @property
-    def filled(self) -> set[str]:
-        """The absent fields that were given a value."""
-        return self.absent & {name for name, _ in self.given}
 
-
-@dataclass(frozen=True, kw_only=True)
-class Scores:
-    f1: float  # over all facts; where there are none, the share of records right
-    records_right: float
-    absent_but_filled: float | None  # None if no label leaves a field empty
-
-
-def score(examples: Sequence[Example], records: Sequence[Record]) -> Scores:
-    marks = [mark(example, record) for example, record in zip(examples, records, strict=True)]
-    f1, absent = f1_over([(each.wanted, each.given) for each in marks]), sum(len(each.absent) for each in marks)
-    records_right = sum(each.is_right for each in marks) / max(len(marks), 1)
-    return Scores(
-        f1=records_right if f1 is None else f1,
-        records_right=records_right,
-        absent_but_filled=sum(len(each.filled) for each in marks) / absent if absent else None,
-    )
-
-
-def f1_over(pairs: Sequence[tuple[set[Fact], set[Fact]]]) -> float | None:
-    """Each pair has the facts wanted and those given. None if there is no fact at all."""
-    stated = sum(len(wanted) + len(given) for wanted, given in pairs)
-    return 2 * sum(len(wanted & given) for wanted, given in pairs) / stated if stated else None
-
-
-def mark(example: Example, record: Record, names: Collection[str] = ()) -> Mark:
+def mark(example: Example, record: Outcome, names: Collection[str] = ()) -> Mark:
     """Any of `names` that the label leaves out is absent too, unless no label mentions it."""
     wanted, given = facts(example.data, record.data)
     absent = {*fields_of(example.data), *names} - {name for name, _ in wanted} - example.unknown

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import json
-import unicodedata
+import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+
+from tabulate import tabulate
 
 from ferrule.core.types import Json
 
@@ -46,7 +48,7 @@ def tables_of(results: Sequence[Json], difference: Json | None = None) -> list[T
 
 
 def as_text(tables: Sequence[Table]) -> str:
-    return "\n\n".join("\n".join([table.title, *_lines(table)]) for table in tables)
+    return "\n\n".join(f"{table.title}\n{_laid_out(table)}" for table in tables)
 
 
 def _overall(results: Sequence[Json], difference: Json | None) -> Table:
@@ -118,15 +120,9 @@ def _ranged(figures: Json, name: str, sign: str = "") -> str:
     return f"{value} ({ends[0]:{sign}.3f} to {ends[1]:{sign}.3f})" if ends else value
 
 
-def _lines(table: Table) -> Iterator[str]:
-    rows = [[cell if cell.isprintable() else repr(cell)[1:-1] for cell in row] for row in (table.header, *table.rows)]
-    widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        gaps = [" " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True)]
-        cells = (cell + gaps[at] if at < table.text_columns else gaps[at] + cell for at, cell in enumerate(row))
-        yield f"  {'   '.join(cells)}".rstrip()
-
-
-def _width(text: str) -> int:
-    """In a terminal, where a Chinese character takes two places."""
-    return sum(1 + (unicodedata.east_asian_width(each) in "WF") for each in text if not unicodedata.combining(each))
+def _laid_out(table: Table) -> str:
+    header, *rows = (
+        [cell if cell.isprintable() else repr(cell)[1:-1] for cell in row] for row in (table.header, *table.rows)
+    )
+    sides = ["left" if column < table.text_columns else "right" for column in range(len(header))]
+    return textwrap.indent(tabulate(rows, header, "plain", colalign=sides, disable_numparse=True), "  ")

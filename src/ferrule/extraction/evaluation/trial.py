@@ -13,14 +13,14 @@ from ferrule.extraction.evaluation.confusions import commonest_confusions
 from ferrule.extraction.evaluation.result import Evaluation
 from ferrule.extraction.evaluation.scores import CONFIDENCE_DIGITS, WHOLE_RECORD, mark
 from ferrule.extraction.examples import Example
-from ferrule.extraction.record import Record
+from ferrule.extraction.outcome import Outcome
 from ferrule.extraction.schema import Schema
 
 _FEW_ROWS = 30
 
 
 class Trial:
-    def __init__(self, schema: Schema, examples: Sequence[Example], records: Sequence[Record], seconds: float) -> None:
+    def __init__(self, schema: Schema, examples: Sequence[Example], records: Sequence[Outcome], seconds: float) -> None:
         self.schema, self.examples, self.records, self._seconds = schema, examples, records, seconds
         self.marks = [mark(*pair, schema.fields) for pair in zip(examples, records, strict=True)]
         self._evidence = [record.evidence for record in records if record.evidence]
@@ -60,7 +60,7 @@ class Trial:
         overall = as_figures({name: each - theirs.overall[name] for name, each in ours.overall.items()})
         return overall | {"fields": fields, "rows_won": pairs[True, False], "rows_lost": pairs[False, True]}
 
-    def _confidence(self, record: Record) -> float | None:
+    def _confidence(self, record: Outcome) -> float | None:
         if record.evidence:
             return round(record.evidence.confidence, CONFIDENCE_DIGITS)
         return 0.0 if self._evidence and record.error is not None else None

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Protocol
 
 from ferrule.admission.chat import Message
 from ferrule.core.types import Json
-from ferrule.extraction.record import Reply
+from ferrule.extraction.outcome import Reply
 
 NO_PENALTY = {"repetition_penalty": 1.0}  # a model's own would act on the very tokens that it copies
 
@@ -22,7 +21,6 @@ def thinking_options(thinking: bool | None) -> Json:
 class Question:
     messages: list[Message]  # the last is the text, which alone may be quoted
     schema: Json
-    null_bias: Mapping[str, float] = field(default_factory=dict)  # by key
     may_think: bool = True
     wants_probs: bool = False
 
@@ -34,11 +32,7 @@ class Question:
     def options(self) -> Json:
         """Ferrule's own request fields."""
         thought = thinking_options(None if self.may_think else False)
-        return {
-            "quote_from": "last",
-            "null_bias": dict(self.null_bias),
-            "return_token_probs": self.wants_probs,
-        } | thought
+        return {"quote_from": "last", "return_token_probs": self.wants_probs} | thought
 
 
 class Backend(Protocol):

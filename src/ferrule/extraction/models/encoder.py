@@ -17,26 +17,21 @@ from cachetools import LRUCache
 from ferrule.admission.request_input import RequestInput
 from ferrule.admission.tokens import check_text
 from ferrule.constraints.words import words
-from ferrule.core.errors import Refusal, StartupError
+from ferrule.core.concurrency import map_in_order
+from ferrule.core.errors import StartupError, TooLong
 from ferrule.core.settings import Settings
 from ferrule.core.types import Floats
+from ferrule.extraction.document import Document, Words
 from ferrule.extraction.record import Span
 from ferrule.serving.job import Caller, Cause
 from ferrule.serving.service import Service, new_id
 
-LONGEST_REMEMBERED = 3000  # characters
 _AT_ONCE = 64
 _NAMES_KEPT = 10_000
 _LETTERS = re.compile(r"[^\W\d_]+")
 _SAMPLED_CHARACTERS, _ASSUMED_KNOWN = 500, 4  # the second, so that one odd word says little
 _LONGEST_TOKEN = 8  # characters, on average in the most favourable text
 _CHARACTERS_PER_TOKEN = 3  # fewer than most texts have, so that a piece seldom needs cutting again
-
-
-@dataclass(frozen=True, eq=False)
-class Words:
-    spans: list[Span]
-    vectors: Floats  # of each word, in its context
 
 
 @dataclass(frozen=True)
@@ -68,12 +63,16 @@ class Encoder:
         self._names = LRUCache[tuple[str, ...], Floats](_NAMES_KEPT, len)
         self._closers: list[weakref.finalize[[], Encoder]] = []
 
-    async def embed(self, texts: Sequence[str]) -> Floats:
+    async def embed(self, documents: Sequence[Document]) -> Floats:
         """Unit vectors. A long text gets the mean of its pieces."""
-        model, vectors = await self._model(), list[Floats]()
-        for start in range(0, len(texts), _AT_ONCE):
-            vectors += await asyncio.gather(*(_embed(model, text) for text in texts[start : start + _AT_ONCE]))
-        return np.stack([vector / max(float(np.linalg.norm(vector)), 1e-12) for vector in vectors])
+        model = await self._model()
+
+        async def embed_one(document: Document) -> None:
+            vector = await _embed(model, document.text)
+            document.embeddings[self.model] = vector / max(float(np.linalg.norm(vector)), 1e-12)
+
+        await map_in_order([each for each in documents if self.model not in each.embeddings], embed_one, _AT_ONCE)
+        return np.stack([document.embeddings[self.model] for document in documents])
 
     async def embed_names(self, names: tuple[str, ...]) -> Floats:
         """For texts that are asked for again and again."""
@@ -81,14 +80,18 @@ class Encoder:
         with self._lock:
             vectors = self._names.get(names)
         if vectors is None:
-            vectors = await self.embed(names)
+            vectors = await self.embed([Document(name) for name in names])
             with self._lock, suppress(ValueError):  # too many to keep
                 self._names[names] = vectors
         return vectors
 
-    async def embed_words(self, text: str) -> Words:
-        spans = await asyncio.to_thread(_word_spans, text)
-        return Words(spans, await _embed_spans(await self._model(), text, spans))
+    async def embed_words(self, document: Document) -> Words:
+        if not (found := document.words.get(self.model)):
+            spans = await asyncio.to_thread(_word_spans, document.text)
+            found = Words(spans, await _embed_spans(await self._model(), document.text, spans))
+        if not document.is_long:  # or a set of examples would fill the memory
+            document.words[self.model] = found
+        return found
 
     async def familiarity(self, text: str) -> float:
         """The share of the text's letters that stand in words which its vocabulary has whole."""
@@ -119,36 +122,11 @@ class Encoder:
             return self._service
 
 
-class RememberingEncoder(Encoder):
-    """Fitting tries several components on the same examples, and embeds each text once."""
-
-    def __init__(self, encoder: Encoder) -> None:
-        super().__init__(encoder.model)
-        self._encoder, self._vectors, self._words = encoder, dict[str, Floats](), dict[str, Words]()
-
-    async def embed(self, texts: Sequence[str]) -> Floats:
-        if new := [text for text in dict.fromkeys(texts) if text not in self._vectors]:
-            self._vectors.update(zip(new, await super().embed(new), strict=True))
-        return np.stack([self._vectors[text] for text in texts])
-
-    async def embed_words(self, text: str) -> Words:
-        words = self._words.get(text) or await super().embed_words(text)
-        if len(text) <= LONGEST_REMEMBERED:
-            self._words[text] = words
-        return words
-
-    async def _model(self) -> _Model:
-        return await self._encoder._model()
-
-
 async def _embed(model: _Model, text: str) -> Floats:
     context = model.service.model.runner.context_length
     if len(text) <= context * _CHARACTERS_PER_TOKEN:
-        try:
+        with suppress(TooLong):
             return await model.pooled(RequestInput(prompt=text, task="embed"))
-        except Refusal:
-            if len(text.encode(errors="replace")) < context // 2:  # so its length is not the cause
-                raise
     middle = len(text) // 2
     space = text.find(" ", middle, middle + middle // 4)
     pieces = (text[:space], text[space:]) if space > 0 else (text[:middle], text[middle:])

@@ -8,7 +8,7 @@ from statistics import median
 
 from ferrule.core.errors import Refusal
 from ferrule.core.settings import DEFAULT_ENCODER, ENGLISH_ENCODER, MULTILINGUAL_ENCODER
-from ferrule.extraction.models.encoder import Encoder, RememberingEncoder
+from ferrule.extraction.models.encoder import Encoder
 
 _ENGLISH = 0.5  # the least familiarity of an English text
 _SAMPLED_TEXTS = 200
@@ -29,7 +29,9 @@ class Encoders:
         if self.choice is None:
             raise Refusal("encoder", f"is needed, since the extractor was fitted with {model}")
         model = model if self.choice == DEFAULT_ENCODER else self.choice
-        return self._opened.get(model) or self._opened.setdefault(model, self._open(model))
+        return self._opened.get(model) or self._opened.setdefault(
+            model, Encoder(model, self._threads, lambda: self._home)
+        )
 
     async def reader_of(self, text: str) -> Encoder:
         return (await self.candidates([text]))[-1]
@@ -46,22 +48,6 @@ class Encoders:
         """Lets any event loop use them from now on. Their jobs run on this one."""
         self._home = asyncio.get_running_loop()
 
-    def remembering(self) -> Encoders:
-        """A view that keeps what it has embedded, so use it only while fitting."""
-        return _Remembering(self)
-
     def close(self) -> None:
         for encoder in self._opened.values():
             encoder.close()
-
-    def _open(self, model: str) -> Encoder:
-        return Encoder(model, self._threads, lambda: self._home)
-
-
-class _Remembering(Encoders):
-    def __init__(self, encoders: Encoders) -> None:
-        super().__init__(encoders.choice)
-        self._encoders = encoders
-
-    def _open(self, model: str) -> Encoder:
-        return RememberingEncoder(self._encoders.named(model))

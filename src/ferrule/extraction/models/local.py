@@ -12,7 +12,7 @@ from ferrule.core.params import LoRARequest, SamplingParams, given_fields
 from ferrule.core.request import Adapter
 from ferrule.core.types import Json
 from ferrule.extraction.models.backend import NO_PENALTY, Question, thinking_options
-from ferrule.extraction.record import Reply
+from ferrule.extraction.outcome import Reply
 from ferrule.extraction.task import default_max_tokens
 from ferrule.serving.job import Job
 from ferrule.serving.service import Service

@@ -14,7 +14,7 @@ from ferrule.core.errors import FerruleError, Refusal
 from ferrule.core.types import Json
 from ferrule.extraction.models.backend import NO_PENALTY, Question, thinking_options
 from ferrule.extraction.models.well_formed import check_well_formed
-from ferrule.extraction.record import Reply
+from ferrule.extraction.outcome import Reply
 from ferrule.extraction.task import default_max_tokens
 
 _ABOUT_SCHEMA = re.compile("schema|response_format|grammar", re.IGNORECASE)

@@ -12,7 +12,7 @@ from ferrule.client.replies import BadReply
 from ferrule.core.errors import FerruleError, Refusal, StartupError, Unavailable
 from ferrule.core.settings import DEFAULT_SCHEMA_VIEW
 from ferrule.core.types import Json
-from ferrule.extraction.record import Evidence, Failure, Record, Reply
+from ferrule.extraction.outcome import Evidence, Failure, Outcome, Reply
 from ferrule.extraction.task import Task
 
 _EVIDENCE = TypeAdapter(Evidence)
@@ -57,22 +57,22 @@ class RemoteTuned:
             raise self.refusal("schema", f"is not the one that the server's {self.name} was tuned for")
         return task
 
-    async def extract(self, remote: Remote, task: Task, max_tokens: int | None, text: str) -> Record:
+    async def extract(self, remote: Remote, task: Task, max_tokens: int | None, text: str) -> Outcome:
         """Raises only what would fail the other texts too."""
         if not text.strip():
-            return Record(error="the text is empty")
+            return Outcome(error="the text is empty")
         body = {"model": self.name, "messages": [{"role": "user", "content": text}], "max_tokens": max_tokens}
         try:
             data, reply, evidence = _read(await remote.call_with_retries(CHAT, body))
         except (Unavailable, StartupError):
             raise
         except FerruleError as error:
-            return Record(error=str(error))
+            return Outcome(error=str(error))
         if fault := task.record.fault(data, None):
-            return Record(error=f"the server's answer is not valid: {fault}")
+            return Outcome(error=f"the server's answer is not valid: {fault}")
         if isinstance(value := task.parse(reply.text), Failure):
-            return Record(error=value.reason, reply=reply)
-        return Record(value=value, data=data, reply=reply, evidence=evidence)
+            return Outcome(error=value.reason, reply=reply)
+        return Outcome(value=value, data=data, reply=reply, evidence=evidence)
 
 
 def _read(completion: Json) -> tuple[Json, Reply, Evidence]:

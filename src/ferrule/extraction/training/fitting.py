@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Collection, Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
 from functools import partial
 
 from ferrule.extraction.calibration import LEAST_EXAMPLES
 from ferrule.extraction.components.component import Component, Context, Trained
-from ferrule.extraction.components.generator import plain_generator, taught_generator, untaught_generator
-from ferrule.extraction.components.labels import MANY_LABELS, LabelNames, Labels, fit_labels
+from ferrule.extraction.components.labels import MANY_LABELS, Labels
 from ferrule.extraction.components.tagger import Tagger
-from ferrule.extraction.evaluation.scores import fields_of
 from ferrule.extraction.examples import Example
 from ferrule.extraction.models.backend import Backend
-from ferrule.extraction.models.encoder import Encoder
 from ferrule.extraction.models.encoders import Encoders
-from ferrule.extraction.pipeline import Fitted, Pipeline
+from ferrule.extraction.pipeline import AnyComponent, Fitted, Pipeline
 from ferrule.extraction.schema import Schema
 from ferrule.extraction.task import Task
+from ferrule.extraction.training.labelling import fit_labels
+from ferrule.extraction.training.prompting import plain_generator, taught
 from ferrule.extraction.training.selection import Candidate, Selection
 from ferrule.extraction.training.tagging import fit_tagger, taggable_fields
 
@@ -36,44 +36,47 @@ async def fit(
         task = task.with_written_dates()
         if not examples:
             return Pipeline(task, backend, encoders, Fitted(components=(plain_generator(task),)), has_details)
-    fitted = await _taught(task, examples, backend, encoders.remembering(), notify) if examples else None
+    fitted = None
+    if examples:  # copies, so that what is embedded of them is let go afterwards
+        fitted = await _selected(task, [replace(each) for each in examples], backend, encoders, notify)
     unlabelled = [name for name in task.record.fields if not examples or name in examples[0].unknown]
     if fitted is None or unlabelled:
-        taught = fitted.components if fitted else ()
-        fitted = Fitted(components=(*taught, *untaught(task, unlabelled, encoders).components))
+        fitted = Fitted(
+            components=[*(fitted.components if fitted else ()), *_generating(task, unlabelled, [], backend, encoders)]
+        )
     return Pipeline(task, backend, encoders, fitted, has_details)
 
 
-def untaught(task: Task, names: Collection[str], encoders: Encoders) -> Fitted:
-    uses_encoder = bool(encoders) and not task.instructions  # which it cannot follow
-    by_name = [LabelNames(fields=(name,)) for name in names if uses_encoder and task.record.fields[name].has_topics]
-    # It writes the labels too, since it then finds the other fields better.
-    return Fitted(components=(*by_name, untaught_generator(task, names, uses_encoder)))
-
-
-async def _taught(
+async def _selected(
     task: Task, examples: Sequence[Example], backend: Backend, encoders: Encoders, notify: Callable[[str], object]
 ) -> Fitted:
     schema = task.record
     names = tuple(name for name in schema.fields if name not in examples[0].unknown)
 
-    async def fit_generator(shown: Sequence[Example]) -> Component:
-        return taught_generator(task, names, shown, backend.context_length)
+    async def fit_generator(shown: Sequence[Example]) -> Sequence[Component]:
+        return _generating(task, names, shown, backend, encoders)
 
     quick = await quick_candidates(schema, examples, encoders) if encoders else []
-    calibration = None
+    generator, calibration = Candidate(names, fit_generator), None
     if quick and len({example.text for example in examples}) >= LEAST_EXAMPLES:
         selection = Selection(examples, Context(schema, backend, encoders, wants_probs=True))
-        components, calibration = await selection.choose(quick, Candidate(names, fit_generator))
+        components, calibration = await selection.choose(quick, generator)
     else:  # too few to compare on; the last of a field's candidates has the encoder that reads the texts best
         many = {each.fields: each for each in quick if len(schema.fields[each.fields[0]].choices) >= MANY_LABELS}
-        components = [*[await each.fit(examples) for each in many.values()], await fit_generator(examples)]
+        components = [own for each in (*many.values(), generator) for own in await each.fit(examples)]
     fitted = Fitted.model_validate({"components": components, "calibration": calibration})
     assert fitted.generator
-    settled = {name for each in components[:-1] for name in each.fields}
-    if not fitted.generator.chooser and (not names or settled != set(names)):
+    settled = {name for each in fitted.trained for name in each.fields}
+    if not fitted.generator.turns and (not names or settled != set(names)):
         notify("The examples are too long to be shown to this model; `ferrule tune` can use them.")
     return fitted
+
+
+def _generating(
+    task: Task, names: Sequence[str], examples: Sequence[Example], backend: Backend, encoders: Encoders
+) -> list[AnyComponent]:
+    """An encoder can correct only a model whose probabilities are known."""
+    return taught(task, names, examples, backend.context_length, encoders if backend.is_ferrule else Encoders(None))
 
 
 async def quick_candidates(schema: Schema, examples: Sequence[Example], encoders: Encoders) -> list[Candidate]:
@@ -83,7 +86,7 @@ async def quick_candidates(schema: Schema, examples: Sequence[Example], encoders
     candidates = []
     for encoder in await encoders.candidates([each.text for each in examples]) if labelled or tagged else ():
         fits: dict[tuple[str, ...], Callable[[Sequence[Example]], Awaitable[Trained]]] = {
-            (name,): partial(_fit_labels, name, schema, encoder) for name in labelled
+            (name,): partial(fit_labels, name, schema=schema, encoder=encoder) for name in labelled
         }
         if tagged:
             fits[tuple(tagged)] = partial(fit_tagger, tagged, schema=schema, encoder=encoder)
@@ -92,15 +95,10 @@ async def quick_candidates(schema: Schema, examples: Sequence[Example], encoders
     return candidates
 
 
-async def _fit_labels(name: str, schema: Schema, encoder: Encoder, examples: Sequence[Example]) -> Labels:
-    values = [fields_of(example.data).get(name) for example in examples]
-    return await fit_labels(name, schema, [example.text for example in examples], values, encoder)
-
-
 async def _with_floor(
     fit_one: Callable[[Sequence[Example]], Awaitable[Trained]], least_familiarity: float, examples: Sequence[Example]
-) -> Component:
-    return (await fit_one(examples)).model_copy(update={"least_familiarity": least_familiarity})
+) -> Sequence[Component]:
+    return [(await fit_one(examples)).model_copy(update={"least_familiarity": least_familiarity})]
 
 
 async def refitted(fitted: Fitted, examples: Sequence[Example], schema: Schema, encoders: Encoders) -> Fitted:
@@ -108,7 +106,7 @@ async def refitted(fitted: Fitted, examples: Sequence[Example], schema: Schema, 
     components: list[Component] = []
     for each in fitted.components:
         if isinstance(each, Labels):
-            labels = await _fit_labels(each.fields[0], schema, encoders.named(each.encoder), examples)
+            labels = await fit_labels(each.fields[0], examples, schema, encoders.named(each.encoder))
             components.append(labels.model_copy(update={"scale": each.scale}))  # which the calibration rests on
         elif isinstance(each, Tagger):
             components.append(await fit_tagger(each.fields, examples, schema, encoders.named(each.encoder)))

@@ -21,7 +21,7 @@ from ferrule.extraction.record import leaves
 
 T = TypeVar("T")
 
-_AT_ONCE = 16
+AT_ONCE = 16
 
 
 def folds(examples: Sequence[Example], count: int) -> list[list[Example]]:
@@ -63,7 +63,7 @@ async def answer_until(
 
     with suppress(TimeoutError):
         async with asyncio.timeout(deadline and deadline - time.monotonic()):
-            await for_each(range(len(examples)), answer_one, _AT_ONCE)
+            await for_each(range(len(examples)), answer_one, AT_ONCE)
     return [(examples[index], answers[index]) for index in sorted(answers)]
 
 

@@ -4,26 +4,24 @@ from __future__ import annotations
 
 import asyncio
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from ferrule.core.types import Floats
 from ferrule.extraction.components.component import kernel
-from ferrule.extraction.components.generator import have_unique_quotes
-from ferrule.extraction.components.splitting import split
 from ferrule.extraction.components.tagger import COMPOUND, Slot, Tagger
 from ferrule.extraction.components.word_features import BLOCK, word_features
-from ferrule.extraction.examples import Example
+from ferrule.extraction.document import Document, Words
+from ferrule.extraction.examples import Example, have_unique_quotes
 from ferrule.extraction.locating import locate, mentions
-from ferrule.extraction.models.encoder import LONGEST_REMEMBERED, Encoder, Words
+from ferrule.extraction.models.encoder import Encoder
 from ferrule.extraction.record import Path, Span, leaves
 from ferrule.extraction.schema import Schema
 
 _MOST_WORDS, _MOST_LANDMARKS = 60_000, 2500
 _SHARPNESS, _RIDGE, _OUTSIDE_WEIGHT = 2.0, 0.05, 0.6
-_PASSAGE = 700  # characters
 
 
 @dataclass(frozen=True)
@@ -50,10 +48,10 @@ async def fit_tagger(names: Sequence[str], examples: Sequence[Example], schema: 
         quotes = await asyncio.to_thread(_quotes, example, slots, schema)
         compounds = [found.span() for found in COMPOUND.finditer(example.text)]
         cuts_compounds |= any(start < edge < end for each in quotes for edge in each.span for start, end in compounds)
-        for start, end in _passages(example.text, quotes):
-            words = await encoder.embed_words(passage := example.text[start:end])
-            features += (block.astype(np.float16) for block in word_features(passage, words, True, start))
-            targets.append(_targets(words, start, quotes, len(slots)))
+        for passage in _passages(example.document, quotes):
+            words = await encoder.embed_words(passage)
+            features += (block.astype(np.float16) for block in word_features(passage, words, True))
+            targets.append(_targets(words, passage.start, quotes, len(slots)))
     landmarks, weights = await _solve(
         np.concatenate(features), np.concatenate(targets)[:, : 2 * len(slots) + 1 + has_items]
     )
@@ -94,16 +92,16 @@ def _quotes(example: Example, slots: Sequence[Slot], schema: Schema) -> list[_Qu
     return quotes + others
 
 
-def _passages(text: str, quotes: Sequence[_Quote]) -> Iterator[Span]:
-    """Of a long text: for each slot the first passage with a quote, and as many again of the others."""
-    if len(text) <= LONGEST_REMEMBERED:
-        yield 0, len(text)
-        return
-    passages = [span for span in split(text, (0, len(text)), _PASSAGE) if text[slice(*span)].strip()]
-    holding = [span for span in passages if any(span[0] <= each.span[0] and each.span[1] <= span[1] for each in quotes)]
-    others, draw = [span for span in passages if span not in holding], random.Random(0)
-    yield from holding[:1] + draw.sample(holding[1:], min(len(holding[1:]), 2))
-    yield from draw.sample(others, min(len(others), 1))
+def _passages(document: Document, quotes: Sequence[_Quote]) -> list[Document]:
+    """Of a long text: the first passage with a quote, and a few others with and without."""
+    if not document.is_long:
+        return [document]
+    spans, draw = [quote.span for quote in quotes], random.Random(0)
+    holding = [
+        each for each in document.passages if any(each.start <= start and end <= each.end for start, end in spans)
+    ]
+    others = [each for each in document.passages if each not in holding]
+    return holding[:1] + draw.sample(holding[1:], min(len(holding[1:]), 2)) + draw.sample(others, min(len(others), 1))
 
 
 def _targets(words: Words, offset: int, quotes: Sequence[_Quote], slot_count: int) -> np.ndarray:

@@ -98,7 +98,7 @@ def run_tuning(
                 )
             _require_enough(len({example.text for example in examples}))
         stack.callback((encoders := Encoders(encoder, settings.get("threads"))).close)
-        tuner = Tuner(task, runtime, encoders.remembering(), destination, notify, verbose)
+        tuner = Tuner(task, runtime, encoders, destination, notify, verbose)
         return tuner.run(examples, started + minutes * 60 * _USED_SHARE)
 
 

@@ -15,23 +15,25 @@ from pathlib import Path
 from ferrule.core.errors import Refusal, StartupError, install_hint
 from ferrule.core.types import Json
 from ferrule.extraction.calibration import LEAST_EXAMPLES
-from ferrule.extraction.components.generator import Generator, have_unique_quotes, turn_of
+from ferrule.extraction.components.generator import Generator
 from ferrule.extraction.components.labels import Labels
-from ferrule.extraction.evaluation.scores import score
-from ferrule.extraction.examples import Example
+from ferrule.extraction.evaluation.trial import Trial
+from ferrule.extraction.examples import Example, have_unique_quotes
 from ferrule.extraction.folder import Tuned
 from ferrule.extraction.models.encoders import Encoders
 from ferrule.extraction.models.local import LocalBackend
+from ferrule.extraction.outcome import Outcome
 from ferrule.extraction.pipeline import Fitted, Pipeline
-from ferrule.extraction.record import Record
+from ferrule.extraction.schema import Schema
 from ferrule.extraction.task import Task
-from ferrule.extraction.training.fitting import fit, refitted, untaught
+from ferrule.extraction.training.fitting import fit, refitted
 from ferrule.extraction.training.held_out import answer_until, calibrate, folds, is_clearly_better, mistakes, without
+from ferrule.extraction.training.prompting import turn_of, untaught
 from ferrule.library.runtime import Runtime
 from ferrule.library.tuning.destination import Destination, new_manifest
 from ferrule.model.opening import open_checkpoint
 
-Answered = list[tuple[Example, Record]]
+Answered = list[tuple[Example, Outcome]]
 
 _PROMPT = "Extract."  # the examples teach the rest, and every token here is paid for in each step
 _FOLDS, _MOST_HELD_OUT = 7, 150
@@ -62,19 +64,20 @@ class Tuner:
         self._notify(f"Of {len(examples)} examples, {len(held)} are held out to score and to calibrate.")
         quick = self._runtime.wait(self._fitted_quickly(training, (deadline - time.monotonic()) * _FITTING_SHARE))
         tuned, started = self._planned(quick, training), time.monotonic()
-        alone = tuned.having(has_adapter=False, fitted=untaught(self._task, self._task.record.fields, self._encoders))
+        bare = Fitted(components=untaught(self._task, self._task.record.fields, self._encoders))
+        alone = tuned.having(has_adapter=False, fitted=bare)
         before = self._answer(alone, held, started + (deadline - started) * _SCORING_SHARE)
         reserve = min((time.monotonic() - started) * 1.5 + _SAVING_SECONDS, (deadline - started) / 3)
         report: Json = {"examples": len(examples), "model_labelled": sum(bool(each.labelled_by) for each in examples)}
         with self._destination.staging() as staged:
             if tuned.manifest.has_adapter:
                 report |= self._train(tuned, training, staged, deadline - reserve)
-            self._runtime.wait(replace(tuned, folder=staged).write(self._encoders))
+            self._runtime.wait(replace(tuned, folder=staged).write(self._runtime.service, self._encoders))
             self._destination.take(staged)
         self._notify(f"{tuned.folder} is ready for use. Scoring it...")
         tuned, after = self._with_what_beats_the_adapter(tuned, quick, held, deadline - 1)
         report |= {"held_out": len(after), "held_out_by_people": not any(each.labelled_by for each in held)}
-        report |= {"before": _summary(before), "after": _summary(after)}
+        report |= {"before": _summary(self._task.record, before), "after": _summary(self._task.record, after)}
         outcomes = [
             (example, record.data, sure.confidence, {name: each.confidence for name, each in sure.fields.items()})
             for example, record in after
@@ -87,7 +90,7 @@ class Tuner:
         # The encoder's components are quick to fit, so the held-out examples need not go to waste.
         fitted = self._runtime.wait(refitted(tuned.manifest.fitted, examples, self._task.record, self._encoders))
         tuned = tuned.having(fitted=fitted.model_copy(update={"calibration": calibration}), training=report)
-        self._runtime.wait(tuned.write(self._encoders))
+        self._runtime.wait(tuned.write(self._runtime.service, self._encoders))
         return report
 
     async def _fitted_quickly(self, training: Sequence[Example], seconds: float) -> Fitted:
@@ -219,9 +222,16 @@ def _stopped_by_interrupt() -> Iterator[threading.Event]:
         signal.signal(signal.SIGINT, usual)
 
 
-def _summary(answered: Answered) -> Json | None:
+def _summary(schema: Schema, answered: Answered) -> Json | None:
     if not answered:
         return None
-    scores = score([example for example, _ in answered], [record for _, record in answered])
-    figures = {name: getattr(scores, name) for name in ("f1", "records_right", "absent_but_filled")}
-    return {"records": len(answered), **figures}
+    scores = Trial(
+        schema, [example for example, _ in answered], [replace(own, evidence=None) for _, own in answered], 1
+    ).evaluation()
+    f1 = scores.records_right if scores.f1 is None else scores.f1
+    return {
+        "records": scores.rows,
+        "f1": f1,
+        "records_right": scores.records_right,
+        "absent_but_filled": scores.absent_but_filled,
+    }

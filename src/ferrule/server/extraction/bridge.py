@@ -10,7 +10,7 @@ from ferrule.core.errors import Refusal
 from ferrule.core.types import Json
 from ferrule.extraction.models.backend import Question
 from ferrule.extraction.models.local import LocalBackend
-from ferrule.extraction.record import Reply
+from ferrule.extraction.outcome import Reply
 from ferrule.extraction.schema import Check
 from ferrule.server.extraction.side_loop import SideLoop
 from ferrule.serving.service import Service

@@ -8,22 +8,23 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from functools import cache, partial
+from weakref import WeakValueDictionary
 
 from ferrule.admission.request_input import RequestInput
 from ferrule.constraints.schema.mistakes import mistakes_in_words
-from ferrule.core.concurrency import for_each
+from ferrule.core.concurrency import map_in_order
 from ferrule.core.errors import Refusal, StartupError
 from ferrule.core.types import Json
 from ferrule.extraction.calibration import LEAST_EXAMPLES
-from ferrule.extraction.components.generator import plain_generator
 from ferrule.extraction.examples import Examples, read_examples
 from ferrule.extraction.models.backend import Backend
 from ferrule.extraction.models.encoders import Encoders
 from ferrule.extraction.models.local import LocalBackend
+from ferrule.extraction.outcome import Evidence, Outcome
 from ferrule.extraction.pipeline import Fitted, Pipeline
-from ferrule.extraction.record import Evidence, Record
 from ferrule.extraction.task import Task
 from ferrule.extraction.training.fitting import fit
+from ferrule.extraction.training.prompting import plain_generator
 from ferrule.server.extraction.body import LONGEST_TEXT, ExtractBody
 from ferrule.server.extraction.bridge import BridgedBackend, check_in_child
 from ferrule.server.extraction.lessons import Lesson, Lessons
@@ -35,7 +36,7 @@ from ferrule.serving.service import Service
 
 _TEXTS_AT_ONCE = 16
 _REQUESTS_AT_ONCE = 64
-_FITTINGS_AT_ONCE = 2  # each may take a few hundred MB
+_FITTINGS_AT_ONCE = 3  # each may take a few hundred MB; one key gets all but one of them
 _MOST_FIELDS, _MOST_LABELS = 64, 1000  # for the encoder, whose fitting grows with the cube of the labels
 _NO_EVIDENCE = Evidence(confidence=0.0, calibrated=False, fields={})
 
@@ -51,6 +52,7 @@ class ExtractionRequests:
             tuned.encoders if tuned else Encoders(encoder, service.settings.threads),
         )
         self._encoders.share()
+        self._turns = WeakValueDictionary[str, asyncio.Semaphore]()  # by owner
         # Apart, so that bare schemas, which are quick to learn, do not push out examples.
         self._taught, self._untaught = Lessons(), Lessons()
 
@@ -83,9 +85,14 @@ class ExtractionRequests:
         given: list[object] = [owner, body.schema, body.examples, body.instructions, body.show_schema, body.locale]
         given += [body.thinking, body.params.max_tokens, body.options.cache_salt, adapter and adapter.digest.hex()]
         key, size = await asyncio.to_thread(_digest_and_size, given)
-        is_costly = self._encoders and len(body.examples) >= LEAST_EXAMPLES
-        threads = self._fitting_threads if is_costly else self.threads
-        learn = partial(side.run, threads, partial(self._learn, body, task, backend))
+        work = partial(self._learn, body, task, backend)
+
+        async def learn() -> Lesson:
+            if not self._encoders or len(body.examples) < LEAST_EXAMPLES:
+                return await side.run(self.threads, work)
+            async with self._turns.setdefault(owner, asyncio.Semaphore(_FITTINGS_AT_ONCE - 1)):
+                return await side.run(self._fitting_threads, work)
+
         return await (self._taught if body.examples else self._untaught).get(key, size, learn)
 
     async def _learn(self, body: ExtractBody, make_task: Callable[[], Task], backend: Backend) -> Lesson:
@@ -115,18 +122,16 @@ def _examples(body: ExtractBody, task: Task) -> Examples:
 
 
 async def _records(pipeline: Pipeline, texts: list[str]) -> list[Json]:
-    records: dict[int, Json] = {}
-
-    async def extract(index: int) -> None:
-        if len(text := texts[index]) > LONGEST_TEXT:
-            record = Record(error=f"it has more than {LONGEST_TEXT} characters; `ferrule extract` reads longer texts")
+    async def extract(text: str) -> Json:
+        if len(text) > LONGEST_TEXT:
+            found = Outcome(error=f"it has more than {LONGEST_TEXT} characters; `ferrule extract` reads longer texts")
         else:
-            record = await pipeline.extract(text)
-        outcome: Json = (
-            {"status": "error", "error": record.error} if record.error else {"status": "ok", "data": record.data}
+            found = await pipeline.extract(text)
+        row: Json = {"status": "error", "error": found.error} if found.error else {"status": "ok", "data": found.data}
+        return (
+            row
+            | ({"warnings": list(found.warnings)} if found.warnings else {})
+            | asdict(found.evidence or _NO_EVIDENCE)
         )
-        outcome |= {"warnings": list(record.warnings)} if record.warnings else {}
-        records[index] = {"index": index, **outcome, **asdict(record.evidence or _NO_EVIDENCE)}
 
-    await for_each(range(len(texts)), extract, _TEXTS_AT_ONCE)
-    return [records[index] for index in range(len(texts))]
+    return [{"index": index} | row for index, row in enumerate(await map_in_order(texts, extract, _TEXTS_AT_ONCE))]

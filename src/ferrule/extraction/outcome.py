@@ -1,0 +1,72 @@
+"""What a caller gets for a text: its data or its error, and the evidence."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from pydantic import BaseModel, JsonValue
+
+from ferrule.extraction.record import Path, Span
+
+
+@dataclass(frozen=True, kw_only=True)
+class Value:
+    """One string, number or boolean of a record."""
+
+    path: Path
+    value: JsonValue
+    confidence: float
+    spans: tuple[Span, ...] = ()  # of its quote; an item in a list of quotes has each of its mentions
+    source: str  # "generator", "labels" or "spans"
+
+
+@dataclass(frozen=True, kw_only=True)
+class FieldEvidence:
+    confidence: float  # from 0 to 1, that the field is right
+    spans: tuple[Span, ...] = ()  # of its values, in order
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evidence:
+    confidence: float  # from 0 to 1, that the whole record is right
+    calibrated: bool  # otherwise confidences rank records, but are no probabilities
+    fields: Mapping[str, FieldEvidence]
+    values: tuple[Value, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Failure:
+    """Stands in the results for a text that gave no whole, valid answer. It is false."""
+
+    reason: str
+    answer: str | None = None  # as the model wrote it, if a validator rejected it
+
+    def __bool__(self) -> bool:
+        return False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reply:
+    """A whole answer that satisfies its schema, and what the backend knows of how it came about."""
+
+    text: str
+    prompt_tokens: int | None  # a server need not count them
+    completion_tokens: int | None
+    token_probs: Sequence[tuple[int, float]] | None = None  # each token's length in bytes, and its probability
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outcome:
+    value: BaseModel | JsonValue = None  # None is a value too, where the schema allows null
+    data: JsonValue = None  # the same as plain data, before any validator
+    error: str | None = None
+    reply: Reply | None = None  # it is kept when a validator rejects the answer
+    warnings: Sequence[str] = ()  # each names a field that a person should look at, and the cause
+    evidence: Evidence | None = None  # if it was asked for, and the backend gives token probabilities
+
+    def result(self) -> BaseModel | JsonValue | Failure:
+        """As `LLM.extract` returns it."""
+        if self.error is None:
+            return self.value
+        return Failure(reason=self.error, answer=self.reply.text if self.reply else None)
