@@ -34,15 +34,15 @@ class Encoders:
         )
 
     async def reader_of(self, text: str) -> Encoder:
-        return (await self.candidates([text]))[-1]
+        return (await self.candidates([text]))[0]
 
     async def candidates(self, texts: Sequence[str]) -> list[Encoder]:
-        """Those worth trying on such texts, the quickest first."""
-        first = self.named(ENGLISH_ENCODER)
+        """Those worth trying on such texts, the likeliest to read them first."""
+        english = self.named(ENGLISH_ENCODER)
         if self.choice != DEFAULT_ENCODER:
-            return [first]
-        familiarity = median([await first.familiarity(text) for text in texts[:_SAMPLED_TEXTS]])
-        return [first] if familiarity >= _ENGLISH else [first, self.named(MULTILINGUAL_ENCODER)]
+            return [english]
+        familiarity = median([await english.familiarity(text) for text in texts[:_SAMPLED_TEXTS]])
+        return [english] if familiarity >= _ENGLISH else [self.named(MULTILINGUAL_ENCODER), english]
 
     def share(self) -> None:
         """Lets any event loop use them from now on. Their jobs run on this one."""

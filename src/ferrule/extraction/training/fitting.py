@@ -61,8 +61,8 @@ async def _selected(
     if quick and len({example.text for example in examples}) >= LEAST_EXAMPLES:
         selection = Selection(examples, Context(schema, backend, encoders, wants_probs=True))
         components, calibration = await selection.choose(quick, generator)
-    else:  # too few to compare on; the last of a field's candidates has the encoder that reads the texts best
-        many = {each.fields: each for each in quick if len(schema.fields[each.fields[0]].choices) >= MANY_LABELS}
+    else:  # too few to compare on, so each field has its first candidate
+        many = {each.fields: each for each in quick[::-1] if len(schema.fields[each.fields[0]].choices) >= MANY_LABELS}
         components = [own for each in (*many.values(), generator) for own in await each.fit(examples)]
     fitted = Fitted.model_validate({"components": components, "calibration": calibration})
     assert fitted.generator
@@ -80,7 +80,7 @@ def _generating(
 
 
 async def quick_candidates(schema: Schema, examples: Sequence[Example], encoders: Encoders) -> list[Candidate]:
-    """Those that need no generation, the quickest first."""
+    """Those that need no generation, in order of preference."""
     labelled = [name for name, field in schema.fields.items() if field.choices and name not in examples[0].unknown]
     tagged = taggable_fields(schema, examples) if len(examples) >= LEAST_EXAMPLES else []
     candidates = []

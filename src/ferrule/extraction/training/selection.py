@@ -39,7 +39,7 @@ class Selection:
     async def choose(
         self, quick: Sequence[Candidate], generator: Candidate
     ) -> tuple[list[Component], Calibration | None]:
-        """`quick` is in order of cost. The generator comes last, for whatever the others leave unsettled."""
+        """`quick` is in order of preference. The generator comes last, for whatever the others leave unsettled."""
         for candidate in quick:
             await self._try(candidate, _FOR_ENCODERS)
         chosen = {name: self._best(name, quick) for each in quick for name in each.fields}
