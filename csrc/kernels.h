@@ -76,7 +76,7 @@ struct Queries {
   const int32_t* pages;
   int window;  // 0 sees everything
   float scale;  // of the scores
-  int length = 0;  // if not 0, there is no causal mask: each row sees this many positions
+  int length = 0;  // if not 0, there is no causal mask: each row sees this many positions, and a window reaches both ways
 };
 
 // Sixteen columns of a recurrent state, before some rows of a sequence and after them. The two may be the same memory.

@@ -59,7 +59,10 @@ template <class Item> void attend_as(const HeadCache& cache, const Queries& quer
   const auto oldest_seen = [&](int row) {
     return queries.window ? greatest(0, queries.positions[row] + 1 - queries.window) : 0;
   };
-  const auto newest_seen = [&](int row) { return queries.length ? queries.length - 1 : queries.positions[row]; };
+  const auto newest_seen = [&](int row) {
+    if (!queries.length) return int(queries.positions[row]);
+    return (queries.window ? least(queries.length, queries.positions[row] + queries.window) : queries.length) - 1;
+  };
   const int first_page = oldest_seen(0) / kLanes, origin = first_page * kLanes;
   const int page_count = newest_seen(queries.rows - 1) / kLanes + 1 - first_page, span = page_count * kLanes;
   const int32_t* pages = queries.pages + first_page;

@@ -1,4 +1,4 @@
-"""BERT and RoBERTa on the CPU runner, with random weights, against Transformers."""
+"""BERT, RoBERTa and ModernBERT on the CPU runner, with random weights, against Transformers."""
 
 import json
 import shutil
@@ -22,7 +22,7 @@ PADDING = 3
 LENGTHS = (1, 2, 15, 16, 17, 40, 96)
 TEXTS = [np.random.default_rng(length).integers(4, 1000, length).tolist() for length in LENGTHS]
 TEXTS.append([7, PADDING, 8, PADDING, PADDING, 9])  # RoBERTa does not count this token's positions
-HEADS = ("Model", "ForMaskedLM", "ForSequenceClassification")
+HEADS = ("Model", "ForMaskedLM", "ForSequenceClassification", "ForTokenClassification")
 
 
 def random_encoder(folder, name="BertModel", **overrides):
@@ -32,7 +32,7 @@ def random_encoder(folder, name="BertModel", **overrides):
     kind = getattr(transformers, name)
     model = kind(kind.config_class(**shape | overrides)).eval().requires_grad_(False)
     for weight_name, weight in model.named_parameters():  # the defaults would hide biases, norms and attention
-        weight.normal_(1.0 if "LayerNorm.weight" in weight_name else 0.0, 0.2)
+        weight.normal_(1.0 if "norm.weight" in weight_name.lower() else 0.0, 0.2)
     model.save_pretrained(folder)
     shutil.copyfile(tokenizer_file(), folder / "tokenizer.json")
     return model
@@ -69,6 +69,51 @@ def test_states_and_logits_are_those_of_transformers(tmp_path, name):
             types = (torch.arange(len(tokens)) >= (second or len(tokens))).long()
             theirs = (model if classifies else model.base_model)(torch.tensor([tokens]), token_type_ids=types[None])
             np.testing.assert_allclose(ours, theirs[0][0], atol=1e-4)
+
+
+MODERN = {"num_hidden_layers": 4, "local_attention": 12, "norm_eps": 0.01, "num_labels": 3, "classifier_bias": True}
+MODERN |= dict.fromkeys(["bos_token_id", "eos_token_id", "cls_token_id", "sep_token_id"], 1)
+
+
+@pytest.mark.parametrize("head", HEADS)
+def test_modernbert_is_that_of_transformers(tmp_path, head):
+    model = random_encoder(tmp_path, f"ModernBert{head}", **MODERN)
+    runner = runner_for(tmp_path, runner="cpu", quantization="none")
+    for tokens, ours in zip(TEXTS, pooled(runner, TEXTS, task="token_embed", activates=False), strict=True):
+        theirs = (model if head.endswith("Classification") else model.base_model)(torch.tensor([tokens]))
+        np.testing.assert_allclose(ours, theirs[0][0], atol=2e-4)
+
+
+def test_modernbert_with_the_config_that_it_was_published_with(tmp_path):
+    older = {"global_attn_every_n_layers": 2, "global_rope_theta": 500.0, "local_rope_theta": 20.0}
+    model = random_encoder(tmp_path, "ModernBertModel", **MODERN, **older)
+    edit_json(tmp_path / "config.json", layer_types=None, rope_parameters=None, **older)
+    (ours,) = pooled(runner_for(tmp_path, runner="cpu", quantization="none"), TEXTS[5:6], task="token_embed")
+    np.testing.assert_allclose(ours, model(torch.tensor(TEXTS[5:6]))[0][0], atol=2e-4)
+
+
+def test_a_modernbert_that_classifies_by_the_mean_is_left_to_torch(tmp_path):
+    random_encoder(tmp_path, "ModernBertForSequenceClassification", **MODERN, classifier_pooling="mean")
+    assert_left_to_torch(tmp_path, "classifier_pooling")
+
+
+@pytest.mark.parametrize("runner", ["cpu", "torch"])
+def test_each_token_gets_the_probabilities_of_its_classes(tmp_path, runner):
+    model = random_encoder(tmp_path, "BertForTokenClassification", num_labels=5)
+    prompts = [{"prompt_token_ids": tokens} for tokens in TEXTS]
+    with LLM(tmp_path, runner=runner, quantization="none") as llm:
+        for tokens, ours in zip(TEXTS, llm.encode(prompts, pooling_task="token_classify"), strict=True):
+            np.testing.assert_allclose(ours.outputs.data, model(torch.tensor([tokens]))[0][0].softmax(-1), atol=1e-4)
+        with pytest.raises(Refusal, match="this model does token_classify"):
+            llm.embed(prompts)
+
+
+@pytest.mark.full
+def test_a_published_tagger_finds_names():
+    with LLM("dslim/bert-base-NER", runner="cpu") as llm:
+        (result,) = llm.encode("Clara lives in Berlin")
+        labels = llm._service.model.runner.abilities.pooler.labels
+    assert [labels[index] for index in result.outputs.data.argmax(1)[1:-1]] == ["B-PER", "O", "O", "B-LOC"]
 
 
 @pytest.mark.parametrize(

@@ -131,9 +131,10 @@ def test_attention_matches_its_twin_in_any_chunks(kernel, kv_heads, group, dim, 
 
 @pytest.mark.parametrize(("kv_heads", "group", "dim"), [(1, 1, 2), (3, 1, 32), (2, 3, 24)])
 @pytest.mark.parametrize("kv", [Dtype.float16, Dtype.float32])
-def test_attention_without_a_mask_sees_all_of_its_own_text_and_no_other(kernel, kv_heads, group, dim, kv):
+@pytest.mark.parametrize("window", [0, 1, 7])
+def test_attention_without_a_mask_sees_its_own_text_both_ways_and_no_other(kernel, kv_heads, group, dim, kv, window):
     rows, texts = noise(83, kv_heads * (group + 2) * dim), list(pairwise([0, 1, 17, 50, 83]))
-    bench, out = attending(kernel, rows, kv_heads, dim, 0, kv, causal=False)
+    bench, out = attending(kernel, rows, kv_heads, dim, window, kv, causal=False)
     positions = [position for start, stop in texts for position in range(stop - start)]
     tables = [3 * index for index, (start, stop) in enumerate(texts) for _ in range(start, stop)]
     together = np.empty((83, out.width), np.float32)
@@ -141,9 +142,9 @@ def test_attention_without_a_mask_sees_all_of_its_own_text_and_no_other(kernel, 
     for start, stop in texts:
         own = rows[start:stop]
         keys, values, queries = np.split(own.reshape(len(own), -1, dim), [kv_heads, 2 * kv_heads], 1)
-        expected = attention(queries, keys.astype(kv.name), values.astype(kv.name), 0, causal=False)
+        expected = attention(queries, keys.astype(kv.name), values.astype(kv.name), window, causal=False)
         np.testing.assert_allclose(together[start:stop], expected.reshape(len(own), -1), atol=1e-5)
-        alone, alone_out = attending(kernel, own, kv_heads, dim, 0, kv, threads=1, causal=False)
+        alone, alone_out = attending(kernel, own, kv_heads, dim, window, kv, threads=1, causal=False)
         assert np.array_equal(alone.run(alone_out), together[start:stop])
 
 

@@ -29,7 +29,7 @@ def attention(queries, keys, values, window, causal=True):
     scores = np.einsum("qhd,khd->hqk", queries.astype(float), keys.repeat(group, 1)) / np.sqrt(queries.shape[2])
     age = np.arange(len(queries))[:, None] - np.arange(len(queries))
     weights = np.exp(scores - scores.max(-1, keepdims=True)) * (
-        ((age >= 0) | (not causal)) & (age < (window or len(queries)))
+        ((age >= 0) | (not causal)) & (abs(age) < (window or len(queries)))
     )
     return np.einsum("hqk,khd->qhd", weights / weights.sum(-1, keepdims=True), values.repeat(group, 1))
 

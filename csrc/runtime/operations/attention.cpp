@@ -46,7 +46,6 @@ void Program::attend(Columns queries, int layer, int window, Columns out, std::o
   const int kv_width = kv.heads * kv.dim;
   for (Columns columns : {queries, out}) expect(columns, queries.width / kv_width * kv_width);
   require(window >= int(kv.slides), "no such window");
-  require(causal || window == 0, "a window needs a causal mask");
   const float factor = scale.value_or(1 / std::sqrt(float(kv.dim)));
   operations_.push_back([=, this] { run_attention(queries, kv, window, factor, causal, out); });
 }

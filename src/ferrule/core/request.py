@@ -102,7 +102,7 @@ class EncoderInput:
 
 @dataclass(frozen=True, kw_only=True)
 class Pooling:
-    task: Literal["embed", "token_embed", "classify", "score"]
+    task: Literal["embed", "token_embed", "classify", "token_classify", "score"]
     second_text: int | None = None  # where it starts, in a pair that the model tells apart by token types
     activates: bool | None = None  # normalises an embedding, or turns logits into probabilities; None asks the model
     dimensions: int | None = None

@@ -1,4 +1,4 @@
-"""BERT, as an embedder or with a head that classifies."""
+"""BERT, as an embedder or with a head that classifies texts or tokens."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from ferrule.core.types import Json
 from ferrule.families.blocks.config import architecture_name, count, number, require_neutral, unimplemented
 from ferrule.families.blocks.encoder import ClassHead, Encoder
 from ferrule.families.protocol import Family
-from ferrule.model.labels import read_labels
+from ferrule.model.labels import pooling_task, read_labels
 
 _NEUTRAL: dict[str, tuple[object, ...]] = {
     "hidden_act": ("gelu",),
@@ -17,6 +17,7 @@ _NEUTRAL: dict[str, tuple[object, ...]] = {
     "quantization_config": (),
     "auto_map": (),  # the model's own code may compute anything
 }
+HEADS = ("Model", "ForMaskedLM", "ForSequenceClassification", "ForTokenClassification")
 _BUFFERS = ("embeddings.position_ids", "embeddings.token_type_ids")
 
 
@@ -25,7 +26,8 @@ def read(config: Json) -> Encoder:
     hidden_size, heads = count(config, "hidden_size"), count(config, "num_attention_heads")
     if hidden_size % heads:
         raise unimplemented("num_attention_heads", heads)
-    classifies = architecture_name(config).endswith("ForSequenceClassification")
+    task = pooling_task(architecture_name(config))
+    dense_module = "pooler.dense" if task == "classify" else None
     return Encoder(
         vocabulary_size=count(config, "vocab_size"),
         hidden_size=hidden_size,
@@ -36,9 +38,10 @@ def read(config: Json) -> Encoder:
         token_types=count(config, "type_vocab_size", 2),
         epsilon=number(config, "layer_norm_eps", 1e-12),
         prefix="bert.",
-        unread=(*_BUFFERS, "cls.") if classifies else (*_BUFFERS, "cls.", "pooler."),
-        class_head=ClassHead("pooler.dense", "classifier", len(read_labels(config))) if classifies else None,
+        unread=(*_BUFFERS, "cls.") if dense_module else (*_BUFFERS, "cls.", "pooler."),
+        task=task,
+        class_head=None if task == "embed" else ClassHead(dense_module, "classifier", len(read_labels(config))),
     )
 
 
-FAMILY = Family(("BertModel", "BertForMaskedLM", "BertForPreTraining", "BertForSequenceClassification", "bert"), read)
+FAMILY = Family((*(f"Bert{head}" for head in (*HEADS, "ForPreTraining")), "bert"), read)

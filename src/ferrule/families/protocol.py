@@ -9,6 +9,7 @@ from typing import Generic, Literal, NamedTuple, Protocol, Self, TypeVar, runtim
 
 from ferrule.core.errors import StartupError
 from ferrule.core.types import Floats, Json
+from ferrule.model.labels import PoolingTask
 
 
 class Unimplemented(StartupError):
@@ -111,7 +112,7 @@ class Recorder(Protocol[C]):
     def group_norm(self, columns: C, module: str, groups: int, epsilon: float) -> None:
         """An RMS norm of each group of columns by itself, with a weight for every column."""
 
-    def layer_norm(self, source: C, module: str, epsilon: float, out: C) -> None: ...
+    def layer_norm(self, source: C, module: str, epsilon: float, out: C, bias: bool = True) -> None: ...
 
     def scale(self, columns: C, factor: float) -> None: ...
 
@@ -141,7 +142,8 @@ class Recorder(Protocol[C]):
     def attend(self, queries: C, layer: int, window: int, out: C, scale: float | None, causal: bool = True) -> None:
         """Reads what `layer` has stored, which may be an earlier layer than the one that asks.
 
-        A window of 0 sees everything. Without a scale, scores are divided by the root of a head's size.
+        A window of 0 sees everything, and without the causal mask a window reaches both ways. Without a scale, scores
+        are divided by the root of a head's size.
         """
 
     def convolve(self, columns: C, module: str, layer: int, taps: int, *, bias: bool, silu: bool) -> None:
@@ -211,7 +213,7 @@ class EncoderArchitecture(Sizes, Protocol):
     def token_types(self) -> int: ...
 
     @property
-    def classifies(self) -> bool: ...
+    def task(self) -> PoolingTask: ...
 
     def positions(self, tokens: Sequence[int]) -> Sequence[int]:
         """Each token's row among the position embeddings."""
@@ -220,7 +222,7 @@ class EncoderArchitecture(Sizes, Protocol):
         """What `record` calls a tensor of the checkpoint, or None if nothing needs it."""
 
     def record(self, ops: Recorder[C]) -> C:
-        """Returns each token's state; or, if the model classifies, logits, which are read at a text's first token."""
+        """Returns each token's state, or its logits. Those of a whole text are read at its first token."""
 
 
 @dataclass(frozen=True)

@@ -10,18 +10,17 @@ from ferrule.families.blocks.config import unimplemented
 from ferrule.families.blocks.encoder import ClassHead, Encoder
 from ferrule.families.protocol import Family
 
-_HEADS = ("Model", "ForMaskedLM", "ForSequenceClassification")
-
 
 def read(config: Json) -> Encoder:
     encoder, padding = bert.read(config), config.get("pad_token_id", 1)
     if not isinstance(padding, int) or not 0 <= padding < encoder.position_count - 1:
         raise unimplemented("pad_token_id", padding)
-    head = encoder.class_head and ClassHead("classifier.dense", "classifier.out_proj", encoder.class_head.classes)
+    if (head := encoder.class_head) and encoder.task == "classify":
+        head = ClassHead("classifier.dense", "classifier.out_proj", head.classes)
     unread = (*encoder.unread, "lm_head.", "pooler.")
     return replace(encoder, prefix="roberta.", unread=unread, class_head=head, padding_token=padding)
 
 
 FAMILY = Family(
-    (*(name + head for name in ("Roberta", "XLMRoberta") for head in _HEADS), "roberta", "xlm-roberta"), read
+    (*(name + head for name in ("Roberta", "XLMRoberta") for head in bert.HEADS), "roberta", "xlm-roberta"), read
 )

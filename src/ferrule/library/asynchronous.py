@@ -275,7 +275,7 @@ class AsyncLLM:
         self,
         prompts: Prompt | Sequence[Prompt],
         *,
-        pooling_task: Literal["embed", "token_embed", "classify"] | None = None,
+        pooling_task: Literal["embed", "token_embed", "classify", "token_classify"] | None = None,
         truncate_prompt_tokens: int | None = None,
         use_activation: bool | None = None,
         use_tqdm: bool = False,

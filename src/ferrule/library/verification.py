@@ -63,7 +63,7 @@ def _our_logprobs(llm: LLM) -> tuple[list[int], Any]:
 
 def _our_pooled(llm: LLM, task: str) -> tuple[list[int], Any]:
     tokens = _tokens(llm)
-    pooling_task: Literal["classify", "token_embed"] = "classify" if task == "classify" else "token_embed"
+    pooling_task: Literal["token_embed"] | None = "token_embed" if task == "embed" else None
     [output] = llm.encode({"prompt_token_ids": tokens}, pooling_task=pooling_task, use_activation=False)
     return tokens, output.outputs.data
 
@@ -86,4 +86,5 @@ _MEASURES: dict[str, tuple[str, Any, float]] = {
     "generate": ("the mean KL divergence", _mean_divergence, 0.05),
     "embed": ("the relative error of the token states", _relative_error, 0.1),
     "classify": ("the relative error of the logits", _relative_error, 0.1),
+    "token_classify": ("the relative error of the logits", _relative_error, 0.1),
 }

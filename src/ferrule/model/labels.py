@@ -1,9 +1,19 @@
-"""The names of a classifier's classes."""
+"""What a pooling model tells apart, and the names of its classes."""
 
 from __future__ import annotations
 
+from typing import Literal
+
 from ferrule.core.errors import StartupError, brief
 from ferrule.core.types import Json
+
+PoolingTask = Literal["embed", "classify", "token_classify"]
+
+
+def pooling_task(architecture: str) -> PoolingTask:
+    if architecture.endswith("ForTokenClassification"):
+        return "token_classify"
+    return "classify" if architecture.endswith("ForSequenceClassification") else "embed"
 
 
 def read_labels(config: Json) -> tuple[str, ...]:

@@ -16,9 +16,9 @@ from ferrule.model.checkpoint import Checkpoint
 from ferrule.model.tensors import open_tensors
 from ferrule.model.tensors.names import with_standard_names
 from ferrule.model.tensors.source import Tensor, TensorSource
-from ferrule.model.transformers_files import in_one_line, pretrained
+from ferrule.model.transformers_files import POOLING_CLASSES, in_one_line, pretrained
 
-_KINDS = {"generate": "AutoModelForCausalLM", "embed": "AutoModel", "classify": "AutoModelForSequenceClassification"}
+_KINDS = {"generate": "AutoModelForCausalLM", **POOLING_CLASSES}
 
 
 def reference_model(checkpoint: Checkpoint, settings: Settings, task: str) -> Any:

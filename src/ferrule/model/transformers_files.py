@@ -13,6 +13,12 @@ from ferrule.core.errors import FerruleError, StartupError, first_line
 from ferrule.core.settings import Settings
 from ferrule.model.checkpoint import Checkpoint
 
+POOLING_CLASSES = {
+    "embed": "AutoModel",
+    "classify": "AutoModelForSequenceClassification",
+    "token_classify": "AutoModelForTokenClassification",
+}
+
 
 def convert_tokenizer(checkpoint: Checkpoint, settings: Settings) -> Tokenizer:
     """For a checkpoint from before tokenizer.json."""

@@ -72,8 +72,8 @@ class _Census:
     def group_norm(self, columns: _Columns, module: str, groups: int, epsilon: float) -> None:
         self._take(module, columns.width)
 
-    def layer_norm(self, source: _Columns, module: str, epsilon: float, out: _Columns) -> None:
-        self._take(module, source.width, bias=True)
+    def layer_norm(self, source: _Columns, module: str, epsilon: float, out: _Columns, bias: bool = True) -> None:
+        self._take(module, source.width, bias=bias)
 
     def convolve(self, columns: _Columns, module: str, layer: int, taps: int, *, bias: bool, silu: bool) -> None:
         self._take(module, columns.width, 1, taps, bias=bias)

@@ -191,7 +191,7 @@ def _load_for_cpu(
 
 
 def _load_encoder(architecture: EncoderArchitecture, checkpoint: Checkpoint, settings: Settings) -> Model:
-    if not (checkpoint.find("tokenizer.json") and (architecture.classifies or checkpoint.has_sentence_files())):
+    if not (checkpoint.find("tokenizer.json") and (architecture.task != "embed" or checkpoint.has_sentence_files())):
         checkpoint.complete(with_code=False)
     language = load_language(checkpoint, settings, writes=False)
     return Model(**vars(language), runner=CpuPoolingRunner(architecture, checkpoint, settings))

@@ -89,7 +89,7 @@ def _add_cpu_runner(
 ) -> None:
     found.runner, found.context = "cpu", chosen_context(settings, architecture.context_length)
     if isinstance(architecture, EncoderArchitecture):
-        found.task = "classify" if architecture.classifies else "embed"
+        found.task = architecture.task
     else:
         found.task, found.cache_tokens = "generate", _tokens_to_size(settings, found.context)
         costs = CacheLayout(architecture.layer_states, kv_cache_dtype(settings), found.context).costs
@@ -163,7 +163,7 @@ def _tokens_to_size(settings: Settings, context: int) -> int:
 
 
 def _add_formats(found: Survey, checkpoint: Checkpoint, settings: Settings) -> None:
-    if found.task in ("embed", "classify"):
+    if found.task not in (None, "generate"):
         checkpoint.complete(with_code=False)
         load_language(checkpoint, settings, writes=False)
         return

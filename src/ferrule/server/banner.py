@@ -12,6 +12,7 @@ from ferrule.core.settings import ServerSettings
 from ferrule.runners.protocol import cache_bytes
 from ferrule.serving.service import Service
 
+_POOLING_ROUTES = {"embed": "/v1/embeddings", "classify": "/classify", "token_classify": "/pooling"}
 _QUESTION = "Is the sea salty?"
 _TEXT = "Put your text here."
 _ANSWERS = {"structured_outputs": {"choice": ["yes", "no"]}}
@@ -51,7 +52,7 @@ def _example(service: Service) -> str:
     elif service.settings.skip_tokenizer_init:
         route, body = "/encode" if abilities.pooler else "/generate", {"input_ids": [11, 12, 13]}
     elif abilities.pooler:
-        route, body = "/v1/embeddings" if "embed" in abilities.pooler.tasks else "/classify", {"input": _QUESTION}
+        route, body = _POOLING_ROUTES[abilities.pooler.tasks[0]], {"input": _QUESTION}
     elif service.model.chat_template:
         route, body = "/v1/chat/completions", {"messages": [{"role": "user", "content": _QUESTION}], **_ANSWERS}
     else:

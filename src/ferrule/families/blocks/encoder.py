@@ -7,14 +7,15 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ferrule.families.protocol import C, LayerState, PagedKv, Recorder
+from ferrule.model.labels import PoolingTask
 
 _OLDER_NAMES = {"gamma": "weight", "beta": "bias"}
 
 
 class ClassHead(NamedTuple):
-    """Reads a text's first token: a linear layer, tanh, and another."""
+    """A linear layer. That of a whole text comes after another, and tanh."""
 
-    dense_module: str
+    dense_module: str | None
     output_module: str
     classes: int
 
@@ -31,12 +32,9 @@ class Encoder:
     epsilon: float
     prefix: str  # of the encoder's own tensors, in a checkpoint that also has a head
     unread: tuple[str, ...]  # how the tensors begin that a checkpoint may hold and nothing needs
+    task: PoolingTask
     class_head: ClassHead | None
     padding_token: int | None = None  # if given, this is its position too, and the other tokens count on from there
-
-    @property
-    def classifies(self) -> bool:
-        return self.class_head is not None
 
     @property
     def context_length(self) -> int:
@@ -67,10 +65,13 @@ class Encoder:
             self._record_layer(ops, f"encoder.layer.{layer}.", stream, is_last=layer == self.layers - 1)
         if self.class_head is None:
             return stream
-        pooled, logits = ops.buffer("pooled", self.hidden_size), ops.buffer("logits", self.class_head.classes)
-        ops.linear(stream, {self.class_head.dense_module: pooled.width}, pooled, bias=True)
-        ops.tanh(pooled)
-        ops.linear(pooled, {self.class_head.output_module: logits.width}, logits, bias=True)
+        if dense_module := self.class_head.dense_module:
+            pooled = ops.buffer("pooled", self.hidden_size)
+            ops.linear(stream, {dense_module: pooled.width}, pooled, bias=True)
+            ops.tanh(pooled)
+            stream = pooled
+        logits = ops.buffer("logits", self.class_head.classes)
+        ops.linear(stream, {self.class_head.output_module: logits.width}, logits, bias=True)
         return logits
 
     def _record_layer(self, ops: Recorder[C], prefix: str, stream: C, is_last: bool) -> None:

@@ -33,9 +33,10 @@ class CpuPoolingRunner(CpuBase, PoolingBase):
     def __init__(self, architecture: EncoderArchitecture, checkpoint: Checkpoint, settings: Settings) -> None:
         self._architecture = architecture
         self.vocabulary_size = architecture.vocabulary_size
-        classifies = architecture.classifies
         head = (
-            Classifier(checkpoint, checkpoint.config) if classifies else Embedder(checkpoint, architecture.hidden_size)
+            Embedder(checkpoint, architecture.hidden_size)
+            if architecture.task == "embed"
+            else Classifier(checkpoint, checkpoint.config, architecture.task)
         )
         PoolingBase.__init__(self, head, architecture.context_length, settings)
         CpuBase.__init__(self, settings)
@@ -93,10 +94,11 @@ class CpuPoolingRunner(CpuBase, PoolingBase):
             positions += architecture.positions(text.tokens)
             types += [0] * second + [1] * (length - second)
             pages += self._pages_for(length)
-        outputs = starts if architecture.classifies else range(len(tokens))
+        has_one_row = architecture.task == "classify"
+        outputs = starts if has_one_row else range(len(tokens))
         rows = np.empty((len(outputs), self._result.width), np.float32)
         self._program.run(tokens, places, tables, range(pages), outputs, self._result, rows, lookups=(positions, types))
-        for text, own in zip(texts, rows if architecture.classifies else np.split(rows, starts[1:]), strict=True):
+        for text, own in zip(texts, rows if has_one_row else np.split(rows, starts[1:]), strict=True):
             assert text.pooling
             yield self.head.pool(own, text.pooling)
 

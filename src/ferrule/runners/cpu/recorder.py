@@ -142,9 +142,10 @@ class CpuRecorder:
             own = columns.part(group * len(weight), len(weight))
             self._program.rms_norm(own, weight, epsilon, own)
 
-    def layer_norm(self, source: Columns, module: str, epsilon: float, out: Columns) -> None:
-        weight, bias = (self._weights.floats(f"{module}.{kind}", source.width) for kind in ("weight", "bias"))
-        self._program.layer_norm(source, weight, bias, epsilon, out)
+    def layer_norm(self, source: Columns, module: str, epsilon: float, out: Columns, bias: bool = True) -> None:
+        weight = self._weights.floats(f"{module}.weight", source.width)
+        offset = self._weights.floats(f"{module}.bias", source.width) if bias else np.zeros_like(weight)
+        self._program.layer_norm(source, weight, offset, epsilon, out)
 
     def head(
         self, source: Columns, module: str, tied_to: str | None, cap: float | None, unread: tuple[str, ...]

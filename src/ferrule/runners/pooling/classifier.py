@@ -1,4 +1,4 @@
-"""From a text's logits to its classes' probabilities, or to its score."""
+"""From the logits of a text, or of each of its tokens, to their classes' probabilities or to a score."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from ferrule.core.request import Pooling
 from ferrule.core.types import Floats, Json
 from ferrule.model.abilities import Pooler
 from ferrule.model.checkpoint import Checkpoint
-from ferrule.model.labels import read_labels
+from ferrule.model.labels import PoolingTask, read_labels
 from ferrule.runners.pooling.activations import ACTIVATIONS
 from ferrule.runners.pooling.options import named_prompts, saved_options
 
@@ -15,9 +15,9 @@ from ferrule.runners.pooling.options import named_prompts, saved_options
 class Classifier:
     longest = None  # its files set no limit below the model's own
 
-    def __init__(self, checkpoint: Checkpoint, config: Json) -> None:
+    def __init__(self, checkpoint: Checkpoint, config: Json, task: PoolingTask) -> None:
         labels, problem, options = read_labels(config), config.get("problem_type"), saved_options(checkpoint)
-        tasks = ("classify", "score") if len(labels) == 1 else ("classify",)
+        tasks = (task, "score") if task == "classify" and len(labels) == 1 else (task,)
         self.pooler = Pooler(tasks=tasks, width=len(labels), labels=labels, prompts=named_prompts(options))
         stated = options.get("activation_fn") or (config.get("sentence_transformers") or {}).get("activation_fn")
         name = str(stated or config.get("sbert_ce_default_activation_function") or "").rpartition(".")[2]

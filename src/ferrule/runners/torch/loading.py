@@ -15,9 +15,10 @@ from ferrule.core.errors import StartupError
 from ferrule.core.settings import Settings
 from ferrule.model.abilities import Abilities, Encoder
 from ferrule.model.checkpoint import Checkpoint
+from ferrule.model.labels import pooling_task
 from ferrule.model.tensors import open_tensors
 from ferrule.model.tensors.safetensors_files import read_header
-from ferrule.model.transformers_files import in_one_line, pretrained
+from ferrule.model.transformers_files import POOLING_CLASSES, in_one_line, pretrained
 from ferrule.runners.devices import choose_device
 from ferrule.runners.parallel.group import Group
 from ferrule.runners.parallel.shares import Share
@@ -59,18 +60,17 @@ def _on_one_thread(settings: Settings) -> Iterator[None]:
 
 
 def read_config(checkpoint: Checkpoint, settings: Settings) -> tuple[Any, str]:
-    """With the model's task: generate, classify or embed. Refuses what the config alone rules out."""
+    """With the model's task: generate, or one of pooling. Refuses what the config alone rules out."""
     with in_one_line(checkpoint, settings):
         config = pretrained("AutoConfig", checkpoint, settings)
         name = (config.architectures or [""])[0]
-        classifies = name.endswith("ForSequenceClassification")
         writes = name.endswith(_WRITING_HEADS) and not checkpoint.find("modules.json")
-        if not (classifies or name.endswith(_WRITING_HEADS + _EMBEDDING_HEADS)):
+        if pooling_task(name) == "embed" and not name.endswith(_WRITING_HEADS + _EMBEDDING_HEADS):
             raise NotImplementedError(f"its architecture, {name or None}, neither generates, embeds nor classifies")
         if settings.runner == "generate" and not name.endswith(_WRITING_HEADS):
             raise NotImplementedError(f"--runner is generate, but it is a {name}")
         if not (settings.runner == "generate" or (writes and settings.runner != "pooling")):
-            return config, "classify" if classifies else "embed"
+            return config, pooling_task(name)
         listed = getattr(config.get_text_config(decoder=True), "layer_types", None) or ()
         if kinds := set(listed) - {"full_attention", "sliding_attention"}:
             raise NotImplementedError(f"it has layers of type {min(kinds)}")
@@ -107,7 +107,7 @@ def check_headers(checkpoint: Checkpoint, settings: Settings, config: Any, task:
 
 def _kind(config: Any, task: str) -> str:
     if task != "generate":
-        return "AutoModelForSequenceClassification" if task == "classify" else "AutoModel"
+        return POOLING_CLASSES[task]
     if config.model_type == "whisper":
         return "AutoModelForSpeechSeq2Seq"
     if config.is_encoder_decoder:
@@ -120,10 +120,9 @@ def _runner(checkpoint: Checkpoint, settings: Settings) -> Runner:
     with in_one_line(checkpoint, settings):
         if task == "generate":
             return _decoder(config, checkpoint, settings)
-        classifies = task == "classify"
         model = _model(_kind(config, task), checkpoint, settings)
-        encoder = model.get_encoder() if config.is_encoder_decoder and not classifies else model
-        return PoolingRunner(encoder, checkpoint, settings, classifies)
+        encoder = model.get_encoder() if config.is_encoder_decoder and task == "embed" else model
+        return PoolingRunner(encoder, checkpoint, settings, pooling_task(config.architectures[0]))
 
 
 def _decoder(config: Any, checkpoint: Checkpoint, settings: Settings) -> DecoderRunner:

@@ -12,6 +12,7 @@ from ferrule.core.errors import FerruleError, Unavailable, first_line
 from ferrule.core.settings import Settings
 from ferrule.core.types import Floats
 from ferrule.model.checkpoint import Checkpoint
+from ferrule.model.labels import PoolingTask
 from ferrule.runners.devices import is_out_of_memory
 from ferrule.runners.pooling.base import PoolingBase
 from ferrule.runners.pooling.classifier import Classifier
@@ -26,16 +27,16 @@ _FREE_PADDING = 32  # tokens
 
 
 class PoolingRunner(TorchRunner, PoolingBase):
-    def __init__(self, model: Any, checkpoint: Checkpoint, settings: Settings, classifies: bool) -> None:
+    def __init__(self, model: Any, checkpoint: Checkpoint, settings: Settings, task: PoolingTask) -> None:
         TorchRunner.__init__(self, model, settings)
-        config, self._classifies = model.config, classifies
+        config, self._task = model.config, task
         self._has_types = getattr(config, "type_vocab_size", 1) > 1
         self._long_after = long_after(model) or 0  # LongRoPE follows a batch's longest text
         is_causal = any(getattr(part, "is_causal", False) for part in model.modules())
         head = (
-            Classifier(checkpoint, config.to_dict())
-            if classifies
-            else Embedder(checkpoint, config.hidden_size, is_causal, _activation)
+            Embedder(checkpoint, config.hidden_size, is_causal, _activation)
+            if task == "embed"
+            else Classifier(checkpoint, config.to_dict(), task)
         )
         PoolingBase.__init__(self, head, self._longest(), settings)
 
@@ -66,15 +67,16 @@ class PoolingRunner(TorchRunner, PoolingBase):
             seconds = [[(chunk.pooling and chunk.pooling.second_text) or ids.shape[1]] for chunk in batch]
             inputs["token_type_ids"] = (torch.arange(ids.shape[1]) >= torch.tensor(seconds)).long().to(self.device)
         output, results = self.model(**inputs), []
+        rows = output.last_hidden_state if self._task == "embed" else output.logits
         for row, chunk in enumerate(batch):
             assert chunk.pooling
-            own = output.logits[row] if self._classifies else output.last_hidden_state[row, : len(chunk.tokens)]
+            own = rows[row] if self._task == "classify" else rows[row, : len(chunk.tokens)]
             results.append(self.head.pool(own.float().cpu().numpy(), chunk.pooling))
         return results
 
     def _batches(self, chunks: Sequence[Chunk]) -> Iterator[list[int]]:
         """Texts of like length. A classifier finds a text's end by the padding token, and so needs one to batch."""
-        may_pad = not self._classifies or self.model.config.pad_token_id is not None
+        may_pad = self._task != "classify" or self.model.config.pad_token_id is not None
         members: list[int] = []
         tokens = 0
         for length, index in sorted((len(chunk.tokens), index) for index, chunk in enumerate(chunks)):

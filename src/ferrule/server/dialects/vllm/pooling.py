@@ -46,7 +46,7 @@ class EmbedBody(TextsBody):
 
 
 class PoolBody(EmbedBody):
-    task: Annotated[str, Field(examples=["embed", "token_embed", "classify", "score"])] = "pool"
+    task: Annotated[str, Field(examples=["embed", "token_embed", "classify", "token_classify", "score"])] = "pool"
 
 
 class EncodeBody(TextsBody):
