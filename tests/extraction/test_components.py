@@ -1,12 +1,16 @@
 """What every component must do, whatever its kind."""
 
 import asyncio
+import shutil
+import time
 import typing
 from dataclasses import replace
+from threading import Event
 
 import pytest
 
 from ferrule.core.params import SamplingParams
+from ferrule.core.settings import ENGLISH_ENCODER
 from ferrule.extraction.components.component import Context
 from ferrule.extraction.document import Document
 from ferrule.extraction.examples import Example
@@ -19,6 +23,8 @@ from ferrule.extraction.training.fitting import quick_candidates
 from ferrule.extraction.training.prompting import untaught
 from ferrule.library.runtime import Runtime
 from ferrule.library.tuning.destination import new_manifest
+from ferrule.library.tuning.encoder_tuner import EncoderTuner
+from ferrule.library.tuning.limits import Limits
 from tests.support import record
 
 pytestmark = pytest.mark.full
@@ -40,14 +46,17 @@ TEXTS = ["My dog is ill, code K77.", "😀 K1 ?", "The animals have the code K5.
 
 
 @pytest.fixture(scope="module")
-def setup(tiny_model):
+def setup(tiny_model, tmp_path_factory):
     async def components():
         fitted = [await each.fit(EXAMPLES) for each in await quick_candidates(TASK.record, EXAMPLES, encoders)]
         return {each.kind: each for own in (*fitted, untaught(TASK, TASK.record.fields, encoders)) for each in own}
 
     runtime, encoders = Runtime(tiny_model, {}), Encoders("auto")
     context = Context(TASK.record, LocalBackend(runtime, SamplingParams(max_tokens=40)), encoders, wants_probs=True)
-    yield runtime, context, runtime.wait(components())
+    tuner = EncoderTuner(TASK.record, EXAMPLES, runtime, ENGLISH_ENCODER, print)
+    limits = Limits(time.monotonic() + 3, Event(), False)
+    tuned = tuner.trained(ENGLISH_ENCODER, EXAMPLES, tmp_path_factory.mktemp("encoder"), limits)
+    yield runtime, context, runtime.wait(components()) | {tuned.kind: tuned}
     encoders.close()
     runtime.close()
 
@@ -67,6 +76,8 @@ def test_it_gives_valid_fields_with_evidence_alone_together_and_once_saved(setup
         for _, value in found.values():
             assert value.source and 0 <= value.score <= 1
             assert all(text[start:end] == value.data for start, end in value.spans)
+    if component.kind == "tuned_encoder":
+        shutil.copytree(component.checkpoint, tmp_path / "encoder")
     manifest = new_manifest(TASK, Fitted(components=[component]), runtime.service.settings)
     runtime.wait(Tuned(tmp_path, manifest).write(runtime.service, context.encoders))
     (loaded,) = read_tuned(tmp_path).manifest.fitted.components

@@ -55,5 +55,12 @@ def test_it_leaves_what_it_is_unusually_unsure_of_to_a_generator_that_is_no_wors
 
 def test_examples_with_the_same_quote_share_a_fold():
     examples = [Example("", f"Name{number % 6}, {number}", {"name": f"Name{number % 6}"}) for number in range(30)]
-    names = [{each.data["name"] for each in fold} for fold in folds(examples, 5)]
+    names = [{each.data["name"] for each in fold} for fold in folds(examples, 5, SCHEMA)]
     assert len(names) == 5 and sum(map(len, names)) == 6
+
+
+def test_a_label_that_stands_in_its_texts_is_in_every_fold():
+    labels = ["spa", "gym", "wifi", "pets"]
+    examples = [Example("", f"The {label}, {day}", {"topic": label}) for label in labels for day in range(30)]
+    found = folds(examples, 3, Schema(record(topic={"enum": labels})))
+    assert all({each.data["topic"] for each in fold} == set(labels) for fold in found)

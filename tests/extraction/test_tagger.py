@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from ferrule import LLM
-from ferrule.extraction.components.tagger import likeliest_tags
+from ferrule.extraction.components.tags import likeliest_tags
 from tests.support import record
 
 QUOTE = {"type": "string", "x-quote": True}

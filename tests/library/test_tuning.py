@@ -1,4 +1,4 @@
-"""The whole loop on a tiny model: tune, evaluate, extract."""
+"""The whole loop with an adapter for a tiny model: tune, evaluate, extract."""
 
 import json
 import random

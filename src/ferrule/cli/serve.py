@@ -9,7 +9,15 @@ from contextlib import contextmanager
 
 from ferrule.cli.flags import add_group, filled
 from ferrule.core.errors import StartupError
-from ferrule.core.settings import GROUPS, EngineSettings, ModelSettings, ObserverSettings, ServerSettings, Settings
+from ferrule.core.settings import (
+    DEFAULT_ENCODER,
+    GROUPS,
+    EngineSettings,
+    ModelSettings,
+    ObserverSettings,
+    ServerSettings,
+    Settings,
+)
 
 # Flags of vLLM and SGLang that ask for what is so already.
 _ALREADY_SO = (
@@ -57,8 +65,8 @@ def settings_from(options: argparse.Namespace) -> tuple[Settings, ServerSettings
 
         if given.get("data_parallel_size", 1) > 1 or given.get("skip_tokenizer_init"):
             raise StartupError("--tuned takes no --data-parallel-size or --skip-tokenizer-init; leave that out.")
-        own = read_tuned(options.tuned).engine_settings(given.get("model"))
-        given = own | given | {"enable_lora": own["enable_lora"] or given.get("enable_lora", False)}
+        own = read_tuned(options.tuned).engine_settings(given.get("model"), given.get("encoder", DEFAULT_ENCODER))
+        given = own | given | {"enable_lora": own.get("enable_lora") or given.get("enable_lora", False)}
     return filled(Settings, given), filled(ServerSettings, given)
 
 

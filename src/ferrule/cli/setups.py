@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from ferrule.extraction.outcome import Outcome
     from ferrule.extraction.pipeline import Pipeline
     from ferrule.readers.options import ReadOptions
+    from ferrule.serving.service import Service
 
 # Only the instructions and the fixed examples come again, and a larger cache would fill with rows that do not.
 _PREFIX_BYTES, _PREFIX_BYTES_WITH_EXAMPLES = 64 << 20, 512 << 20
@@ -149,7 +150,7 @@ class Setup:
         options, schema = self._options, self.given_schema
         module = sys.modules.get(schema.__module__) if isinstance(schema, type) else None
         names = [texts, options.examples, options.schema, (options.schema or "").rpartition(":")[0]]
-        names += [getattr(module, "__file__", None), *(Path(options.tuned).iterdir() if options.tuned else ())]
+        names += [getattr(module, "__file__", None), *(Path(options.tuned).rglob("*") if options.tuned else ())]
         return [os.stat(0 if name == "-" else name) for name in names if name and (name == "-" or os.path.exists(name))]
 
     def messages(self, text: str) -> list[Message]:
@@ -180,18 +181,23 @@ class Setup:
         from ferrule.library.runtime import Runtime
 
         options, settings = self._options, engine_settings(self._options)
-        stack.callback((encoders := self._encoders()).close)
-        pipeline_over = partial(self._pipeline, encoders=encoders, has_details=has_details)
         if options.url:
-            return await self._open_remote(stack, pipeline_over, trial)
-        settings |= self.tuned.engine_settings(options.model) if self.tuned else {}
+            stack.callback((encoders := self._encoders()).close)
+            return await self._open_remote(
+                stack, partial(self._pipeline, encoders=encoders, has_details=has_details), trial
+            )
+        settings |= self.tuned.engine_settings(options.model, options.encoder or DEFAULT_ENCODER) if self.tuned else {}
         model = settings.pop("model", options.model or usual_model or DEFAULT_MODEL)
         settings["prefix_cache_bytes"] = _PREFIX_BYTES_WITH_EXAMPLES if self.examples else _PREFIX_BYTES
         stack.callback((runtime := Runtime(model, settings)).close)
+        stack.callback((encoders := self._encoders(runtime.service)).close)
         if self.tuned:
             await runtime.run(self.tuned.check(runtime.service, encoders))
         params, adapter = SamplingParams(max_tokens=options.max_tokens), self.tuned.adapter if self.tuned else None
-        pipeline = await runtime.run(pipeline_over(LocalBackend(runtime, params, adapter, self._thinking)))
+        backend = LocalBackend(runtime, params, adapter, self._thinking)
+        pipeline = await runtime.run(self._pipeline(backend, encoders, has_details))
+        if self.tuned and not options.model:
+            model = self.tuned.manifest.base_model  # a job must resume wherever the folder has moved
         return self._opened(lambda text: runtime.run(pipeline.extract(text)), model, pipeline)
 
     async def _open_remote(
@@ -214,18 +220,16 @@ class Setup:
             await backend.try_out(generator.question(trial, pipeline.task.record))
         return self._opened(pipeline.extract, backend.model, pipeline)
 
-    def _encoders(self) -> Encoders:
+    def _encoders(self, service: Service | None = None) -> Encoders:
         from ferrule.extraction.models.encoders import Encoders
 
-        return Encoders(self._options.encoder or DEFAULT_ENCODER, self._options.threads)
+        return Encoders(self._options.encoder or DEFAULT_ENCODER, self._options.threads, service)
 
     async def _pipeline(self, backend: Backend, encoders: Encoders, has_details: bool) -> Pipeline:
-        from ferrule.extraction.pipeline import Pipeline
         from ferrule.extraction.training.fitting import fit
 
         if self.tuned:
-            await backend.vet(self.task.schema)
-            return Pipeline(self.task, backend, encoders, self.tuned.manifest.fitted, has_details)
+            return await self.tuned.pipeline(self.task, backend, encoders, has_details)
         examples = self.examples.labelled if self.examples else ()
         pipeline = await fit(self.task, examples, backend, encoders, notify, has_details)
         for component in pipeline.fitted.trained:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from ferrule.cli.common import ENGINE_FLAGS, declare_engine
 from ferrule.cli.reading import declare_reading, read_options
-from ferrule.cli.setups import check_for_mistakes, declare_encoder, declare_locale, declare_schema, schema_in
+from ferrule.cli.setups import check_for_mistakes, declare_locale, declare_schema, schema_in
 from ferrule.core.settings import DEFAULT_ENCODER, DEFAULT_MODEL, DEFAULT_TUNING_MINUTES
 
 _FIGURES = [
@@ -30,8 +30,8 @@ def declare(parser: argparse.ArgumentParser) -> None:
     add("--overwrite", action="store_true", help="replace the tuned model that the folder holds")
     add("--minutes", type=float, default=DEFAULT_TUNING_MINUTES, help="the most time to take (default %(default)s)")
     add = (section := parser.add_argument_group("model")).add_argument
-    add("--model", default=DEFAULT_MODEL, help="a hub name or a folder (default %(default)s)")
-    declare_encoder(add)
+    add("--model", default=DEFAULT_MODEL, help="the generator, by hub name or folder (default %(default)s)")
+    add("--encoder", metavar="MODEL", help=f"the one encoder to train; may be none (default {DEFAULT_ENCODER})")
     declare_engine(section)
     add = parser.add_argument_group("teacher").add_argument
     add("--teacher", metavar="URL", help="an OpenAI-compatible server that labels the texts which have no data")
@@ -64,8 +64,15 @@ def run(options: argparse.Namespace) -> int:
         teacher=teacher_at(options.teacher, options.teacher_api_key, options.teacher_model),
         verbose=True,
     )
-    print(_table(report))
+    print(_candidates(report), _table(report), sep="\n\n")
     return 0
+
+
+def _candidates(report: Json) -> str:
+    from tabulate import tabulate
+
+    rows = [[each[name] for name in ("name", "f1", "records", "rows_per_second")] for each in report["candidates"]]
+    return tabulate(rows, ["Candidate", "F1", "Examples", "Rows a second"], "plain", floatfmt=["", ".2f", "", ".1f"])
 
 
 def _table(report: Json) -> str:

@@ -33,6 +33,7 @@ class Curve:
 class Calibration:
     record: Curve = Curve()
     field: Curve = Curve()
+    value: Curve | None = None  # otherwise that of a field serves
 
 
 def fit_curve(outcomes: Sequence[tuple[float, bool]]) -> Curve:

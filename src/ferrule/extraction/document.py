@@ -6,8 +6,10 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
+from ferrule.constraints.words import words
 from ferrule.core.types import Floats
 from ferrule.extraction.record import Span
 from ferrule.extraction.search import TextIndex
@@ -51,6 +53,11 @@ class Document:
         """Of at most `size` characters, and not blank. Each shares at least a tenth of that with the next."""
         parts = (Document(self.text[start:end], self.start + start) for start, end in _split(self.text, size))
         return [part for part in parts if part.text.strip()]
+
+
+def word_spans(text: str) -> list[Span]:
+    spans = pairwise(accumulate(map(len, words(text)), initial=0))
+    return [(start, end) for start, end in spans if not text[start:end].isspace()]
 
 
 def _split(text: str, size: int) -> Iterator[Span]:

@@ -6,16 +6,33 @@ import json
 import re
 from collections.abc import Callable, Iterator, Mapping
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from pydantic import JsonValue
 
 from ferrule.constraints.schema.logic import ASSERTIONS
 from ferrule.constraints.schema.parts import alternatives, description_of, is_quote, items_of, listed_values, type_names
 from ferrule.constraints.schema.places import Place
+from ferrule.extraction.record import Path
 
 _LISTING = {"type", "enum", "const", "$ref", "allOf", "anyOf", "oneOf", "items", "uniqueItems", "minItems", "maxItems"}
 _SHORTEST_TOPIC = 4  # letters, on average; codes such as USD mean little to an encoder
+_MOST_PARTS = 100
+
+
+@dataclass(frozen=True)
+class Shape:
+    """A string; a list, which has an `item`; or an object, which has `members`."""
+
+    takes_null: bool
+    item: Shape | None = None
+    members: Mapping[str, Shape] = field(default_factory=dict)
+
+    def slots(self, path: Path) -> list[Path]:
+        """The paths of its strings, with 0 for every index."""
+        if self.item:
+            return self.item.slots((*path, 0))
+        return [slot for key, member in self.members.items() for slot in member.slots((*path, key))] or [path]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,8 +45,7 @@ class Field:
     labels: tuple[JsonValue, ...]  # all of its values, if they are listed
     choices: tuple[JsonValue, ...]  # its labels or those of its items but for null, if there is a choice to make
     label_texts: tuple[str, ...]  # for each choice, its name in words and its description; empty if one has neither
-    # If it holds only strings: the keys of its objects, or None for the string itself. With whether each takes null.
-    slots: Mapping[str | None, bool]
+    shape: Shape | None  # if it holds only strings
     holds_quotes: bool  # a quote or a list of them, as the model writes it
     takes_any_words: bool  # as they stand, with no pattern; dates and amounts have one
     quotes_in_items: bool  # a list of objects with quotes
@@ -77,7 +93,7 @@ def read_field(
         labels=() if is_list else labels,
         choices=choices,
         label_texts=label_texts if all(label_texts) else (),
-        slots=_slots(held),
+        shape=_shape(written, iter(range(_MOST_PARTS))),
         holds_quotes=holds_quotes,
         takes_any_words=holds_quotes and not any("pattern" in part.schema for part in alternatives(held)),
         quotes_in_items=is_list and any(map(is_quote, _members(held).values())),
@@ -129,11 +145,19 @@ def _is_text(place: Place) -> bool:
     return _kinds(place) == {"string"} and not _labels(place)
 
 
-def _slots(place: Place) -> dict[str | None, bool]:
+def _shape(place: Place, budget: Iterator[int]) -> Shape | None:
+    """Each part takes one from the budget, which ends a recursive schema."""
+    if next(budget, None) is None:
+        return None
     if _is_text(place):
-        return {None: False}
-    members = _members(place)
-    return {key: _takes_null(each) for key, each in members.items()} if all(map(_is_text, members.values())) else {}
+        return Shape(_takes_null(place))
+    lists = [part for part in alternatives(place) if "array" in type_names(part)]
+    if _kinds(place) == {"array"} and len(lists) == 1 and "prefixItems" not in lists[0].schema:
+        item = _shape(items_of(lists[0]), budget)
+        return item and Shape(_takes_null(place), item=item)
+    members = {key: _shape(each, budget) for key, each in _members(place).items()}
+    shapes = {key: each for key, each in members.items() if each}
+    return Shape(_takes_null(place), members=shapes) if shapes and len(shapes) == len(members) else None
 
 
 def _members(place: Place) -> dict[str, Place]:

@@ -2,6 +2,7 @@
 
 tuned.json                   the format, base model, schema, components, calibration and scores; written last
 heads.safetensors            the components' matrices
+encoder/                     a standard token classifier of Transformers, if one was trained
 adapter_config.json          a standard PEFT adapter, if one was trained
 adapter_model.safetensors
 model-labelled.jsonl         what a teacher labelled
@@ -25,18 +26,22 @@ from ferrule.core.errors import Refusal, StartupError, first_line
 from ferrule.core.params import LoRARequest
 from ferrule.core.settings import DEFAULT_SCHEMA_VIEW
 from ferrule.core.types import Json
-from ferrule.extraction.folder_migrations import from_format_1
+from ferrule.extraction.folder_migrations import from_format_1, with_tag_sets
 from ferrule.extraction.models import fingerprints
+from ferrule.extraction.models.backend import Backend
 from ferrule.extraction.models.encoders import Encoders
-from ferrule.extraction.pipeline import Fitted
+from ferrule.extraction.pipeline import Fitted, Pipeline
 from ferrule.extraction.task import Task
 from ferrule.model.peft import FILES as ADAPTER_FILES
 from ferrule.serving.service import Service
 
-FORMAT = 2
+FORMAT = 3
 MANIFEST, HEADS, MODEL_LABELLED = "tuned.json", "heads.safetensors", "model-labelled.jsonl"
-FILES = (*ADAPTER_FILES, HEADS, MODEL_LABELLED, MANIFEST)
-_WEIGHT_FILES = [name for name in FILES if name.endswith(".safetensors")]
+ENCODER = "encoder"
+ENCODER_FILES = tuple(
+    f"{ENCODER}/{name}" for name in ("config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json")
+)
+FILES = (*ENCODER_FILES, *ADAPTER_FILES, HEADS, MODEL_LABELLED, MANIFEST)
 
 
 class Manifest(BaseModel):
@@ -71,8 +76,20 @@ class Tuned:
         """With these changes to its manifest."""
         return replace(self, manifest=self.manifest.model_copy(update=changes))
 
-    def engine_settings(self, model: str | None) -> dict[str, Any]:
-        """`model` may name a copy of the base model."""
+    @property
+    def model_files(self) -> list[str]:
+        """Those that training has written."""
+        return [
+            *(ENCODER_FILES if self.manifest.fitted.tuned_encoder else ()),
+            *(ADAPTER_FILES if self.adapter else ()),
+        ]
+
+    def engine_settings(self, model: str | None, encoder: str | None) -> dict[str, Any]:
+        """`model` may name a copy of the base model. Without it, or a field that needs that, an encoder is run."""
+        fitted = self.manifest.fitted
+        if model is None and not fitted.generator:
+            own = fitted.tuned_encoder
+            return {"model": own.checkpoint if own else Encoders(encoder).named(fitted.encoders[0]).model}
         is_own = model in (None, self.manifest.base_model)
         base = {"model": self.manifest.base_model, "revision": self.manifest.revision} if is_own else {"model": model}
         return base | {"enable_lora": self.manifest.has_adapter}
@@ -92,9 +109,16 @@ class Tuned:
             raise Refusal("schema", f"is not the one that {self.folder} was tuned for; leave it out, or tune again")
         return task if self.manifest.quotes_dates else task.with_written_dates()
 
+    async def pipeline(self, task: Task, backend: Backend, encoders: Encoders, has_details: bool = False) -> Pipeline:
+        if self.manifest.fitted.generator:
+            await backend.vet(task.schema)
+        return Pipeline(task, backend, encoders, self.manifest.fitted, has_details)
+
     async def check(self, service: Service, encoders: Encoders) -> None:
         """Loads its encoders, and refuses a model that is not what it was fitted with."""
         manifest = self.manifest
+        for component in manifest.fitted.components:
+            await component.load(encoders)
         for model in manifest.fitted.encoders:
             now = await fingerprints.of_encoder(encoder := encoders.named(model))
             if not fingerprints.is_same_encoder(now, manifest.fingerprints.get(model, now)):
@@ -105,7 +129,7 @@ class Tuned:
             raise StartupError(f"{given} is not the model that {self.folder} was fitted with: {manifest.base_model}.")
 
     async def write(self, service: Service, encoders: Encoders) -> None:
-        """All but the adapter, which is there already."""
+        """All but the `model_files`, which are there already."""
         fitted = self.manifest.fitted
         prints = {model: await fingerprints.of_encoder(encoders.named(model)) for model in fitted.encoders}
         if fitted.generator:
@@ -118,7 +142,8 @@ class Tuned:
         }
         if tensors:
             (self.folder / HEADS).write_bytes(safetensors.numpy.save(tensors))
-        checksums = {name: _checksum(self.folder / name) for name in _WEIGHT_FILES if (self.folder / name).exists()}
+        checked = [name for name in self.model_files if name not in ADAPTER_FILES or name.endswith(".safetensors")]
+        checksums = {name: _checksum(self.folder / name) for name in checked + ([HEADS] if tensors else [])}
         manifest = self.having(format=FORMAT, fingerprints=prints, checksums=checksums).manifest
         (self.folder / MANIFEST).write_text(json.dumps(manifest.model_dump(), indent=2) + "\n", encoding="utf-8")
 
@@ -138,21 +163,29 @@ def read_tuned(name: str | os.PathLike[str]) -> Tuned:
             for key, tensor in tensors.items():
                 index, _, part = key.partition(".")
                 content["fitted"]["components"][int(index)][part] = tensor
+        if content["format"] < 3:
+            content = with_tag_sets(content)
+        for component in content["fitted"]["components"]:
+            if component["kind"] == "tuned_encoder":
+                component["checkpoint"] = str(folder / ENCODER)
         manifest = Manifest.model_validate(content)
     except ValidationError as error:
         fault = error.errors()[0]
         raise _damaged(name, f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}") from None
     except (OSError, ValueError, LookupError, TypeError, AttributeError, safetensors.SafetensorError) as error:
         raise _damaged(name, first_line(error)) from None
-    for file in {*manifest.checksums, *(ADAPTER_FILES if manifest.has_adapter else ())}.intersection(FILES):
+    tuned = Tuned(folder, manifest)
+    for file in {*manifest.checksums, *tuned.model_files}.intersection(FILES):
         if not (folder / file).is_file():
             raise _damaged(name, f"it has no {file}")
         if file in manifest.checksums and _checksum(folder / file) != manifest.checksums[file]:
             raise _damaged(name, f"{file} has changed")
-    return Tuned(folder, manifest)
+    return tuned
 
 
 def _checksum(path: Path) -> str:
+    if path.suffix == ".json":  # git may change its line ends
+        return hashlib.sha256(path.read_bytes().replace(b"\r\n", b"\n")).hexdigest()
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from ferrule.core.types import Json
+from ferrule.extraction.components.tags import TagSet
 from ferrule.extraction.task import Task
 
 
@@ -30,3 +31,16 @@ def from_format_1(manifest: Json, tensors: Mapping[str, np.ndarray]) -> Json:
         components.append(generator | {"is_sparse": True, "has_unique_quotes": manifest["has_unique_quotes"]})
     fitted = {"components": components, "calibration": manifest.get("calibration")}
     return manifest | {"fitted": fitted, "quotes_dates": False}
+
+
+def with_tag_sets(manifest: Json) -> Json:
+    """Before format 3, a slot was a field and perhaps a key, and all lists shared the output that opens an item."""
+    fields = Task(manifest["record_schema"]).record.fields
+    for tagger in (each for each in manifest["fitted"]["components"] if each["kind"] == "spans"):
+        shapes = {name: fields[name].shape for name, _ in tagger.pop("slots")}
+        habits = {name: tagger.pop(name, False) for name in ("has_unique_quotes", "keeps_compounds")}
+        tags = TagSet(slots=tuple(slot for name, own in shapes.items() if own for slot in own.slots((name,))), **habits)
+        if tagger.pop("has_items", False):
+            tagger["weights"] = np.pad(tagger["weights"], [(0, 0), (0, len(tags.lists) - 1)], "edge")
+        tagger["tags"] = tags.model_dump()
+    return manifest

@@ -11,7 +11,7 @@ from typing import Annotated
 
 from pydantic import BaseModel, Field, JsonValue
 
-from ferrule.core.errors import FerruleError, InvalidAnswer, StartupError, Unavailable, brief
+from ferrule.core.errors import FerruleError, InvalidAnswer, Refusal, StartupError, Unavailable, brief
 from ferrule.extraction.calibration import Calibration
 from ferrule.extraction.components.component import Context, predict
 from ferrule.extraction.components.generator import SOURCE as GENERATOR
@@ -19,6 +19,7 @@ from ferrule.extraction.components.generator import Generator
 from ferrule.extraction.components.labels import LabelNames, Labels
 from ferrule.extraction.components.passages import Passages
 from ferrule.extraction.components.tagger import Tagger
+from ferrule.extraction.components.tuned_encoder import TunedEncoder
 from ferrule.extraction.document import Document
 from ferrule.extraction.locating import locate, with_every_mention
 from ferrule.extraction.models.backend import Backend
@@ -28,7 +29,11 @@ from ferrule.extraction.record import Path, Record, leaves
 from ferrule.extraction.task import Task
 from ferrule.values.fields import Parsed
 
-AnyComponent = Annotated[Generator | LabelNames | Labels | Passages | Tagger, Field(discriminator="kind")]
+_UNFAMILIAR_TRUST = 0.5
+
+AnyComponent = Annotated[
+    Generator | LabelNames | Labels | Passages | Tagger | TunedEncoder, Field(discriminator="kind")
+]
 
 
 class Fitted(BaseModel, frozen=True):
@@ -40,6 +45,10 @@ class Fitted(BaseModel, frozen=True):
     @property
     def generator(self) -> Generator | None:
         return next((each for each in self.components if isinstance(each, Generator)), None)
+
+    @property
+    def tuned_encoder(self) -> TunedEncoder | None:
+        return next((each for each in self.components if isinstance(each, TunedEncoder)), None)
 
     @property
     def trained(self) -> list[Labels | Tagger]:
@@ -74,6 +83,8 @@ class Pipeline:
         schema = self.task.record
         context = Context(schema, self.backend, self.encoders, self.has_details)
         record = await predict(self.fitted.components, Document(text), context)
+        if missing := [name for name in schema.fields if name not in record.members]:
+            raise Refusal(None, f"{missing[0]} is required, and no quote was found for it")
         parsed = (
             await asyncio.to_thread(schema.parsing.parsed, record.data, text)
             if schema.parsing
@@ -94,6 +105,7 @@ class Pipeline:
 
     def _evidence(self, text: str, record: Record, parsed: Parsed, is_merged: bool) -> Evidence:
         curves, quotes = self.fitted.calibration or Calibration(), dict(self.task.record.quotes(record.data))
+        trust = _UNFAMILIAR_TRUST if any(each.is_unfamiliar for each in record.members.values()) else 1
         known = {
             path: own.spans
             for path, own in record.values()
@@ -108,7 +120,7 @@ class Pipeline:
             Value(
                 path=path,
                 value=value,
-                confidence=curves.field(own.score),
+                confidence=trust * (curves.value or curves.field)(own.score),
                 spans=spans.get(origin, ()),
                 source=own.source,
             )
@@ -117,13 +129,13 @@ class Pipeline:
         doubted = {path[0] for path in parsed.left_empty if path}
         fields = {
             name: FieldEvidence(
-                confidence=0.0 if name in doubted else curves.field(record.members[name].score),
+                confidence=0.0 if name in doubted else trust * curves.field(record.members[name].score),
                 spans=tuple(span for path, _ in leaves(value, (name,)) for span in spans.get(path, ())),
             )
             for name, value in (record.data.items() if isinstance(record.data, dict) else ())
         }
         return Evidence(
-            confidence=0.0 if parsed.left_empty else curves.record(record.score),
+            confidence=0.0 if parsed.left_empty else trust * curves.record(record.score),
             calibrated=self.fitted.calibration is not None and not is_merged,
             fields=fields,
             values=values,

@@ -24,6 +24,7 @@ class Record:
     spans: tuple[Span, ...] = ()
     members: Mapping[Any, Record] = field(default_factory=dict)  # by key or index
     is_left_out: bool = False  # of its object's data, which is known to have no such key
+    is_unfamiliar: bool = False  # its text is unlike the examples, so its score says little
     rivals: tuple[JsonValue, ...] = ()  # what other parts of the text gave
 
     @classmethod
@@ -74,6 +75,11 @@ class Record:
     def with_spans(self, spans: Spans, path: Path = ()) -> Record:
         members = {key: member.with_spans(spans, (*path, key)) for key, member in self.members.items()}
         return replace(self, spans=spans.get(path, self.spans), members=members)
+
+
+def slot_of(path: Path) -> Path:
+    """The same for every item of a list."""
+    return tuple(step if isinstance(step, str) else 0 for step in path)
 
 
 def leaves(data: object, path: Path = ()) -> Iterator[tuple[Path, JsonValue]]:

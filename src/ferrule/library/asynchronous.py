@@ -70,7 +70,7 @@ class AsyncLLM:
         """`tuned` is a folder from `ferrule.tune`, which names its own model. `encoder` embeds for extraction."""
         folder = None if tuned is None else read_tuned(tuned)
         if folder:
-            own = folder.engine_settings(model)
+            own = folder.engine_settings(model, encoder)
             model, settings = own.pop("model"), own | settings
         self._runtime = Runtime(DEFAULT_MODEL if model is None else model, settings)
         self._model = self._runtime.service.model

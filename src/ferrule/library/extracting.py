@@ -75,7 +75,7 @@ def _with_evidence(record: Outcome) -> Extraction[Any] | Failure:
 class Pipelines:
     def __init__(self, runtime: Runtime, tuned: Tuned | None, encoder: str | None) -> None:
         self._runtime, self.tuned = runtime, tuned
-        self.encoders = Encoders(encoder, runtime.service.settings.threads)
+        self.encoders = Encoders(encoder, runtime.service.settings.threads, runtime.service)
         self._last_fitted: dict[object, Fitted] = {}  # since fitting takes seconds
 
     async def open(
@@ -103,9 +103,8 @@ class Pipelines:
             warn(warning)
         backend = LocalBackend(self._runtime, sampling_params, tuned.adapter if tuned else lora_request, thinking)
         if tuned:
-            await backend.vet(task.schema)
             await tuned.check(self._runtime.service, self.encoders)
-            return Pipeline(task, backend, self.encoders, tuned.manifest.fitted), []
+            return await tuned.pipeline(task, backend, self.encoders), []
         if examples is None and lora_request:  # the caller's own adapter has been taught, and is asked plainly
             await backend.vet(task.schema)
             return Pipeline(task, backend, self.encoders, Fitted(components=(plain_generator(task),))), []

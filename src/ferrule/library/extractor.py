@@ -20,7 +20,6 @@ from ferrule.library.evaluating import evaluate
 from ferrule.library.extracting import Pipelines, listed_texts, results_of
 from ferrule.library.runtime import Runtime
 from ferrule.library.tuning.destination import Destination, new_manifest
-from ferrule.model.peft import FILES as ADAPTER_FILES
 
 GivenSchema = type[BaseModel] | dict[str, Any]
 
@@ -55,7 +54,7 @@ class Extractor:
     ) -> Self:
         """From `save` or `ferrule tune`. With the Pydantic model that it was made for, records are instances."""
         tuned, extractor = read_tuned(folder), cls.__new__(cls)
-        extractor._start(schema, tuned, encoder, tuned.engine_settings(model) | settings, {})
+        extractor._start(schema, tuned, encoder, tuned.engine_settings(model, encoder) | settings, {})
         return extractor
 
     def fit(self, examples: GivenExamples) -> Self:
@@ -80,7 +79,8 @@ class Extractor:
             destination.folder, new_manifest(pipeline.task, pipeline.fitted, self._runtime.service.settings)
         )
         with destination.staging() as staged:
-            for name in ADAPTER_FILES if tuned.adapter else ():
+            for name in tuned.model_files:
+                (staged / name).parent.mkdir(exist_ok=True)
                 shutil.copyfile(tuned.folder / name, staged / name)
             self._runtime.wait(replace(tuned, folder=staged).write(self._runtime.service, pipeline.encoders))
             destination.take(staged)

@@ -74,6 +74,10 @@ class Vocabulary(Pieces):
         whole = texts[0] if len(texts) == 1 else tuple(texts)
         return self._tokenizer.encode_batch([whole], add_special_tokens=add_special_tokens)[0]
 
+    def encode_pieces(self, pieces: Sequence[str]) -> Encoding:
+        """One text, of which no token spans two pieces. Offsets count from the start of a token's piece."""
+        return self._tokenizer.encode_batch([pieces], is_pretokenized=True)[0]
+
     def decode(self, tokens: Iterable[int], skip_special_tokens: bool = False) -> str:
         text: str = self._tokenizer.decode_batch([list(tokens)], skip_special_tokens=skip_special_tokens)[0]
         return text

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Annotated, Self
+from typing import Annotated, ClassVar, Self
 
 import numpy as np
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
@@ -34,6 +34,11 @@ class Component(BaseModel):
 
     fields: tuple[str, ...]
     floors: dict[str, float] = {}  # by field; a value with a lower score is left to the next component
+
+    fills_always: ClassVar[bool] = False  # once it has no floors
+
+    async def load(self, encoders: Encoders) -> None:
+        """Whatever it would otherwise load for the first text."""
 
     @abstractmethod
     async def predict(self, document: Document, context: Context) -> Record:

@@ -38,7 +38,7 @@ class LabelNames(Component):
         if cosines.max() <= _RESEMBLANCE and len(field.choices) < MANY_LABELS:
             return NOTHING  # they may take judgement, and be no topics
         threshold = _RESEMBLANCE if field.is_list or field.empty else None
-        return _chosen(name, field.choices, cosines, threshold, _UNFITTED_SCALE, context.schema)
+        return chosen_labels(name, field.choices, cosines, threshold, _UNFITTED_SCALE, context.schema)
 
 
 async def weighed(record: Record, names: Sequence[str], document: Document, context: Context) -> Record:
@@ -51,7 +51,7 @@ async def weighed(record: Record, names: Sequence[str], document: Document, cont
             scores = cosines + _MODEL_WEIGHT * written.score * np.array(
                 [each == written.data for each in field.choices]
             )
-            fields |= _chosen(name, field.choices, scores, None, _UNFITTED_SCALE, context.schema).members
+            fields |= chosen_labels(name, field.choices, scores, None, _UNFITTED_SCALE, context.schema).members
     return Record.of_fields(fields) if names else record
 
 
@@ -61,6 +61,8 @@ async def _cosines(field: Field, document: Document, context: Context) -> np.nda
 
 
 class Labels(Trained):
+    fills_always = True
+
     kind: Literal["labels"] = "labels"
     labels: tuple[JsonValue, ...]
     scale: float  # turns scores into logits
@@ -83,10 +85,10 @@ class Labels(Trained):
         )
         if self.names is not None:
             scores += self.names @ embedding[0]
-        return _chosen(self.fields[0], self.labels, scores, self.threshold, self.scale, context.schema)
+        return chosen_labels(self.fields[0], self.labels, scores, self.threshold, self.scale, context.schema)
 
 
-def _chosen(
+def chosen_labels(
     name: str, labels: Sequence[JsonValue], scores: np.ndarray, threshold: float | None, scale: float, schema: Schema
 ) -> Record:
     field = schema.fields[name]

@@ -1,4 +1,4 @@
-"""A small model that turns texts into vectors, beside the one that generates."""
+"""A small model that turns texts into vectors, or scores their tokens, beside the one that generates."""
 
 from __future__ import annotations
 
@@ -9,24 +9,25 @@ import weakref
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import accumulate, pairwise
+from functools import partial
 
 import numpy as np
 from cachetools import LRUCache
 
-from ferrule.admission.request_input import RequestInput
+from ferrule.admission.request_input import PoolingOptions, RequestInput
 from ferrule.admission.tokens import check_text
-from ferrule.constraints.words import words
 from ferrule.core.concurrency import map_in_order
-from ferrule.core.errors import StartupError, TooLong
+from ferrule.core.errors import Refusal, StartupError, TooLong
 from ferrule.core.settings import Settings
 from ferrule.core.types import Floats
-from ferrule.extraction.document import Document, Words
+from ferrule.extraction.document import Document, Words, word_spans
+from ferrule.extraction.models.windows import Tokenized, Window, tokenize
 from ferrule.extraction.record import Span
-from ferrule.serving.job import Caller, Cause
+from ferrule.serving.job import Caller, Cause, Job
 from ferrule.serving.service import Service, new_id
 
-_AT_ONCE = 64
+_AT_ONCE, _WINDOWS_AT_ONCE = 64, 4
+_LOGITS = PoolingOptions(use_activation=False)
 _NAMES_KEPT = 10_000
 _LETTERS = re.compile(r"[^\W\d_]+")
 _SAMPLED_CHARACTERS, _ASSUMED_KNOWN = 500, 4  # the second, so that one odd word says little
@@ -48,16 +49,24 @@ class _Model:
 
 
 class Encoder:
-    """It loads on first use. `home` gives the event loop for its jobs, if several loops use it."""
+    """It loads on first use. `home` gives the event loop for its jobs, if several loops use it.
+
+    A `service` that runs this model already is used, and stays its owner's to close.
+    """
 
     def __init__(
         self,
         model: str,
         threads: int | None = None,
         home: Callable[[], asyncio.AbstractEventLoop | None] = lambda: None,
+        task: str = "embed",
+        service: Service | None = None,
     ) -> None:
-        self.model, self._home = model, home
-        self._settings = Settings(model=model, threads=threads, grammar_backend="none", max_queued_requests=None)
+        self.model, self._home, self._task, self._given = model, home, task, service
+        # Tuning opens many that it then discards, which would fill the cache of weights.
+        self._settings = Settings(
+            model=model, threads=threads, grammar_backend="none", max_queued_requests=None, weight_cache=task == "embed"
+        )
         self._service: Service | None = None
         self._lock = threading.Lock()
         self._names = LRUCache[tuple[str, ...], Floats](_NAMES_KEPT, len)
@@ -87,11 +96,29 @@ class Encoder:
 
     async def embed_words(self, document: Document) -> Words:
         if not (found := document.words.get(self.model)):
-            spans = await asyncio.to_thread(_word_spans, document.text)
+            spans = await asyncio.to_thread(word_spans, document.text)
             found = Words(spans, await _embed_spans(await self._model(), document.text, spans))
         if not document.is_long:  # or a set of examples would fill the memory
             document.words[self.model] = found
         return found
+
+    async def classify_tokens(
+        self, text: str, window: int, most_windows: int | None = None
+    ) -> tuple[Tokenized, Floats]:
+        """With the logits of each of its tokens."""
+        model = await self._model()
+        cut = partial(tokenize, text, model.service.model.vocabulary, window)
+        tokenized = await asyncio.to_thread(cut) if len(text) > _SAMPLED_CHARACTERS else cut()
+        if not tokenized.spans:
+            raise Refusal("text", "has nothing that the encoder can read")
+
+        async def classify(own: Window) -> Floats:
+            request_input = RequestInput(prompt=own.ids, task="token_classify", pooling=_LOGITS)
+            return (await model.pooled(request_input))[own.rows]
+
+        if len(windows := tokenized.windows[:most_windows]) == 1:
+            return tokenized, await classify(windows[0])
+        return tokenized, np.concatenate(await map_in_order(windows, classify, _WINDOWS_AT_ONCE))
 
     async def familiarity(self, text: str) -> float:
         """The share of the text's letters that stand in words which its vocabulary has whole."""
@@ -110,16 +137,20 @@ class Encoder:
     def _load(self) -> Service:
         with self._lock:
             if self._service is None:
-                try:
-                    service = Service(self._settings)
-                except StartupError as error:
-                    advice = "--encoder names another, or is none"
-                    raise StartupError(f"The encoder {self.model} cannot be loaded ({advice}): {error}") from None
-                self._closers.append(weakref.finalize(self, service.close))
-                if not (pooler := service.model.runner.abilities.pooler) or "embed" not in pooler.tasks:
+                service = self._given or self._start()
+                if not (pooler := service.model.runner.abilities.pooler) or self._task not in pooler.tasks:
                     raise StartupError(f"{self.model} does not embed texts; give --encoder a sentence encoder.")
                 self._service = service
             return self._service
+
+    def _start(self) -> Service:
+        try:
+            service = Service(self._settings)
+        except StartupError as error:
+            advice = "--encoder names another, or is none"
+            raise StartupError(f"The encoder {self.model} cannot be loaded ({advice}): {error}") from None
+        self._closers.append(weakref.finalize(self, service.close))
+        return service
 
 
 async def _embed(model: _Model, text: str) -> Floats:
@@ -131,11 +162,6 @@ async def _embed(model: _Model, text: str) -> Floats:
     space = text.find(" ", middle, middle + middle // 4)
     pieces = (text[:space], text[space:]) if space > 0 else (text[:middle], text[middle:])
     return np.asarray(np.mean([await _embed(model, piece) for piece in pieces if piece.strip()], axis=0))
-
-
-def _word_spans(text: str) -> list[Span]:
-    spans = pairwise(accumulate(map(len, words(text)), initial=0))
-    return [(start, end) for start, end in spans if not text[start:end].isspace()]
 
 
 async def _embed_spans(model: _Model, text: str, spans: Sequence[Span]) -> Floats:
@@ -156,7 +182,8 @@ async def _embed_spans(model: _Model, text: str, spans: Sequence[Span]) -> Float
 
 
 async def _pooled(service: Service, request_input: RequestInput) -> Floats:
-    job = service.start(Caller(id=new_id()), [request_input])
+    """No log, metric or queue counts it, since it is a step of some caller's job."""
+    job = Job(service.gate, service.engine, [], Caller(id=new_id()), [request_input])
     try:
         (answer,) = await job.result()
     finally:

@@ -19,7 +19,8 @@ from ferrule.extraction.task import Task
 from ferrule.extraction.training.labelling import fit_labels
 from ferrule.extraction.training.prompting import plain_generator, taught
 from ferrule.extraction.training.selection import Candidate, Selection
-from ferrule.extraction.training.tagging import fit_tagger, taggable_fields
+from ferrule.extraction.training.tagging import fit_tagger
+from ferrule.extraction.training.targets import taggable_fields
 
 
 async def fit(

@@ -2,21 +2,15 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from itertools import accumulate
 
-from pydantic import JsonValue
-
-from ferrule.core.concurrency import map_in_order
-from ferrule.core.errors import FerruleError, StartupError, Unavailable
 from ferrule.extraction.calibration import Calibration
-from ferrule.extraction.components.component import NOTHING, Component, Context, predict
+from ferrule.extraction.components.component import Component, Context
 from ferrule.extraction.examples import Example
-from ferrule.extraction.record import Record
-from ferrule.extraction.training.held_out import AT_ONCE, calibrate, folds, is_clearly_better, mistakes, without
+from ferrule.extraction.training.held_out import folds, without
+from ferrule.extraction.training.judge import Answers, Judge
 
 _FOLDS = 5
 # How much is held out, in examples and in characters. The generator is slow, so it gets more only in a close race.
@@ -27,14 +21,13 @@ _FOR_ENCODERS, _FOR_GENERATOR = (100, 400_000), [(12, 30_000), (40, 60_000)]
 class Candidate:
     fields: tuple[str, ...]
     fit: Callable[[Sequence[Example]], Awaitable[Sequence[Component]]]
-    records: list[Record] = field(default_factory=list)  # for the first of the held-out examples
-    data: list[JsonValue] = field(default_factory=list)  # of those, with dates and amounts
+    answers: Answers = field(default_factory=Answers)
 
 
 class Selection:
     def __init__(self, examples: Sequence[Example], context: Context) -> None:
-        self._examples, self._context, self._folds = examples, context, folds(examples, _FOLDS)
-        self._held = [example for fold in self._folds for example in fold]
+        self._examples, self._folds = examples, folds(examples, _FOLDS, context.schema)
+        self._judge = Judge([example for fold in self._folds for example in fold], context)
 
     async def choose(
         self, quick: Sequence[Candidate], generator: Candidate
@@ -56,38 +49,22 @@ class Selection:
                 (fitted,) = await candidate.fit(self._examples)
                 winners[candidate] = fitted.model_copy(update={"fields": names, "floors": floors})
         rest = await generator.fit(self._examples)
-        return [*winners.values(), *rest], self._calibration(winners | {generator: rest[-1]})
+        parts = [(component, each.answers) for each, component in (winners | {generator: rest[-1]}).items()]
+        return [*winners.values(), *rest], self._judge.calibration(self._judge.joined(parts))
 
     def _count(self, limits: tuple[int, int]) -> int:
-        lengths = accumulate(len(example.text) for example in self._held[: limits[0]])
+        lengths = accumulate(len(example.text) for example in self._judge.held[: limits[0]])
         return max(1, sum(length <= limits[1] for length in lengths))
 
     async def _try(self, candidate: Candidate, limits: tuple[int, int]) -> None:
-        wanted = self._held[len(candidate.records) : self._count(limits)]
-        for fold in self._folds:
-            if not (own := [example for example in wanted if example in fold]):
-                continue
-            components = await candidate.fit(without(fold, self._examples))
-            records = await map_in_order(own, partial(self._predict, components), AT_ONCE)
-            candidate.records += records
-            candidate.data += map(self._parsed, records, own)
-
-    async def _predict(self, components: Sequence[Component], example: Example) -> Record:
-        try:
-            return await predict(components, example.document, self._context)
-        except (Unavailable, StartupError):
-            raise
-        except FerruleError:
-            return NOTHING
-
-    def _parsed(self, record: Record, example: Example) -> JsonValue:
-        return self._context.schema.parsed_fields(record.data, example.text)
-
-    def _mistakes(self, name: str, candidate: Candidate) -> list[int]:
-        return [mistakes(name, *pair) for pair in zip(self._held, candidate.data, strict=False)]
+        wanted = self._count(limits)
+        for fold, end in zip(self._folds, accumulate(map(len, self._folds)), strict=True):
+            if len(candidate.answers.records) < min(end, wanted):
+                components = await candidate.fit(without(fold, self._examples))
+                await self._judge.ask(components, candidate.answers, min(end, wanted))
 
     def _beats(self, name: str, one: Candidate, other: Candidate) -> bool:
-        return is_clearly_better(self._mistakes(name, one), self._mistakes(name, other))
+        return one.answers.beats(other.answers, [name])
 
     def _best(self, name: str, candidates: Sequence[Candidate]) -> Candidate:
         rivals = [each for each in candidates if name in each.fields]
@@ -95,18 +72,5 @@ class Selection:
 
     def _floor(self, name: str, candidate: Candidate) -> float:
         """The least score with which it has been right. The examples say nothing of what lies below."""
-        outcomes = zip(candidate.records, self._mistakes(name, candidate), strict=True)
+        outcomes = zip(candidate.answers.records, candidate.answers.mistakes([name]), strict=True)
         return min((own.members[name].score for own, count in outcomes if not count and name in own.members), default=1)
-
-    def _calibration(self, winners: dict[Candidate, Component]) -> Calibration | None:
-        """From the held-out examples on which every field has been tried."""
-        outcomes = []
-        for row, example in enumerate(self._held):
-            record = NOTHING
-            for candidate, component in winners.items():
-                for own in candidate.records[row : row + 1]:
-                    record = component.added(record, own.only(component.fields))
-            if len(record.members) == len(self._context.schema.fields) and not math.isnan(record.score):
-                scores = {name: each.score for name, each in record.members.items()}
-                outcomes.append((example, self._parsed(record, example), record.score, scores))
-        return calibrate(outcomes)

@@ -15,7 +15,6 @@ from ferrule.core.settings import DEFAULT_ENCODER, DEFAULT_MODEL, DEFAULT_TUNING
 from ferrule.core.types import Json
 from ferrule.extraction.examples import Examples, GivenExamples, read_examples
 from ferrule.extraction.folder import MODEL_LABELLED
-from ferrule.extraction.models.encoders import Encoders
 from ferrule.extraction.models.local import LocalBackend
 from ferrule.extraction.task import Task
 from ferrule.library.extracting import warn
@@ -45,7 +44,7 @@ def tune(
     verbose: bool = True,
     **settings: Any,
 ) -> Json:
-    """Teaches `model` from examples, and writes a folder for `LLM(tuned=output)`. Gives the scores before and after.
+    """Trains an encoder, or an adapter for `model`, and writes a folder for `Extractor.load`. Gives the scores.
 
     `examples` is a file, or dicts of `text` and `data`. The server at the URL `teacher` labels those without `data`.
     """
@@ -97,9 +96,8 @@ def run_tuning(
                     label(unlabelled, task, examples, teacher, path, started + minutes * 30, notify)
                 )
             _require_enough(len({example.text for example in examples}))
-        stack.callback((encoders := Encoders(encoder, settings.get("threads"))).close)
-        tuner = Tuner(task, runtime, encoders, destination, notify, verbose)
-        return tuner.run(examples, started + minutes * 60 * _USED_SHARE)
+        stack.callback((tuner := Tuner(task, examples, runtime, encoder, notify)).close)
+        return tuner.run(destination, started + minutes * 60 * _USED_SHARE, verbose)
 
 
 def _require_enough(count: int) -> None:

@@ -6,21 +6,30 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 
 from ferrule.core.errors import StartupError
 from ferrule.core.settings import Settings
-from ferrule.extraction.folder import FILES, MANIFEST, MODEL_LABELLED, Manifest
+from ferrule.extraction.folder import ENCODER, FILES, MANIFEST, MODEL_LABELLED, Manifest
 from ferrule.extraction.pipeline import Fitted
 from ferrule.extraction.task import Task
 from ferrule.model.opening import open_checkpoint
 
 
-def new_manifest(task: Task, fitted: Fitted, settings: Settings) -> Manifest:
+def pinned(settings: Settings) -> Settings:
+    """With the model named so that it is the same from anywhere, on any day."""
     revision = open_checkpoint(settings.model, settings.revision).revision
     model = settings.model if revision else str(Path(settings.model).expanduser().absolute())
-    return Manifest(base_model=model, revision=revision, record_schema=task.schema, locale=task.locale, fitted=fitted)
+    return replace(settings, model=model, revision=revision)
+
+
+def new_manifest(task: Task, fitted: Fitted, settings: Settings) -> Manifest:
+    base = pinned(settings)
+    return Manifest(
+        base_model=base.model, revision=base.revision, record_schema=task.schema, locale=task.locale, fitted=fitted
+    )
 
 
 class Destination:
@@ -47,6 +56,9 @@ class Destination:
         for name in FILES:
             if (staged / name).exists():
                 shutil.copymode(staged / MANIFEST, staged / name)  # PEFT lets only the owner read its weights
+                (self.folder / name).parent.mkdir(exist_ok=True)
                 (staged / name).replace(self.folder / name)
             elif name != MODEL_LABELLED:  # that may be among this run's examples
                 (self.folder / name).unlink(missing_ok=True)
+        with suppress(OSError):
+            (self.folder / ENCODER).rmdir()  # if that has left it empty

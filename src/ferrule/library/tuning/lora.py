@@ -3,23 +3,20 @@
 from __future__ import annotations
 
 import math
-import os
 import random
-import threading
-import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
 import peft
 import torch
-from tqdm import tqdm
 
-from ferrule.core import machine
-from ferrule.core.errors import StartupError, first_line
 from ferrule.core.settings import Settings
+from ferrule.library.tuning.descent import descend, placement
+from ferrule.library.tuning.limits import Limits
 from ferrule.model.checkpoint import Checkpoint
 from ferrule.model.transformers_files import in_one_line, pretrained
 
@@ -27,7 +24,6 @@ _RANK, _LEARNING_RATE, _BATCH = 16, 6e-4, 4
 _PASSES, _LEAST_STEPS, _MOST_PASSES = 4, 40, 10
 _WARM_UP = 0.05  # of the run
 _ROW_TOKENS = 1024  # a batch of more is split, to bound memory
-_LOGGED_EVERY_SECONDS = 30
 _ATTENTION_LAYERS = {"attention", "full_attention", "sliding_attention"}
 
 
@@ -41,79 +37,36 @@ class Sample:
         return len(self.prompt) + len(self.answer)
 
 
-@dataclass(frozen=True)
-class Trained:
-    steps: int
-    passes: float
-
-
 def train_adapter(
-    samples: Sequence[Sample],
-    settings: Settings,
-    layers: Sequence[str],
-    folder: Path,
-    deadline: float,
-    stop: threading.Event,
-    shows_progress: bool,
-) -> Trained:
-    """Ends by the deadline, on the monotonic clock, or once `stop` is set. The adapter is saved either way."""
+    samples: Sequence[Sample], settings: Settings, layers: Sequence[str], folder: Path, limits: Limits
+) -> float:
+    """Gives the passes that it made. The adapter is saved, however early it has to stop."""
     with torch.random.fork_rng():
         torch.manual_seed(0)
         model = _adapted_model(settings, layers, is_long=max(sample.length for sample in samples) > _ROW_TOKENS)
     weights = [weight for weight in model.parameters() if weight.requires_grad]
-    optimizer = torch.optim.AdamW(weights, weight_decay=0, fused=True)
+    optimizer = torch.optim.AdamW(weights, _LEARNING_RATE, weight_decay=0, fused=True)
     per_pass = math.ceil(len(samples) / _BATCH)
     planned = min(max(_PASSES * per_pass, _LEAST_STEPS), _MOST_PASSES * per_pass)
-    steps, progress, started = 0, 0.0, time.monotonic()
-    with _progress_bar(shows_progress) as bar:
-        for batch in _batches(samples):
-            if progress >= 1 or stop.is_set():
-                break
-            optimizer.param_groups[0]["lr"] = _LEARNING_RATE * min((progress + 0.01) / _WARM_UP, 1, 1 - progress)
-            loss = _accumulate_gradients(model, batch)
-            torch.nn.utils.clip_grad_norm_(weights, 1)
-            optimizer.step()
-            optimizer.zero_grad()
-            steps, spent = steps + 1, time.monotonic() - started
-            # Whichever runs out first, the steps or the time, the learning rate has come down to zero by then.
-            progress = min(1, max(steps / planned, spent * (1 + 1 / steps) / max(deadline - started, 1e-3)))
-            bar.set_postfix_str(f"loss {loss:.3f}", refresh=False)
-            bar.update(progress - bar.n)
+    steps = descend(optimizer, _batches(samples), partial(_accumulate_gradients, model), planned, _WARM_UP, limits)
     model.peft_config["default"].base_model_name_or_path = settings.model
     model.peft_config["default"].revision = settings.revision
     model.save_pretrained(folder, save_embedding_layers=False)
-    return Trained(steps, steps / per_pass)
-
-
-def _progress_bar(is_shown: bool) -> tqdm[Any]:
-    pause = 0.2 if os.isatty(2) else _LOGGED_EVERY_SECONDS
-    form = "Training: {percentage:3.0f}%|{bar}| {remaining} left{postfix}"
-    return tqdm(total=1, bar_format=form, smoothing=0, mininterval=pause, maxinterval=pause, disable=not is_shown)
+    return steps / per_pass
 
 
 def _adapted_model(settings: Settings, layers: Sequence[str], is_long: bool) -> Any:
     checkpoint = Checkpoint(settings.model, revision=settings.revision)
     checkpoint.weight_files()
-    torch.set_num_threads(settings.threads or machine.usable_cores())
-    device = settings.device.replace("auto", "cuda" if torch.cuda.is_available() else "cpu")
+    device, dtype = placement(settings)  # of the frozen weights; the adapter's own are float32
     # Plain attention is the faster on short rows, and long rows need to save memory.
-    options = {"dtype": _fastest_dtype(device), "attn_implementation": "sdpa" if is_long else "eager"}
+    options = {"dtype": dtype, "attn_implementation": "sdpa" if is_long else "eager"}
     with in_one_line(checkpoint, settings):
         base = pretrained("AutoModelForCausalLM", checkpoint, settings, **options).to(device)
         if is_long:
             base.gradient_checkpointing_enable({"use_reentrant": False})
     config = peft.LoraConfig(r=_RANK, lora_alpha=2 * _RANK, target_modules=list(layers), task_type="CAUSAL_LM")
     return peft.get_peft_model(base, config).train()
-
-
-def _fastest_dtype(device: str) -> torch.dtype:
-    """Of the frozen weights; the adapter's own are float32. Where bfloat16 is only emulated, it is slower."""
-    if device.startswith("cuda"):
-        is_native = torch.cuda.is_bf16_supported(including_emulation=False)
-    else:
-        abilities = torch.cpu.get_capabilities()
-        is_native = bool(abilities.get("avx512_bf16") or abilities.get("amx_bf16"))
-    return torch.bfloat16 if is_native else torch.float32
 
 
 def _batches(samples: Sequence[Sample]) -> Iterator[list[Sample]]:
@@ -127,16 +80,9 @@ def _accumulate_gradients(model: Any, batch: list[Sample]) -> float:
     """Gives the mean loss of the answers' tokens."""
     fits = sum(sample.length for sample in batch) <= _ROW_TOKENS and can_share_a_row(model, batch)
     count, total = sum(len(sample.answer) for sample in batch), 0.0
-    try:
-        for row in [batch] if fits else [[sample] for sample in batch]:
-            (loss := answer_loss(model, row) / count).backward()
-            total += loss.item()
-    except torch.OutOfMemoryError as error:
-        raise StartupError(
-            f"Training ran out of memory ({first_line(error)}); use shorter examples or a smaller model."
-        ) from None
-    if not math.isfinite(total):
-        raise StartupError("Training diverged: its loss is not finite.")
+    for row in [batch] if fits else [[sample] for sample in batch]:
+        (loss := answer_loss(model, row) / count).backward()
+        total += loss.item()
     return total
 
 

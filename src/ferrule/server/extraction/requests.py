@@ -62,7 +62,8 @@ class ExtractionRequests:
         """The records, and the warnings."""
         service, adapter = self._service, tuned.adapter if tuned else None
         # So that a wrong option refuses the request, and not each of its texts.
-        await service.gate.admit(RequestInput(prompt=".", params=body.params, options=body.options))
+        if not tuned or tuned.fitted.generator:
+            await service.gate.admit(RequestInput(prompt=".", params=body.params, options=body.options))
         local = LocalBackend(Steps(service, job), body.params, adapter, body.thinking)
         schema = tuned.task.schema if tuned else body.schema or {}
         locale = body.locale or (tuned.task.locale if tuned else None)
