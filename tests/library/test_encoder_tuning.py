@@ -113,10 +113,10 @@ def test_a_text_unlike_the_examples_gets_no_high_confidence(extractor):
 
 
 def test_a_long_text_is_read_in_windows(extractor):
-    text = "Lena wants " + ", ".join(f"{number} pizzas" for number in range(2, 202)) + "."
+    text = "Lena wants 2 pizzas." + " Please hurry." * 300 + " Lena wants 7 steaks."
     (found,) = extractor.extract([text], details=True, use_tqdm=False)
-    assert found.calibrated and [line["count"] for line in found.value["lines"]] == list(range(2, 202))
-    assert text[slice(*found.values[-1].spans[0])] == "pizzas" and found.values[-1].spans[0][1] == len(text) - 1
+    assert found.calibrated and [line["dish"] for line in found.value["lines"]] == ["pizzas", "steaks"]
+    assert found.fields["lines"].spans[-1] == (len(text) - 7, len(text) - 1)
 
 
 def test_a_text_without_a_required_quote_fails_alone(extractor):
@@ -135,7 +135,7 @@ def test_every_door_gives_the_same_record_with_neither_pytorch_nor_a_generator(t
     records = [
         json.loads(subprocess.run(command, input=text, capture_output=True, text=True, check=True).stdout)["data"]
     ]
-    with LLM(tuned=copy) as llm:
+    with LLM(tuned=copy, max_model_len=4096) as llm:
         records += llm.extract(text, use_tqdm=False)
     with ServerProcess("--tuned", str(copy)) as server:
         records.append(server.http.post("/v1/extract", json={"texts": text}).json()["records"][0]["data"])

@@ -172,7 +172,10 @@ def test_a_record_of_labels_alone_needs_no_adapter(base, tmp_path):
     assert ferrule.tune(schema, rows, tmp_path, model=str(base), verbose=False)["after"]["f1"] == 1
     assert sorted(path.name for path in tmp_path.iterdir()) == ["heads.safetensors", "tuned.json"]
     with LLM(tuned=tmp_path) as llm:
-        assert llm.extract("Our puppy is sick", use_tqdm=False) == [{"code": "K3"}]
+        usual, foreign = llm.extract(
+            ["Our puppy is sick", "Unser Hündchen fühlt sich überhaupt nicht wohl"], details=True
+        )
+        assert usual.value == {"code": "K3"} and foreign.confidence <= 0.5
 
 
 @pytest.mark.parametrize("kind", KINDS)

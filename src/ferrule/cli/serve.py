@@ -65,8 +65,7 @@ def settings_from(options: argparse.Namespace) -> tuple[Settings, ServerSettings
 
         if given.get("data_parallel_size", 1) > 1 or given.get("skip_tokenizer_init"):
             raise StartupError("--tuned takes no --data-parallel-size or --skip-tokenizer-init; leave that out.")
-        own = read_tuned(options.tuned).engine_settings(given.get("model"), given.get("encoder", DEFAULT_ENCODER))
-        given = own | given | {"enable_lora": own.get("enable_lora") or given.get("enable_lora", False)}
+        given = read_tuned(options.tuned).engine_settings(given, given.get("encoder", DEFAULT_ENCODER))
     return filled(Settings, given), filled(ServerSettings, given)
 
 

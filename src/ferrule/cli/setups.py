@@ -186,7 +186,10 @@ class Setup:
             return await self._open_remote(
                 stack, partial(self._pipeline, encoders=encoders, has_details=has_details), trial
             )
-        settings |= self.tuned.engine_settings(options.model, options.encoder or DEFAULT_ENCODER) if self.tuned else {}
+        if self.tuned:
+            settings = self.tuned.engine_settings(
+                settings | {"model": options.model}, options.encoder or DEFAULT_ENCODER
+            )
         model = settings.pop("model", options.model or usual_model or DEFAULT_MODEL)
         settings["prefix_cache_bytes"] = _PREFIX_BYTES_WITH_EXAMPLES if self.examples else _PREFIX_BYTES
         stack.callback((runtime := Runtime(model, settings)).close)

@@ -84,15 +84,16 @@ class Tuned:
             *(ADAPTER_FILES if self.adapter else ()),
         ]
 
-    def engine_settings(self, model: str | None, encoder: str | None) -> dict[str, Any]:
-        """`model` may name a copy of the base model. Without it, or a field that needs that, an encoder is run."""
-        fitted = self.manifest.fitted
-        if model is None and not fitted.generator:
-            own = fitted.tuned_encoder
-            return {"model": own.checkpoint if own else Encoders(encoder).named(fitted.encoders[0]).model}
-        is_own = model in (None, self.manifest.base_model)
-        base = {"model": self.manifest.base_model, "revision": self.manifest.revision} if is_own else {"model": model}
-        return base | {"enable_lora": self.manifest.has_adapter}
+    def engine_settings(self, given: Json, encoder: str | None) -> dict[str, Any]:
+        """The given model may be a copy of the base model. Without one, an encoder is run if that is enough."""
+        manifest, model = self.manifest, given.get("model")
+        if model is None and not manifest.fitted.generator:
+            own = manifest.fitted.tuned_encoder
+            model = own.checkpoint if own else Encoders(encoder).named(manifest.fitted.encoders[0]).model
+            return given | {"model": model, "max_model_len": None}
+        revision = {"revision": manifest.revision} if model in (None, manifest.base_model) else {}
+        adapters = {"enable_lora": True} if manifest.has_adapter else {}
+        return revision | given | adapters | {"model": model or manifest.base_model}
 
     def task(
         self,

@@ -57,6 +57,9 @@ class Record:
         kept = {name: self.members[name] for name in names if name in self.members}
         return Record.of_fields(kept, self.score if len(kept) == len(self.members) else None)
 
+    def unfamiliar(self) -> Record:
+        return replace(self, members={name: replace(own, is_unfamiliar=True) for name, own in self.members.items()})
+
     def overruled(self, fields: Mapping[str, JsonValue]) -> Record:
         """With other values for these fields, which are the less likely the surer it was of its own."""
         others = {

@@ -70,8 +70,8 @@ class AsyncLLM:
         """`tuned` is a folder from `ferrule.tune`, which names its own model. `encoder` embeds for extraction."""
         folder = None if tuned is None else read_tuned(tuned)
         if folder:
-            own = folder.engine_settings(model, encoder)
-            model, settings = own.pop("model"), own | settings
+            settings = folder.engine_settings(settings | {"model": model}, encoder)
+            model = settings.pop("model")
         self._runtime = Runtime(DEFAULT_MODEL if model is None else model, settings)
         self._model = self._runtime.service.model
         self._pipelines = Pipelines(self._runtime, folder, encoder)

@@ -54,7 +54,7 @@ class Extractor:
     ) -> Self:
         """From `save` or `ferrule tune`. With the Pydantic model that it was made for, records are instances."""
         tuned, extractor = read_tuned(folder), cls.__new__(cls)
-        extractor._start(schema, tuned, encoder, tuned.engine_settings(model, encoder) | settings, {})
+        extractor._start(schema, tuned, encoder, tuned.engine_settings(settings | {"model": model}, encoder), {})
         return extractor
 
     def fit(self, examples: GivenExamples) -> Self:

@@ -12,6 +12,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from ferrule.extraction.document import Document
 from ferrule.extraction.models.backend import Backend
+from ferrule.extraction.models.encoder import Encoder
 from ferrule.extraction.models.encoders import Encoders
 from ferrule.extraction.outcome import Reply
 from ferrule.extraction.record import Record
@@ -35,7 +36,7 @@ class Component(BaseModel):
     fields: tuple[str, ...]
     floors: dict[str, float] = {}  # by field; a value with a lower score is left to the next component
 
-    fills_always: ClassVar[bool] = False  # once it has no floors
+    fills_always: ClassVar[bool] = False  # as a last resort
 
     async def load(self, encoders: Encoders) -> None:
         """Whatever it would otherwise load for the first text."""
@@ -78,6 +79,7 @@ class Trained(Component):
 
     encoder: str
     least_familiarity: float = 0  # it leaves a text alone of which its encoder knows fewer words
+    is_last_resort: bool = False  # it answers even such a text, with doubt
     sharpness: float = 2.0
     vectors: Matrix = Field(exclude=True)  # [points, features]
     weights: Matrix = Field(exclude=True)  # [points, outputs]
@@ -85,13 +87,18 @@ class Trained(Component):
     def scores(self, features: np.ndarray) -> np.ndarray:
         return np.asarray(kernel(features, self.vectors, self.sharpness) @ self.weights)
 
-    async def can_read(self, document: Document, context: Context) -> bool:
-        floor = self.least_familiarity
-        return not floor or await context.encoders.named(self.encoder).familiarity(document.text) >= floor
+    @abstractmethod
+    async def fill(self, document: Document, encoder: Encoder, schema: Schema) -> Record: ...
+
+    async def predict(self, document: Document, context: Context) -> Record:
+        encoder = context.encoders.named(self.encoder)
+        if await encoder.can_read(document.text, self.least_familiarity):
+            return await self.fill(document, encoder, context.schema)
+        return (await self.fill(document, encoder, context.schema)).unfamiliar() if self.is_last_resort else NOTHING
 
     def always(self) -> Self:
         """For where no other component can take over."""
-        return self.model_copy(update={"floors": {}, "least_familiarity": 0})
+        return self.model_copy(update={"floors": {}, "is_last_resort": True})
 
     def require_outputs(self, count: int) -> None:
         if self.weights.shape != (len(self.vectors), count) or not (self.weights.any() and self.vectors.any()):

@@ -15,6 +15,7 @@ from ferrule.extraction.calibration import sigmoid
 from ferrule.extraction.components.component import NOTHING, Component, Context, Matrix, Trained
 from ferrule.extraction.document import Document
 from ferrule.extraction.fields import Field
+from ferrule.extraction.models.encoder import Encoder
 from ferrule.extraction.record import Record
 from ferrule.extraction.schema import Schema
 from ferrule.runners.pooling.activations import softmax
@@ -76,16 +77,14 @@ class Labels(Trained):
         self.require_outputs(len(self.labels))
         return self
 
-    async def predict(self, document: Document, context: Context) -> Record:
-        if not await self.can_read(document, context):
-            return NOTHING
-        embedding = await context.encoders.named(self.encoder).embed([document])
+    async def fill(self, document: Document, encoder: Encoder, schema: Schema) -> Record:
+        embedding = await encoder.embed([document])
         (scores,) = await asyncio.to_thread(
             lambda: self.scores(label_features([document.text], embedding, self.spelling_share))
         )
         if self.names is not None:
             scores += self.names @ embedding[0]
-        return chosen_labels(self.fields[0], self.labels, scores, self.threshold, self.scale, context.schema)
+        return chosen_labels(self.fields[0], self.labels, scores, self.threshold, self.scale, schema)
 
 
 def chosen_labels(

@@ -8,10 +8,11 @@ from typing import Literal, Self
 import numpy as np
 from pydantic import model_validator
 
-from ferrule.extraction.components.component import NOTHING, Context, Trained
+from ferrule.extraction.components.component import Trained
 from ferrule.extraction.components.tags import TaggedWords, TagSet
 from ferrule.extraction.components.word_features import word_features
 from ferrule.extraction.document import Document, Words
+from ferrule.extraction.models.encoder import Encoder
 from ferrule.extraction.record import Record
 from ferrule.extraction.schema import Schema
 from ferrule.runners.pooling.activations import softmax
@@ -30,11 +31,8 @@ class Tagger(Trained):
         self.require_outputs(len(self.tags.names))
         return self
 
-    async def predict(self, document: Document, context: Context) -> Record:
-        if not await self.can_read(document, context):
-            return NOTHING
-        words = await context.encoders.named(self.encoder).embed_words(document)
-        return await asyncio.to_thread(self._tag, document, words, context.schema)
+    async def fill(self, document: Document, encoder: Encoder, schema: Schema) -> Record:
+        return await asyncio.to_thread(self._tag, document, await encoder.embed_words(document), schema)
 
     def _tag(self, document: Document, words: Words, schema: Schema) -> Record:
         outputs = np.concatenate([self.scores(block) for block in word_features(document, words, self.has_layout)])

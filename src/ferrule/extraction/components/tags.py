@@ -126,10 +126,12 @@ class TagSet(BaseModel, frozen=True, extra="forbid"):
 
     def _distinct(self, quotes: list[Record]) -> list[Record]:
         """Of each value, the first mention; or of one with several spellings, the surest."""
-        kept, is_same = list[Record](), are_spellings if self.merges_spellings else str.__eq__
-        for quote in sorted(quotes, key=lambda each: -each.score) if self.merges_spellings else quotes:
-            if not any(is_same(quote.data, other.data) for other in kept):
-                kept.append(quote)
+        kept = list({each.data: each for each in reversed(quotes)}.values())
+        if self.merges_spellings:
+            surest, kept = {each.data: each for each in sorted(quotes, key=lambda each: each.score)}.values(), []
+            for quote in sorted(surest, key=lambda each: -each.score):
+                if not any(are_spellings(quote.data, other.data) for other in kept):
+                    kept.append(quote)
         return sorted(kept, key=lambda each: each.spans)
 
     def _score(self, found: Record, mentions: list[_Mention], probs: np.ndarray) -> float:

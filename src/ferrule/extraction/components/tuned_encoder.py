@@ -7,7 +7,7 @@ untrained projection of the token's state, and tell whether a text is like the e
 from __future__ import annotations
 
 import asyncio
-from dataclasses import replace
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -34,6 +34,7 @@ class TunedEncoder(Component):
     window: int  # in tokens
     examples: Matrix | None = Field(default=None, exclude=True)  # their features
     most_distance: float = 0  # from the nearest of them, for a text that is like them
+    least_familiarity: float = 0  # of its words, likewise
 
     @property
     def output_names(self) -> list[str]:
@@ -50,10 +51,14 @@ class TunedEncoder(Component):
         await encoders.tuned(self.checkpoint).classify_tokens("a", self.window)
 
     async def predict(self, document: Document, context: Context) -> Record:
-        tokenized, outputs = await context.encoders.tuned(self.checkpoint).classify_tokens(document.text, self.window)
-        if len(tokenized.windows) > 1:
-            return await asyncio.to_thread(self._read, document.text, tokenized, outputs, context.schema)
-        return self._read(document.text, tokenized, outputs, context.schema)
+        encoder = context.encoders.tuned(self.checkpoint)
+        tokenized, outputs = await encoder.classify_tokens(document.text, self.window)
+        read = partial(self._read, document.text, tokenized, outputs, context.schema)
+        record = await asyncio.to_thread(read) if len(tokenized.windows) > 1 else read()
+        is_near = self.examples is None or self.distances(self.features(tokenized, outputs)).min() <= self.most_distance
+        return (
+            record if is_near and await encoder.can_read(document.text, self.least_familiarity) else record.unfamiliar()
+        )
 
     def features(self, tokenized: Tokenized, outputs: np.ndarray) -> np.ndarray:
         return np.asarray(outputs[tokenized.windows[0].tokens, -FEATURES:].mean(0))
@@ -77,6 +82,4 @@ class TunedEncoder(Component):
             scores = np.logaddexp.reduce(logits) if field.is_list else logits.mean(0)
             threshold = 0 if field.is_list or field.may_be_missing else None
             fields |= chosen_labels(name, self.labels[name], scores, threshold, 1, schema).members
-        if self.examples is not None and self.distances(self.features(tokenized, outputs)).min() > self.most_distance:
-            fields = {name: replace(own, is_unfamiliar=True) for name, own in fields.items()}
         return Record.of_fields(fields)

@@ -127,6 +127,13 @@ class Encoder:
         known = sum(len(word) for word, ids in spellings if len(ids) == 1 and ids[0] not in vocabulary.special_ids)
         return (known + _ASSUMED_KNOWN) / (sum(map(len, found)) + _ASSUMED_KNOWN)
 
+    async def can_read(self, text: str, least_familiarity: float) -> bool:
+        return not least_familiarity or await self.familiarity(text) >= least_familiarity
+
+    async def least_familiarity(self, texts: Sequence[str]) -> float:
+        """For another text to be in the language of these."""
+        return min([await self.familiarity(text) for text in texts]) / 2
+
     def close(self) -> None:
         for close in self._closers:
             close()

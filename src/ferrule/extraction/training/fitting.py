@@ -91,7 +91,7 @@ async def quick_candidates(schema: Schema, examples: Sequence[Example], encoders
         }
         if tagged:
             fits[tuple(tagged)] = partial(fit_tagger, tagged, schema=schema, encoder=encoder)
-        floor = min([await encoder.familiarity(example.text) for example in examples]) / 2
+        floor = await encoder.least_familiarity([example.text for example in examples])
         candidates += [Candidate(names, partial(_with_floor, own, floor)) for names, own in fits.items()]
     return candidates
 
@@ -107,10 +107,12 @@ async def refitted(fitted: Fitted, examples: Sequence[Example], schema: Schema, 
     components: list[Component] = []
     for each in fitted.components:
         if isinstance(each, Labels):
-            labels = await fit_labels(each.fields[0], examples, schema, encoders.named(each.encoder))
-            components.append(labels.model_copy(update={"scale": each.scale}))  # which the calibration rests on
+            fresh: Trained = await fit_labels(each.fields[0], examples, schema, encoders.named(each.encoder))
+            fresh = fresh.model_copy(update={"scale": each.scale})  # which the calibration rests on
         elif isinstance(each, Tagger):
-            components.append(await fit_tagger(each.fields, examples, schema, encoders.named(each.encoder)))
+            fresh = await fit_tagger(each.fields, examples, schema, encoders.named(each.encoder))
         else:
             components.append(each)
+            continue
+        components.append(fresh.model_copy(update={"least_familiarity": each.least_familiarity}).always())
     return Fitted.model_validate({"components": components})

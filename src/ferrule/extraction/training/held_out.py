@@ -42,10 +42,10 @@ def without(held: Sequence[Example], examples: Sequence[Example]) -> list[Exampl
     return [example for example in examples if example.text not in texts]
 
 
-def is_clearly_better(ours: Sequence[int], theirs: Sequence[int], margin: float = 1) -> bool:
-    """By more than `margin` standard errors, on the rows that both have answered. Each has its count of mistakes.
+def is_clearly_better(ours: Sequence[int], theirs: Sequence[int]) -> bool:
+    """By more than a standard error, on the rows that both have answered. Each has its count of mistakes.
 
     Each side is given one more row that it wins, so that two lucky rows decide nothing.
     """
     gains = [their - our for our, their in zip(ours, theirs, strict=False) if our != their]
-    return bool(gains) and sum(gains) > margin * math.sqrt(sum(gain**2 for gain in gains) * (1 + 2 / len(gains)))
+    return bool(gains) and sum(gains) > math.sqrt(sum(gain**2 for gain in gains) * (1 + 2 / len(gains)))

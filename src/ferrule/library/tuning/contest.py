@@ -21,7 +21,7 @@ from ferrule.extraction.training.held_out import is_clearly_better
 from ferrule.extraction.training.judge import Answers, Judge
 from ferrule.library.runtime import Runtime
 
-_SLOWER_MARGIN = 2  # standard errors
+_WORTHWHILE = 1 / 3  # of the mistakes
 
 
 @dataclass(frozen=True)
@@ -75,14 +75,14 @@ class Contest:
 
     def beats(self, team: Team, other: Team, names: Collection[str]) -> bool:
         """By enough to be worth its being several times as slow."""
-        return is_clearly_better(
-            self.answers(team).mistakes(names), self.answers(other).mistakes(names), _SLOWER_MARGIN
-        )
+        pairs = list(zip(self.answers(team).mistakes(names), self.answers(other).mistakes(names), strict=False))
+        ours, theirs = [our for our, _ in pairs], [their for _, their in pairs]
+        return is_clearly_better(ours, theirs) and sum(ours) <= sum(theirs) * (1 - _WORTHWHILE)
 
     def can_be_beaten(self, team: Team, names: Collection[str]) -> bool:
         """Whether a rival that made no mistake would beat it."""
         mistakes = self.answers(team).mistakes(names)
-        return is_clearly_better([0] * len(mistakes), mistakes, _SLOWER_MARGIN)
+        return is_clearly_better([0] * len(mistakes), mistakes)
 
     def summary(self, answers: Answers, names: Collection[str]) -> Json | None:
         if not answers.records:

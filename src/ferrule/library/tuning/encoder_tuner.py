@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import asdict
 from importlib.util import find_spec
 from pathlib import Path
@@ -11,8 +12,8 @@ from statistics import fmean
 
 import numpy as np
 
-from ferrule.core.concurrency import map_in_order
-from ferrule.core.errors import StartupError, brief, install_hint
+from ferrule.core.concurrency import for_each
+from ferrule.core.errors import Refusal, StartupError, brief, install_hint
 from ferrule.core.settings import DEFAULT_ENCODER
 from ferrule.core.types import Json
 from ferrule.extraction.components.tuned_encoder import TunedEncoder
@@ -27,7 +28,9 @@ from ferrule.library.tuning.recipes import LADDERS, Recipe, recipe_for
 from ferrule.model.opening import open_checkpoint
 
 _LARGER_COSTS = 4  # times the last one's time, at the least, for a larger encoder to have a chance
-_REMEMBERED, _ODD_SHARE = 1000, 0.01  # the examples that a text is compared with, and how many are as odd as it may be
+_REMEMBERED, _REMEMBERED_OF_ONE = 80_000, 800  # characters of the examples that a text is compared with
+_ODD_SHARE = 0.01  # of those, that may be further from the rest than a familiar text is
+_AT_ONCE = 16
 _DOUBTED_BELOW, _MOST_DOUBTED = 0.3, 20
 
 
@@ -129,14 +132,22 @@ class EncoderTuner:
 
     async def _with_examples(self, component: TunedEncoder) -> TunedEncoder:
         encoder, texts = self.encoders.tuned(component.checkpoint), list({each.text: 0 for each in self._examples})
+        characters = sum(min(len(text), _REMEMBERED_OF_ONE) for text in texts)
+        texts, found = texts[:: characters // _REMEMBERED + 1], dict[str, np.ndarray]()
 
-        async def features(text: str) -> np.ndarray:
-            return component.features(*await encoder.classify_tokens(text, component.window, most_windows=1))
+        async def remember(text: str) -> None:
+            with suppress(Refusal):  # it has nothing to read
+                found[text] = component.features(*await encoder.classify_tokens(text, component.window, most_windows=1))
 
-        vectors = np.stack(await map_in_order(texts[:: len(texts) // _REMEMBERED + 1], features, 16))
+        await for_each(texts, remember, _AT_ONCE)
+        vectors = np.stack([found[text] for text in texts if text in found])
         known = component.model_copy(update={"examples": vectors})
         nearest = [np.sort(known.distances(each))[1] for each in vectors]
-        return known.model_copy(update={"most_distance": float(np.quantile(nearest, 1 - _ODD_SHARE))})
+        # Where only labels were learnt, the features tell little else.
+        floor = 0 if component.tags.slots else await encoder.least_familiarity(texts)
+        return known.model_copy(
+            update={"most_distance": float(np.quantile(nearest, 1 - _ODD_SHARE)), "least_familiarity": floor}
+        )
 
 
 def _embeds(model: str) -> bool:

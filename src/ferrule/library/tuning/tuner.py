@@ -28,6 +28,7 @@ from ferrule.library.tuning.contest import Contest, Team, with_helpers
 from ferrule.library.tuning.destination import Destination, new_manifest
 from ferrule.library.tuning.encoder_tuner import EncoderTuner
 from ferrule.library.tuning.limits import Limits
+from ferrule.model.peft import FILES as ADAPTER_FILES
 
 _FOLDS, _MOST_HELD_OUT = 5, 200
 _GOOD_F1 = 0.75  # an adapter takes many times as long as an encoder, so it is tried only below this
@@ -88,6 +89,8 @@ class Tuner:
             manifest = new_manifest(self._task, fitted.model_copy(update={"calibration": calibration}), self._settings)
             tuned = Tuned(staged, manifest).having(has_adapter=bool(fitted.generator), training=report)
             self._runtime.wait(tuned.write(self._runtime.service, encoders))
+            for name in () if tuned.adapter else ADAPTER_FILES:  # of one that lost
+                (staged / name).unlink(missing_ok=True)
             destination.take(staged)
         return report
 
