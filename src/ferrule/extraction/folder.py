@@ -166,7 +166,7 @@ def read_tuned(name: str | os.PathLike[str]) -> Tuned:
                 content["fitted"]["components"][int(index)][part] = tensor
         if content["format"] < 3:
             content = with_tag_sets(content)
-        for component in content["fitted"]["components"]:
+        for component in (content["fitted"] or {}).get("components", ()):
             if component["kind"] == "tuned_encoder":
                 component["checkpoint"] = str(folder / ENCODER)
         manifest = Manifest.model_validate(content)
