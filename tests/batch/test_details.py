@@ -223,7 +223,7 @@ def test_details_from_a_model_in_the_process(run, tiny_model):
 
 
 def test_rows_that_a_calibrated_model_left_uncalibrated_are_counted():
-    review = Review(JsonLines(), Details(review_below=None, is_calibrated=True), None)
+    review = Review(JsonLines(), Details(review_below=None, is_calibrated=True), None, None)
     for is_calibrated in (False, True, False):
         review.watch(Written(True, json.dumps({"calibrated": is_calibrated}).encode()))
     assert "2 rows is uncalibrated" in review.late_notices[0]

@@ -8,6 +8,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from ferrule.cli import main
+from tests.documents import pdf
 from tests.scripted_answers import SCHEMA, script, trip
 from tests.support import CHROMIUM
 
@@ -53,3 +54,18 @@ def test_spans_are_in_place_and_text_stays_text(extract, echo):
         assert cards.locator("mark").all_text_contents() == ["Oslo", "today", "Oslo"]
         assert cards.locator(".value .wrong").all_text_contents() == ["today"]
         assert not faults and asked == [records, scores]
+
+
+@pytest.mark.full
+def test_a_value_is_drawn_on_its_page_even_after_a_resume(extract, echo):
+    echo.script = script({"Cover\n\nOff to Oslo": (trip("Oslo"), 0.9)})
+    Path("schema.json").write_text(json.dumps(SCHEMA))
+    Path("a.pdf").write_bytes(pdf(["Cover"], ["Off to Oslo"]))
+    for flags in (["--details"], ["--report", "records.html"]):
+        assert extract("a.pdf", "-o", "out.csv", *flags)[0] == 0
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=CHROMIUM).new_page()
+        page.goto(Path("records.html").resolve().as_uri())
+        sheet, box = page.get_by_alt_text("Page 2").bounding_box(), page.get_by_title("city").first.bounding_box()
+    place = (box["x"] - sheet["x"]) / sheet["width"], (box["y"] - sheet["y"]) / sheet["height"]
+    assert place == pytest.approx((82 / 600, 40 / 400), abs=0.01) and len(echo.asked) == 2  # one tries the server

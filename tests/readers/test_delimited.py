@@ -3,12 +3,11 @@
 import csv
 import io
 import random
-import re
 
 import pytest
 
 from ferrule import StartupError
-from tests.readers.reading import notices, read, texts
+from tests.readers.reading import read, texts
 
 
 @pytest.mark.parametrize("mark", ["\t", ",", ";", "|"])
@@ -18,12 +17,8 @@ def test_no_row_vanishes_behind_a_stray_quote(tmp_path, mark, ids, tail):
     cells = ['"Hi there', "Refund please", 'I want the 12"']
     lines = [f"{key}~{cell}{tail}\n" for key, cell in [("id", "text"), *zip(ids, cells, strict=True)]]
     content = "".join(lines).replace("~", mark)
-    if mark in ",;" and ids[0] == "Ada":  # nothing tells this from a proper cell of three lines
-        (notice,) = notices(tmp_path, content)
-        assert re.search(r"Line 2 .* line 4.*--quoting none", notice)
-    else:
-        with pytest.raises(StartupError, match=r"Line 2 .* line 4.*--quoting none"):
-            read(tmp_path, content)
+    with pytest.raises(StartupError, match=r"Line 2 .* line 4.*--quoting none"):
+        read(tmp_path, content)
     assert texts(tmp_path, content, quoting="none") == cells
     assert len(read(tmp_path, content, quoting="double")) == 1
 

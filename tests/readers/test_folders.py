@@ -28,7 +28,7 @@ def test_each_document_is_a_row_with_its_path(folder):
 @pytest.mark.parametrize(
     ("make", "named"),
     [
-        (lambda path: path.write_bytes(b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\0\0\0\1"), "binary"),
+        (lambda path: path.write_bytes(b"\x7fELF\2\1\1\0\0\0\0\0"), "binary"),
         (lambda path: path.write_bytes("Привет".encode("cp1251")), "--encoding"),
         (lambda path: path.write_bytes(b"x" * 1_000_001), "longer"),
         (lambda path: path.touch(), "nothing"),

@@ -67,6 +67,31 @@ def test_values_are_read_as_they_are_shown(tmp_path):
     assert texts(tmp_path, content, "a.xlsx") == ["00501", "7%", "0.3", "TRUE", "2024-01-02", "2024-01-02 03:04:00"]
 
 
+@pytest.mark.parametrize(
+    ("value", "code", "shown"),
+    [
+        (21390501, "00000-0000", "02139-0501"),
+        (0.31, "0.0%;[Red]-0.0%", "31.0%"),
+        (1234.5, "#,##0.00\\ [$CHF-807]", "1,234.50 CHF"),
+        (-1234.5, '_("$"* #,##0.00_);_("$"* (#,##0.00);_("$"* "-"??_);_(@_)', "$ (1,234.50)"),
+        (2.675, "0.00", "2.68"),
+        (-5, "0;[Red]0", "-5"),
+        (5, ";;;", "5"),
+        (1.5, "# ?/?", "1.5"),
+        (5, "[[x", "5"),
+    ],
+)
+def test_a_number_has_its_format_unless_that_would_hide_it(tmp_path, value, code, shown):
+    content = workbook(lambda book: setattr(book["A"]["A2"], "number_format", code), A=[["text"], [value]])
+    assert texts(tmp_path, content, "a.xlsx") == [shown]
+
+
+def test_a_merged_cell_is_in_each_row_that_it_covers_and_an_error_is_no_text(tmp_path):
+    rows = [["text", "who"], ["a", "Ada"], ["b"], ["c"], ["#N/A", "Bo"]]
+    *good, bad = read(tmp_path, workbook(lambda book: book["A"].merge_cells("B2:B3"), A=rows), "a.xlsx", keep=["who"])
+    assert [row.kept["who"] for row in good] == ["Ada", "Ada", ""] and "#N/A" in bad.fault
+
+
 def test_a_formula_gives_its_saved_result_or_fails_its_row(tmp_path):
     content = workbook(A=[["text"], ["=1+1"], ["=2+2"], ["Plain"]])
     saved, unsaved, plain = read(tmp_path, patched(content, b"1+1</f><v", b"1+1</f><v>2</v><v"), "a.xlsx")

@@ -6,7 +6,7 @@ import io
 import openpyxl
 import pytest
 
-from tests.readers.test_pdf import pdf
+from tests.documents import pdf
 from tests.support import ServerThread, record, refusal
 
 TEXTS = ["Zoë's café, €5", '=HYPERLINK("x")']

@@ -16,17 +16,12 @@ class Details:
     is_calibrated: bool = False
 
     def of(self, record: Outcome, text: str) -> Json:
-        evidence = self.evidence(record)
-        confidence = round(evidence.confidence, CONFIDENCE_DIGITS)
-        details: Json = {"confidence": confidence, "calibrated": evidence.calibrated}
+        evidence = self.evidence(record).as_json(CONFIDENCE_DIGITS)
+        details: Json = {name: evidence[name] for name in ("confidence", "calibrated")}
         if self.review_below is not None:
-            details["review"] = record.error is not None or bool(record.warnings) or confidence < self.review_below
-        fields = {
-            name: {"confidence": round(field.confidence, CONFIDENCE_DIGITS), "spans": field.spans}
-            for name, field in evidence.fields.items()
-        }
-        values = [vars(each) | {"confidence": round(each.confidence, CONFIDENCE_DIGITS)} for each in evidence.values]
-        return details | {"fields": fields, "values": values, "text": text}
+            is_unsure = evidence["confidence"] < self.review_below
+            details["review"] = record.error is not None or bool(record.warnings) or is_unsure
+        return details | evidence | {"text": text}
 
     def evidence(self, record: Outcome) -> Evidence:
         """A row that failed is surely not right."""

@@ -24,7 +24,12 @@ def _from_format_1(state: State) -> State:
 
 
 def _from_format_2(state: State, task: Task) -> State:
-    """It knew a Pydantic model by Pydantic's own schema, and named an encoder only where one was used."""
+    """It knew a Pydantic model by Pydantic's own schema, and named an encoder only where one was used.
+
+    It left large files out of a folder's digest, and read as lines some files that are now one document.
+    """
     is_same = task.model_class and state.origin.get("schema") == schema_digest(task.model_class.model_json_schema())
     origin = state.origin | ({"schema": schema_digest(task.schema)} if is_same else {})
-    return replace(state, format=3, origin=origin, method=state.method | {"encoder": UNRECORDED})
+    origin, method = origin | {"content_of_large_files": UNRECORDED}, state.method | {"encoder": UNRECORDED}
+    defaults = state.defaults | ({"format": "text"} if origin.get("input_format") == "text" else {})
+    return replace(state, format=3, origin=origin, method=method, defaults=defaults)

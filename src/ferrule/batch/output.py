@@ -12,10 +12,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from ferrule.batch.columns import Columns, Items
 from ferrule.batch.details import Details
 from ferrule.batch.files import OutputFiles, has_content
 from ferrule.batch.ledger import Ledger, Watcher, resumed, state_to_resume
-from ferrule.batch.results import Columns, Csv, JsonArray, JsonLines
+from ferrule.batch.results import Csv, JsonArray, JsonLines
 from ferrule.batch.state import State, schema_digest
 from ferrule.batch.workbook import Workbook
 from ferrule.core.errors import StartupError
@@ -66,10 +67,12 @@ class Output:
         stated = {name: getattr(options, name) or self._default(name) for name in ("encoding", "format", "quoting")}
         return replace(options, **stated)
 
-    def form(self, kept: Sequence[str], total: int, details: Details | None) -> JsonLines:
-        columns = Columns(
-            self._task.schema, kept, details is not None, details is not None and details.review_below is not None
-        )
+    def form(self, kept: Sequence[str], total: int, details: Details | None, row_per: str | None) -> JsonLines:
+        if row_per is not None and self._kind not in ("csv", "xlsx"):
+            raise StartupError("--row-per is for tables; name a .csv or .xlsx output.")
+        has_review = details is not None and details.review_below is not None
+        items = None if row_per is None else Items.of(self._task.record, row_per)
+        columns = Columns(self._task.schema, kept, details is not None, has_review, items)
         if self._kind == "xlsx":
             return Workbook(columns, total)
         return Csv(columns) if self._kind == "csv" else JsonArray(total) if self._kind == "json" else JsonLines()
@@ -86,6 +89,7 @@ class Output:
         options = rows.source.options
         origin = {
             "input": rows.source.sha256,
+            "content_of_large_files": rows.source.large_files_sha256,
             "schema": schema_digest(self._task.schema),
             "input_format": rows.format,
             "encoding": options.encoding or "utf-8",
@@ -94,6 +98,7 @@ class Output:
             **{name: getattr(options, name) for name in ("quoting", "header_line", "sheet", "records")},
             # None without the flags, which is what a state that lacks these keys reads as.
             "use_of_details": True if details else None,
+            "use_of_row_per": form.row_per,
             "review_threshold": details.review_below if details else None,
         }
         state = State(origin=origin, method=method)

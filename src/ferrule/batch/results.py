@@ -5,16 +5,16 @@ from __future__ import annotations
 import csv
 import io
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from ferrule.batch.columns import ITEM, ITEMS, OK, Columns
 from ferrule.core.errors import StartupError
 from ferrule.core.types import Json
 from ferrule.readers.formulas import guarded, unguarded
 
-OK = "ok"
 _JSON_COLUMNS = ("row", "review", "confidence", "calibrated", "data", "fields")
 _STARTS = (b'{"row": 1,', b'[\n{"row": 1,', b'"row","status"')
 
@@ -27,6 +27,7 @@ class Written:
 
 class JsonLines:
     header = b""
+    row_per: str | None = None  # the list whose items each get a row of a table
 
     def encode(self, result: Json) -> bytes:
         return json.dumps(result, ensure_ascii=False).encode(errors="backslashreplace") + b"\n"
@@ -84,38 +85,18 @@ class JsonArray(JsonLines):
         return super()._row_and_status(text.removesuffix(",\n").removesuffix(self._END.decode()))
 
 
-class Columns:
-    """`data` holds the whole answer as JSON, and each of its fields has a column too, for people. So does `fields`."""
-
-    def __init__(self, schema: Json, kept: Sequence[str], has_details: bool = False, has_review: bool = False) -> None:
-        properties = schema.get("properties")
-        self._fields, self._kept = list(properties) if isinstance(properties, dict) else [], kept
-        own = [*(f"input.{name}" for name in kept), *(f"data.{name}" for name in self._fields)]
-        self._details = ["text", *["review"] * has_review, "confidence", "calibrated"] if has_details else []
-        evidence = [*(f"confidence.{name}" for name in self._fields), "fields"] if has_details else []
-        self.names = ["row", "status", *self._details, *own, "data", *evidence]
-
-    def cells(self, result: Json) -> list[object]:
-        data = result["data"]
-        cells = [result["row"], result["status"], *(result[name] for name in self._details)]
-        cells += [result["input"].get(name) for name in self._kept]
-        cells += [data.get(name) if isinstance(data, dict) else None for name in self._fields]
-        cells.append(json.dumps(data, ensure_ascii=False) if result["status"] == OK else "")
-        if self._details:
-            cells += [result["fields"].get(name, {}).get("confidence") for name in self._fields]
-            cells.append(json.dumps(result["fields"], ensure_ascii=False))
-        return cells
-
-
 class Csv(JsonLines):
     def __init__(self, columns: Columns) -> None:
         csv.field_size_limit(1 << 30)
-        self._columns = columns
+        self._columns, self.row_per = columns, columns.row_per
         self.header = _line([*self._columns.names])
 
     def encode(self, result: Json) -> bytes:
-        cells = zip(self._columns.names, self._columns.cells(result), strict=True)
-        return _line([cell if name == "data" else _cell(cell, is_exact=name == "text") for name, cell in cells])
+        rows = (zip(self._columns.names, cells, strict=True) for cells in self._columns.rows(result))
+        return b"".join(
+            _line([cell if name == "data" else _cell(cell, is_exact=name == "text") for name, cell in cells])
+            for cells in rows
+        )
 
     def decode(self, raw: bytes) -> Json:
         """Of a record with details. Kept values come back as text."""
@@ -126,12 +107,22 @@ class Csv(JsonLines):
         return parsed | {"status": cells["status"], "text": cells["text"], "input": kept}
 
     def _whole_records(self, file: BinaryIO) -> Iterator[bytes]:
-        record = b""
+        record = row = b""
         for line in file:
-            record += line
-            if record.endswith(b"\n") and record.count(b'"') % 2 == 0:
-                yield record
-                record = b""
+            row += line
+            if row.endswith(b"\n") and row.count(b'"') % 2 == 0:
+                record, is_last, row = record + row, self._is_last(row), b""
+                if is_last:
+                    yield record
+                    record = b""
+
+    def _is_last(self, row: bytes) -> bool:
+        """Of its record's rows."""
+        if not self.row_per:
+            return True
+        cells = next(csv.reader(io.StringIO(row.decode(errors="replace"), newline="")), [])
+        named = dict(zip(self._columns.names, cells, strict=False))
+        return named.get(ITEM) == named.get(ITEMS)
 
     def _row_and_status(self, text: str) -> tuple[Any, Any]:
         row, status, *_ = next(csv.reader(io.StringIO(text, newline="")))

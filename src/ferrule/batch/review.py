@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from ferrule.batch.columns import OK
 from ferrule.batch.details import Details
-from ferrule.batch.report.cards import Card, CardField, Deck, Passage, highlighted, shown
+from ferrule.batch.report.cards import Card, CardField, Deck, Passage, highlighted, marked_pages, shown
 from ferrule.batch.report.page import Page
-from ferrule.batch.results import OK, JsonLines, Written
+from ferrule.batch.results import JsonLines, Written
 from ferrule.batch.state import AFRESH
 from ferrule.core.errors import StartupError
 from ferrule.core.types import Json
 from ferrule.extraction.evaluation.scores import fields_of
+from ferrule.readers.rows import Rows
 
 UNCALIBRATED = (
     "Confidences are uncalibrated: they rank the rows, but are not the chance of being right. "
@@ -18,8 +20,8 @@ UNCALIBRATED = (
 
 
 class Review:
-    def __init__(self, form: JsonLines, details: Details, page: Page | None) -> None:
-        self._form, self._details, self._page = form, details, page
+    def __init__(self, form: JsonLines, details: Details, page: Page | None, rows: Rows) -> None:
+        self._form, self._details, self._page, self._rows = form, details, page, rows
         self._deck = Deck()
         self._seen = self._marked = self._uncalibrated = 0
 
@@ -30,7 +32,7 @@ class Review:
             self._marked += result.get("review") is True
             self._uncalibrated += result.get("calibrated") is False
             if self._page:
-                self._deck.add(_card(result))
+                self._deck.add(_card(result), self._rows.document_at(result.get("input") or {}))
         except (ValueError, LookupError, TypeError, AttributeError):
             raise StartupError(
                 f"The output was changed at row {self._seen}, so it cannot be resumed; {AFRESH}."
@@ -43,10 +45,10 @@ class Review:
 
     @property
     def late_notices(self) -> list[str]:
-        """Calibration does not reach a text that is read in parts, or rows from before a retry with another model."""
+        """Rows from before a retry with another model may be uncalibrated too."""
         if not (self._details.is_calibrated and self._uncalibrated):
             return []
-        return [f"The confidence of {self._uncalibrated} rows is uncalibrated, as that of any text read in parts is."]
+        return [f"The confidence of {self._uncalibrated} rows is uncalibrated, as for any scan or text read in parts."]
 
     def write_report(self, title: str, summary: str) -> None:
         if self._page:
@@ -66,6 +68,7 @@ def _card(result: Json) -> Card:
         tags=["to review"] * (result.get("review") is True) + ["failed"] * has_failed,
         error=result["status"] if has_failed else None,
         passages=[Passage(caption="", parts=highlighted(result.get("text") or "", spans))],
+        pages=marked_pages(evidence),
         fields=[
             CardField(name=name, value=shown(value), confidence=evidence.get(name, {}).get("confidence"))
             for name, value in values.items()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import sys
 from collections import deque
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import islice
 from typing import NoReturn
@@ -13,19 +13,19 @@ from typing import NoReturn
 from pydantic import BaseModel
 from tqdm import tqdm
 
+from ferrule.batch.columns import OK
 from ferrule.batch.details import Details
 from ferrule.batch.ledger import Ledger
-from ferrule.batch.results import OK, JsonLines, Written
+from ferrule.batch.results import JsonLines, Written
 from ferrule.core.concurrency import map_in_order
 from ferrule.core.errors import first_line
 from ferrule.core.types import Json
+from ferrule.extraction.on_pages import Extract
 from ferrule.extraction.outcome import Outcome
 from ferrule.readers.rows import Row
 
 _WAITING_PER_PLACE = 8  # rows that may be done while an earlier one is still being answered
 _LOGGED_EVERY_SECONDS = 30
-
-Extract = Callable[[str], Awaitable[Outcome]]
 
 
 async def run_rows(
@@ -44,10 +44,11 @@ async def run_rows(
         if earlier and earlier.is_ok:
             return earlier
         async with places:
-            record = Outcome(error=row.fault) if row.fault else _plain(await extract(row.text))
-        status = OK if record.error is None else f"{row.place}: {record.error}"
+            record = Outcome(error=row.fault) if row.fault else _plain(await extract(row.document or row.text))
+        row = row if record.text is None else row.having(record.text)
+        status = OK if record.error is None else _at(row.place, record.error)
         for trouble in filter(None, [record.error, *record.warnings]):
-            bar.write(f"Row {number}, {row.place}: {trouble}", sys.stderr)
+            bar.write(f"Row {number}, {_at(row.place, trouble)}", sys.stderr)
         kept = {"input": row.kept} if keeps else {}
         result: Json = {"row": number, "status": status, **kept, "data": record.value}
         result |= {"warnings": record.warnings} if record.warnings else {}
@@ -84,6 +85,10 @@ async def answer_all(texts: Sequence[str], extract: Extract, concurrency: int) -
 
     with _progress(len(texts), 0) as bar:
         return await map_in_order(texts, answer, concurrency)
+
+
+def _at(place: str, trouble: str) -> str:
+    return trouble if trouble.startswith(f"{place} ") else f"{place}: {trouble}"
 
 
 def _progress(total: int, done: int) -> tqdm[NoReturn]:

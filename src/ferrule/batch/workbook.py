@@ -12,8 +12,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import IO
 
+from ferrule.batch.columns import Columns
 from ferrule.batch.files import OutputFiles, has_content, rewrite
-from ferrule.batch.results import Columns, JsonLines
+from ferrule.batch.results import JsonLines
 from ferrule.batch.state import AFRESH, State
 from ferrule.core.errors import StartupError
 
@@ -26,7 +27,7 @@ _UNWRITABLE = re.compile("[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]|_(?=x[0-
 
 class Workbook(JsonLines):
     def __init__(self, columns: Columns, total: int) -> None:
-        self._columns = columns
+        self._columns, self.row_per = columns, columns.row_per
         if total > _MOST_ROWS or len(self._columns.names) > _MOST_COLUMNS:
             raise StartupError(f"A sheet holds {_MOST_ROWS} rows and {_MOST_COLUMNS} columns; name a .csv output.")
 
@@ -69,10 +70,13 @@ class Workbook(JsonLines):
             return text
 
         sheet.append([cell(_storable(name)) for name in self._columns.names])
-        for number, record in enumerate(self.read(rows), 1):
-            values = [_storable(value) for value in self._columns.cells(json.loads(record.raw))]
+        table = (cells for record in self.read(rows) for cells in self._columns.rows(json.loads(record.raw)))
+        for count, cells in enumerate(table, 1):
+            if count > _MOST_ROWS:
+                raise StartupError(f"A sheet holds {_MOST_ROWS} rows; name a .csv output. {rows} has the records.")
+            values = [_storable(value) for value in cells]
             if any(isinstance(value, str) and len(value) > _LONGEST_CELL for value in values):
-                cut_rows.append(number)
+                cut_rows.append(count)
             sheet.append([cell(value) for value in values])
         book.save(file)
         return cut_rows

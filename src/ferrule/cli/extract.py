@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import argparse
+import os
 import sys
 from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ferrule.cli.common import positive
@@ -28,7 +30,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
         nargs="?",
         default="-",
         metavar="INPUT",
-        help="CSV, TSV, JSON, JSON Lines or a text a line, gzipped or not; .xlsx; or a folder (default: stdin)",
+        help="a table, JSON or a text a line; a PDF, scan, Word file, email or web page; or a folder (default: stdin)",
     )
     add(
         "-o",
@@ -37,6 +39,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
         help="a .jsonl, .json, .csv or .xlsx file; the same command resumes it (default: stdout)",
     )
     add("--output-format", choices=["jsonl", "json", "csv", "xlsx"], help="default: by the output's name")
+    add("--row-per", metavar="FIELD", help="give each item of this list a row of its own, in CSV or a workbook")
     add("--show-prompt", action="store_true", help="print the first row's messages, and stop")
     add("--concurrency", type=positive, default=16, metavar="N", help="rows at once (default %(default)s)")
     again = parser.add_mutually_exclusive_group()
@@ -72,20 +75,22 @@ def run(options: argparse.Namespace) -> int:
 
     if options.input == "-" and (options.schema == "-" or sys.stdin.isatty()):
         raise StartupError("There is no input; give a file, or pipe texts in.")
-    setup = Setup(options, read_options(options))
+    is_file = options.output != "-" and (os.path.isfile(options.output) or not os.path.exists(options.output))
+    reading = replace(read_options(options), recognised_pages=Path(f"{options.output}.pages") if is_file else None)
+    setup = Setup(options, reading)
     try:
         inputs = setup.files(options.input)
         page = Page(options.report, inputs, options.output) if options.report else None
         output = Output(
             options.output, options.output_format, setup.task, inputs, options.retry_failed, options.overwrite
         )
-        with open_rows(options.input, output.reading(read_options(options))) as rows:
+        with open_rows(options.input, output.reading(reading)) as rows:
             if not (total := sum(1 for _ in rows)):
                 raise StartupError(f"{rows.source.name} has no rows.")
             for notice in rows.source.notices:
                 print(notice, file=sys.stderr)
             if options.show_prompt:
-                messages = setup.messages(_first_text(rows))
+                messages = setup.messages(_first_text(rows, None))
                 print("\n\n".join(f"[{message['role']}]\n{message['content']}" for message in messages))
                 return 0
             return asyncio.run(_extract(options, setup, rows, total, output, page))
@@ -93,8 +98,18 @@ def run(options: argparse.Namespace) -> int:
         raise StartupError(f"{error.filename or options.output} cannot be written ({error.strerror}).") from None
 
 
-def _first_text(rows: Rows) -> str:
-    return next((row.text for row in rows if not row.fault), "")
+def _first_text(rows: Rows, cache: Path | None) -> str:
+    from ferrule.readers.rows import with_documents_read
+
+    faults = []
+    for row in rows:
+        (read,) = with_documents_read([row], cache)
+        if not read.fault:
+            return read.text
+        faults += [read.fault] * bool(row.document)
+    if faults:
+        raise StartupError(f"{faults[0]}.")
+    return ""
 
 
 async def _extract(
@@ -103,32 +118,42 @@ async def _extract(
     from ferrule.batch.details import Details
     from ferrule.batch.review import UNCALIBRATED, Review
     from ferrule.batch.run import run_rows
+    from ferrule.extraction.on_pages import taking_documents
+    from ferrule.readers.documents.page_cache import forget
+    from ferrule.readers.documents.pool import DocumentReaders
+    from ferrule.readers.folders import PATH_COLUMN
     from ferrule.readers.source import InputChanged
 
     has_details = options.details or options.review_below is not None or page is not None
     details = Details(review_below=options.review_below) if has_details else None
-    form = output.form(rows.kept, total, details)
+    if options.row_per and rows.has_documents:
+        rows.kept = list(dict.fromkeys([PATH_COLUMN, *rows.kept]))
+    form, cache = output.form(rows.kept, total, details, options.row_per), rows.source.options.recognised_pages
     async with AsyncExitStack() as stack:
-        trial = _first_text(rows) if output.replaces_rows else ""
+        trial = _first_text(rows, cache) if output.replaces_rows and options.url else ""
         extractor = await setup.open(stack, has_details=has_details, trial=trial, usual_model=output.model)
         if details:
             details = replace(details, is_calibrated=extractor.is_calibrated)
             if options.url and not output.begun:  # before any file is touched, whether the server gives confidences
-                details.evidence(await extractor.extract(_first_text(rows)))
-        review = Review(form, details, page) if details else None
+                details.evidence(await extractor.extract(_first_text(rows, cache)))
+        review = Review(form, details, page, rows) if details else None
         watch = review.watch if review else None
         with output.ledger(form, rows, extractor.identity, details, watch) as ledger:
             if details and not details.is_calibrated:
                 notify(UNCALIBRATED)
             before, keeps = ledger.done, bool(rows.kept)
+            readers = stack.enter_context(DocumentReaders(total - before, options.threads, cache))
+            extract = taking_documents(extractor.extract, readers)
             try:
-                await run_rows(rows, total, extractor.extract, ledger, form, options.concurrency, keeps, details)
+                await run_rows(rows, total, extract, ledger, form, options.concurrency, keeps, details)
                 rows.source.check_unchanged()
             except BaseException as error:
                 goes_on = output.is_resumable and not isinstance(error, InputChanged)
                 advice = "; the same command goes on from there" if goes_on else ""
                 notify(f"Stopped after {ledger.done} of {total} rows{advice}.")
                 raise
+    if cache and not ledger.failed:
+        forget(cache)
     counts = f"{total} rows: {total - ledger.failed} ok, {ledger.failed} failed.{review.summary if review else ''}"
     summary = counts + f" {before} were done before." * bool(before)
     notify(summary + " --retry-failed tries those that failed again." * bool(ledger.failed and output.is_resumable))

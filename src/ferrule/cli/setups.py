@@ -119,7 +119,9 @@ class Setup:
         if options.examples:
             if tuned:
                 raise StartupError("Examples cannot be shown to a tuned model; tune it on them instead.")
-            alike = ReadOptions(columns=reading.columns, encoding=reading.encoding)
+            alike = ReadOptions(
+                columns=reading.columns, encoding=reading.encoding, recognised_pages=reading.recognised_pages
+            )
             self.examples = read_examples(options.examples, self.task.record, alike)
             for notice in self.examples.notices:
                 notify(notice)

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field, replace
 from datetime import date
 from decimal import Decimal
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, JsonValue
@@ -21,15 +22,17 @@ from ferrule.core.errors import Refusal, StartupError, brief
 from ferrule.extraction.document import Document
 from ferrule.extraction.exports import TEXT_COLUMNS, Unusable, exported_data, unwrapped
 from ferrule.extraction.schema import Schema
+from ferrule.readers.documents.content import Content, DocumentFile
 from ferrule.readers.entries import MISSING, NoSuchColumn, look_up
 from ferrule.readers.formulas import unguarded
 from ferrule.readers.options import USUAL_COLUMN, ReadOptions
-from ferrule.readers.rows import Row, open_rows
+from ferrule.readers.rows import Row, open_rows, with_documents_read
 from ferrule.values.errors import Unparsed
 
 GivenExamples = str | os.PathLike[str] | Iterable[Mapping[str, Any]]
 
 _TABLES = ("csv", "tsv", "xlsx")
+_DOCUMENT = "document"  # the column that names a file in place of a text
 _MOST_NOTICES = 20
 _LONGEST_LITERAL = 100_000
 
@@ -41,6 +44,8 @@ class Example:
     data: JsonValue
     labelled_by: str | None = None  # a model's name; None for a person
     unknown: frozenset[str] = frozenset()  # the fields that no example beside it mentions; they may have any value
+    file: DocumentFile | None = None  # if its text was read from one
+    content: Content | None = field(default=None, repr=False)
 
     @cached_property
     def document(self) -> Document:
@@ -80,9 +85,10 @@ def read_examples(
     """For scoring, a label whose quote is not in its text is reported but kept, since the model did miss it."""
     is_file = isinstance(given, str | os.PathLike)
     examples = Examples(os.fspath(given) if isinstance(given, str | os.PathLike) else "examples")
-    rows = _file_rows(examples.name, options or ReadOptions()) if is_file else _python_rows(given)
+    options = options or ReadOptions()
+    rows, is_table = _file_rows(examples.name, options) if is_file else (list(_python_rows(given)), False)
     labelled: list[tuple[Row, Any]] = []
-    for row, is_table in rows:
+    for row in with_documents_read(rows, options.recognised_pages):
         try:
             data = _data(row, is_table, schema)
         except (Unusable, Unparsed) as why:
@@ -148,7 +154,9 @@ def _example(row: Row, data: Any, schema: Schema, unknown: frozenset[str], ignor
         data = {name: value for name, value in data.items() if name not in ignored and value is not MISSING}
     labeller = row.fields.get("labelled_by")
     labelled_by = labeller if isinstance(labeller, str) and labeller else None
-    return Example(row.place, row.text, _whole_record(data, schema, unknown), labelled_by, unknown)
+    return Example(
+        row.place, row.text, _whole_record(data, schema, unknown), labelled_by, unknown, row.document, row.content
+    )
 
 
 def _whole_record(data: JsonValue, schema: Schema, unknown: frozenset[str]) -> JsonValue:
@@ -161,20 +169,23 @@ def _whole_record(data: JsonValue, schema: Schema, unknown: frozenset[str]) -> J
     return data
 
 
-def _python_rows(given: Any) -> Iterator[tuple[Row, bool]]:
+def _python_rows(given: Any) -> Iterator[Row]:
+    """Only a path object names a file, so a request's JSON never can."""
     if hasattr(given, "columns") and hasattr(given, "to_json"):  # a table of pandas
         given = json.loads(given.to_json(orient="records", date_format="iso", double_precision=15))
     if not isinstance(given, Iterable) or isinstance(given, Mapping):
         raise Refusal("examples", f'should be a file, or dicts of "text" and "data", but is {brief(given)}')
     for number, item in enumerate(given, 1):
         text = item.get("text") if isinstance(item, Mapping) else None
-        if not isinstance(text, str) or not text.strip():
+        file = item.get(_DOCUMENT) if isinstance(item, Mapping) and text is None else None
+        document = DocumentFile.at(file) if isinstance(file, os.PathLike) else None
+        if not document and (not isinstance(text, str) or not text.strip()):
             raise Refusal("examples", f'should hold dicts of "text" and "data", but item {number} is {brief(item)}')
         try:
-            fields = json.loads(json.dumps(dict(item), default=_dumped))
+            fields = json.loads(json.dumps({**item, _DOCUMENT: None} if document else dict(item), default=_dumped))
         except (TypeError, ValueError) as error:
             raise Refusal("examples", f"cannot be written as JSON at item {number}: {error}") from None
-        yield Row(f"item {number}", text, fields, {}, None), False
+        yield Row(f"item {number}", text or "", fields, {}, None, document)
 
 
 def _dumped(value: object) -> object:
@@ -185,18 +196,31 @@ def _dumped(value: object) -> object:
     return value.model_dump(mode="json", by_alias=True)
 
 
-def _file_rows(name: str, options: ReadOptions) -> Iterator[tuple[Row, bool]]:
-    """In the output of `extract`, a column that was kept is under "input"."""
+def _file_rows(name: str, options: ReadOptions) -> tuple[list[Row], bool]:
+    """With whether they are a table's. In the output of `extract`, a column that was kept is under "input"."""
     columns = options.text_columns
     kept = tuple(f"input.{each}" for each in columns)
-    for choice in dict.fromkeys([tuple(options.columns), (USUAL_COLUMN,), kept, *((each,) for each in TEXT_COLUMNS)]):
+    others = ((each,) for each in (*TEXT_COLUMNS, _DOCUMENT))
+    for choice in dict.fromkeys([tuple(options.columns), (USUAL_COLUMN,), kept, *others]):
         with suppress(NoSuchColumn), open_rows(name, replace(options, columns=choice)) as rows:
-            yield from ((_unguarded(row, rows.format), rows.format in _TABLES) for row in rows)
-            return
+            found = [_unguarded(row, rows.format) for row in rows]
+            if rows.has_documents:  # while a copy of it is still there
+                return with_documents_read(found, options.recognised_pages), False
+            has_texts = choice != (_DOCUMENT,) or _DOCUMENT in columns
+            return [
+                row if has_texts and row.text else _naming_a_file(row, name) for row in found
+            ], rows.format in _TABLES
     raise StartupError(
         f"{name} has no column {columns[0]!r} with the examples' texts; name it with --column. "
         "The output of `extract` has them if it was made with --details or --keep."
     )
+
+
+def _naming_a_file(row: Row, examples: str) -> Row:
+    if not (isinstance(name := look_up(row.fields, _DOCUMENT), str) and name):
+        return row
+    path = Path(examples).absolute().parent / os.path.expanduser(name.replace("\\", "/"))
+    return replace(row, text="", fault=None, document=DocumentFile(name, path))
 
 
 def _unguarded(row: Row, kind: str) -> Row:
@@ -215,6 +239,8 @@ def _cell(fields: Mapping[str, object], name: str) -> object:
 def _data(row: Row, is_table: bool, schema: Schema) -> object:
     if row.fault:
         raise Unusable(row.fault)
+    if is_table and {"row", "status", "item", "items"} <= row.fields.keys():
+        raise Unusable("it was written with --row-per, and only a whole record can be learnt")
     values = {name: _as_json(str(cell)) for name, cell in row.fields.items()} if is_table else row.fields
     if (exported := exported_data(values, row.text, schema)) is not None:
         return exported

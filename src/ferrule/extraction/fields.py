@@ -49,6 +49,7 @@ class Field:
     holds_quotes: bool  # a quote or a list of them, as the model writes it
     takes_any_words: bool  # as they stand, with no pattern; dates and amounts have one
     quotes_in_items: bool  # a list of objects with quotes
+    item_members: tuple[str, ...]  # of a list of objects
     lists_quotes: bool  # and the schema does not say whether they may repeat
 
     @property
@@ -97,6 +98,7 @@ def read_field(
         holds_quotes=holds_quotes,
         takes_any_words=holds_quotes and not any("pattern" in part.schema for part in alternatives(held)),
         quotes_in_items=is_list and any(map(is_quote, _members(held).values())),
+        item_members=tuple(_members(held)) if is_list else (),
         lists_quotes=any(is_quote(items_of(part)) for part in parts)
         and not any("uniqueItems" in part.schema for part in parts),
     )

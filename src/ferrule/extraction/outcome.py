@@ -7,7 +7,9 @@ from dataclasses import dataclass
 
 from pydantic import BaseModel, JsonValue
 
+from ferrule.core.types import Json
 from ferrule.extraction.record import Path, Span
+from ferrule.readers.documents.content import Box
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,6 +20,7 @@ class Value:
     value: JsonValue
     confidence: float
     spans: tuple[Span, ...] = ()  # of its quote; an item in a list of quotes has each of its mentions
+    boxes: tuple[Box, ...] = ()  # of its spans, where the document has pages
     source: str  # "generator", "labels" or "spans"
 
 
@@ -25,6 +28,7 @@ class Value:
 class FieldEvidence:
     confidence: float  # from 0 to 1, that the field is right
     spans: tuple[Span, ...] = ()  # of its values, in order
+    boxes: tuple[Box, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +37,18 @@ class Evidence:
     calibrated: bool  # otherwise confidences rank records, but are no probabilities
     fields: Mapping[str, FieldEvidence]
     values: tuple[Value, ...] = ()
+
+    def as_json(self, digits: int = 17) -> Json:
+        """With `boxes` only where there are some."""
+
+        def plain(part: Value | FieldEvidence) -> Json:
+            own: Json = vars(part) | {"confidence": round(part.confidence, digits)}
+            if boxes := own.pop("boxes"):
+                own["boxes"] = [vars(box) for box in boxes]
+            return own
+
+        fields, values = {name: plain(each) for name, each in self.fields.items()}, [*map(plain, self.values)]
+        return vars(self) | {"confidence": round(self.confidence, digits), "fields": fields, "values": values}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,6 +80,7 @@ class Outcome:
     reply: Reply | None = None  # it is kept when a validator rejects the answer
     warnings: Sequence[str] = ()  # each names a field that a person should look at, and the cause
     evidence: Evidence | None = None  # if it was asked for, and the backend gives token probabilities
+    text: str | None = None  # if it was read from a document
 
     def result(self) -> BaseModel | JsonValue | Failure:
         """As `LLM.extract` returns it."""

@@ -23,7 +23,7 @@ from ferrule.extraction.folder import read_tuned
 from ferrule.extraction.outcome import Failure
 from ferrule.library.call_options import Priorities, Tokenization, TraceHeaders, read_trace_headers, with_call_options
 from ferrule.library.evaluating import evaluate
-from ferrule.library.extracting import Extraction, ExtractOptions, Pipelines, results_of
+from ferrule.library.extracting import Extraction, ExtractOptions, Pipelines, Texts, results_of
 from ferrule.library.outputs import (
     CompletionOutput,
     PoolingOutput,
@@ -143,7 +143,7 @@ class AsyncLLM:
     @overload
     async def extract(
         self,
-        texts: str | Iterable[str],
+        texts: Texts,
         schema: type[M],
         *,
         details: Literal[False] = ...,
@@ -152,13 +152,13 @@ class AsyncLLM:
 
     @overload
     async def extract(
-        self, texts: str | Iterable[str], schema: type[M], *, details: Literal[True], **options: Unpack[ExtractOptions]
+        self, texts: Texts, schema: type[M], *, details: Literal[True], **options: Unpack[ExtractOptions]
     ) -> list[Extraction[M] | Failure]: ...
 
     @overload
     async def extract(
         self,
-        texts: str | Iterable[str],
+        texts: Texts,
         schema: dict[str, Any] | None = ...,
         *,
         details: bool = ...,
@@ -167,7 +167,7 @@ class AsyncLLM:
 
     async def extract(
         self,
-        texts: str | Iterable[str],
+        texts: Texts,
         schema: object = None,
         *,
         instructions: str | None = None,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Coroutine, Generator, Iterable
+from collections.abc import Callable, Coroutine, Generator
 from functools import wraps
 from os import PathLike
 from typing import Any, Concatenate, Literal, ParamSpec, Self, TypeVar, Unpack, overload
@@ -14,7 +14,7 @@ from ferrule.core.settings import DEFAULT_ENCODER, DEFAULT_SCHEMA_VIEW
 from ferrule.extraction.outcome import Failure
 from ferrule.library.asynchronous import AsyncLLM
 from ferrule.library.call_options import Tokenization, TraceHeaders, read_trace_headers, with_call_options
-from ferrule.library.extracting import Extraction, ExtractOptions, listed_texts
+from ferrule.library.extracting import Extraction, ExtractOptions, Texts, listed_texts
 from ferrule.library.outputs import CompletionOutput
 from ferrule.library.prompts import Conversation, Prompt, stream_input
 
@@ -83,7 +83,7 @@ class LLM:
     @overload
     def extract(
         self,
-        texts: str | Iterable[str],
+        texts: Texts,
         schema: type[M],
         *,
         details: Literal[False] = ...,
@@ -92,13 +92,13 @@ class LLM:
 
     @overload
     def extract(
-        self, texts: str | Iterable[str], schema: type[M], *, details: Literal[True], **options: Unpack[ExtractOptions]
+        self, texts: Texts, schema: type[M], *, details: Literal[True], **options: Unpack[ExtractOptions]
     ) -> list[Extraction[M] | Failure]: ...
 
     @overload
-    def extract(self, texts: str | Iterable[str], schema: dict[str, Any] | None = ..., **options: Any) -> list[Any]: ...
+    def extract(self, texts: Texts, schema: dict[str, Any] | None = ..., **options: Any) -> list[Any]: ...
 
-    def extract(self, texts: str | Iterable[str], schema: Any = None, **options: Any) -> list[Any]:
+    def extract(self, texts: Texts, schema: Any = None, **options: Any) -> list[Any]:
         """An instance of the Pydantic model for each text, in order; a text that gives none gets a `Failure`."""
         results: list[Any] = self._runtime.wait(self._calls.extract(listed_texts(texts), schema, **options))
         return results

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import asyncio
 import json
+import os
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Generic, Literal, TypedDict, TypeVar
 
@@ -17,15 +18,21 @@ from ferrule.extraction.examples import Example, GivenExamples, read_examples
 from ferrule.extraction.folder import Tuned
 from ferrule.extraction.models.encoders import Encoders
 from ferrule.extraction.models.local import LocalBackend
+from ferrule.extraction.on_pages import taking_documents
 from ferrule.extraction.outcome import Evidence, Failure, Outcome
 from ferrule.extraction.pipeline import Fitted, Pipeline
 from ferrule.extraction.task import Task
 from ferrule.extraction.training.fitting import fit
 from ferrule.extraction.training.prompting import plain_generator, untaught
-from ferrule.library.prompts import as_batch
 from ferrule.library.runtime import Runtime
+from ferrule.readers.documents.content import DocumentFile
+from ferrule.readers.documents.kinds import kind_of
+from ferrule.readers.documents.pool import DocumentReaders
 
 V = TypeVar("V")
+
+Text = str | os.PathLike[str]  # a path is a document's
+Texts = Text | Iterable[Text]
 
 
 class ExtractOptions(TypedDict, total=False):
@@ -44,32 +51,41 @@ class Extraction(Evidence, Generic[V]):
     """A record with its evidence, as `extract` gives it with `details=True`."""
 
     value: V
+    text: str = ""  # that the spans count in
 
 
 def warn(notice: str) -> None:
     warnings.warn(notice, stacklevel=2)
 
 
-def listed_texts(texts: str | Iterable[str]) -> list[str]:
+def listed_texts(texts: Texts) -> list[Any]:
     if hasattr(texts, "columns"):  # whose names would pass for texts
         raise Refusal("texts", 'is a table; give its column of texts, such as frame["text"]')
-    return as_batch(texts)
+    return [texts] if isinstance(texts, str | os.PathLike | Mapping) else list(texts)
 
 
-async def results_of(
-    runtime: Runtime, pipeline: Pipeline, texts: str | Iterable[str], details: bool, use_tqdm: bool
-) -> list[Any]:
+async def results_of(runtime: Runtime, pipeline: Pipeline, texts: Texts, details: bool, use_tqdm: bool) -> list[Any]:
     """Await it on the runtime's loop."""
-    records = await runtime.each(listed_texts(texts), replace(pipeline, has_details=details).extract, use_tqdm)
+    given = [DocumentFile.at(each) if isinstance(each, os.PathLike) else each for each in listed_texts(texts)]
+    if name := next((each for each in given if isinstance(each, str) and _names_a_document(each)), None):
+        raise Refusal("texts", f"has the name of a file, which would be taken for a text; give Path({name!r})")
+    documents = sum(isinstance(each, DocumentFile) for each in given)
+    with DocumentReaders(documents, runtime.service.settings.threads) as readers:
+        extract = taking_documents(replace(pipeline, has_details=details).extract, readers)
+        records = await runtime.each(given, extract, use_tqdm)
     for index, record in enumerate(records):
         for warning in record.warnings:
             warn(f"In text {index}, {warning}")
-    return [_with_evidence(record) if details else record.result() for record in records]
+    return [_with_evidence(*pair) if details else pair[0].result() for pair in zip(records, given, strict=True)]
 
 
-def _with_evidence(record: Outcome) -> Extraction[Any] | Failure:
-    result = record.result()
-    return result if isinstance(result, Failure) else Extraction(value=result, **vars(record.evidence))
+def _names_a_document(text: str) -> bool:
+    return "." in text[-6:] and kind_of(text) is not None and os.path.isfile(text)
+
+
+def _with_evidence(record: Outcome, given: object) -> Extraction[Any] | Failure:
+    result, text = record.result(), record.text or str(given)
+    return result if isinstance(result, Failure) else Extraction(value=result, text=text, **vars(record.evidence))
 
 
 class Pipelines:

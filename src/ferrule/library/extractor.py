@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import shutil
-from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 from typing import Any, Literal, Self
@@ -17,7 +16,7 @@ from ferrule.extraction.evaluation.result import Evaluation
 from ferrule.extraction.examples import GivenExamples
 from ferrule.extraction.folder import Tuned, read_tuned
 from ferrule.library.evaluating import evaluate
-from ferrule.library.extracting import Pipelines, listed_texts, results_of
+from ferrule.library.extracting import Pipelines, Texts, listed_texts, results_of
 from ferrule.library.runtime import Runtime
 from ferrule.library.tuning.destination import Destination, new_manifest
 
@@ -64,7 +63,7 @@ class Extractor:
         self._pipeline, self._examples = self._runtime.wait(self._open(examples=examples))
         return self
 
-    def extract(self, texts: str | Iterable[str], *, details: bool = False, use_tqdm: bool = True) -> list[Any]:
+    def extract(self, texts: Texts, *, details: bool = False, use_tqdm: bool = True) -> list[Any]:
         """As `LLM.extract` returns them: for each text a record, or a `Failure`."""
         return self._runtime.wait(results_of(self._runtime, self._pipeline, listed_texts(texts), details, use_tqdm))
 

@@ -39,15 +39,9 @@ class DelimitedReader:
         return table_entries(self._header, self._checked_rows())
 
     def _checked_rows(self) -> Iterator[TableRow]:
-        has_noted = False
         for row, lines in self._rows(self._delimiter, self._header.last_line + 1):
             if not self._quoting and (doubt := self._doubt_about_quotes(row, lines)):
-                message = f"Line {row.line} of {self._source.name} {doubt}."
-                if not self._is_likely_one_cell(row, lines):
-                    raise StartupError(message)
-                if not has_noted and message not in self._source.notices:
-                    self._source.notices.append(message)
-                has_noted = True
+                raise StartupError(f"Line {row.line} of {self._source.name} {doubt}.")
             if not (self._is_fenced and lines[0].strip() == _FENCE):
                 yield row
 
@@ -82,18 +76,19 @@ class DelimitedReader:
     def _doubt_about_quotes(self, row: TableRow, lines: Sequence[str]) -> str | None:
         if self._has_escaped_quotes(row, lines):
             return "escapes its quotes with backslashes; give --quoting backslash, or --quoting double if it does not"
-        if row.last_line > row.line and self._are_like_rows(lines):
+        if row.last_line > row.line and self._are_like_rows(lines) and not self._is_surely_one_cell(lines):
             return (
                 f"opens a quote that closes only in line {row.last_line}, and what lies between looks like rows; "
                 "give --quoting none if quotes are plain text in this file, or --quoting double if that is one cell"
             )
         return None
 
-    def _is_likely_one_cell(self, row: TableRow, lines: Sequence[str]) -> bool:
-        """Programs that write commas do quote properly, so only ids at an end of its lines speak against that."""
-        first, last = (line.split(self._delimiter) for line in (lines[0], lines[-1]))
-        has_ids = are_alike(first[0], last[0]) or are_alike(first[-1], last[-1])
-        return self._delimiter in ",;" and not has_ids and not self._has_escaped_quotes(row, lines)
+    def _is_surely_one_cell(self, lines: Sequence[str]) -> bool:
+        """As rows, its first and last lines would have unlike values in one column, such as an id and a word."""
+        column = -1 if lines[0].startswith('"') else 0
+        cells = (line.split(self._delimiter)[column] for line in (lines[0], lines[-1]))
+        kinds = {(any(map(str.isdigit, cell)), any(map(str.isalpha, cell))) for cell in cells}
+        return self._delimiter in ",;" and len(kinds) > 1
 
     def _has_escaped_quotes(self, row: TableRow, lines: Sequence[str]) -> bool:
         """A cell may rightly end in a backslash, so the other reading has to fit the table better."""

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from ferrule.core.errors import StartupError, brief
+from ferrule.readers.documents.content import DocumentFile
 from ferrule.readers.options import ReadOptions
 
 MISSING = object()
@@ -23,6 +24,7 @@ class Entry:
     place: str  # for messages, such as "line 3"
     fields: Mapping[str, object] = field(default_factory=dict)
     fault: str | None = None
+    document: DocumentFile | None = None  # whose text has yet to be read
 
 
 class Reader(Protocol):

@@ -5,14 +5,16 @@ from __future__ import annotations
 import hashlib
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from ferrule.core.errors import StartupError
+from ferrule.readers.documents.content import DocumentFile
+from ferrule.readers.documents.kinds import HEAD, kind_of
+from ferrule.readers.documents.limits import MOST_BYTES
 from ferrule.readers.entries import Entry, no_such_column, plain
 from ferrule.readers.options import USUAL_COLUMN, ReadOptions
-from ferrule.readers.pdf import pdf_text
-from ferrule.readers.source import LONGEST_ROW, PDF_MARK, TOO_LONG, InputChanged, Source, check_size, opened, unreadable
+from ferrule.readers.source import LONGEST_ROW, TOO_LONG, InputChanged, Source, check_size, opened, unreadable
 
 PATH_COLUMN = "path"
 _MOST_FILES = 1_000_000
@@ -20,19 +22,19 @@ _LARGEST_FILE = 4 * LONGEST_ROW + 4  # bytes; no encoding makes a row of more
 _CLUTTER = ("thumbs.db", "desktop.ini", "__macosx")
 
 
-class PdfReader:
+class OneDocument:
     text_columns = (USUAL_COLUMN,)
 
     def __init__(self, source: Source) -> None:
         _check_columns(source.name, source.options)
-        self._entry = Entry("the document", {PATH_COLUMN: source.name, USUAL_COLUMN: pdf_text(source)})
+        self._entry = Entry(source.name, {PATH_COLUMN: source.name}, document=DocumentFile(source.name, source.path))
 
     def __iter__(self) -> Iterator[Entry]:
         yield self._entry
 
 
 class Folder:
-    """It is its own source and reader."""
+    """It is its own source and reader. A plain text is read at once, and another document is left to its caller."""
 
     text_columns = (USUAL_COLUMN,)
 
@@ -41,7 +43,10 @@ class Folder:
         self._notices: dict[str, list[str]] = {}
         _check_columns(name, options)
         self._digests = {path: _digest(self.path / path) for path in self._list()}
-        self.sha256 = hashlib.sha256(json.dumps(self._digests).encode()).hexdigest()
+        # Apart, since a state of format 2 has no digest of them.
+        large = {path: digest for path, digest in self._digests.items() if digest and _is_large(self.path / path)}
+        self.sha256 = _of_all(self._digests | dict.fromkeys(large))
+        self.large_files_sha256 = _of_all(large) if large else None
 
     @property
     def notices(self) -> list[str]:
@@ -55,6 +60,9 @@ class Folder:
             yield entry
         if self._list() != list(self._digests):
             raise InputChanged(self.name)
+
+    def document(self, path: str) -> DocumentFile | None:
+        return DocumentFile(path, (self.path / path).absolute()) if path in self._digests else None
 
     def check_unchanged(self) -> None:
         """Each file is checked as it is read."""
@@ -80,11 +88,15 @@ class Folder:
         try:
             if not os.path.isfile(file):
                 fault: str | None = "it is no plain file, nor a link to one"
-            elif _is_too_large(file):
+            elif kind_of(path, _head(file)):
+                return Entry(path, {PATH_COLUMN: path}, document=self.document(path))
+            elif _is_large(file):
                 fault = TOO_LONG
             else:
                 with opened(str(file.absolute()), self.options, "it") as source:
-                    text = pdf_text(source) if is_pdf(source, path) else _plain_text(source)
+                    if kind_of(path, source.head):  # now that it is unpacked
+                        return Entry(path, {PATH_COLUMN: path}, document=self.document(path))
+                    text = _plain_text(source)
                     fault = TOO_LONG if len(text) > LONGEST_ROW else source.undecoded(text, 1)
                     if source.notices:
                         self._notices[path] = source.notices
@@ -95,10 +107,6 @@ class Folder:
 
 def _is_document(name: str) -> bool:
     return not name.startswith(".") and name.lower() not in _CLUTTER
-
-
-def is_pdf(source: Source, name: str) -> bool:
-    return source.head.startswith(PDF_MARK) or name.lower().endswith(".pdf")
 
 
 def _check_columns(name: str, options: ReadOptions) -> None:
@@ -113,15 +121,26 @@ def _plain_text(source: Source) -> str:
         return file.read(LONGEST_ROW + 1).lstrip("\ufeff").removesuffix("\x1a")
 
 
-def _is_too_large(file: Path) -> bool:
-    """A PDF's size says nothing of its text's."""
+def _is_large(file: Path) -> bool:
     return file.stat().st_size > _LARGEST_FILE and file.suffix.lower() != ".pdf"
 
 
-def _digest(file: Path) -> str | None:
-    """Of its bytes, so that installing the PDF reader does not make a folder another one."""
+def _head(file: Path) -> bytes:
     try:
-        if not file.is_file() or _is_too_large(file):
+        with file.open("rb") as content:
+            return content.read(HEAD)
+    except OSError as error:
+        raise unreadable("it", error) from None
+
+
+def _of_all(digests: Mapping[str, str | None]) -> str:
+    return hashlib.sha256(json.dumps(digests).encode()).hexdigest()
+
+
+def _digest(file: Path) -> str | None:
+    """Of its bytes, so that installing a reader does not make a folder another one."""
+    try:
+        if not file.is_file() or file.stat().st_size > MOST_BYTES:
             return None
         with file.open("rb") as content:
             return hashlib.file_digest(content, "sha256").hexdigest()

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
-FORMATS = ("csv", "tsv", "jsonl", "json", "xlsx", "pdf", "text")
+FORMATS = ("csv", "tsv", "jsonl", "json", "xlsx", "pdf", "document", "text")
 QUOTINGS = ("double", "backslash", "none")
 USUAL_COLUMN = "text"
 DEFAULT_MAX_INPUT_MB = 4096
@@ -22,6 +23,7 @@ class ReadOptions:
     sheet: str | None = None
     records: str | None = None
     max_input_mb: int = DEFAULT_MAX_INPUT_MB
+    recognised_pages: Path | None = None  # a folder that keeps them
 
     @property
     def text_columns(self) -> Sequence[str]:

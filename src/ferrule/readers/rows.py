@@ -4,21 +4,27 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ferrule.core.errors import StartupError
+from ferrule.core.errors import Refusal, StartupError
 from ferrule.readers.delimited import DelimitedReader
-from ferrule.readers.entries import MISSING, Entry, Reader, look_up
-from ferrule.readers.folders import PATH_COLUMN, Folder, PdfReader, is_pdf
+from ferrule.readers.documents.content import Content, DocumentFile
+from ferrule.readers.documents.kinds import PDF, UNREAD, kind_of, suffix_of
+from ferrule.readers.documents.pool import DocumentReaders
+from ferrule.readers.entries import MISSING, Entry, Reader, look_up, plain
+from ferrule.readers.folders import PATH_COLUMN, Folder, OneDocument
 from ferrule.readers.json_stream import DECODER
 from ferrule.readers.objects import ObjectReader
 from ferrule.readers.options import USUAL_COLUMN, ReadOptions
 from ferrule.readers.source import LONGEST_ROW, TOO_LONG, ZIP_MARK, Source, encoding_name, opened
 
 _BY_SUFFIX = {".csv": "csv", ".tsv": "tsv", ".tab": "tsv", ".xlsx": "xlsx", ".xlsm": "xlsx"}
+_OF_A_DOCUMENT = ("pdf", "document")
+_LABELLED = re.compile(r"([^\W\d][^\d:]{1,30}):\s+\S+(\s+\S+){0,4}")  # a line such as "Total: 48.20"
+_LINES_OF_A_DOCUMENT = 300
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 _FORMATS_OF_OPTION = {
     "quoting": ("csv", "tsv"),
@@ -35,6 +41,13 @@ class Row:
     fields: Mapping[str, object]  # every column; `look_up` finds one by a name as people type it
     kept: Mapping[str, object]
     fault: str | None
+    document: DocumentFile | None = None  # its text is empty until that has been read
+    content: Content | None = None  # once it has
+
+    def having(self, text: str) -> Row:
+        """Its document's."""
+        kept = {name: text if plain(name) == USUAL_COLUMN else value for name, value in self.kept.items()}
+        return replace(self, text=text, kept=kept)
 
 
 class Rows:
@@ -47,9 +60,10 @@ class Rows:
             if getattr(options, option) is not None and self.format not in formats:
                 flag = f"--{option.replace('_', '-')}"
                 raise StartupError(f"{flag} is for {', '.join(formats)}, and {source.name} is read as {self.format}.")
-        if isinstance(source, Folder) and options.format not in (None, "text"):
+        if isinstance(source, Folder) and options.format not in (None, "text", "document"):
             raise StartupError(f"{source.name} is a folder, whose files are each one text; leave out --format.")
         self.kept = list(dict.fromkeys([PATH_COLUMN, *options.keep]) if isinstance(source, Folder) else options.keep)
+        self.has_documents = self.format in ("folder", *_OF_A_DOCUMENT)
         self._reader = source if isinstance(source, Folder) else _reader(source, self.format)
 
     def __iter__(self) -> Iterator[Row]:
@@ -62,11 +76,19 @@ class Rows:
             raise
         self.source.check_unchanged()
 
+    def document_at(self, kept: Mapping[str, object]) -> DocumentFile | None:
+        """That of the row which has these values, if it may have one."""
+        if isinstance(self.source, Folder):
+            return self.source.document(str(kept.get(PATH_COLUMN)))
+        return next(iter(self._reader)).document if self.has_documents else None
+
     def _row(self, entry: Entry) -> Row:
         def value(name: str) -> object:
             return None if (found := look_up(entry.fields, name)) is MISSING else found
 
         columns, kept = self._reader.text_columns, {name: value(name) for name in self.kept if entry.fields}
+        if entry.document:
+            return Row(entry.place, "", entry.fields, kept, None, entry.document)
         texts = {name: text for name in columns if (text := _as_text(value(name)))}
         text = "\n".join(texts.values() if len(columns) == 1 else (f"{name}: {text}" for name, text in texts.items()))
         fault = entry.fault or (None if text else f"it has nothing in {' or '.join(columns)}")
@@ -88,6 +110,18 @@ def open_rows(name: str, options: ReadOptions, called: str | None = None) -> Ite
         yield Rows(source)
 
 
+def with_documents_read(given: Iterable[Row], cache: Path | None = None) -> list[Row]:
+    rows = list(given)
+    waiting = {index: row.document for index, row in enumerate(rows) if row.document and not (row.content or row.fault)}
+    with DocumentReaders(len(waiting), cache=cache) as readers:
+        for index, found in zip(waiting, readers.read_all(waiting.values()), strict=True):
+            if isinstance(found, Refusal):
+                rows[index] = replace(rows[index], fault=str(found))
+            else:
+                rows[index] = replace(rows[index].having(found.text), content=found)
+    return rows
+
+
 class _LineReader:
     text_columns = (USUAL_COLUMN,)
 
@@ -106,8 +140,8 @@ def _reader(source: Source, kind: str) -> Reader:
         from ferrule.readers.sheets import SheetReader  # openpyxl is slow to import
 
         return SheetReader(source)
-    if kind == "pdf":
-        return PdfReader(source)
+    if kind in _OF_A_DOCUMENT:
+        return OneDocument(source)
     source.check_is_text()
     if kind == "text":
         return _LineReader(source)
@@ -115,21 +149,38 @@ def _reader(source: Source, kind: str) -> Reader:
 
 
 def _format_of(source: Source) -> str:
-    suffix, options = Path(source.name.lower().removesuffix(".gz")).suffix, source.options
+    suffix, options = suffix_of(source.name), source.options
     if suffix in _BY_SUFFIX:
         return _BY_SUFFIX[suffix]
-    if is_pdf(source, source.name):
-        return "pdf"
+    if (kind := kind_of(source.name, source.head)) in UNREAD:
+        raise StartupError(f"{source.name} {UNREAD[kind]}.")
+    if kind:
+        return "pdf" if kind == PDF else "document"
     if source.head.startswith(ZIP_MARK) and not suffix:
         return "xlsx"
     with source.text() as file:
         start = file.read(LONGEST_ROW).lstrip("\ufeff").lstrip()
     if suffix not in _JSON_SUFFIXES and not re.match(r'(\[\s*)?\{\s*"', start):
-        return "csv" if options.columns or options.keep else "text"
+        if options.columns or options.keep:
+            return "csv"
+        if _may_be_one_document(start):
+            raise StartupError(
+                f"{source.name} looks like one document, and not like a text a line; "
+                "give --format document, or --format text if each line is a text."
+            )
+        return "text"
     first = start.partition("\n")[0].strip()
     may_be_document = suffix == ".json" or (suffix not in _JSON_SUFFIXES and first == start.strip())
     is_spread = first == "{" or (may_be_document and not _is_json(first) and not _ends_in_object_line(start))
     return "json" if first.startswith("[") or is_spread else "jsonl"
+
+
+def _may_be_one_document(text: str) -> bool:
+    """It is short, and has a few lines of a label and its value, each label once, among lines of other kinds."""
+    lines = [line.strip() for line in text.split("\n", _LINES_OF_A_DOCUMENT) if line.strip()]
+    labels = [found[1] for line in lines if (found := _LABELLED.fullmatch(line))]
+    is_short = text.count("\n") < _LINES_OF_A_DOCUMENT
+    return is_short and max(2, len(lines) / 10) <= len(labels) < len(lines) and len(set(labels)) == len(labels)
 
 
 def _ends_in_object_line(text: str) -> bool:

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-import datetime
-import re
 import warnings
 import zipfile
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack, closing, contextmanager
+from functools import cached_property
 from itertools import islice
 from typing import Any
 
 import openpyxl
 
 from ferrule.core.errors import FerruleError, StartupError, brief, first_line
+from ferrule.readers.cells import merged_ranges, shown
 from ferrule.readers.entries import Entry, plain
 from ferrule.readers.headers import ROWS_SAMPLED, TableRow, find_header
 from ferrule.readers.source import MEGABYTE, Source, check_expansion, check_size
@@ -21,7 +22,6 @@ from ferrule.readers.tables import table_entries
 
 _MOST_UNPACKED = 512 * MEGABYTE  # a workbook's strings are all held in memory
 _MOST_ROWS = 1 << 20
-_ESCAPE = re.compile("_x(00[01][0-9A-F]|005F)_", re.IGNORECASE)  # of what XML cannot hold, and of "_" itself
 _NO_RESULT = "it has a formula with no saved result; open the workbook in a spreadsheet, and save it"
 
 # They concern parts that are not read here, such as styles and data validation.
@@ -40,9 +40,11 @@ class SheetReader:
 
     def _rows_below_header(self) -> Iterator[TableRow]:
         width = len(self._header.cells)
-        used = {*map(plain, [*self.text_columns, *self._source.options.keep])}
-        needed = {index for index, name in enumerate(self._header.cells) if plain(name) in used}
-        for row in self._rows(needed):
+        texts, kept = (
+            {index for index, name in enumerate(self._header.cells) if plain(name) in {*map(plain, names)}}
+            for names in (self.text_columns, self._source.options.keep)
+        )
+        for row in self._rows(texts, kept, width):
             if row.line > self._header.line:  # a note beside the table has shifted no cell, as a comma in CSV would
                 yield TableRow(row.line, row.line, (row.cells + [""] * width)[:width], row.fault)
 
@@ -75,21 +77,38 @@ class SheetReader:
         rows = islice((row for _, row in _numbered(sheet) if row), ROWS_SAMPLED)
         return any({*map(plain, self.text_columns)} <= {plain(str(cell.value)) for cell in row} for row in rows)
 
-    def _rows(self, needed: set[int] | None = None) -> Iterator[TableRow]:
-        """openpyxl gives a cell's formula or its result, so the results are read only once a formula is met."""
+    def _rows(self, read: Collection[int] = (), kept: Collection[int] = (), width: int = 0) -> Iterator[TableRow]:
+        """openpyxl gives a cell's formula or its result, so the results are read only once a formula is met.
+
+        Within `width`, a merged cell's value is in each row and column that it covers.
+        """
         with self._reading(), ExitStack() as stack:
             results: Iterator[tuple[int, Any]] | None = None
-            for line, cells in _numbered(stack.enter_context(self._workbook())[self._sheet]):
+            sheet, above = stack.enter_context(self._workbook())[self._sheet], dict[int, tuple[int, str]]()
+            for line, cells in _numbered(sheet):
                 fault = None
                 if formulas := [index for index, cell in enumerate(cells) if cell.data_type == "f"]:
                     results = results or _numbered(stack.enter_context(self._workbook(True))[self._sheet])
                     cells = next(row for number, row in results if number == line)
                     # A formula that gave an empty text has the type of a string.
                     unsaved = {at for at in formulas if cells[at].value is None and cells[at].data_type == "n"}
-                    fault = _NO_RESULT if needed and unsaved & needed else None
-                texts = [_as_text(cell) for cell in cells]
+                    fault = _NO_RESULT if unsaved & {*read, *kept} else None
+                texts = [shown(cell) for cell in cells]
+                if errors := [texts[at] for at in read if at < len(cells) and cells[at].data_type == "e"]:
+                    fault = f"it has the error {errors[0]} in place of a value"
+                for first, last, bottom in self._merged.get(line, ()) if width and line > self._header.line else ():
+                    above |= dict.fromkeys(range(first, min(last, width)), (bottom, "".join(texts[first : first + 1])))
                 if fault or any(map(str.strip, texts)):
-                    yield TableRow(line, line, texts, fault)
+                    yield TableRow(line, line, _with_merged(texts, above, line), fault)
+
+    @cached_property
+    def _merged(self) -> dict[int, list[tuple[int, int, int]]]:
+        """By its first line, each range's columns as a slice, and its last line."""
+        merged = defaultdict(list)
+        with self._workbook() as workbook, workbook[self._sheet]._get_source() as xml:
+            for left, top, right, bottom in merged_ranges(xml):
+                merged[top].append((left - 1, right, bottom))
+        return merged
 
     @contextmanager
     def _workbook(self, gives_results: bool = False) -> Iterator[Any]:
@@ -124,20 +143,8 @@ def _is_in_use(sheet: Any) -> bool:
     return sheet.sheet_state == "visible" and any(cell.value is not None for _, row in _numbered(sheet) for cell in row)
 
 
-def _as_text(cell: Any) -> str:
-    match value := cell.value:
-        case None:
-            return ""
-        case str():
-            return _ESCAPE.sub(lambda escape: chr(int(escape[1], 16)), value)
-        case bool():
-            return str(value).upper()
-        case datetime.datetime():
-            return value.isoformat(" ").removesuffix(" 00:00:00")
-        case int() | float() if re.fullmatch(r"0(\.0+)?%", cell.number_format):
-            return f"{value * 100:.15g}%"
-        case int() if re.fullmatch("0+", cell.number_format):  # an id or a postcode, shown with its zeros
-            return str(value).zfill(len(cell.number_format))
-        case float():
-            return f"{value:.15g}"  # as many digits as a spreadsheet shows
-    return str(value)
+def _with_merged(texts: list[str], merged: dict[int, tuple[int, str]], line: int) -> list[str]:
+    """`merged` has, by column, the last line and the text of the latest range there."""
+    covered = {column: text for column, (bottom, text) in merged.items() if line <= bottom}
+    texts += [""] * (max(covered, default=0) + 1 - len(texts))
+    return [covered.get(column, text) for column, text in enumerate(texts)] if covered else texts

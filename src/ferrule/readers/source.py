@@ -5,7 +5,6 @@ from __future__ import annotations
 import codecs
 import gzip
 import hashlib
-import re
 import sys
 import tempfile
 import zlib
@@ -18,7 +17,8 @@ from pathlib import Path
 from typing import IO, TextIO
 
 from ferrule.core.errors import StartupError, first_line
-from ferrule.readers.encoding import WESTERN, detected_encoding
+from ferrule.readers.documents.kinds import HEAD
+from ferrule.readers.encoding import WESTERN, detected_encoding, is_binary
 from ferrule.readers.options import ReadOptions
 
 LONGEST_ROW = 1_000_000  # characters
@@ -27,7 +27,6 @@ MEGABYTE = 1 << 20
 ZIP_MARK, PDF_MARK = b"PK\x03\x04", b"%PDF-"
 _GZIP_MARK = b"\x1f\x8b"
 _ALWAYS_UNPACKED, _MOST_EXPANSION = 64 * MEGABYTE, 200
-_CONTROL = re.compile("[\x00-\x08\x0e-\x19]")
 _UNDECODED = "\udcff"
 codecs.register_error("ferrule-mark", lambda error: (_UNDECODED, getattr(error, "end", 0)))
 
@@ -45,12 +44,14 @@ class Line:
 
 
 class Source:
+    large_files_sha256 = None  # only a folder has such
+
     def __init__(self, name: str, path: Path, options: ReadOptions) -> None:
         self.name, self.path, self.options = name, path, options
         self.notices: list[str] = []
         self._stamp = _stamp(path)
         with path.open("rb") as file:
-            self.head = file.read(16)
+            self.head = file.read(HEAD)
             file.seek(0)
             self.sha256 = hashlib.file_digest(file, "sha256").hexdigest()
 
@@ -74,7 +75,7 @@ class Source:
             raise StartupError(f"{self.name} is a PDF, a workbook or an archive, not text; check its name.")
         with self.text() as file:
             start = file.read(4096)
-        if len(_CONTROL.findall(start)) > max(2, len(start) // 32):
+        if is_binary(start):
             raise StartupError(
                 f"{self.name} is binary, or is not {self.encoding or 'UTF-8'}; "
                 "save it as text, CSV, JSON or .xlsx, or give its --encoding, such as utf-16."

@@ -11,7 +11,7 @@ from ferrule.core.errors import StartupError
 from ferrule.core.memory_limit import limit_memory
 from ferrule.core.types import Json
 from ferrule.readers.options import ReadOptions
-from ferrule.readers.rows import open_rows
+from ferrule.readers.rows import open_rows, with_documents_read
 
 REFUSED = 3  # the exit status, with the reason as the output
 SECONDS = 60
@@ -22,8 +22,10 @@ _MOST_MEMORY = 1 << 30
 def _read(name: str, options: ReadOptions) -> Json:
     found, size = list[Json](), 0
     with open_rows("-", replace(options, max_input_mb=_MOST_UNPACKED_MB), called=name) as rows:
-        for row in rows:
+        for row in with_documents_read(rows) if rows.has_documents else rows:
             found.append({"place": row.place, "text": row.text, "fault": row.fault})
+            if row.document and row.fault:
+                raise StartupError(f"{row.fault}.")
             size += len(row.text)
             if len(found) > _MOST_ROWS or size > _MOST_CHARACTERS:
                 limits = f"{_MOST_ROWS} rows or {_MOST_CHARACTERS} characters"

@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import json
 from collections.abc import Mapping
-from dataclasses import asdict
 from typing import cast
 
 from pydantic import JsonValue
@@ -90,7 +89,7 @@ class TunedRequest:
             raise Refusal(None, str(error)) from None
         job.own_warnings += [{"pointer": "#", "message": each} for each in record.warnings]
         data = cast(JsonValue, record.value)  # the schema is plain
-        self.evidence = asdict(record.evidence) if record.evidence else None
+        self.evidence = record.evidence.as_json() if record.evidence else None
         if self._callers_schema:
             param, schema = self._callers_schema
             data = with_required(data, schema, schema)

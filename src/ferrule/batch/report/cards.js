@@ -6,6 +6,7 @@ const COLOURS = 8;
 const SURE = 0.9; // an empty field with less confidence gets a line of its own
 const byId = (id) => document.getElementById(id);
 const cards = JSON.parse(byId("data").textContent);
+const pictures = JSON.parse(byId("pictures").textContent);
 const names = [...new Set(cards.flatMap((card) => card.fields.map((field) => field.name)))].sort();
 let matching = cards;
 let first = 0;
@@ -36,7 +37,29 @@ function passageOf({ caption, parts }) {
   return element("div", "passage", [caption && element("span", "quiet", [caption]), text]);
 }
 
+function sheetOf(card, { number, boxes }) {
+  const source = pictures[`${card.title}/${number}`];
+  if (!source) return element("p", "quiet", [`The picture of page ${number} is left out.`]);
+  const picture = Object.assign(new Image(), { src: source, alt: `Page ${number}` });
+  const marks = boxes.map(([name, [left, top, right, bottom]]) => {
+    const mark = element("div", `box ${colour(name)}`, []);
+    mark.title = mark.dataset.field = name;
+    mark.style.inset = [top, 1 - right, 1 - bottom, left].map((share) => `${100 * share}%`).join(" ");
+    return mark;
+  });
+  return element("div", "", [element("span", "quiet", [picture.alt]), element("div", "sheet", [picture, ...marks])]);
+}
+
+function evidenceOf(card) {
+  const passages = card.passages.map(passageOf);
+  if (!card.pages.length) return passages;
+  const text = element("details", "", [element("summary", "quiet", ["The text as it was read"]), ...passages]);
+  return [element("div", "sheets", card.pages.map((page) => sheetOf(card, page))), text];
+}
+
 function showQuote(article, name) {
+  const box = [...article.querySelectorAll(".box")].find((each) => each.dataset.field === name);
+  box?.scrollIntoView({ block: "nearest" });
   for (const text of article.querySelectorAll(".text")) {
     const mark = [...text.querySelectorAll("mark")].find((each) => each.fields.includes(name));
     if (mark) text.scrollTop = mark.offsetTop - text.clientHeight / 2;
@@ -66,7 +89,7 @@ function articleOf(card) {
       ...card.tags.map((tag) => element("span", "tag", [tag])),
       element("span", "quiet", [card.note]),
     ]),
-    element("div", "", card.passages.map(passageOf)),
+    element("div", "", evidenceOf(card)),
     element("div", "", [
       card.error && element("p", "wrong", [card.error]),
       element("table", "", card.fields.filter((field) => !isSurelyEmpty(field)).map(rowOf)),

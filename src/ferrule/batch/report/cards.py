@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import heapq
 import json
 from collections import Counter, defaultdict
@@ -11,7 +12,12 @@ from typing import NotRequired, TypedDict
 
 from pydantic import JsonValue
 
+from ferrule.core.types import Json
+from ferrule.readers.documents.content import DocumentFile
+from ferrule.readers.documents.pool import DocumentReaders
+
 _MOST_CHARACTERS = 100_000_000  # a browser still opens such a page in seconds
+_MOST_PICTURES = 300
 
 Part = tuple[str, list[str]]  # a piece of a text, and the fields that quote it
 
@@ -28,6 +34,11 @@ class CardField(TypedDict):
     wanted: NotRequired[str]  # if the value is known to be wrong
 
 
+class MarkedPage(TypedDict):
+    number: int
+    boxes: list[tuple[str, Sequence[float]]]  # each with its field
+
+
 class Card(TypedDict):
     title: str
     note: str
@@ -35,6 +46,7 @@ class Card(TypedDict):
     tags: list[str]
     error: str | None
     passages: list[Passage]
+    pages: list[MarkedPage]
     fields: list[CardField]
 
 
@@ -42,20 +54,52 @@ class Deck:
     """Keeps the least confident cards that fit a page."""
 
     def __init__(self) -> None:
-        self._heap: list[tuple[float, int, str]] = []
+        self._heap: list[tuple[float, int, str, DocumentFile | None]] = []
         self._size = self.count = 0
 
-    def add(self, card: Card) -> None:
+    def add(self, card: Card, document: DocumentFile | None = None) -> None:
         # With no "<", nothing in it can end the page's script element.
         encoded = json.dumps(card, ensure_ascii=False, separators=(",", ":")).replace("<", "\\u003c")
         self.count, self._size = self.count + 1, self._size + len(encoded)
-        heapq.heappush(self._heap, (-(card["confidence"] or 0), -self.count, encoded))
+        heapq.heappush(
+            self._heap, (-(card["confidence"] or 0), -self.count, encoded, document if card["pages"] else None)
+        )
         while self._size > _MOST_CHARACTERS:
             self._size -= len(heapq.heappop(self._heap)[2])
 
     def encoded(self) -> list[str]:
         """Least confident first, and otherwise in the order given."""
-        return [encoded for _, _, encoded in sorted(self._heap, reverse=True)]
+        return [encoded for _, _, encoded, _ in sorted(self._heap, reverse=True)]
+
+    def pictures(self) -> dict[str, str]:
+        """Of the marked pages of the least confident cards, as data URLs, by "title/page"."""
+        wanted, titles, room = (
+            dict[DocumentFile, list[int]](),
+            defaultdict[DocumentFile, list[str]](list),
+            _MOST_PICTURES,
+        )
+        for _, _, encoded, document in sorted(self._heap, reverse=True):
+            if document and room > 0:
+                card = json.loads(encoded)
+                numbers = [page["number"] for page in card["pages"]][:room]
+                wanted[document], room = [*wanted.get(document, ()), *numbers], room - len(numbers)
+                titles[document].append(card["title"])
+        with DocumentReaders(len(wanted)) as readers:
+            return {
+                f"{title}/{number}": f"data:image/jpeg;base64,{base64.b64encode(picture).decode()}"
+                for document, found in zip(wanted, readers.pictures(wanted), strict=True)
+                for number, picture in (found.items() if isinstance(found, dict) else ())
+                for title in titles[document]
+            }
+
+
+def marked_pages(evidence: Mapping[str, Json]) -> list[MarkedPage]:
+    """From each field's evidence, as JSON."""
+    pages = defaultdict(list)
+    for name, field in evidence.items():
+        for box in field.get("boxes", ()):
+            pages[box["page"]].append((name, box["edges"]))
+    return [MarkedPage(number=number, boxes=pages[number]) for number in sorted(pages)]
 
 
 def highlighted(text: str, spans: Mapping[str, Iterable[Sequence[int]]]) -> list[Part]:

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from pydantic import JsonValue
 
-from ferrule.batch.report.cards import Card, CardField, Deck, Passage, highlighted, shown
+from ferrule.batch.report.cards import Card, CardField, Deck, Passage, highlighted, marked_pages, shown
 from ferrule.extraction.evaluation.scores import WHOLE_RECORD, fields_of
 from ferrule.extraction.evaluation.tables import SETUP_NAMES
 from ferrule.extraction.evaluation.trial import Trial
@@ -23,7 +23,7 @@ def mistakes_of(trials: Sequence[Trial]) -> Deck:
         wrong = [(name, each) for name, each in zip(SETUP_NAMES, trials, strict=False) if not each.marks[row].is_right]
         for name, trial in wrong:
             tags = [f"setup {name}", *[f"{name} alone is wrong"] * (len(wrong) == 1)] if len(trials) > 1 else []
-            deck.add(_card(trial, row, tags))
+            deck.add(_card(trial, row, tags), trial.examples[row].file)
     return deck
 
 
@@ -48,6 +48,7 @@ def _card(trial: Trial, row: int, tags: list[str]) -> Card:
         tags=tags + (["failed"] if mark.has_failed else [f"wrong {name}" for name in sorted(mark.wrong_fields)]),
         error=record.error,
         passages=[Passage(caption="", parts=label["parts"])] if answer["parts"] == label["parts"] else [answer, label],
+        pages=marked_pages(record.evidence.as_json()["fields"] if record.evidence else {}),
         fields=fields,
     )
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import hashlib
+import json
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -40,6 +41,7 @@ class Page:
         script, style = ((_FOLDER / name).read_text(encoding="utf-8") for name in ("cards.js", "style.css"))
         texts = {"title": title, "summary": summary, "notices": notices, "heading": heading}
         sources = {"script": script, "style": style, "script_hash": _hash(script), "style_hash": _hash(style)}
+        sources["pictures"] = json.dumps(deck.pictures()).replace("<", "\\u003c")
         try:
             if self._output and self._output.is_file() and not self.path.exists():
                 OutputFiles(self._output).create(self.path)

@@ -13,6 +13,7 @@ from ferrule.extraction.evaluation.confusions import commonest_confusions
 from ferrule.extraction.evaluation.result import Evaluation
 from ferrule.extraction.evaluation.scores import CONFIDENCE_DIGITS, WHOLE_RECORD, mark
 from ferrule.extraction.examples import Example
+from ferrule.extraction.on_pages import placed
 from ferrule.extraction.outcome import Outcome
 from ferrule.extraction.schema import Schema
 
@@ -21,6 +22,8 @@ _FEW_ROWS = 30
 
 class Trial:
     def __init__(self, schema: Schema, examples: Sequence[Example], records: Sequence[Outcome], seconds: float) -> None:
+        pairs = zip(records, examples, strict=True)
+        records = [placed(record, example.content) if example.content else record for record, example in pairs]
         self.schema, self.examples, self.records, self._seconds = schema, examples, records, seconds
         self.marks = [mark(*pair, schema.fields) for pair in zip(examples, records, strict=True)]
         self._evidence = [record.evidence for record in records if record.evidence]

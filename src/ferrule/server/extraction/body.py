@@ -17,6 +17,7 @@ from ferrule.server.dialects.openai.dialect import OpenAIBody
 from ferrule.server.fields import MAX_BATCH
 
 MAX_EXAMPLES = 2000
+MAX_FILES = 32
 MAX_CHARACTERS = 1_000_000  # of the texts together, and of the examples' texts together
 LONGEST_TEXT = 100_000
 
@@ -30,7 +31,7 @@ with warnings.catch_warnings(action="ignore"):  # that `schema` hides a deprecat
 
 
 class ExtractBody(OpenAIBody, TaskFields):
-    texts: Annotated[list[str], Field(min_length=1, max_length=MAX_BATCH, fail_fast=True), Listed]
+    texts: Annotated[list[str], Field(min_length=1, max_length=MAX_BATCH, fail_fast=True), Listed] = Field(default=[])
     instructions: Annotated[str, Field(max_length=LONGEST_TEXT)] | None = None
     show_schema: Literal["fields", "json", "none"] = DEFAULT_SCHEMA_VIEW
     thinking: bool | None = None

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict
 from functools import cache, partial
 from weakref import WeakValueDictionary
 
@@ -20,15 +19,18 @@ from ferrule.extraction.examples import Examples, read_examples
 from ferrule.extraction.models.backend import Backend
 from ferrule.extraction.models.encoders import Encoders
 from ferrule.extraction.models.local import LocalBackend
+from ferrule.extraction.on_pages import placed
 from ferrule.extraction.outcome import Evidence, Outcome
 from ferrule.extraction.pipeline import Fitted, Pipeline
 from ferrule.extraction.task import Task
 from ferrule.extraction.training.fitting import fit
 from ferrule.extraction.training.prompting import plain_generator
+from ferrule.readers.documents.content import Content
 from ferrule.server.extraction.body import LONGEST_TEXT, ExtractBody
 from ferrule.server.extraction.bridge import BridgedBackend, check_in_child
 from ferrule.server.extraction.lessons import Lesson, Lessons
 from ferrule.server.extraction.side_loop import SideLoop
+from ferrule.server.extraction.uploads import Uploads
 from ferrule.server.tuned_model import Steps, TunedModel
 from ferrule.server.wire import to_json
 from ferrule.serving.compound_job import CompoundJob
@@ -53,11 +55,12 @@ class ExtractionRequests:
         )
         self._encoders.share()
         self._turns = WeakValueDictionary[str, asyncio.Semaphore]()  # by owner
+        self.uploads = Uploads()
         # Apart, so that bare schemas, which are quick to learn, do not push out examples.
         self._taught, self._untaught = Lessons(), Lessons()
 
     async def extract(
-        self, job: CompoundJob, body: ExtractBody, tuned: TunedModel | None
+        self, job: CompoundJob, body: ExtractBody, files: Sequence[tuple[str, bytes]], tuned: TunedModel | None
     ) -> tuple[list[Json], list[str]]:
         """The records, and the warnings."""
         service, adapter = self._service, tuned.adapter if tuned else None
@@ -76,7 +79,10 @@ class ExtractionRequests:
                 own = task().with_written_dates() if tuned and not tuned.task.quotes_dates else task()
                 return Pipeline(own, backend, self._encoders, lesson.fitted, has_details=True)
 
-            records = await side.run(self.threads, lambda: _records(pipeline(), body.texts))
+            given = body.texts or await self.uploads.read_all(files, job.caller.owner)
+            records = await side.run(self.threads, lambda: _records(pipeline(), given))
+        for record, (name, _) in zip(records, files, strict=False):
+            record["name"] = name
         return records, list(lesson.warnings)
 
     async def _lesson(
@@ -122,9 +128,13 @@ def _examples(body: ExtractBody, task: Task) -> Examples:
         raise Refusal("examples", str(error).removeprefix("examples ")) from None
 
 
-async def _records(pipeline: Pipeline, texts: list[str]) -> list[Json]:
-    async def extract(text: str) -> Json:
-        if len(text) > LONGEST_TEXT:
+async def _records(pipeline: Pipeline, texts: Sequence[str | Content | Refusal]) -> list[Json]:
+    async def extract(text: str | Content | Refusal) -> Json:
+        if isinstance(text, Refusal):
+            found = Outcome(error=str(text))
+        elif isinstance(text, Content):
+            found = placed(await pipeline.extract(text.text), text)
+        elif len(text) > LONGEST_TEXT:
             found = Outcome(error=f"it has more than {LONGEST_TEXT} characters; `ferrule extract` reads longer texts")
         else:
             found = await pipeline.extract(text)
@@ -132,7 +142,8 @@ async def _records(pipeline: Pipeline, texts: list[str]) -> list[Json]:
         return (
             row
             | ({"warnings": list(found.warnings)} if found.warnings else {})
-            | asdict(found.evidence or _NO_EVIDENCE)
+            | (found.evidence or _NO_EVIDENCE).as_json()
+            | ({} if found.text is None else {"text": found.text})
         )
 
     return [{"index": index} | row for index, row in enumerate(await map_in_order(texts, extract, _TEXTS_AT_ONCE))]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import importlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from typing import TYPE_CHECKING
 
 from starlette.applications import Starlette
@@ -16,14 +16,17 @@ from ferrule.core.errors import FerruleError, Refusal
 from ferrule.core.types import Json
 from ferrule.server.dialects.openai.dialect import OPENAI, usage
 from ferrule.server.exchange import Exchange
-from ferrule.server.extraction.body import ExtractBody
-from ferrule.server.wire import check_shared, to_json
+from ferrule.server.extraction.body import MAX_FILES, ExtractBody
+from ferrule.server.forms import is_form, parse_form
+from ferrule.server.wire import check_shared, read_bytes, to_json
 from ferrule.serving.compound_job import CompoundJob
 from ferrule.serving.job import Caller, Job
 
 if TYPE_CHECKING:
     from ferrule.server.extraction.requests import ExtractionRequests
     from ferrule.server.tuned_model import TunedModel
+
+_TEXTS = ("model", "instructions", "locale", "request_id", "cache_salt", "lora_path")  # never JSON, in a form
 
 
 async def requests_of(app: Starlette) -> ExtractionRequests:
@@ -45,9 +48,15 @@ class Extract(Exchange[ExtractBody]):
     renders_slowly = True
 
     _tuned: TunedModel | None = None
+    _files: Sequence[tuple[str, bytes]] = ()
 
     async def read_body(self, request: Request) -> Json:
-        content, self._app = await super().read_body(request), request.app
+        """A form's files stay out of it, and so out of the log."""
+        self._app = request.app
+        if is_form(request):
+            content, self._files = await parse_form(request, await read_bytes(request), _TEXTS, MAX_FILES + 2)
+        else:
+            content = await super().read_body(request)
         tuned, model = request.app.state.tuned, content.get("model")
         if tuned and (model == tuned.name or (not model and content.get("schema") is None)):
             self._tuned = tuned
@@ -64,17 +73,22 @@ class Extract(Exchange[ExtractBody]):
         """One for each text, so that the queue and the log count them."""
         if body.stream:
             raise Refusal("stream", "is not supported here; send fewer texts at a time")
+        if bool(body.texts) == bool(self._files):
+            raise Refusal("texts", "cannot be sent with files" if self._files else "is required, or uploads as file")
+        if len(self._files) > MAX_FILES:
+            raise Refusal("file", f"may be given {MAX_FILES} times; send fewer at a time")
         body.check_sizes()
         if self._tuned:
             body.check_fits(self._tuned.task.schema)
         elif body.schema is None:
             raise Refusal("schema", "is required")
         schema = self._tuned.task.schema if self._tuned else body.schema
-        check_shared(schema, len(body.texts))
+        texts = body.texts or [name for name, _ in self._files]
+        check_shared(schema, len(texts))
         constraints = ConstraintFields(guided_json=schema)
         return [
             RequestInput(prompt=text, params=body.params, options=body.options, constraints=constraints)
-            for text in body.texts
+            for text in texts
         ]
 
     def start(self, caller: Caller, inputs: list[RequestInput], error: FerruleError | None) -> Job:
@@ -89,5 +103,5 @@ class Extract(Exchange[ExtractBody]):
 
     async def _extract(self, job: CompoundJob) -> str:
         requests = await requests_of(self._app)
-        self._records, self._warnings = await requests.extract(job, self.body, self._tuned)
+        self._records, self._warnings = await requests.extract(job, self.body, self._files, self._tuned)
         return (await asyncio.to_thread(to_json, self._records)).decode()

@@ -8,9 +8,11 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
+from ferrule.core.errors import Refusal
 from ferrule.server.extraction.body import TaskFields
 from ferrule.server.extraction.route import requests_of
-from ferrule.server.wire import json_response, read_bytes, read_json, unless_disconnected
+from ferrule.server.owners import owner_of
+from ferrule.server.wire import json_response, read_bytes, read_json, to_json, unless_disconnected
 
 _UPLOADS_AT_ONCE = 2
 
@@ -24,13 +26,20 @@ async def _check(request: Request) -> Response:
 
 
 async def _rows(request: Request) -> Response:
-    from ferrule.server.playground.uploads import rows_of
+    from ferrule.server.playground.uploads import is_document, rows_of
 
     state, content = request.app.state, await read_bytes(request)
     if not hasattr(state, "uploads"):
         state.uploads = asyncio.Semaphore(_UPLOADS_AT_ONCE)
 
     async def in_turn() -> bytes:
+        name = request.query_params.get("name") or "The file"
+        if is_document(name, content, request.query_params):
+            uploads = (await requests_of(request.app)).uploads
+            (found,) = await uploads.read_all([(name, bytes(content))], owner_of(request))
+            if isinstance(found, Refusal):
+                raise found
+            return to_json({"rows": [{"place": name, "text": found.text, "fault": None}], "notices": found.warnings})
         async with state.uploads:
             return await rows_of(content, request.query_params)
 

@@ -12,6 +12,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from ferrule.core.errors import Refusal, brief
+from ferrule.readers.documents.kinds import HEAD, kind_of
 from ferrule.readers.options import FORMATS, QUOTINGS
 from ferrule.readers.upload import REFUSED, SECONDS
 
@@ -19,8 +20,13 @@ _NAMED = ("encoding", "sheet", "records")
 _CHOSEN = {"format": FORMATS, "quoting": QUOTINGS}
 
 
+def is_document(name: str, content: bytearray, query: Mapping[str, str]) -> bool:
+    stated = query.get("format")
+    return stated in ("pdf", "document") if stated else kind_of(name, bytes(content[:HEAD])) is not None
+
+
 async def rows_of(content: bytearray, query: Mapping[str, str]) -> bytes:
-    """As JSON. A child process reads the file, since PDFium may crash, and an archive may unpack to any size."""
+    """As JSON. A child process reads the file, since an archive may unpack to any size."""
     name = query.get("name") or "The file"
     order = json.dumps({"name": name, "options": _options(query)})
     with tempfile.TemporaryDirectory(prefix="ferrule-") as folder:  # for the child's copies, which a kill would leave

@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-import json
 import math
-from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import suppress
+from collections.abc import AsyncIterator
 from typing import Annotated, ClassVar, Literal
 
 from pydantic import SkipValidation
-from starlette.datastructures import UploadFile
-from starlette.formparsers import MultiPartException, MultiPartParser
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse
 
@@ -21,6 +17,7 @@ from ferrule.core.types import Json
 from ferrule.server.body import Flat
 from ferrule.server.dialects.openai.dialect import OPENAI
 from ferrule.server.exchange import Exchange, ExchangeBody
+from ferrule.server.forms import is_form, parse_form
 from ferrule.server.wire import read_bytes
 from ferrule.serving.reports import joined_transcript
 
@@ -48,31 +45,17 @@ class Transcriptions(Exchange[TranscriptionsBody]):
     body_type = TranscriptionsBody
     id_prefix = "transcribe-"
 
+    _recording: bytes | None = None
+
     async def read_body(self, request: Request) -> Json:
         """The form's fields. The recording stays out of them, and so out of the log."""
-        raw, content, self._recording = await read_bytes(request), Json(), None
+        raw = await read_bytes(request)
         if not self.service.model.runner.abilities.speech:
             raise Refusal("model", "does not transcribe; serve a model such as openai/whisper-small")
-        if not request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
+        if not is_form(request):
             raise Refusal(None, "The body should be multipart/form-data, with the recording as file.")
-
-        async def whole() -> AsyncGenerator[bytes]:
-            yield bytes(raw)
-
-        try:
-            form = await MultiPartParser(request.headers, whole(), max_files=1, max_fields=64).parse()
-        except (MultiPartException, ValueError) as error:
-            raise Refusal(None, f"The body is not a valid form: {error}") from None
-        for name, value in form.multi_items():
-            if isinstance(value, UploadFile):
-                self._recording = await value.read() if name == "file" else None
-                continue
-            content[name := name.removesuffix("[]")] = value
-            with suppress(ValueError, RecursionError):
-                content[name] = (
-                    value if name in _TEXTS else json.loads(value.replace("True", "true").replace("False", "false"))
-                )
-        await form.close()
+        content, files = await parse_form(request, raw, _TEXTS, 1)
+        self._recording = files[0][1] if files else None
         return content
 
     def inputs(self, body: TranscriptionsBody) -> list[RequestInput]:

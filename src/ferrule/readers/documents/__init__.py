@@ -1,0 +1,1 @@
+"""Files that are one text each, with the places of their words."""

@@ -1,0 +1,36 @@
+"""Reads the documents that callers send."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Sequence
+from weakref import WeakValueDictionary
+
+from ferrule.core.concurrency import map_in_order
+from ferrule.core.errors import Refusal
+from ferrule.readers.documents.content import Content, DocumentFile
+from ferrule.readers.documents.pool import DocumentReaders
+from ferrule.server.extraction.body import LONGEST_TEXT
+
+_AT_ONCE, _AT_ONCE_FOR_A_KEY = 4, 2
+_SECONDS = 120
+
+
+class Uploads:
+    """An API key gets only some of the readers, so that its documents keep no other key waiting."""
+
+    def __init__(self) -> None:
+        self._readers = DocumentReaders(_AT_ONCE, _AT_ONCE, most_characters=LONGEST_TEXT, most_seconds=_SECONDS)
+        self._turns = WeakValueDictionary[str, asyncio.Semaphore]()
+
+    async def read_all(self, files: Sequence[tuple[str, bytes]], owner: str) -> list[Content | Refusal]:
+        turn = self._turns.setdefault(owner, asyncio.Semaphore(_AT_ONCE_FOR_A_KEY))
+
+        async def read(file: tuple[str, bytes]) -> Content | Refusal:
+            try:
+                async with turn:
+                    return await self._readers.read(DocumentFile(*file))
+            except Refusal as why:
+                return why
+
+        return await map_in_order(files, read, _AT_ONCE_FOR_A_KEY)
