@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -15,6 +16,7 @@ import ferrule
 from ferrule import LLM, Extractor, Failure, StartupError
 from ferrule.core.settings import ENGLISH_ENCODER
 from ferrule.library.tuning import encoder_training
+from ferrule.library.tuning.recipes import recipe_for
 from tests.support import ServerProcess, record, run_cli
 
 pytestmark = pytest.mark.full
@@ -177,6 +179,19 @@ def test_ctrl_c_keeps_the_encoder_as_far_as_it_got(tiny_model, tmp_path, monkeyp
         signal.signal(signal.SIGINT, usual)
     assert report["interrupted"] and 0 < report["passes"] < 1
     assert sorted(path.name for path in tmp_path.iterdir()) == ["encoder", "heads.safetensors", "tuned.json"]
+
+
+def test_an_encoder_whose_training_collapsed_is_trained_again(tiny_model, tmp_path, monkeypatch):
+    def ruinous_at_first(model):
+        recipes.append(replace(recipe_for(model), most_steps=60, learning_rate=2e-4 if recipes else 0.2))
+        return recipes[-1]
+
+    recipes, schema = [], record(guest=QUOTE | {"type": ["string", "null"]})
+    rows = [each | {"data": {"guest": each["data"]["guest"]}} for each in orders(40, SEEN)]
+    monkeypatch.setattr("ferrule.library.tuning.encoder_tuner.recipe_for", ruinous_at_first)
+    report = ferrule.tune(schema, rows, tmp_path, model=str(tiny_model), encoder=ENGLISH_ENCODER, verbose=False)
+    first, second = (each["f1"] for each in report["candidates"] if each["name"].endswith("trained"))
+    assert first < 0.5 < second
 
 
 def test_a_folder_of_format_3_opens():

@@ -84,6 +84,11 @@ class Contest:
         mistakes = self.answers(team).mistakes(names)
         return is_clearly_better([0] * len(mistakes), mistakes)
 
+    @property
+    def last_has_collapsed(self) -> bool:
+        """Training sometimes ends in a model that gives every text the same answer."""
+        return bool(self.scores) and 2 * self.scores[-1]["f1"] < max(each["f1"] for each in self.scores)
+
     def summary(self, answers: Answers, names: Collection[str]) -> Json | None:
         if not answers.records:
             return None
@@ -104,21 +109,20 @@ class Contest:
 
 
 def with_helpers(tuned: Entry, helpers: Team, is_labels_alone: bool) -> Team:
-    """Each helper costs another pass, so it must be clearly better; unless it takes the tuned encoder's place."""
+    """Each helper costs another pass, so it must be clearly better.
+
+    Where helpers could fill the whole record, it is the tuned encoder that must be: it learns few examples by heart.
+    """
     chosen = [
         each
         for each in helpers
         if each.answers.beats(tuned.answers, each.component.fields)
-        or (is_labels_alone and _total(each, each) <= _total(tuned, each))
+        or (is_labels_alone and not tuned.answers.beats(each.answers, each.component.fields))
     ]
     # A tagger may find no quote that a field needs, so the tuned encoder stays behind it.
     settled = {name for each in chosen if each.component.fills_always for name in each.component.fields}
     rest = tuned.narrowed(set(tuned.component.fields) - settled)
     return [*chosen, rest] if rest.component.fields else chosen
-
-
-def _total(entry: Entry, scope: Entry) -> int:
-    return sum(entry.answers.mistakes(scope.component.fields))
 
 
 def _without(data: JsonValue, names: Collection[str]) -> JsonValue:

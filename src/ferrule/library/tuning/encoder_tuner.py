@@ -69,22 +69,24 @@ class EncoderTuner:
         reader = self._runtime.wait(self.encoders.candidates([each.text for each in self._examples]))[0]
         return LADDERS[reader.model]
 
-    def trained(self, model: str, examples: Sequence[Example], folder: Path, limits: Limits) -> TunedEncoder | None:
+    def trained(
+        self, model: str, examples: Sequence[Example], folder: Path, limits: Limits, is_retry: bool
+    ) -> TunedEncoder | None:
         """None if there is too little time for it, or if one that came after the first cannot be had."""
         from ferrule.library.tuning.encoder_training import train_encoder
 
-        if limits.seconds < self._last_seconds * _LARGER_COSTS:
+        if limits.seconds < self._last_seconds * (1 if is_retry else _LARGER_COSTS):
             self._notify(f"There is no time to try {model}; raise --minutes.")
             return None
         try:
             with limits.paused():
-                recipe = recipe_for(model)
+                recipe = recipe_for(model).gentler() if is_retry else recipe_for(model)
         except StartupError as error:
             if not self._recipes:
                 raise
             self._notify(f"{model} is not tried: {error}")
             return None
-        self._notify(f"Training {model}.")
+        self._notify(f"Training {model}{' again, more gently' * is_retry}.")
         tags = tag_set(self._tagged, self._examples, self._schema)
         component = TunedEncoder(
             fields=tuple(self.fields), checkpoint=str(folder), tags=tags, labels=self._labels, window=recipe.window

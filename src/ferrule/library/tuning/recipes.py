@@ -40,6 +40,9 @@ class Recipe:
     def steps(self, per_pass: int) -> int:
         return min(max(self.passes * per_pass, self.least_steps), max(self.most_steps, per_pass))
 
+    def gentler(self) -> Recipe:
+        return replace(self, learning_rate=self.learning_rate / 2, head_learning_rate=self.head_learning_rate / 3)
+
     def continued(self, checkpoint: str) -> Recipe:
         """For a third as long again, and more gently."""
         return replace(

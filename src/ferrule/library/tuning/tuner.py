@@ -24,7 +24,7 @@ from ferrule.extraction.training.held_out import folds, without
 from ferrule.extraction.training.prompting import untaught
 from ferrule.library.runtime import Runtime
 from ferrule.library.tuning.adapter_tuner import AdapterTuner
-from ferrule.library.tuning.contest import Contest, Team, with_helpers
+from ferrule.library.tuning.contest import Contest, Entry, Team, with_helpers
 from ferrule.library.tuning.destination import Destination, new_manifest
 from ferrule.library.tuning.encoder_tuner import EncoderTuner
 from ferrule.library.tuning.limits import Limits
@@ -110,16 +110,25 @@ class Tuner:
         for index, model in enumerate(self._encoder.models(is_needed=len(labels) < len(names))):
             if limits.is_over or (index and not contest.can_be_beaten(best, names)):
                 break
-            component = self._encoder.trained(model, self._training, staged / f"candidate-{index}", limits.share(0.6))
-            if component is None:
+            if not (tuned := self._trained(model, staged / f"candidate-{index}", limits)):
                 break
-            (tuned,) = contest.enter(f"{model}, trained", [component], limits.share(0.5).deadline)
             team = with_helpers(tuned, helpers, is_labels_alone)
             if not index or contest.beats(team, best, names):
                 best = team
             if not any(isinstance(each.component, TunedEncoder) for each in team):
                 break  # training does not help these labels
         return best
+
+    def _trained(self, model: str, folder: Path, limits: Limits) -> Entry | None:
+        entry = None
+        for is_retry in (False, True):
+            own = folder.with_suffix(".again") if is_retry else folder
+            if not (component := self._encoder.trained(model, self._training, own, limits.share(0.6), is_retry)):
+                break
+            (entry,) = self._contest.enter(f"{model}, trained", [component], limits.share(0.5).deadline)
+            if limits.is_over or not self._contest.last_has_collapsed:
+                break
+        return entry
 
     def _helpers(self, limits: Limits) -> Team:
         """The components of `--examples`, whose encoder is not trained."""
