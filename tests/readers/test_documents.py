@@ -163,13 +163,15 @@ def test_a_text_that_may_be_one_document_needs_its_format(tmp_path):
     assert len(texts(tmp_path, "Ada: 3 lamps\nBo: 2 chairs\n", "a.txt")) == 2
 
 
+@pytest.fixture
 def workers():
-    return [each for each in psutil.Process().children() if "ferrule.readers.documents.worker" in each.cmdline()]
+    earlier = psutil.Process().children()
+    return lambda: [each for each in psutil.Process().children() if each not in earlier]
 
 
 @pytest.mark.full
 @pytest.mark.parametrize(("number", "cause"), [(signal.SIGSEGV, "crashed"), (signal.SIGALRM, "takes more than 60 s")])
-def test_a_reader_that_crashes_or_hangs_costs_one_document(number, cause):
+def test_a_reader_that_crashes_or_hangs_costs_one_document(workers, number, cause):
     def strike():
         eventually(workers)
         os.kill(workers()[0].pid, number)
@@ -181,7 +183,7 @@ def test_a_reader_that_crashes_or_hangs_costs_one_document(number, cause):
 
 
 @pytest.mark.full
-def test_memory_and_time_are_capped_and_an_abort_ends_the_child(monkeypatch):
+def test_memory_and_time_are_capped_and_an_abort_ends_the_child(workers, monkeypatch):
     async def abandon(readers):
         with pytest.raises(TimeoutError):
             await asyncio.wait_for(readers.read(SLOW), 0.5)

@@ -27,7 +27,11 @@ class OneDocument:
 
     def __init__(self, source: Source) -> None:
         _check_columns(source.name, source.options)
-        self._entry = Entry(source.name, {PATH_COLUMN: source.name}, document=DocumentFile(source.name, source.path))
+        if kind_of(source.name, source.head) or source.options.format == "pdf":
+            file = DocumentFile(source.name, source.path)
+            self._entry = Entry(source.name, {PATH_COLUMN: source.name}, document=file)
+        else:
+            self._entry = _plain_text(source, source.name)
 
     def __iter__(self) -> Iterator[Entry]:
         yield self._entry
@@ -84,25 +88,23 @@ class Folder:
         return sorted(paths)
 
     def _read(self, path: str) -> Entry:
-        file, text = self.path / path, ""
+        file, named = self.path / path, {PATH_COLUMN: path}
         try:
             if not os.path.isfile(file):
-                fault: str | None = "it is no plain file, nor a link to one"
-            elif kind_of(path, _head(file)):
-                return Entry(path, {PATH_COLUMN: path}, document=self.document(path))
-            elif _is_large(file):
-                fault = TOO_LONG
-            else:
-                with opened(str(file.absolute()), self.options, "it") as source:
-                    if kind_of(path, source.head):  # now that it is unpacked
-                        return Entry(path, {PATH_COLUMN: path}, document=self.document(path))
-                    text = _plain_text(source)
-                    fault = TOO_LONG if len(text) > LONGEST_ROW else source.undecoded(text, 1)
-                    if source.notices:
-                        self._notices[path] = source.notices
+                return Entry(path, named, "it is no plain file, nor a link to one")
+            if kind_of(path, _head(file)):
+                return Entry(path, named, document=self.document(path))
+            if _is_large(file):
+                return Entry(path, named, TOO_LONG)
+            with opened(str(file.absolute()), self.options, "it") as source:
+                if kind_of(path, source.head):  # now that it is unpacked
+                    return Entry(path, named, document=self.document(path))
+                entry = _plain_text(source, path)
+                if source.notices:
+                    self._notices[path] = source.notices
+                return entry
         except StartupError as error:
-            fault = str(error).removesuffix(".")
-        return Entry(path, {PATH_COLUMN: path, USUAL_COLUMN: "" if fault else text}, fault)
+            return Entry(path, named, str(error).removesuffix("."))
 
 
 def _is_document(name: str) -> bool:
@@ -115,10 +117,12 @@ def _check_columns(name: str, options: ReadOptions) -> None:
             raise no_such_column(name, column, (USUAL_COLUMN, PATH_COLUMN), options)
 
 
-def _plain_text(source: Source) -> str:
+def _plain_text(source: Source, path: str) -> Entry:
     source.check_is_text()
     with source.text() as file:
-        return file.read(LONGEST_ROW + 1).lstrip("\ufeff").removesuffix("\x1a")
+        text = file.read(LONGEST_ROW + 1).lstrip("\ufeff").removesuffix("\x1a")
+    fault = TOO_LONG if len(text) > LONGEST_ROW else source.undecoded(text, 1)
+    return Entry(path, {PATH_COLUMN: path, USUAL_COLUMN: "" if fault else text}, fault)
 
 
 def _is_large(file: Path) -> bool:

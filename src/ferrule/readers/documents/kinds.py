@@ -33,7 +33,7 @@ _SUFFIXES = {
 }
 _BY_SUFFIX = {suffix: kind for kind, suffixes in _SUFFIXES.items() for suffix in suffixes.split()}
 _OPENINGS = {
-    MAIL: rb"([\w-]+:[^\n]*\n|[ \t][^\n]*\n)*(MIME-Version|Message-ID|DKIM-Signature):",
+    MAIL: rb"([\w-]+:[^\n]*\n|[ \t][^\n]*\n)*(MIME-Version|Message-ID|Return-Path|Delivered-To):",
     WEB: rb"\s*(<\?xml[^>]*>\s*)?<(!doctype html|html[\s>])",
 }
 

@@ -58,5 +58,6 @@ def _of_part(part: Any, depth: int) -> Iterator[str | Attachment]:
         elif part.get_content_maintype() == "text":
             yield decoded(content, charset)
         else:
-            is_inline = part.get_content_maintype() == "image" and "Content-ID" in part and not part.is_attachment()
+            is_embedded = ("Content-ID" in part or "Content-Location" in part) and not part.is_attachment()
+            is_inline = is_embedded and part.get_content_maintype() in ("image", "font")
             yield Attachment(name or f"unnamed{mimetypes.guess_extension(kind) or ''}", content, is_inline)

@@ -59,14 +59,23 @@ class DocumentReaders:
     def close(self) -> None:
         self._is_closed = True
         self._threads.shutdown(cancel_futures=True)
-        while self._idle:
-            self._idle.pop().kill()
+        self.end_idle_children()
+
+    def end_idle_children(self) -> None:
+        while child := self._idle_child():
+            child.kill()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _idle_child(self) -> Child | None:
+        try:
+            return self._idle.pop()
+        except IndexError:  # another thread may take the last at any time
+            return None
 
     def _answer(self, file: DocumentFile, pages: Collection[int] = (), abandoned: threading.Event | None = None) -> Any:
         try:
@@ -83,10 +92,7 @@ class DocumentReaders:
             if time.monotonic() > deadline:
                 raise Unreadable(f"takes more than {self._most_seconds:g} s to read; give it to `ferrule extract`")
 
-        try:
-            child = self._idle.pop()
-        except IndexError:
-            child = None
+        child = self._idle_child()
         try:
             if not (child and child.is_alive):
                 (child := Child("ferrule.readers.documents.worker", limits.MOST_MEMORY)).ask(self._greeting, watch)

@@ -92,7 +92,7 @@ class Reading:
             if not isinstance(part, Attachment):
                 yield part
                 continue
-            if next(self._attachments) > limits.MOST_ATTACHMENTS or depth >= limits.DEEPEST:
+            if (not part.is_inline and next(self._attachments) > limits.MOST_ATTACHMENTS) or depth >= limits.DEEPEST:
                 most = f"{limits.MOST_ATTACHMENTS} attachments, or nests them more than {limits.DEEPEST} deep"
                 raise Unreadable(f"has more than {most}")
             if not part.is_inline:
@@ -126,6 +126,8 @@ def _parts_of(file: Attachment) -> Iterator[Part]:
 
 def _by_kind(kind: str | None, file: Attachment) -> Iterator[Part]:
     """Each library is imported only for its own format."""
+    if file.is_inline and kind != kinds.PICTURE:
+        return
     if kind == kinds.PDF:
         from ferrule.readers.documents.pdf import pdf_parts
 

@@ -11,7 +11,6 @@ from collections.abc import Iterator
 from docx2python import docx2python
 
 from ferrule.readers.documents.content import raised, tidied
-from ferrule.readers.documents.kinds import PICTURE, kind_of
 from ferrule.readers.documents.limits import check_bytes
 from ferrule.readers.documents.parts import Attachment
 
@@ -39,8 +38,7 @@ def word_parts(content: bytes) -> Iterator[str | Attachment]:
         yield from dict.fromkeys(map(_table_text, document.header))
         yield "\n".join(map(_table_text, document.body + notes))
         yield from dict.fromkeys(map(_table_text, document.footer))
-        images = document.images.items()
-        yield from (Attachment(name, image, is_inline=True) for name, image in images if kind_of("", image) == PICTURE)
+        yield from (Attachment(name, image, is_inline=True) for name, image in document.images.items())
 
 
 def _table_text(table: list[list[list[str]]]) -> str:

@@ -13,7 +13,7 @@ from ferrule.readers.documents.pool import DocumentReaders
 from ferrule.server.extraction.body import LONGEST_TEXT
 
 _AT_ONCE, _AT_ONCE_FOR_A_KEY = 4, 2
-_SECONDS = 120
+_SECONDS, _IDLE_SECONDS = 120, 30
 
 
 class Uploads:
@@ -22,6 +22,7 @@ class Uploads:
     def __init__(self) -> None:
         self._readers = DocumentReaders(_AT_ONCE, _AT_ONCE, most_characters=LONGEST_TEXT, most_seconds=_SECONDS)
         self._turns = WeakValueDictionary[str, asyncio.Semaphore]()
+        self._rest: asyncio.TimerHandle | None = None
 
     async def read_all(self, files: Sequence[tuple[str, bytes]], owner: str) -> list[Content | Refusal]:
         turn = self._turns.setdefault(owner, asyncio.Semaphore(_AT_ONCE_FOR_A_KEY))
@@ -33,4 +34,9 @@ class Uploads:
             except Refusal as why:
                 return why
 
-        return await map_in_order(files, read, _AT_ONCE_FOR_A_KEY)
+        try:
+            return await map_in_order(files, read, _AT_ONCE_FOR_A_KEY)
+        finally:  # a child that has recognised a page holds hundreds of megabytes
+            if self._rest:
+                self._rest.cancel()
+            self._rest = asyncio.get_running_loop().call_later(_IDLE_SECONDS, self._readers.end_idle_children)
