@@ -21,7 +21,7 @@ from ferrule.extraction.training.held_out import is_clearly_better
 from ferrule.extraction.training.judge import Answers, Judge
 from ferrule.library.runtime import Runtime
 
-_WORTHWHILE = 1 / 3  # of the mistakes
+_FEWER_MISTAKES, _MORE_F1 = 1 / 3, 0.05  # either makes a slower model worth its time
 
 
 @dataclass(frozen=True)
@@ -75,9 +75,13 @@ class Contest:
 
     def beats(self, team: Team, other: Team, names: Collection[str]) -> bool:
         """By enough to be worth its being several times as slow."""
-        pairs = list(zip(self.answers(team).mistakes(names), self.answers(other).mistakes(names), strict=False))
+        answers = self.answers(team), self.answers(other)
+        pairs = list(zip(*(each.mistakes(names) for each in answers), strict=False))
         ours, theirs = [our for our, _ in pairs], [their for _, their in pairs]
-        return is_clearly_better(ours, theirs) and sum(ours) <= sum(theirs) * (1 - _WORTHWHILE)
+        if not is_clearly_better(ours, theirs):
+            return False
+        our_f1, their_f1 = ((self.summary(each, names) or {})["f1"] for each in answers)
+        return sum(ours) <= sum(theirs) * (1 - _FEWER_MISTAKES) or bool(our_f1 >= their_f1 + _MORE_F1)
 
     def can_be_beaten(self, team: Team, names: Collection[str]) -> bool:
         """Whether a rival that made no mistake would beat it."""
