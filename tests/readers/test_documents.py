@@ -4,9 +4,11 @@ import asyncio
 import gzip
 import io
 import os
+import re
 import signal
 import socket
 import threading
+import zipfile
 
 import openpyxl
 import psutil
@@ -36,11 +38,20 @@ def test_word_and_html_give_the_lines_and_cells_that_they_show():
     assert lines_of(word_file()) == lines_of(web_page()) == TEXT_LINES
 
 
+def test_a_word_file_that_declares_no_prefix_for_links():
+    source, copy = zipfile.ZipFile(io.BytesIO(word_file())), io.BytesIO()
+    with zipfile.ZipFile(copy, "w") as archive:
+        for name in source.namelist():
+            part = source.read(name)
+            archive.writestr(name, re.sub(rb' xmlns:r="[^"]*"', b"", part) if "header" in name else part)
+    assert lines_of(copy.getvalue()) == TEXT_LINES
+
+
 def test_words_hidden_deleted_and_raised_text():
     def change(document):
         line = document.add_paragraph("A <b> & $480")
-        line.add_run("2").font.superscript = True
         line.add_run("secret").font.hidden = True
+        line.add_run("2").font.superscript = True
         for markup in (
             "<w:del {}><w:r><w:delText>old</w:delText></w:r></w:del>",
             "<w:ins {}><w:r><w:t>new</w:t></w:r></w:ins>",
