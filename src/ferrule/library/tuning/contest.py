@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
@@ -21,7 +22,7 @@ from ferrule.extraction.training.held_out import is_clearly_better
 from ferrule.extraction.training.judge import Answers, Judge
 from ferrule.library.runtime import Runtime
 
-_FEWER_MISTAKES, _MORE_F1 = 1 / 3, 0.05  # either makes a slower model worth its time
+_MUCH_SLOWER, _WORTHWHILE = 2, 1 / 3  # times as slow, and the share of the mistakes that it must then save
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class Entry:
     name: str
     component: Component
     answers: Answers
+    seconds: float  # for a row, with the others of its name
 
     def narrowed(self, names: Collection[str]) -> Entry:
         fields = tuple(name for name in self.component.fields if name in names)
@@ -68,20 +70,19 @@ class Contest:
             self._notify(
                 f"{name}: F1 {scores['f1']:.2f} on {scores['records']} examples, at {speed:.1f} rows a second."
             )
-        return [Entry(name, each, answers) for each in components]
+        return [Entry(name, each, answers, 1 / speed if speed else math.inf) for each in components]
 
     def answers(self, team: Team) -> Answers:
         return self.judge.joined([(each.component, each.answers) for each in team])
 
     def beats(self, team: Team, other: Team, names: Collection[str]) -> bool:
-        """By enough to be worth its being several times as slow."""
-        answers = self.answers(team), self.answers(other)
-        pairs = list(zip(*(each.mistakes(names) for each in answers), strict=False))
+        """By enough to be worth its time."""
+        pairs = list(zip(self.answers(team).mistakes(names), self.answers(other).mistakes(names), strict=False))
         ours, theirs = [our for our, _ in pairs], [their for _, their in pairs]
-        if not is_clearly_better(ours, theirs):
-            return False
-        our_f1, their_f1 = ((self.summary(each, names) or {})["f1"] for each in answers)
-        return sum(ours) <= sum(theirs) * (1 - _FEWER_MISTAKES) or bool(our_f1 >= their_f1 + _MORE_F1)
+        if _seconds(team) <= _seconds(other):
+            return sum(ours) < sum(theirs)
+        saved = _WORTHWHILE if _seconds(team) > _MUCH_SLOWER * _seconds(other) else 0
+        return is_clearly_better(ours, theirs) and sum(ours) <= sum(theirs) * (1 - saved)
 
     def can_be_beaten(self, team: Team, names: Collection[str]) -> bool:
         """Whether a rival that made no mistake would beat it."""
@@ -127,6 +128,10 @@ def with_helpers(tuned: Entry, helpers: Team, is_labels_alone: bool) -> Team:
     settled = {name for each in chosen if each.component.fills_always for name in each.component.fields}
     rest = tuned.narrowed(set(tuned.component.fields) - settled)
     return [*chosen, rest] if rest.component.fields else chosen
+
+
+def _seconds(team: Team) -> float:
+    return sum({each.name: each.seconds for each in team}.values())
 
 
 def _without(data: JsonValue, names: Collection[str]) -> JsonValue:

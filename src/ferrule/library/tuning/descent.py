@@ -19,6 +19,7 @@ from ferrule.library.tuning.limits import Limits
 T = TypeVar("T")
 
 _LOGGED_EVERY_SECONDS = 30
+_SETTLING = 0.03  # of the time; the first steps are slow, and would make each run differ
 
 
 def descend(
@@ -45,7 +46,8 @@ def descend(
             optimizer.zero_grad()
             steps, spent = steps + 1, time.monotonic() - started
             # Whichever runs out first, the steps or the time, the learning rate has come down to zero by then.
-            progress = min(1, max(steps / planned, spent * (1 + 1 / steps) / max(limits.deadline - started, 1e-3)))
+            timed = spent * (1 + 1 / steps) / max(limits.deadline - started, 1e-3)
+            progress = min(1, max(steps / planned, timed if timed > _SETTLING else 0))
             bar.set_postfix_str(f"loss {loss:.3f}", refresh=False)
             bar.update(progress - bar.n)
     return steps
