@@ -75,7 +75,7 @@ def test_a_picture_in_a_word_file_or_an_email_is_read_and_a_logo_is_not():
 def test_what_is_not_legible_gives_no_text():
     noise = Image.frombytes("L", (200, 200), random.Random(0).randbytes(40_000))
     for picture in (scan().filter(ImageFilter.GaussianBlur(6)), noise):
-        with pytest.raises(Unreadable, match="has no text"):
+        with pytest.raises(Unreadable, match=r"has no text|not legible"):
             read(saved(picture, "PNG"))
 
 
@@ -84,7 +84,7 @@ def test_a_script_that_the_recogniser_lacks_is_not_half_read():
     text = "Счёт на оплату 3308 от 13 мая 2026 года", "Покупатель: Иван Петров, 159"
     ImageDraw.Draw(page).text((20, 20), "\n".join(text), 0, font)
     with pytest.raises(Unreadable, match="a script that the recogniser lacks"):
-        read(saved(page, "PNG"))
+        read(message(a_png=saved(page, "PNG")).as_bytes())
 
 
 def test_a_page_is_recognised_once(tmp_path, monkeypatch):

@@ -20,6 +20,7 @@ from ferrule.readers.documents.recognition import Recogniser, can_recognise, is_
 from ferrule.readers.encoding import decoded, is_binary
 
 _PICTURE_SIDE = 1400  # pixels, in a report
+_MARK = 5  # heights; a longer phrase is a line of writing, and no signature or shape in a photo
 _NAMES = {kinds.PDF: "a PDF", kinds.PICTURE: "a picture", kinds.WORD: "a Word file", kinds.MAIL: "an email"}
 _ILLEGIBLE = "it may be blurred, handwritten, or in a script that the recogniser lacks"
 
@@ -46,7 +47,7 @@ class Reading:
             if (size := size + len(parts[-1].text)) > most_characters:
                 raise Unreadable(f"is longer than {most_characters} characters; split it")
         if not size:
-            raise Unreadable(": ".join(["has no text", *self._warnings[:1]]))
+            raise Unreadable(": ".join(["has no text that can be read", *self._warnings[:1]]))
         return replace(joined(parts), warnings=self._warnings)
 
     def pictures(self, numbers: Collection[int]) -> dict[int, bytes]:
@@ -69,7 +70,8 @@ class Reading:
             return []
         new = [each for each in recogniser.phrases(page, cache) if not _is_among(each, page.phrases)]
         if new and not is_legible(new):
-            self._warnings += [f"page {number} is not legible; {_ILLEGIBLE}"] * page.is_scanned
+            if page.is_scanned and sum(each.right - each.left > _MARK * each.height for each in new) > 1:
+                raise Unreadable(f"is not legible on page {number}; {_ILLEGIBLE}")
             return []
         return without_specks(new)
 
