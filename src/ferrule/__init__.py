@@ -14,6 +14,7 @@ from ferrule.core.version import __version__ as __version__
 if TYPE_CHECKING:
     from ferrule.core.params import LoRARequest, SamplingParams, StructuredOutputsParams
     from ferrule.core.quote import Quote, QuotedAmount, QuotedDate
+    from ferrule.extraction.evaluation.precision.check import Bound
     from ferrule.extraction.evaluation.result import Evaluation
     from ferrule.extraction.outcome import Failure
     from ferrule.library.asynchronous import AsyncLLM
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 __all__ = [
     "LLM",
     "AsyncLLM",
+    "Bound",
     "Classification",
     "CompletionOutput",
     "Evaluation",
@@ -54,6 +56,7 @@ __all__ = [
 _HOMES = {
     "LLM": "library.blocking",
     "AsyncLLM": "library.asynchronous",
+    "Bound": "extraction.evaluation.precision.check",
     "Classification": "tasks.classification",
     "Evaluation": "extraction.evaluation.result",
     "Extraction": "library.extracting",

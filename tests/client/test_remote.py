@@ -1,6 +1,8 @@
 """Which faults of a server are tried again, and whose they are called."""
 
 import asyncio
+import time
+from itertools import pairwise
 
 import httpx
 import pytest
@@ -8,7 +10,7 @@ import pytest
 from ferrule import Refusal, StartupError
 from ferrule.client import remote
 from ferrule.client.remote import CHAT, COMPLETIONS, Remote
-from ferrule.client.replies import BadReply, check_status
+from ferrule.client.replies import BadReply, Busy, check_status
 from ferrule.core.errors import Unavailable
 from ferrule.core.settings import ServerSettings
 from tests.echo_server import EchoServer
@@ -61,19 +63,34 @@ def test_a_lasting_fault_is_named(echo, fault, kind, named, tries):
     assert len(echo.asked) == tries
 
 
-@pytest.mark.parametrize(("header", "seconds"), [("7", 7), ("9999", 120), ("soon", 0)])
-def test_it_waits_as_long_as_the_server_asks(echo, monkeypatch, header, seconds):
+@pytest.mark.parametrize(("header", "seconds"), [("7", 7), ("0.5", 0.5), ("Sun, 06 Nov 1994 08:49:37 GMT", 0)])
+def test_retry_after_is_read_in_each_of_its_forms(header, seconds):
+    with pytest.raises(Busy) as raised:
+        check_status(httpx.Response(429, headers={"Retry-After": header}))
+    assert raised.value.seconds == seconds
+
+
+def test_every_call_waits_as_long_as_the_server_asks_of_one(monkeypatch):
     async def call(self, path, body):
-        check_status(httpx.Response(200 if pauses else 429, headers={"Retry-After": header}))
+        times.append(time.monotonic())
+        check_status(httpx.Response(429 if len(times) < 12 else 200, headers={"Retry-After": "0.1"}))
 
-    async def sleep(pause):
-        pauses.append(pause)
+    async def ask_twice():
+        await asyncio.gather(*(client.call_with_retries(CHAT, BODY) for _ in range(2)))
 
-    pauses = []
+    times, client = [], Remote("127.0.0.1:9")
     monkeypatch.setattr(Remote, "call_async", call)
-    monkeypatch.setattr(asyncio, "sleep", sleep)
-    ask(echo.url)
-    assert pauses == [seconds]
+    asyncio.run(ask_twice())
+    assert len(times) == 13 and min(later - earlier for earlier, later in pairwise(times[:12])) >= 0.099
+
+
+def test_a_wait_of_hours_stops_the_job(monkeypatch):
+    async def call(self, path, body):
+        check_status(httpx.Response(429, headers={"Retry-After": "9999"}, json={"message": "out of credit"}))
+
+    monkeypatch.setattr(Remote, "call_async", call)
+    with pytest.raises(StartupError, match="asks to wait for over 15 minutes: out of credit"):
+        ask("127.0.0.1:9")
 
 
 @pytest.mark.parametrize("form", ["http://{}", "{}", "http://{}/", "{}/v1", "http://{}/v1/"])

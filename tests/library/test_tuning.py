@@ -161,7 +161,7 @@ def test_a_teacher_labels_raw_texts_and_they_are_marked(base, tmp_path):
             ECHOED, texts, tmp_path, model=str(base), teacher=teacher.url, verbose=False, max_model_len=96
         )
     rows = [json.loads(line) for line in (tmp_path / "model-labelled.jsonl").read_text().splitlines()]
-    assert {"text": "text 3", "data": {"t": "text 3"}, "labelled_by": "echo"} in rows
+    assert ("text 3", {"t": "text 3"}, "echo") in [(row["text"], row["data"], row["labelled_by"]) for row in rows]
     assert (report["model_labelled"], report["held_out_by_people"]) == (6, False)
 
 

@@ -38,8 +38,7 @@ class Columns:
         self,
         schema: Json,
         kept: Sequence[str],
-        has_details: bool = False,
-        has_review: bool = False,
+        details: Sequence[str] = (),
         items: Items | None = None,
     ) -> None:
         properties = schema.get("properties")
@@ -49,8 +48,8 @@ class Columns:
         own = [*(f"input.{name}" for name in kept), *(f"data.{name}" for name in self._shared)]
         if items:
             own += [ITEM, ITEMS, *([f"data.{items.field}.{name}" for name in items.members] or [f"data.{items.field}"])]
-        self._details = ["text", *["review"] * has_review, "confidence", "calibrated"] if has_details else []
-        evidence = [*(f"confidence.{name}" for name in self._fields), "fields"] if has_details else []
+        self._details = details
+        evidence = [*(f"confidence.{name}" for name in self._fields), "fields"] if details else []
         self.names = ["row", "status", *self._details, *own, "data", *evidence]
 
     def rows(self, result: Json) -> list[list[object]]:

@@ -2,7 +2,7 @@
 
 OUTPUT.state   what it was made from
 OUTPUT.retry   while failed rows are tried again: the new rows, which replace the old once they are whole
-OUTPUT.rows    for a workbook, which cannot be written row by row: its rows as JSON Lines
+OUTPUT.rows    for a workbook or Parquet, which cannot be written row by row: its rows as JSON Lines
 """
 
 from __future__ import annotations
@@ -18,9 +18,9 @@ from ferrule.core.errors import StartupError
 
 
 class OutputFiles:
-    def __init__(self, output: Path, is_workbook: bool = False) -> None:
+    def __init__(self, output: Path, is_exported: bool = False) -> None:
         self.output, self.state, self.retry = output, beside(output, ".state"), beside(output, ".retry")
-        self.rows = beside(output, ".rows") if is_workbook else output
+        self.rows = beside(output, ".rows") if is_exported else output
 
     def check_apart_from(self, inputs: Iterable[os.stat_result]) -> None:
         """By identity, so that neither a link nor a redirection hides a clash."""

@@ -10,11 +10,11 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import BinaryIO
 
+from ferrule.batch.export import Export
 from ferrule.batch.files import OutputFiles, beside, has_content, rewrite
 from ferrule.batch.migrations import migrated
 from ferrule.batch.results import JsonLines, Written, begins_like_output
 from ferrule.batch.state import AFRESH, State, is_state, read_state
-from ferrule.batch.workbook import Workbook
 from ferrule.core.errors import StartupError
 from ferrule.extraction.task import Task
 
@@ -99,7 +99,7 @@ def resumed(
         else:
             files.retry.unlink(missing_ok=True)
             lock.truncate(0)
-        if isinstance(form, Workbook):
+        if isinstance(form, Export):
             state = form.claim(files, state, is_resumed=begun is not None)
         state.write(files)
 
@@ -121,5 +121,5 @@ def resumed(
         if retries:
             rewrite(files.rows, stack.enter_context(files.retry.open("rb")))
             files.retry.unlink()
-        if isinstance(form, Workbook):
+        if isinstance(form, Export):
             form.publish(files, state)

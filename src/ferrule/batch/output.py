@@ -19,14 +19,15 @@ from ferrule.batch.ledger import Ledger, Watcher, resumed, state_to_resume
 from ferrule.batch.results import Csv, JsonArray, JsonLines
 from ferrule.batch.state import State, schema_digest
 from ferrule.batch.workbook import Workbook
-from ferrule.core.errors import StartupError
+from ferrule.core.errors import StartupError, require_extra
 from ferrule.core.types import Json
 from ferrule.extraction.task import Task
 from ferrule.readers.options import ReadOptions
 from ferrule.readers.rows import Rows
 
-_BY_SUFFIX = {".csv": "csv", ".json": "json", ".xlsx": "xlsx"}
-_UNWRITTEN_SUFFIXES = (".xls", ".xlsm", ".ods", ".tsv", ".parquet", ".gz", ".zip")
+_BY_SUFFIX = {".csv": "csv", ".json": "json", ".xlsx": "xlsx", ".parquet": "parquet"}
+_EXPORTED = ("xlsx", "parquet")
+_UNWRITTEN_SUFFIXES = (".xls", ".xlsm", ".ods", ".tsv", ".gz", ".zip")
 
 
 class Output:
@@ -38,14 +39,18 @@ class Output:
         self._name, self._task, self._retries, self._overwrites = name, task, retries, overwrites
         path = Path(name)
         if not kind and path.suffix.lower() in _UNWRITTEN_SUFFIXES:
-            raise StartupError(f"The output cannot be {path.suffix}; name a .jsonl, .json, .csv or .xlsx file.")
+            raise StartupError(
+                f"The output cannot be {path.suffix}; name a .jsonl, .json, .csv, .xlsx or .parquet file."
+            )
         self._kind = kind or _BY_SUFFIX.get(path.suffix.lower(), "jsonl")
+        if self._kind == "parquet":
+            require_extra("tables", "Parquet", "pyarrow")
         self._files: OutputFiles | None = None
         self.begun: State | None = None
         if name == "-" or (path.exists() and not path.is_file()):
             self._check_stream(inputs)
             return
-        self._files = OutputFiles(path, self._kind == "xlsx")
+        self._files = OutputFiles(path, self._kind in _EXPORTED)
         self._files.check_apart_from(inputs)
         self.begun = state_to_resume(self._files, task, overwrites)
         self._kind = kind or self._default("output_format") or self._kind
@@ -67,12 +72,16 @@ class Output:
         stated = {name: getattr(options, name) or self._default(name) for name in ("encoding", "format", "quoting")}
         return replace(options, **stated)
 
-    def form(self, kept: Sequence[str], total: int, details: Details | None, row_per: str | None) -> JsonLines:
+    def form(self, rows: Rows, total: int, details: Details | None, row_per: str | None) -> JsonLines:
         if row_per is not None and self._kind not in ("csv", "xlsx"):
             raise StartupError("--row-per is for tables; name a .csv or .xlsx output.")
-        has_review = details is not None and details.review_below is not None
+        marks = details.marks if details else []
+        if self._kind == "parquet":
+            from ferrule.batch.parquet import Parquet
+
+            return Parquet(self._task, rows, [*marks, "fields", "values"] if details else [])
         items = None if row_per is None else Items.of(self._task.record, row_per)
-        columns = Columns(self._task.schema, kept, details is not None, has_review, items)
+        columns = Columns(self._task.schema, rows.kept, marks, items)
         if self._kind == "xlsx":
             return Workbook(columns, total)
         return Csv(columns) if self._kind == "csv" else JsonArray(total) if self._kind == "json" else JsonLines()
@@ -100,6 +109,8 @@ class Output:
             "use_of_details": True if details else None,
             "use_of_row_per": form.row_per,
             "review_threshold": details.review_below if details else None,
+            "precision": details.precision if details else None,
+            "use_of_a_teacher": True if details and details.has_teacher else None,
         }
         state = State(origin=origin, method=method)
         find_begun = partial(state_to_resume, self._files, self._task, self._overwrites)
@@ -110,8 +121,10 @@ class Output:
         return self.begun.defaults.get(name) if self.begun else None
 
     def _check_stream(self, inputs: Sequence[os.stat_result]) -> None:
-        if self._retries or self._kind == "xlsx":
-            raise StartupError(f"{'--retry-failed' if self._retries else 'A workbook'} needs an output file.")
+        if self._retries or self._kind in _EXPORTED:
+            raise StartupError(
+                f"{'--retry-failed' if self._retries else f'The format {self._kind}'} needs an output file."
+            )
         if self._name == "-":
             own = os.fstat(sys.stdout.fileno())
             if stat.S_ISREG(own.st_mode) and any(os.path.samestat(own, given) for given in inputs):

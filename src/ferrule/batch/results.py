@@ -29,6 +29,9 @@ class JsonLines:
     header = b""
     row_per: str | None = None  # the list whose items each get a row of a table
 
+    def check(self, data: object) -> None:
+        """Raises `ValueError` for a record that the format cannot hold."""
+
     def encode(self, result: Json) -> bytes:
         return json.dumps(result, ensure_ascii=False).encode(errors="backslashreplace") + b"\n"
 
@@ -104,7 +107,7 @@ class Csv(JsonLines):
         cells = {name: unguarded(cell) for name, cell in zip(self._columns.names, row, strict=True)}
         kept = {name.removeprefix("input."): cell for name, cell in cells.items() if name.startswith("input.")}
         parsed = {name: json.loads(cells.get(name) or "null") for name in _JSON_COLUMNS}
-        return parsed | {"status": cells["status"], "text": cells["text"], "input": kept}
+        return parsed | {"status": cells["status"], "text": cells["text"], "input": kept, "source": cells.get("source")}
 
     def _whole_records(self, file: BinaryIO) -> Iterator[bytes]:
         record = row = b""

@@ -11,6 +11,7 @@ from ferrule.batch.state import AFRESH
 from ferrule.core.errors import StartupError
 from ferrule.core.types import Json
 from ferrule.extraction.evaluation.scores import fields_of
+from ferrule.extraction.teacher import SOURCE as TEACHER
 from ferrule.readers.rows import Rows
 
 UNCALIBRATED = (
@@ -23,14 +24,15 @@ class Review:
     def __init__(self, form: JsonLines, details: Details, page: Page | None, rows: Rows) -> None:
         self._form, self._details, self._page, self._rows = form, details, page, rows
         self._deck = Deck()
-        self._seen = self._marked = self._uncalibrated = 0
+        self._seen = self._marked = self._uncalibrated = self.by_teacher = 0
 
     def watch(self, written: Written) -> None:
         self._seen += 1
         try:
             result = self._form.decode(written.raw)
             self._marked += result.get("review") is True
-            self._uncalibrated += result.get("calibrated") is False
+            self.by_teacher += result.get("source") == TEACHER
+            self._uncalibrated += result.get("calibrated") is False and result.get("source") != TEACHER
             if self._page:
                 self._deck.add(_card(result), self._rows.document_at(result.get("input") or {}))
         except (ValueError, LookupError, TypeError, AttributeError):
@@ -40,6 +42,8 @@ class Review:
 
     @property
     def summary(self) -> str:
+        if self._details.precision is not None:
+            return f" {self._marked} to review."
         threshold = self._details.review_below
         return "" if threshold is None else f" {self._marked} to review (failed, or confidence below {threshold:g})."
 

@@ -10,7 +10,6 @@ from dataclasses import replace
 from itertools import islice
 from typing import NoReturn
 
-from pydantic import BaseModel
 from tqdm import tqdm
 
 from ferrule.batch.columns import OK
@@ -18,7 +17,6 @@ from ferrule.batch.details import Details
 from ferrule.batch.ledger import Ledger
 from ferrule.batch.results import JsonLines, Written
 from ferrule.core.concurrency import map_in_order
-from ferrule.core.errors import first_line
 from ferrule.core.types import Json
 from ferrule.extraction.on_pages import Extract
 from ferrule.extraction.outcome import Outcome
@@ -44,7 +42,11 @@ async def run_rows(
         if earlier and earlier.is_ok:
             return earlier
         async with places:
-            record = Outcome(error=row.fault) if row.fault else _plain(await extract(row.document or row.text))
+            record = Outcome(error=row.fault) if row.fault else (await extract(row.document or row.text)).plain()
+        try:
+            form.check(record.value)
+        except ValueError as error:
+            record = replace(record, value=None, error=str(error))
         row = row if record.text is None else row.having(record.text)
         status = OK if record.error is None else _at(row.place, record.error)
         for trouble in filter(None, [record.error, *record.warnings]):
@@ -94,12 +96,3 @@ def _at(place: str, trouble: str) -> str:
 def _progress(total: int, done: int) -> tqdm[NoReturn]:
     pause = 0.2 if sys.stderr.isatty() else _LOGGED_EVERY_SECONDS
     return tqdm(total=total, initial=done, unit="row", smoothing=0, mininterval=pause, maxinterval=pause)
-
-
-def _plain(record: Outcome) -> Outcome:
-    if not isinstance(record.value, BaseModel):
-        return record
-    try:
-        return replace(record, value=record.value.model_dump(mode="json", by_alias=True))
-    except Exception as error:  # a serializer is the user's code
-        return replace(record, value=None, error=f"the instance cannot be written as JSON: {first_line(error)}")

@@ -1,21 +1,16 @@
-"""An .xlsx output. Its rows are kept as JSON Lines, and the workbook is made from them once they are whole."""
+"""An .xlsx output."""
 
 from __future__ import annotations
 
-import hashlib
 import json
 import math
 import re
 import sys
-import tempfile
-from dataclasses import replace
-from pathlib import Path
 from typing import IO
 
 from ferrule.batch.columns import Columns
-from ferrule.batch.files import OutputFiles, has_content, rewrite
-from ferrule.batch.results import JsonLines
-from ferrule.batch.state import AFRESH, State
+from ferrule.batch.export import Export
+from ferrule.batch.files import OutputFiles
 from ferrule.core.errors import StartupError
 
 _MOST_ROWS, _MOST_COLUMNS, _LONGEST_CELL = (1 << 20) - 1, 1 << 14, 32_767
@@ -25,39 +20,17 @@ _CUT = " [cut]"
 _UNWRITABLE = re.compile("[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
 
 
-class Workbook(JsonLines):
+class Workbook(Export):
     def __init__(self, columns: Columns, total: int) -> None:
         self._columns, self.row_per = columns, columns.row_per
         if total > _MOST_ROWS or len(self._columns.names) > _MOST_COLUMNS:
             raise StartupError(f"A sheet holds {_MOST_ROWS} rows and {_MOST_COLUMNS} columns; name a .csv output.")
 
-    def claim(self, files: OutputFiles, state: State, is_resumed: bool) -> State:
-        """Notes which workbook may be replaced, so that what a user has typed into one is never lost."""
-        if is_resumed and state.workbook is not None:
-            _check_unedited(files, state)
-        return replace(state, workbook=_digest(files.output))
-
-    def publish(self, files: OutputFiles, state: State) -> None:
-        with tempfile.TemporaryFile(prefix="ferrule-") as file:
-            cut_rows = self._render(files.rows, file)
-            file.seek(0)
-            _check_unedited(files, state)
-            replace(state, workbook=None).write(files)
-            rewrite(files.output, file)
-        replace(state, workbook=_digest(files.output)).write(files)
-        if cut_rows:
-            print(
-                f"A cell holds {_LONGEST_CELL} characters, so {len(cut_rows)} rows are cut in {files.output}, "
-                f"from row {cut_rows[0]} on; {files.rows} has them whole.",
-                file=sys.stderr,
-            )
-
-    def _render(self, rows: Path, file: IO[bytes]) -> list[int]:
-        """Gives the rows that have a cell which did not fit."""
+    def render(self, files: OutputFiles, file: IO[bytes]) -> None:
         import openpyxl  # it is slow to import
         from openpyxl.cell import WriteOnlyCell
 
-        book, cut_rows = openpyxl.Workbook(write_only=True), list[int]()
+        book, rows, cut_rows = openpyxl.Workbook(write_only=True), files.rows, list[int]()
         sheet = book.create_sheet("Records")
         sheet.freeze_panes = "A2"
 
@@ -79,7 +52,12 @@ class Workbook(JsonLines):
                 cut_rows.append(count)
             sheet.append([cell(value) for value in values])
         book.save(file)
-        return cut_rows
+        if cut_rows:
+            print(
+                f"A cell holds {_LONGEST_CELL} characters, so {len(cut_rows)} rows are cut in {files.output}, "
+                f"from row {cut_rows[0]} on; {files.rows} has them whole.",
+                file=sys.stderr,
+            )
 
 
 def _storable(value: object) -> object:
@@ -92,15 +70,3 @@ def _storable(value: object) -> object:
 
 def _shortened(text: str) -> str:
     return text[: _LONGEST_CELL - len(_CUT)] + _CUT
-
-
-def _digest(path: Path) -> str:
-    if not has_content(path):
-        return ""
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def _check_unedited(files: OutputFiles, state: State) -> None:
-    if _digest(files.output) not in ("", state.workbook):
-        raise StartupError(f"{files.output} has been edited since it was written; move it away, {AFRESH}.")

@@ -7,6 +7,7 @@ import importlib
 import json
 import os
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,27 @@ def positive(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"should be a whole number of at least 1, but is {text!r}")
     return int(text)
+
+
+def declare_precision(group: argparse._ActionsContainer, meaning: str) -> None:
+    group.add_argument(
+        "--precision", type=_precision, metavar="P", help=f"the share of accepted rows that must be right: {meaning}"
+    )
+
+
+def _precision(text: str) -> float:
+    with suppress(ValueError):
+        if 0 < float(text) < 1:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"should be above 0 and below 1, such as 0.95, but is {text!r}")
+
+
+def declare_teacher(parser: argparse.ArgumentParser, job: str) -> argparse._ArgumentGroup:
+    add = (group := parser.add_argument_group("teacher")).add_argument
+    add("--teacher", metavar="URL", help=f"an OpenAI-compatible server that {job}")
+    add("--teacher-model", metavar="NAME", help="default: the server's first")
+    add("--teacher-api-key", metavar="KEY", help="default: FERRULE_TEACHER_API_KEY")
+    return group
 
 
 def declare_model_or_url(parser: argparse.ArgumentParser) -> None:

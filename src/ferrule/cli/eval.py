@@ -10,7 +10,7 @@ from contextlib import AsyncExitStack
 from functools import partial
 from typing import TYPE_CHECKING
 
-from ferrule.cli.common import engine_settings, positive
+from ferrule.cli.common import declare_precision, engine_settings, positive
 from ferrule.cli.reading import declare_reading, read_options
 from ferrule.cli.setups import Setup, declare_setup, notify
 from ferrule.cli.versus import described, setups_of
@@ -29,6 +29,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
     add("--json", action="store_true", help="print JSON instead of tables")
     add("--report", metavar="FILE.html", help="write a page with plots and the wrong records")
     add("--concurrency", type=positive, default=16, metavar="N", help="rows at once (default %(default)s)")
+    declare_precision(parser, "find the --review-below that gives it")
     add("--versus", nargs=argparse.REMAINDER, help="compare with a second setup, which the flags after this change")
     declare_reading(parser)
     declare_setup(parser)
@@ -56,7 +57,7 @@ def run(parser: argparse.ArgumentParser, options: argparse.Namespace) -> int:
     for notice in notices:
         notify(notice)
     trials = [asyncio.run(_trial(setup, test.labelled, options.concurrency)) for setup in setups]
-    _present(options, [described(parser, each) for each in flags], trials, notices, page)
+    _present(options, [described(parser, each) for each in flags], trials, shown, notices, page)
     return 0
 
 
@@ -90,11 +91,19 @@ async def _trial(setup: Setup, examples: Sequence[Example], concurrency: int) ->
 
 
 def _present(
-    options: argparse.Namespace, names: Sequence[str], trials: Sequence[Trial], notices: list[str], page: Page | None
+    options: argparse.Namespace,
+    names: Sequence[str],
+    trials: Sequence[Trial],
+    shown: Sequence[Example],
+    notices: list[str],
+    page: Page | None,
 ) -> None:
     from ferrule.extraction.evaluation.tables import SETUP_NAMES, as_text, tables_of
 
-    results = [{"setup": name, **vars(trial.evaluation())} for name, trial in zip(names, trials, strict=True)]
+    results = [
+        {"setup": name, **vars(trial.evaluation(options.precision, shown))}
+        for name, trial in zip(names, trials, strict=True)
+    ]
     difference = trials[1].gain_over(trials[0]) if len(trials) > 1 else None
     tables = tables_of(results, difference)
     summary = [f"{letter}: {name}" for letter, name in zip(SETUP_NAMES, names, strict=True)] if difference else names

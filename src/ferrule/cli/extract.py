@@ -10,10 +10,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ferrule.cli.common import positive
+from ferrule.cli.common import declare_precision, declare_teacher, positive
 from ferrule.cli.reading import declare_reading, read_options
 from ferrule.cli.setups import Setup, declare_setup, notify
 from ferrule.core.errors import StartupError
+from ferrule.core.setting_spec import flag
+from ferrule.core.settings import DEFAULT_TUNING_MINUTES
 
 if TYPE_CHECKING:
     from ferrule.batch.output import Output
@@ -36,24 +38,29 @@ def declare(parser: argparse.ArgumentParser) -> None:
         "-o",
         "--output",
         default="-",
-        help="a .jsonl, .json, .csv or .xlsx file; the same command resumes it (default: stdout)",
+        help="a .jsonl, .json, .csv, .xlsx or .parquet file; the same command resumes it (default: stdout)",
     )
-    add("--output-format", choices=["jsonl", "json", "csv", "xlsx"], help="default: by the output's name")
+    add("--output-format", choices=["jsonl", "json", "csv", "xlsx", "parquet"], help="default: by the output's name")
     add("--row-per", metavar="FIELD", help="give each item of this list a row of its own, in CSV or a workbook")
     add("--show-prompt", action="store_true", help="print the first row's messages, and stop")
     add("--concurrency", type=positive, default=16, metavar="N", help="rows at once (default %(default)s)")
     again = parser.add_mutually_exclusive_group()
     again.add_argument("--retry-failed", action="store_true", help="try the output's failed rows again")
     again.add_argument("--overwrite", action="store_true", help="start the output afresh")
-    add = parser.add_argument_group("evidence").add_argument
+    add = (evidence := parser.add_argument_group("evidence")).add_argument
     add("--details", action="store_true", help="add each row's text, its confidence, and each field's with its spans")
-    add(
+    declare_precision(marking := evidence.add_mutually_exclusive_group(), "mark the others; implies --details")
+    marking.add_argument(
         "--review-below",
         type=_share,
         metavar="P",
         help="mark doubtful rows and those less confident; implies --details",
     )
     add("--report", metavar="FILE.html", help="show texts with their spans, least confident first; implies --details")
+    add = declare_teacher(parser, "labels rows to learn from, and answers the doubtful ones").add_argument
+    add("--teacher-budget", type=positive, metavar="N", help="the most calls to it; later doubtful rows are marked")
+    add("--minutes", type=positive, default=DEFAULT_TUNING_MINUTES, help="to train for at most (default %(default)s)")
+    add("--save-tuned", metavar="DIR", help="keep its answers and what is learnt here (default: OUTPUT.learnt)")
     declare_reading(parser)
     declare_setup(parser)
     parser.set_defaults(run=run)
@@ -77,7 +84,10 @@ def run(options: argparse.Namespace) -> int:
         raise StartupError("There is no input; give a file, or pipe texts in.")
     is_file = options.output != "-" and (os.path.isfile(options.output) or not os.path.exists(options.output))
     reading = replace(read_options(options), recognised_pages=Path(f"{options.output}.pages") if is_file else None)
-    setup = Setup(options, reading)
+    setup = Setup(options, reading, precision=options.precision)
+    if setup.check and options.review_below is None:
+        options.precision = setup.check.precision
+    _check_teaching(options, setup)
     try:
         inputs = setup.files(options.input)
         page = Page(options.report, inputs, options.output) if options.report else None
@@ -96,6 +106,26 @@ def run(options: argparse.Namespace) -> int:
             return asyncio.run(_extract(options, setup, rows, total, output, page))
     except OSError as error:
         raise StartupError(f"{error.filename or options.output} cannot be written ({error.strerror}).") from None
+
+
+def _check_teaching(options: argparse.Namespace, setup: Setup) -> None:
+    from ferrule.cli.teaching import require_own_folder
+
+    is_taught = bool(setup.examples or setup.tuned)
+    if not options.teacher:
+        for name in ("teacher_model", "teacher_api_key", "teacher_budget", "save_tuned"):
+            if getattr(options, name):
+                raise StartupError(f"{flag(name)} needs --teacher.")
+        if options.precision and not is_taught and not options.url:
+            notify("A precision is checked on labels; give --examples, --tuned or --teacher.")
+        return
+    if not options.precision and not (is_taught and options.review_below is not None):
+        raise StartupError("--teacher needs --precision, such as 0.95, to tell which rows are doubtful.")
+    if is_taught and options.save_tuned:
+        raise StartupError("With --examples or --tuned nothing is learnt from the teacher; leave out --save-tuned.")
+    if options.url and not is_taught:
+        raise StartupError("What is learnt from a teacher runs in this process; leave out --url.")
+    require_own_folder(options)
 
 
 def _first_text(rows: Rows, cache: Path | None) -> str:
@@ -118,34 +148,42 @@ async def _extract(
     from ferrule.batch.details import Details
     from ferrule.batch.review import UNCALIBRATED, Review
     from ferrule.batch.run import run_rows
-    from ferrule.extraction.on_pages import taking_documents
+    from ferrule.cli.teaching import Job, teacher_settings
+    from ferrule.extraction.teacher import open_teacher
     from ferrule.readers.documents.page_cache import forget
     from ferrule.readers.documents.pool import DocumentReaders
     from ferrule.readers.folders import PATH_COLUMN
     from ferrule.readers.source import InputChanged
 
-    has_details = options.details or options.review_below is not None or page is not None
-    details = Details(review_below=options.review_below) if has_details else None
+    wanted = Details(review_below=options.review_below, precision=options.precision, has_teacher=bool(options.teacher))
+    details = wanted if options.details or wanted.has_review or page else None
     if options.row_per and rows.has_documents:
         rows.kept = list(dict.fromkeys([PATH_COLUMN, *rows.kept]))
-    form, cache = output.form(rows.kept, total, details, options.row_per), rows.source.options.recognised_pages
+    form, cache = output.form(rows, total, details, options.row_per), rows.source.options.recognised_pages
     async with AsyncExitStack() as stack:
-        trial = _first_text(rows, cache) if output.replaces_rows and options.url else ""
-        extractor = await setup.open(stack, has_details=has_details, trial=trial, usual_model=output.model)
+        teacher = extractor = None
+        if options.teacher:
+            opening = open_teacher(teacher_settings(options), setup.task, setup.taught, notify)
+            teacher = await stack.enter_async_context(opening)
+        if not teacher or setup.examples or setup.tuned:
+            trial = _first_text(rows, cache) if output.replaces_rows and options.url else ""
+            extractor = await setup.open(stack, has_details=bool(details), trial=trial, usual_model=output.model)
         if details:
-            details = replace(details, is_calibrated=extractor.is_calibrated)
-            if options.url and not output.begun:  # before any file is touched, whether the server gives confidences
+            details = replace(details, is_calibrated=extractor is None or extractor.is_calibrated)
+            if extractor and options.url and not output.begun:  # before any file is touched, whether it has confidences
                 details.evidence(await extractor.extract(_first_text(rows, cache)))
         review = Review(form, details, page, rows) if details else None
         watch = review.watch if review else None
-        with output.ledger(form, rows, extractor.identity, details, watch) as ledger:
+        identity = (extractor.identity if extractor else {}) | ({"teacher": teacher.digest} if teacher else {})
+        with output.ledger(form, rows, identity, details, watch) as ledger:
             if details and not details.is_calibrated:
                 notify(UNCALIBRATED)
             before, keeps = ledger.done, bool(rows.kept)
             readers = stack.enter_context(DocumentReaders(total - before, options.threads, cache))
-            extract = taking_documents(extractor.extract, readers)
             try:
-                await run_rows(rows, total, extract, ledger, form, options.concurrency, keeps, details)
+                answering = await Job(options, setup, rows, total, readers, stack).answering(extractor, teacher, before)
+                details = details and replace(details, review_below=answering.review_below)
+                await run_rows(rows, total, answering.extract, ledger, form, options.concurrency, keeps, details)
                 rows.source.check_unchanged()
             except BaseException as error:
                 goes_on = output.is_resumable and not isinstance(error, InputChanged)
@@ -157,6 +195,10 @@ async def _extract(
     counts = f"{total} rows: {total - ledger.failed} ok, {ledger.failed} failed.{review.summary if review else ''}"
     summary = counts + f" {before} were done before." * bool(before)
     notify(summary + " --retry-failed tries those that failed again." * bool(ledger.failed and output.is_resumable))
+    if teacher and review:
+        notify(f"{teacher.model} answered {review.by_teacher} rows, in {teacher.calls} calls; they are model-labelled.")
+    if answering.summary:
+        notify(answering.summary)
     if review:
         for notice in review.late_notices:
             notify(notice)

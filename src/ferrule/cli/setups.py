@@ -7,6 +7,7 @@ import os
 import sys
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
+from copy import copy
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -19,6 +20,8 @@ from ferrule.core.settings import DEFAULT_ENCODER, DEFAULT_MODEL, DEFAULT_SCHEMA
 if TYPE_CHECKING:
     from ferrule.admission.chat import Message
     from ferrule.core.types import Json
+    from ferrule.extraction.evaluation.precision.check import Check
+    from ferrule.extraction.examples import Example
     from ferrule.extraction.models.backend import Backend
     from ferrule.extraction.models.encoders import Encoders
     from ferrule.extraction.models.remote_tuned import RemoteTuned
@@ -90,20 +93,24 @@ class Opened:
     extract: Callable[[str], Awaitable[Outcome]]
     identity: Json  # what a job that is resumed must share with it
     is_calibrated: bool
+    check: Check | None
 
 
 class Setup:
     """Making one reads the schema and the examples, and loads no model."""
 
-    def __init__(self, options: argparse.Namespace, reading: ReadOptions, schema: object = None) -> None:
-        """`schema` stands in for a --schema that is left out."""
+    def __init__(
+        self, options: argparse.Namespace, reading: ReadOptions, schema: object = None, precision: float | None = None
+    ) -> None:
+        """`schema` stands in for a --schema that is left out. A `precision` keeps some examples to check on."""
+        from ferrule.extraction.evaluation.precision.sampling import split
         from ferrule.extraction.examples import read_examples
         from ferrule.extraction.folder import read_tuned
         from ferrule.extraction.task import Task
         from ferrule.readers.options import ReadOptions
 
-        self._options = options
-        self.tuned = read_tuned(options.tuned) if options.tuned else None
+        self._options, self._precision = options, precision
+        self.tuned = read_tuned(options.tuned).at(precision) if options.tuned else None
         self.given_schema = schema if (own := schema_in(options)) is None else own
         self._served = self._find_served() if options.url else None
         tuned = self._served or self.tuned
@@ -125,6 +132,25 @@ class Setup:
             self.examples = read_examples(options.examples, self.task.record, alike)
             for notice in self.examples.notices:
                 notify(notice)
+        self._split = split([self.examples] if self.examples else [], precision)
+
+    @property
+    def taught(self) -> list[Example]:
+        return self._split.taught
+
+    @property
+    def check(self) -> Check | None:
+        """That of a tuned folder."""
+        return self.tuned.manifest.fitted.check if self.tuned else None
+
+    def with_tuned(self, folder: Path) -> Setup:
+        """With this folder in place of the prompt, which was the teacher's."""
+        from ferrule.extraction.folder import read_tuned
+
+        setup = copy(self)
+        setup.tuned, setup._thinking = read_tuned(folder), None
+        setup.task = setup.tuned.task(self.given_schema, locale=self._options.locale)
+        return setup
 
     def _find_served(self) -> RemoteTuned | None:
         """The server's model, if it is a tuned one."""
@@ -162,10 +188,7 @@ class Setup:
 
         if self._served and not self.tuned:
             raise StartupError("A tuned model's prompt is in its folder; give that with --tuned.")
-        examples, context = (
-            self.examples.labelled if self.examples else [],
-            self._options.max_model_len or _USUAL_CONTEXT,
-        )
+        examples, context = self._split.taught, self._options.max_model_len or _USUAL_CONTEXT
         names = [name for name in self.task.record.fields if not examples or name not in examples[0].unknown]
         fitted = (
             self.tuned.manifest.fitted
@@ -216,9 +239,10 @@ class Setup:
         stack.push_async_callback(remote.close)
         if served := self._served:
             identity = {"model": served.name, "tuned_model": served.digest}
-            return Opened(
-                partial(served.extract, remote, self.task, options.max_tokens), identity, served.is_calibrated
-            )
+            extract = partial(served.extract, remote, self.task, options.max_tokens)
+            if self._precision and not self.tuned:
+                raise StartupError("The bound of a tuned model is in its folder; give that too, with --tuned.")
+            return Opened(extract, identity, served.is_calibrated, self.check)
         backend = RemoteBackend(remote, options.model, options.max_tokens, self._thinking)
         pipeline = await pipeline_over(backend)
         if trial and (generator := pipeline.fitted.generator):
@@ -235,11 +259,10 @@ class Setup:
 
         if self.tuned:
             return await self.tuned.pipeline(self.task, backend, encoders, has_details)
-        examples = self.examples.labelled if self.examples else ()
-        pipeline = await fit(self.task, examples, backend, encoders, notify, has_details)
+        pipeline = await fit(self.task, self._split.taught, backend, encoders, notify, has_details)
         for component in pipeline.fitted.trained:
             notify(f"{component.encoder} fills {', '.join(component.fields)}.")
-        return pipeline
+        return await pipeline.checked(self._split)
 
     def _opened(self, extract: Callable[[str], Awaitable[Outcome]], model: str, pipeline: Pipeline) -> Opened:
         parts = {
@@ -252,4 +275,4 @@ class Setup:
             "encoder": self._options.encoder or DEFAULT_ENCODER,
         }
         identity = {name: part for name, part in parts.items() if part is not None}
-        return Opened(extract, identity, pipeline.fitted.calibration is not None)
+        return Opened(extract, identity, pipeline.fitted.calibration is not None, pipeline.fitted.check)

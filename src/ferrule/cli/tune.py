@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 from typing import TYPE_CHECKING
 
-from ferrule.cli.common import ENGINE_FLAGS, declare_engine
+from ferrule.cli.common import ENGINE_FLAGS, declare_engine, declare_precision, declare_teacher
 from ferrule.cli.reading import declare_reading, read_options
 from ferrule.cli.setups import check_for_mistakes, declare_locale, declare_schema, schema_in
 from ferrule.core.settings import DEFAULT_ENCODER, DEFAULT_MODEL, DEFAULT_TUNING_MINUTES
@@ -33,20 +33,19 @@ def declare(parser: argparse.ArgumentParser) -> None:
     add("--model", default=DEFAULT_MODEL, help="the generator, by hub name or folder (default %(default)s)")
     add("--encoder", metavar="MODEL", help=f"the one encoder to train; may be none (default {DEFAULT_ENCODER})")
     declare_engine(section)
-    add = parser.add_argument_group("teacher").add_argument
-    add("--teacher", metavar="URL", help="an OpenAI-compatible server that labels the texts which have no data")
-    add("--teacher-model", metavar="NAME", help="default: the server's first")
-    add("--teacher-api-key", metavar="KEY", help="default: FERRULE_TEACHER_API_KEY")
+    declare_precision(parser, "check on half of the examples, and keep the bound in the folder")
+    declare_teacher(parser, "labels the texts which have no data")
     declare_reading(parser)
     parser.set_defaults(run=run)
 
 
 def run(options: argparse.Namespace) -> int:
+    from ferrule.extraction.evaluation.precision.check import Bound
     from ferrule.extraction.examples import read_examples
     from ferrule.extraction.task import Task
+    from ferrule.extraction.teacher import TeacherSettings
     from ferrule.library.tuning.api import run_tuning
     from ferrule.library.tuning.destination import Destination
-    from ferrule.library.tuning.teacher import teacher_at
 
     task, destination = (
         Task(schema_in(options), locale=options.locale),
@@ -54,6 +53,7 @@ def run(options: argparse.Namespace) -> int:
     )
     check_for_mistakes(task.schema)
     reading, has_teacher = read_options(options), bool(options.teacher)
+    teacher = TeacherSettings(url=options.teacher, model=options.teacher_model, api_key=options.teacher_api_key)
     report = run_tuning(
         task,
         [read_examples(name, task.record, reading, takes_unlabelled=has_teacher) for name in options.inputs],
@@ -61,10 +61,13 @@ def run(options: argparse.Namespace) -> int:
         {name: value for name in ("model", *ENGINE_FLAGS) if (value := getattr(options, name)) is not None},
         minutes=options.minutes,
         encoder=options.encoder or DEFAULT_ENCODER,
-        teacher=teacher_at(options.teacher, options.teacher_api_key, options.teacher_model),
+        precision=options.precision,
+        teacher=teacher if has_teacher else None,
         verbose=True,
     )
     print(_candidates(report), _table(report), sep="\n\n")
+    if "bound" in report:
+        print(f"\n{Bound(**report['bound'])}")
     return 0
 
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import asyncio
 import json
 import os
+import time
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import contextmanager
 from functools import cached_property
@@ -23,6 +25,7 @@ _ANSWER_SECONDS = 3600
 _CONTACT_SECONDS = 30
 _BACKOFF = tenacity.wait_exponential(0.5, max=30) + tenacity.wait_random(0, 0.25)
 _TRIES = 8  # a minute, for a server that restarts
+_SHORTEST_WAIT, _LONGEST_WAIT = 0.1, 900  # seconds, for a server that says when to come back
 _TRIES_AFTER_BAD_REPLY = 4  # fewer, since the request itself may be the cause
 
 
@@ -32,6 +35,7 @@ class Remote:
     def __init__(self, url: str, api_key: str | None = None, timeout: float = _ANSWER_SECONDS) -> None:
         """`url` may be with or without a scheme, and with or without /v1."""
         self.url = _base(url)
+        self._welcome_at, self._why_busy = 0.0, ""
         key = api_key or _own_key(self.url)
         self._options: dict[str, Any] = {
             "headers": {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {key}"} if key else {}),
@@ -84,20 +88,30 @@ class Remote:
         return read_object(reply.content)
 
     async def call_with_retries(self, path: str, body: Json) -> Json:
-        stop = tenacity.stop_after_attempt
-        on_bad_reply = tenacity.retry(
-            retry=tenacity.retry_if_exception_type(BadReply),
-            stop=stop(_TRIES_AFTER_BAD_REPLY),
-            wait=_pause,
-            reraise=True,
-        )
-        on_outage = tenacity.retry(
-            retry=tenacity.retry_if_exception_type(Unavailable), stop=stop(_TRIES), wait=_pause, reraise=True
-        )
+        def retrying(kind: type[Exception], tries: int) -> Any:
+            retry = tenacity.retry_if_exception_type(kind)
+            return tenacity.retry(retry=retry, stop=tenacity.stop_after_attempt(tries), wait=_BACKOFF, reraise=True)
+
+        call = retrying(BadReply, _TRIES_AFTER_BAD_REPLY)(retrying(Unavailable, _TRIES)(self._call_when_welcome))
         try:
-            return await on_bad_reply(on_outage(self.call_async))(path, body)
+            reply: Json = await call(path, body)
         except Unavailable as error:
             raise Unavailable(f"The server has failed for a minute or more: {error}") from None
+        return reply
+
+    async def _call_when_welcome(self, path: str, body: Json) -> Json:
+        """When the server asks one call to wait, all of them do."""
+        deadline = time.monotonic() + _LONGEST_WAIT
+        while self._welcome_at <= deadline:
+            if (pause := self._welcome_at - time.monotonic()) > 0:
+                await asyncio.sleep(pause)
+                continue
+            try:
+                return await self.call_async(path, body)
+            except Busy as busy:
+                self._welcome_at = max(self._welcome_at, time.monotonic() + max(busy.seconds, _SHORTEST_WAIT))
+                self._why_busy = str(busy)
+        raise StartupError(f"{self.url} asks to wait for over {_LONGEST_WAIT // 60} minutes: {self._why_busy}")
 
     async def stream_async(self, path: str, body: Json) -> AsyncGenerator[Json]:
         with self._reaching():
@@ -128,11 +142,6 @@ class Remote:
             yield
         except (httpx.HTTPError, httpx.InvalidURL) as error:
             raise Unavailable(f"{self.url} does not answer ({first_line(error)}).") from None
-
-
-def _pause(state: tenacity.RetryCallState) -> float:
-    error = state.outcome and state.outcome.exception()
-    return _BACKOFF(state) + (error.seconds if isinstance(error, Busy) else 0)
 
 
 def _base(url: str) -> str:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import json
 import re
+import time
+from email.utils import mktime_tz, parsedate_tz
 
 import httpx
 
@@ -12,7 +14,6 @@ from ferrule.core.types import Json
 
 _REFUSED = (400, 413, 422)
 _LATER = (408, 409, 425, 429)
-_LONGEST_PAUSE = 120
 # Servers have no common code for this, only words. The last two are Ferrule's limits on characters.
 _TOO_LONG = re.compile(
     r"context[ _](length|size|window)|maximum model length|(prompt|input) is too long"
@@ -30,7 +31,7 @@ class Busy(Unavailable):
 
     def __init__(self, message: str, seconds: float) -> None:
         super().__init__(message)
-        self.seconds = min(seconds, _LONGEST_PAUSE)
+        self.seconds = seconds
 
 
 def check_status(reply: httpx.Response) -> None:
@@ -43,10 +44,16 @@ def check_status(reply: httpx.Response) -> None:
     if status == 500:
         raise BadReply(message)
     if status in _LATER or status > 500:
-        pause = reply.headers.get("Retry-After", "")
-        raise Busy(message, float(pause)) if pause.isdecimal() else Unavailable(message)
+        pause = _seconds_in(reply.headers.get("Retry-After", ""))
+        raise Unavailable(message) if pause is None else Busy(message, pause)
     check_key(reply)
     raise StartupError(f"{reply.url} gives status {status} ({message}); check the URL, the model and the API key.")
+
+
+def _seconds_in(retry_after: str) -> float | None:
+    if re.fullmatch(r"[0-9]+(\.[0-9]+)?", retry_after):
+        return float(retry_after)
+    return None if (when := parsedate_tz(retry_after)) is None else max(mktime_tz(when) - time.time(), 0)
 
 
 def check_key(reply: httpx.Response) -> None:

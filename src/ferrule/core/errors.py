@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from importlib.util import find_spec
 
 # A message states its cause first. What follows a colon, a quote or "but is" may be the caller's own text.
 _DETAILS = re.compile(r""":|, but (is|has) |(?<!\w)['"\[{]""")
@@ -103,6 +104,11 @@ def too_long(param: str, fact: str, context: int, advice: str = "") -> Refusal:
 
 def install_hint(extra: str) -> str:
     return f'in a clone, run: pip install ".[{extra}]"'
+
+
+def require_extra(extra: str, user: str, *modules: str) -> None:
+    if not all(map(find_spec, modules)):
+        raise StartupError(f"{user} needs the extra {extra}; {install_hint(extra)}")
 
 
 def first_line(error: BaseException) -> str:

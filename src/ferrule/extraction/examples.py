@@ -18,7 +18,7 @@ from typing import Any
 
 from pydantic import BaseModel, JsonValue
 
-from ferrule.core.errors import Refusal, StartupError, brief
+from ferrule.core.errors import Refusal, StartupError, brief, require_extra
 from ferrule.extraction.document import Document
 from ferrule.extraction.exports import TEXT_COLUMNS, Unusable, exported_data, unwrapped
 from ferrule.extraction.schema import Schema
@@ -51,6 +51,11 @@ class Example:
     def document(self) -> Document:
         return Document(self.text)
 
+    @property
+    def words(self) -> str:
+        """The same for a repeat of its text."""
+        return " ".join(self.text.casefold().split())
+
     def written(self, schema: Schema) -> JsonValue:
         """With quotes for its dates and amounts."""
         return schema.parsing.quoted(self.data, self.text) if schema.parsing else self.data
@@ -60,6 +65,7 @@ class Example:
 class Examples:
     name: str
     labelled: list[Example] = field(default_factory=list)
+    unanswerable: list[Example] = field(default_factory=list)  # left out, since a quote is not in its text
     unlabelled: list[str] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)
     remarks: list[str] = field(default_factory=list)  # on the whole of them
@@ -85,8 +91,10 @@ def read_examples(
     """For scoring, a label whose quote is not in its text is reported but kept, since the model did miss it."""
     is_file = isinstance(given, str | os.PathLike)
     examples = Examples(os.fspath(given) if isinstance(given, str | os.PathLike) else "examples")
-    options = options or ReadOptions()
-    rows, is_table = _file_rows(examples.name, options) if is_file else (list(_python_rows(given)), False)
+    options = replace(options or ReadOptions(), reads_all_columns=True)
+    rows, is_table = (
+        _file_rows(examples.name, options) if is_file else (list(_python_rows(given, options.text_columns[0])), False)
+    )
     labelled: list[tuple[Row, Any]] = []
     for row in with_documents_read(rows, options.recognised_pages):
         try:
@@ -107,6 +115,7 @@ def read_examples(
             example = _example(row, data, schema, unknown, ignored)
             if message := _why_unquotable(example.text, example.data, schema, unknown):
                 if not is_for_scoring:
+                    examples.unanswerable.append(example)
                     raise Unusable(message)
                 examples.faults.append(f"{examples.name}, {row.place}, cannot be answered rightly: {message}.")
             examples.labelled.append(example)
@@ -169,14 +178,19 @@ def _whole_record(data: JsonValue, schema: Schema, unknown: frozenset[str]) -> J
     return data
 
 
-def _python_rows(given: Any) -> Iterator[Row]:
+def _python_rows(given: Any, column: str) -> Iterator[Row]:
     """Only a path object names a file, so a request's JSON never can."""
     if hasattr(given, "columns") and hasattr(given, "to_json"):  # a table of pandas
         given = json.loads(given.to_json(orient="records", date_format="iso", double_precision=15))
+    elif hasattr(given, "columns"):
+        require_extra("tables", "A data frame", "narwhals", "pyarrow")
+        from ferrule.extraction.frames import rows_of
+
+        given = rows_of(given)
     if not isinstance(given, Iterable) or isinstance(given, Mapping):
         raise Refusal("examples", f'should be a file, or dicts of "text" and "data", but is {brief(given)}')
     for number, item in enumerate(given, 1):
-        text = item.get("text") if isinstance(item, Mapping) else None
+        text = item.get(column) if isinstance(item, Mapping) else None
         file = item.get(_DOCUMENT) if isinstance(item, Mapping) and text is None else None
         document = DocumentFile.at(file) if isinstance(file, os.PathLike) else None
         if not document and (not isinstance(text, str) or not text.strip()):

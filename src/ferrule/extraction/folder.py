@@ -26,6 +26,7 @@ from ferrule.core.errors import Refusal, StartupError, first_line
 from ferrule.core.params import LoRARequest
 from ferrule.core.settings import DEFAULT_SCHEMA_VIEW
 from ferrule.core.types import Json
+from ferrule.extraction.evaluation.precision.check import Check
 from ferrule.extraction.folder_migrations import from_format_1, with_tag_sets
 from ferrule.extraction.models import fingerprints
 from ferrule.extraction.models.backend import Backend
@@ -75,6 +76,15 @@ class Tuned:
     def having(self, **changes: object) -> Tuned:
         """With these changes to its manifest."""
         return replace(self, manifest=self.manifest.model_copy(update=changes))
+
+    def with_check(self, check: Check | None) -> Tuned:
+        return self.having(fitted=self.manifest.fitted.model_copy(update={"check": check}))
+
+    def at(self, precision: float | None) -> Tuned:
+        """With the bound for this precision, if one is given."""
+        if precision is None:
+            return self
+        return self.with_check((self.manifest.fitted.check or Check(precision=precision)).at(precision))
 
     @property
     def model_files(self) -> list[str]:
@@ -145,8 +155,13 @@ class Tuned:
             (self.folder / HEADS).write_bytes(safetensors.numpy.save(tensors))
         checked = [name for name in self.model_files if name not in ADAPTER_FILES or name.endswith(".safetensors")]
         checksums = {name: _checksum(self.folder / name) for name in checked + ([HEADS] if tensors else [])}
-        manifest = self.having(format=FORMAT, fingerprints=prints, checksums=checksums).manifest
-        (self.folder / MANIFEST).write_text(json.dumps(manifest.model_dump(), indent=2) + "\n", encoding="utf-8")
+        self.having(format=FORMAT, fingerprints=prints, checksums=checksums).write_manifest()
+
+    def write_manifest(self) -> None:
+        """Whole or not at all."""
+        partial = self.folder / f".{MANIFEST}"
+        partial.write_text(json.dumps(self.manifest.model_dump(), indent=2) + "\n", encoding="utf-8")
+        partial.replace(self.folder / MANIFEST)
 
 
 def read_tuned(name: str | os.PathLike[str]) -> Tuned:

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pydantic import BaseModel, JsonValue
 
+from ferrule.core.errors import first_line
 from ferrule.core.types import Json
 from ferrule.extraction.record import Path, Span
 from ferrule.readers.documents.content import Box
+
+CONFIDENCE_DIGITS = 6  # as `extract` writes it, so that a threshold found by `eval` marks the same rows
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,7 +25,7 @@ class Value:
     confidence: float
     spans: tuple[Span, ...] = ()  # of its quote; an item in a list of quotes has each of its mentions
     boxes: tuple[Box, ...] = ()  # of its spans, where the document has pages
-    source: str  # "generator", "labels" or "spans"
+    source: str  # "generator", "labels", "spans" or "teacher"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,16 +43,19 @@ class Evidence:
     values: tuple[Value, ...] = ()
 
     def as_json(self, digits: int = 17) -> Json:
-        """With `boxes` only where there are some."""
+        """With `boxes` only where there are some. A teacher's record has no confidence."""
+
+        def rounded(confidence: float) -> float | None:
+            return None if math.isnan(confidence) else round(confidence, digits)
 
         def plain(part: Value | FieldEvidence) -> Json:
-            own: Json = vars(part) | {"confidence": round(part.confidence, digits)}
+            own: Json = vars(part) | {"confidence": rounded(part.confidence)}
             if boxes := own.pop("boxes"):
                 own["boxes"] = [vars(box) for box in boxes]
             return own
 
         fields, values = {name: plain(each) for name, each in self.fields.items()}, [*map(plain, self.values)]
-        return vars(self) | {"confidence": round(self.confidence, digits), "fields": fields, "values": values}
+        return vars(self) | {"confidence": rounded(self.confidence), "fields": fields, "values": values}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,7 +63,7 @@ class Failure:
     """Stands in the results for a text that gave no whole, valid answer. It is false."""
 
     reason: str
-    answer: str | None = None  # as the model wrote it, if a validator rejected it
+    answer: str | None = None  # as the model wrote it, if a validator rejected it or it needs review
 
     def __bool__(self) -> bool:
         return False
@@ -81,6 +88,16 @@ class Outcome:
     warnings: Sequence[str] = ()  # each names a field that a person should look at, and the cause
     evidence: Evidence | None = None  # if it was asked for, and the backend gives token probabilities
     text: str | None = None  # if it was read from a document
+    labelled_by: str | None = None  # the teacher's model, if it is that one's
+
+    def plain(self) -> Outcome:
+        """With JSON for an instance."""
+        if not isinstance(self.value, BaseModel):
+            return self
+        try:
+            return replace(self, value=self.value.model_dump(mode="json", by_alias=True))
+        except Exception as error:  # a serializer is the user's code
+            return replace(self, value=None, error=f"the instance cannot be written as JSON: {first_line(error)}")
 
     def result(self) -> BaseModel | JsonValue | Failure:
         """As `LLM.extract` returns it."""

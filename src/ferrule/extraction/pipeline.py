@@ -6,7 +6,7 @@ import asyncio
 import json
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated
 
 from pydantic import BaseModel, Field, JsonValue
@@ -14,22 +14,21 @@ from pydantic import BaseModel, Field, JsonValue
 from ferrule.core.errors import FerruleError, InvalidAnswer, Refusal, StartupError, Unavailable, brief
 from ferrule.extraction.calibration import Calibration
 from ferrule.extraction.components.component import Context, predict
-from ferrule.extraction.components.generator import SOURCE as GENERATOR
 from ferrule.extraction.components.generator import Generator
 from ferrule.extraction.components.labels import LabelNames, Labels
 from ferrule.extraction.components.passages import Passages
 from ferrule.extraction.components.tagger import Tagger
 from ferrule.extraction.components.tuned_encoder import TunedEncoder
 from ferrule.extraction.document import Document
-from ferrule.extraction.locating import locate, with_every_mention
+from ferrule.extraction.evaluation.precision.check import Check
+from ferrule.extraction.evaluation.precision.sampling import Split
+from ferrule.extraction.evidence import evidence_of
 from ferrule.extraction.models.backend import Backend
 from ferrule.extraction.models.encoders import Encoders
-from ferrule.extraction.outcome import Evidence, Failure, FieldEvidence, Outcome, Reply, Value
-from ferrule.extraction.record import Path, Record, leaves
+from ferrule.extraction.outcome import Failure, Outcome, Reply
+from ferrule.extraction.record import Path, Record
 from ferrule.extraction.task import Task
 from ferrule.values.fields import Parsed
-
-_UNFAMILIAR_TRUST = 0.5
 
 AnyComponent = Annotated[
     Generator | LabelNames | Labels | Passages | Tagger | TunedEncoder, Field(discriminator="kind")
@@ -41,6 +40,7 @@ class Fitted(BaseModel, frozen=True):
 
     components: Sequence[AnyComponent]
     calibration: Calibration | None = None
+    check: Check | None = None
 
     @property
     def generator(self) -> Generator | None:
@@ -66,6 +66,13 @@ class Pipeline:
     encoders: Encoders
     fitted: Fitted
     has_details: bool = False
+
+    async def checked(self, split: Split) -> Pipeline:
+        """With the bound that the examples which were kept aside give, if a precision is wanted."""
+        return self.with_check(await split.check(replace(self, has_details=True).extract))
+
+    def with_check(self, check: Check | None) -> Pipeline:
+        return replace(self, fitted=self.fitted.model_copy(update={"check": check}))
 
     async def extract(self, text: object) -> Outcome:
         """Raises only what would fail the other texts too."""
@@ -99,47 +106,10 @@ class Pipeline:
         if isinstance(value := self.task.parse(replies[0].text if is_as_written else answer), Failure):
             return Outcome(error=value.reason, reply=reply)
         doubts = [_doubt(path, own) for path, own in record.values() if own.rivals]
-        has_evidence = self.has_details and not math.isnan(record.score)
-        evidence = self._evidence(text, record, parsed, len(replies) > 1) if has_evidence else None
+        evidence = None
+        if self.has_details and not math.isnan(record.score):
+            evidence = evidence_of(schema, self.fitted.calibration, text, record, parsed, len(replies) > 1)
         return Outcome(value=value, data=parsed.data, reply=reply, warnings=parsed.warnings + doubts, evidence=evidence)
-
-    def _evidence(self, text: str, record: Record, parsed: Parsed, is_merged: bool) -> Evidence:
-        curves, quotes = self.fitted.calibration or Calibration(), dict(self.task.record.quotes(record.data))
-        trust = _UNFAMILIAR_TRUST if any(each.is_unfamiliar for each in record.members.values()) else 1
-        known = {
-            path: own.spans
-            for path, own in record.values()
-            if own.spans and (path in quotes or own.source != GENERATOR)
-        }
-        spans = with_every_mention(
-            text, locate(text, (each for each in quotes.items() if each[0] not in known)) | known
-        )
-        # An item that is left empty moves those after it, so a value's path may not be its quote's.
-        written = (each for each in record.values() if each[0] not in parsed.left_empty)
-        values = tuple(
-            Value(
-                path=path,
-                value=value,
-                confidence=trust * (curves.value or curves.field)(own.score),
-                spans=spans.get(origin, ()),
-                source=own.source,
-            )
-            for (origin, own), (path, value) in zip(written, leaves(parsed.data), strict=True)
-        )
-        doubted = {path[0] for path in parsed.left_empty if path}
-        fields = {
-            name: FieldEvidence(
-                confidence=0.0 if name in doubted else trust * curves.field(record.members[name].score),
-                spans=tuple(span for path, _ in leaves(value, (name,)) for span in spans.get(path, ())),
-            )
-            for name, value in (record.data.items() if isinstance(record.data, dict) else ())
-        }
-        return Evidence(
-            confidence=0.0 if parsed.left_empty else trust * curves.record(record.score),
-            calibrated=self.fitted.calibration is not None and not is_merged,
-            fields=fields,
-            values=values,
-        )
 
 
 def _doubt(path: Path, value: Record) -> str:

@@ -6,7 +6,7 @@ import asyncio
 import json
 import os
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Generic, Literal, TypedDict, TypeVar
 
@@ -14,6 +14,7 @@ from ferrule.constraints.schema.mistakes import mistakes_in_words
 from ferrule.core.errors import Refusal
 from ferrule.core.params import LoRARequest, SamplingParams
 from ferrule.core.settings import DEFAULT_SCHEMA_VIEW
+from ferrule.extraction.evaluation.precision.sampling import split
 from ferrule.extraction.examples import Example, GivenExamples, read_examples
 from ferrule.extraction.folder import Tuned
 from ferrule.extraction.models.encoders import Encoders
@@ -28,6 +29,7 @@ from ferrule.library.runtime import Runtime
 from ferrule.readers.documents.content import DocumentFile
 from ferrule.readers.documents.kinds import kind_of
 from ferrule.readers.documents.pool import DocumentReaders
+from ferrule.readers.options import USUAL_COLUMN, ReadOptions
 
 V = TypeVar("V")
 
@@ -52,6 +54,7 @@ class Extraction(Evidence, Generic[V]):
 
     value: V
     text: str = ""  # that the spans count in
+    review: bool | None = None  # whether a stated precision leaves it to a person
 
 
 def warn(notice: str) -> None:
@@ -60,32 +63,59 @@ def warn(notice: str) -> None:
 
 def listed_texts(texts: Texts) -> list[Any]:
     if hasattr(texts, "columns"):  # whose names would pass for texts
-        raise Refusal("texts", 'is a table; give its column of texts, such as frame["text"]')
+        raise Refusal("texts", 'is a table; give its column of texts, such as frame["text"], or use an Extractor')
     return [texts] if isinstance(texts, str | os.PathLike | Mapping) else list(texts)
 
 
 async def results_of(runtime: Runtime, pipeline: Pipeline, texts: Texts, details: bool, use_tqdm: bool) -> list[Any]:
     """Await it on the runtime's loop."""
-    given = [DocumentFile.at(each) if isinstance(each, os.PathLike) else each for each in listed_texts(texts)]
+    given = listed_texts(texts)
+    records, reviews = await reviewed_outcomes(runtime, pipeline, given, details, use_tqdm)
+    for index, record in enumerate(records):
+        for warning in record.warnings:
+            warn(f"In text {index}, {warning}")
+    marks: Sequence[bool | None] = reviews or [None for _ in given]
+    return [
+        _with_evidence(record, text, review) if details else _accepted(record, review)
+        for record, text, review in zip(records, given, marks, strict=True)
+    ]
+
+
+async def reviewed_outcomes(
+    runtime: Runtime, pipeline: Pipeline, texts: list[Any], details: bool, use_tqdm: bool
+) -> tuple[list[Outcome], list[bool] | None]:
+    """With whether each needs review, if there is a bound."""
+    check = pipeline.fitted.check
+    given = [DocumentFile.at(each) if isinstance(each, os.PathLike) else each for each in texts]
     if name := next((each for each in given if isinstance(each, str) and _names_a_document(each)), None):
         raise Refusal("texts", f"has the name of a file, which would be taken for a text; give Path({name!r})")
     documents = sum(isinstance(each, DocumentFile) for each in given)
     with DocumentReaders(documents, runtime.service.settings.threads) as readers:
-        extract = taking_documents(replace(pipeline, has_details=details).extract, readers)
+        extract = taking_documents(replace(pipeline, has_details=details or check is not None).extract, readers)
         records = await runtime.each(given, extract, use_tqdm)
-    for index, record in enumerate(records):
-        for warning in record.warnings:
-            warn(f"In text {index}, {warning}")
-    return [_with_evidence(*pair) if details else pair[0].result() for pair in zip(records, given, strict=True)]
+    if check is None:
+        return records, None
+    reviews, cause = check.reviews(records, given)
+    if cause:
+        warn(cause)
+    return records, reviews
 
 
 def _names_a_document(text: str) -> bool:
     return "." in text[-6:] and kind_of(text) is not None and os.path.isfile(text)
 
 
-def _with_evidence(record: Outcome, given: object) -> Extraction[Any] | Failure:
-    result, text = record.result(), record.text or str(given)
-    return result if isinstance(result, Failure) else Extraction(value=result, text=text, **vars(record.evidence))
+def _with_evidence(record: Outcome, given: object, review: bool | None) -> Extraction[Any] | Failure:
+    if isinstance(result := record.result(), Failure):
+        return result
+    return Extraction(value=result, text=record.text or str(given), review=review, **vars(record.evidence))
+
+
+def _accepted(record: Outcome, review: bool | None) -> object:
+    """Without details there is no mark, so a record that needs review must not pass for an accepted one."""
+    if record.error is None and review:
+        return Failure(reason="it needs review, for the stated precision", answer=json.dumps(record.data))
+    return record.result()
 
 
 class Pipelines:
@@ -105,6 +135,8 @@ class Pipelines:
         examples: GivenExamples | None = None,
         sampling_params: SamplingParams | None = None,
         lora_request: LoRARequest | None = None,
+        precision: float | None = None,
+        column: str = USUAL_COLUMN,
     ) -> tuple[Pipeline, list[Example]]:
         """With the examples that it was fitted to. Await it on the runtime's loop."""
         tuned = self.tuned
@@ -125,15 +157,16 @@ class Pipelines:
             await backend.vet(task.schema)
             return Pipeline(task, backend, self.encoders, Fitted(components=(plain_generator(task),))), []
         if examples is None:
-            return await fit(task, [], backend, self.encoders, warn), []
-        read = await asyncio.to_thread(read_examples, examples, task.record)
+            return await (await fit(task, [], backend, self.encoders, warn)).checked(split([], precision)), []
+        read = await asyncio.to_thread(read_examples, examples, task.record, ReadOptions(columns=[column]))
         for notice in read.notices:
             warn(notice)
-        key = (json.dumps(task.schema), task.system, locale, read.digest, lora_request, thinking)
+        parts = split([read], precision)
+        key = (json.dumps(task.schema), task.system, locale, read.digest, lora_request, thinking, precision)
         if (fitted := self._last_fitted.get(key)) is None:
-            fitted = (await fit(task, read.labelled, backend, self.encoders, warn)).fitted
+            fitted = (await (await fit(task, parts.taught, backend, self.encoders, warn)).checked(parts)).fitted
             self._last_fitted = {key: fitted}
-        return Pipeline(task, backend, self.encoders, fitted), read.labelled
+        return Pipeline(task, backend, self.encoders, fitted), parts.taught
 
     def prompt(self, text: str, schema: object, instructions: str | None, show_schema: str) -> str:
         task = self._task(schema, instructions, show_schema)

@@ -4,27 +4,38 @@ from __future__ import annotations
 
 import os
 import shutil
+from collections.abc import Callable, Coroutine
 from dataclasses import replace
 from functools import partial
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel
 
-from ferrule.core.errors import Refusal
+from ferrule.core.errors import Refusal, require_extra
 from ferrule.core.settings import DEFAULT_ENCODER, DEFAULT_MODEL
+from ferrule.extraction.evaluation.precision.check import Bound, require_precision
 from ferrule.extraction.evaluation.result import Evaluation
-from ferrule.extraction.examples import GivenExamples
+from ferrule.extraction.examples import Example, GivenExamples
 from ferrule.extraction.folder import Tuned, read_tuned
+from ferrule.extraction.pipeline import Pipeline
 from ferrule.library.evaluating import evaluate
-from ferrule.library.extracting import Pipelines, Texts, listed_texts, results_of
+from ferrule.library.extracting import Pipelines, listed_texts, results_of, reviewed_outcomes
 from ferrule.library.runtime import Runtime
+from ferrule.library.shipping import Shipment
 from ferrule.library.tuning.destination import Destination, new_manifest
+from ferrule.readers.options import USUAL_COLUMN
 
 GivenSchema = type[BaseModel] | dict[str, Any]
 
 
 class Extractor:
     """Turns texts into records of one schema. It can be taught with examples, measured, saved and loaded."""
+
+    _runtime: Runtime
+    _pipelines: Pipelines
+    _pipeline: Pipeline
+    _open: Callable[..., Coroutine[Any, Any, tuple[Pipeline, list[Example]]]]
+    _shipment: Shipment | None
 
     def __init__(
         self,
@@ -35,10 +46,13 @@ class Extractor:
         show_schema: Literal["fields", "json", "none"] = "fields",
         locale: str | None = None,
         encoder: str | None = DEFAULT_ENCODER,
+        precision: float | None = None,
         **settings: Any,
     ) -> None:
-        """`settings` are those of `LLM`."""
-        options = {"instructions": instructions, "show_schema": show_schema, "locale": locale}
+        """With a `precision`, `fit` keeps half of the examples to check on. `settings` are those of `LLM`."""
+        require_precision(precision)
+        options = {"instructions": instructions, "show_schema": show_schema, "locale": locale, "precision": precision}
+        self._given = settings | {"encoder": encoder, "schema": schema}
         self._start(schema, None, encoder, settings | {"model": model}, options)
 
     @classmethod
@@ -49,27 +63,57 @@ class Extractor:
         *,
         model: str | None = None,
         encoder: str | None = DEFAULT_ENCODER,
+        precision: float | None = None,
         **settings: Any,
     ) -> Self:
         """From `save` or `ferrule tune`. With the Pydantic model that it was made for, records are instances."""
-        tuned, extractor = read_tuned(folder), cls.__new__(cls)
+        require_precision(precision)
+        tuned, extractor = read_tuned(folder).at(precision), cls.__new__(cls)
+        extractor._given = settings | {"encoder": encoder, "schema": schema, "model": model}
         extractor._start(schema, tuned, encoder, tuned.engine_settings(settings | {"model": model}, encoder), {})
         return extractor
 
-    def fit(self, examples: GivenExamples) -> Self:
-        """Learns from a file, or dicts of `text` and `data`, in place of anything that it has learnt before."""
+    @property
+    def bound(self) -> Bound | None:
+        """What can be said of the accepted rows, if a precision was stated."""
+        return check.bound if (check := self._pipeline.fitted.check) else None
+
+    def fit(self, examples: GivenExamples, *, column: str = USUAL_COLUMN) -> Self:
+        """Learns from a file, a frame, or dicts of `text` and `data`, in place of anything that it has learnt."""
         if self._pipelines.tuned:
             raise Refusal("examples", "cannot be added to an extractor that was loaded; fit a new one on all of them")
-        self._pipeline, self._examples = self._runtime.wait(self._open(examples=examples))
+        self._pipeline, self._examples = self._runtime.wait(self._open(examples=examples, column=column))
+        self._shipment = None
         return self
 
-    def extract(self, texts: Texts, *, details: bool = False, use_tqdm: bool = True) -> list[Any]:
-        """As `LLM.extract` returns them: for each text a record, or a `Failure`."""
+    def extract(
+        self, texts: Any, *, column: str = USUAL_COLUMN, prefix: str = "", details: bool = False, use_tqdm: bool = True
+    ) -> Any:
+        """For each text a record or a `Failure`, as from `LLM.extract`. A frame comes back with columns added."""
+        if hasattr(texts, "columns"):
+            return self(texts, column=column, prefix=prefix, details=details, use_tqdm=use_tqdm)
         return self._runtime.wait(results_of(self._runtime, self._pipeline, listed_texts(texts), details, use_tqdm))
 
-    def evaluate(self, labelled: GivenExamples, *, use_tqdm: bool = True) -> Evaluation:
-        """How often it is right on texts with their right records."""
-        return self._runtime.wait(evaluate(self._runtime, self._pipeline, self._examples, labelled, use_tqdm))
+    def __call__(
+        self, batch: Any, *, column: str = USUAL_COLUMN, prefix: str = "", details: bool = False, use_tqdm: bool = False
+    ) -> Any:
+        """For `map_batches` of Ray Data. A batch that is a dict of arrays comes back as an Arrow table."""
+        require_extra("tables", "A data frame", "narwhals", "pyarrow")
+        from ferrule.extraction.frames import Frame
+
+        frame = Frame(batch, column, prefix, self._pipeline.task)
+        work = reviewed_outcomes(self._runtime, self._pipeline, frame.texts, details, use_tqdm)
+        outcomes, reviews = self._runtime.wait(work)
+        return frame.having(outcomes, reviews, details or reviews is not None)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        self._shipment = self._shipment or Shipment.of(self.save, Extractor.load, self._given)
+        return Shipment, tuple(vars(self._shipment).values())
+
+    def evaluate(self, labelled: GivenExamples, *, precision: float | None = None, use_tqdm: bool = True) -> Evaluation:
+        """How often it is right on texts with their right records, and the bound that they give for a `precision`."""
+        work = evaluate(self._runtime, self._pipeline, self._examples, labelled, use_tqdm, precision)
+        return self._runtime.wait(work)
 
     def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Writes a folder for `load` and `--tuned`. It holds the texts of the examples that the model is shown."""
@@ -102,6 +146,7 @@ class Extractor:
         settings: dict[str, Any],
         options: dict[str, Any],
     ) -> None:
+        self._shipment = None
         self._runtime = Runtime(settings.pop("model"), settings)
         self._pipelines = Pipelines(self._runtime, tuned, encoder)
         self._open = partial(self._pipelines.open, schema, **options)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-FORMATS = ("csv", "tsv", "jsonl", "json", "xlsx", "pdf", "document", "text")
+FORMATS = ("csv", "tsv", "jsonl", "json", "xlsx", "parquet", "pdf", "document", "text")
 QUOTINGS = ("double", "backslash", "none")
 USUAL_COLUMN = "text"
 DEFAULT_MAX_INPUT_MB = 4096
@@ -23,6 +23,7 @@ class ReadOptions:
     sheet: str | None = None
     records: str | None = None
     max_input_mb: int = DEFAULT_MAX_INPUT_MB
+    reads_all_columns: bool = False  # otherwise a format may leave out those that are not named
     recognised_pages: Path | None = None  # a folder that keeps them
 
     @property

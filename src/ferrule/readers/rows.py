@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ferrule.core.errors import Refusal, StartupError
+from ferrule.core.errors import Refusal, StartupError, require_extra
 from ferrule.readers.delimited import DelimitedReader
 from ferrule.readers.documents.content import Content, DocumentFile
 from ferrule.readers.documents.kinds import PDF, UNREAD, kind_of, suffix_of
@@ -21,7 +21,8 @@ from ferrule.readers.objects import ObjectReader
 from ferrule.readers.options import USUAL_COLUMN, ReadOptions
 from ferrule.readers.source import LONGEST_ROW, TOO_LONG, ZIP_MARK, Source, encoding_name, opened
 
-_BY_SUFFIX = {".csv": "csv", ".tsv": "tsv", ".tab": "tsv", ".xlsx": "xlsx", ".xlsm": "xlsx"}
+_BY_SUFFIX = {".csv": "csv", ".tsv": "tsv", ".tab": "tsv", ".xlsx": "xlsx", ".xlsm": "xlsx", ".parquet": "parquet"}
+_PARQUET_MARK = b"PAR1\x15"
 _OF_A_DOCUMENT = ("pdf", "document")
 _LABELLED = re.compile(r"([^\W\d][^\d:]{1,30}):\s+\S+(\s+\S+){0,4}")  # a line such as "Total: 48.20"
 _LINES_OF_A_DOCUMENT = 300
@@ -64,11 +65,11 @@ class Rows:
             raise StartupError(f"{source.name} is a folder, whose files are each one text; leave out --format.")
         self.kept = list(dict.fromkeys([PATH_COLUMN, *options.keep]) if isinstance(source, Folder) else options.keep)
         self.has_documents = self.format in ("folder", *_OF_A_DOCUMENT)
-        self._reader = source if isinstance(source, Folder) else _reader(source, self.format)
+        self.reader = source if isinstance(source, Folder) else _reader(source, self.format)
 
     def __iter__(self) -> Iterator[Row]:
         try:
-            for entry in self._reader:
+            for entry in self.reader:
                 self.source.check_unchanged()
                 yield self._row(entry)
         except StartupError:
@@ -80,13 +81,13 @@ class Rows:
         """That of the row which has these values, if it may have one."""
         if isinstance(self.source, Folder):
             return self.source.document(str(kept.get(PATH_COLUMN)))
-        return next(iter(self._reader)).document if self.has_documents else None
+        return next(iter(self.reader)).document if self.has_documents else None
 
     def _row(self, entry: Entry) -> Row:
         def value(name: str) -> object:
             return None if (found := look_up(entry.fields, name)) is MISSING else found
 
-        columns, kept = self._reader.text_columns, {name: value(name) for name in self.kept if entry.fields}
+        columns, kept = self.reader.text_columns, {name: value(name) for name in self.kept if entry.fields}
         if entry.document:
             return Row(entry.place, "", entry.fields, kept, None, entry.document)
         texts = {name: text for name in columns if (text := _as_text(value(name)))}
@@ -140,6 +141,11 @@ def _reader(source: Source, kind: str) -> Reader:
         from ferrule.readers.sheets import SheetReader  # openpyxl is slow to import
 
         return SheetReader(source)
+    if kind == "parquet":
+        require_extra("tables", "Parquet", "pyarrow")
+        from ferrule.readers.parquet import ParquetReader
+
+        return ParquetReader(source)
     if kind in _OF_A_DOCUMENT:
         return OneDocument(source)
     source.check_is_text()
@@ -152,6 +158,8 @@ def _format_of(source: Source) -> str:
     suffix, options = suffix_of(source.name), source.options
     if suffix in _BY_SUFFIX:
         return _BY_SUFFIX[suffix]
+    if source.head.startswith(_PARQUET_MARK):
+        return "parquet"
     if (kind := kind_of(source.name, source.head)) in UNREAD:
         raise StartupError(f"{source.name} {UNREAD[kind]}.")
     if kind:

@@ -27,6 +27,7 @@ class Evaluation:
     confusions: list[Json] = field(repr=False)
     kept: list[Json] = field(repr=False)
     calibration: list[Json] = field(repr=False)
+    bound: Json | None = field(repr=False)  # for the precision that was asked for
     speed: Json = field(repr=False)
     wrong: list[Json] = field(repr=False)
 

@@ -12,7 +12,6 @@ from ferrule.extraction.examples import Example
 from ferrule.extraction.outcome import Outcome
 
 WHOLE_RECORD = "(record)"  # the one field of a record that is no object
-CONFIDENCE_DIGITS = 6  # as `extract` writes it, so that a threshold found by `eval` marks the same rows
 
 Fact = tuple[str, str]
 

@@ -10,9 +10,10 @@ from dataclasses import dataclass
 from tabulate import tabulate
 
 from ferrule.core.types import Json
+from ferrule.extraction.evaluation.precision.check import Bound
 
 SETUP_NAMES = ("A", "B")
-_NOTHING = "-"
+_NOTHING, _LINE = "-", 100
 _OVERALL = {
     "f1": "F1",
     "precision": "Precision",
@@ -92,6 +93,11 @@ def _own_tables(result: Json, prefix: str) -> Iterator[Table]:
         [f"{each['share']:.0%}", _number(each["records_right"]), f"{each['threshold']:.6f}"] for each in result["kept"]
     ]
     yield Table(f"{prefix}Keeping the most confident rows", ["Kept", "Records right", "--review-below"], kept, 0)
+    if bound := result["bound"]:
+        lines = textwrap.wrap(str(Bound(**bound)), _LINE)
+        if bound["threshold"] is not None:
+            lines.append(f"Give `ferrule extract` this setup and --review-below {bound['threshold']:g}.")
+        yield Table(f"{prefix}Stated precision", [""], [[line] for line in lines])
     bands = [
         [
             "{:.1f} to {:.1f}".format(*each["band"]),

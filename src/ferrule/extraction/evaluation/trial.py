@@ -4,17 +4,20 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import asdict
 from statistics import fmean
 
 from ferrule.core.types import Json
 from ferrule.extraction.evaluation.bootstrap import as_figures, estimate
 from ferrule.extraction.evaluation.confidence import Confidences
 from ferrule.extraction.evaluation.confusions import commonest_confusions
+from ferrule.extraction.evaluation.precision.check import Check
+from ferrule.extraction.evaluation.precision.sampling import check_of, distinct
 from ferrule.extraction.evaluation.result import Evaluation
-from ferrule.extraction.evaluation.scores import CONFIDENCE_DIGITS, WHOLE_RECORD, mark
+from ferrule.extraction.evaluation.scores import WHOLE_RECORD, mark
 from ferrule.extraction.examples import Example
 from ferrule.extraction.on_pages import placed
-from ferrule.extraction.outcome import Outcome
+from ferrule.extraction.outcome import CONFIDENCE_DIGITS, Outcome
 from ferrule.extraction.schema import Schema
 
 _FEW_ROWS = 30
@@ -37,7 +40,8 @@ class Trial:
         names = [*schema.fields, *sorted(stated - schema.fields.keys())] or [WHOLE_RECORD]
         self._estimates = estimate(self.marks, names, self._ranking)
 
-    def evaluation(self) -> Evaluation:
+    def evaluation(self, precision: float | None = None, taught: Sequence[Example] = ()) -> Evaluation:
+        """The bound for a `precision` leaves out the rows that were `taught`."""
         values = Counter(name for each in self.marks for name, _ in each.wanted)
         return Evaluation(
             rows=len(self.marks),
@@ -47,6 +51,7 @@ class Trial:
             confusions=commonest_confusions(self.schema, self.examples, self.records, self.marks),
             kept=self._ranking.kept() if self._ranking else [],
             calibration=self._ranking.bands() if self._ranking else [],
+            bound=None if precision is None else asdict(self._check(precision, taught).bound),
             speed=self._speed(),
             wrong=[self._mistake(row) for row, each in enumerate(self.marks) if not each.is_right],
         )
@@ -62,6 +67,11 @@ class Trial:
         }
         overall = as_figures({name: each - theirs.overall[name] for name, each in ours.overall.items()})
         return overall | {"fields": fields, "rows_won": pairs[True, False], "rows_lost": pairs[False, True]}
+
+    def _check(self, precision: float, taught: Sequence[Example]) -> Check:
+        records = {id(example): record for example, record in zip(self.examples, self.records, strict=True)}
+        fresh = distinct(self.examples, taught)
+        return check_of(fresh, [records[id(each)] for each in fresh], precision)
 
     def _confidence(self, record: Outcome) -> float | None:
         if record.evidence:
@@ -90,12 +100,8 @@ class Trial:
 
 def cautions(labelled: Sequence[Example], shown: Sequence[Example]) -> list[str]:
     """Why the scores on `labelled` may mislead. `shown` are the examples that the model is taught with."""
-
-    def words(example: Example) -> str:
-        return " ".join(example.text.casefold().split())
-
-    notices, seen, total = [], set(map(words, shown)), len(labelled)
-    if known := [example for example in labelled if words(example) in seen]:
+    notices, seen, total = [], {each.words for each in shown}, len(labelled)
+    if known := [example for example in labelled if example.words in seen]:
         notices.append(
             f"{len(known)} of the {total} test texts, from {known[0].place} on, stand among the examples too, "
             "so the scores are higher than new texts would get."

@@ -6,26 +6,27 @@ import os
 import sys
 import time
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from typing import Any
 
-from ferrule.client.remote import Remote
 from ferrule.core.errors import Refusal, StartupError, brief
 from ferrule.core.settings import DEFAULT_ENCODER, DEFAULT_MODEL, DEFAULT_TUNING_MINUTES
 from ferrule.core.types import Json
+from ferrule.extraction.evaluation.precision.check import require_precision
+from ferrule.extraction.evaluation.precision.sampling import split
 from ferrule.extraction.examples import Examples, GivenExamples, read_examples
 from ferrule.extraction.folder import MODEL_LABELLED
 from ferrule.extraction.models.local import LocalBackend
 from ferrule.extraction.task import Task
+from ferrule.extraction.teacher import TeacherSettings
 from ferrule.library.extracting import warn
-from ferrule.library.runtime import Runtime
 from ferrule.library.tuning.destination import Destination
-from ferrule.library.tuning.teacher import label, teacher_at
-from ferrule.library.tuning.tuner import Tuner
+from ferrule.library.tuning.limits import Limits, stopped_by_interrupt
+from ferrule.library.tuning.teacher import label
+from ferrule.library.tuning.tuner import Tuner, tuning_runtime
 
 _LEAST_EXAMPLES = 5
 _USED_SHARE = 0.98  # of the time; the rest is for starting and for the last writes
-_PREFIX_BYTES = 64 << 20
 
 
 def tune(
@@ -37,6 +38,7 @@ def tune(
     minutes: float = DEFAULT_TUNING_MINUTES,
     locale: str | None = None,
     encoder: str | None = DEFAULT_ENCODER,
+    precision: float | None = None,
     teacher: str | None = None,
     teacher_model: str | None = None,
     teacher_api_key: str | None = None,
@@ -56,7 +58,8 @@ def tune(
         settings | {"model": model},
         minutes=minutes,
         encoder=encoder,
-        teacher=teacher_at(teacher, teacher_api_key, teacher_model),
+        precision=precision,
+        teacher=TeacherSettings(url=teacher, model=teacher_model, api_key=teacher_api_key) if teacher else None,
         verbose=verbose,
     )
 
@@ -69,11 +72,13 @@ def run_tuning(
     *,
     minutes: float,
     encoder: str | None,
-    teacher: tuple[Remote, str | None] | None,
+    precision: float | None,
+    teacher: TeacherSettings | None,
     verbose: bool,
 ) -> Json:
     if isinstance(minutes, bool) or not isinstance(minutes, int | float) or not 0 < minutes < 10**6:
         raise Refusal("minutes", f"should be a number above 0, but is {brief(minutes)}")
+    require_precision(precision)
     notify: Callable[[str], object] = (lambda line: print(line, file=sys.stderr)) if verbose else lambda line: None
     for notice in (notice for source in sources for notice in source.notices):
         (notify if verbose else warn)(notice)
@@ -84,20 +89,19 @@ def run_tuning(
     unlabelled = list(dict.fromkeys(text for source in sources for text in source.unlabelled if text not in known))
     _require_enough(len(known) + len(unlabelled))
     with ExitStack() as stack:
-        own = {name: value for name, value in settings.items() if name != "model"}
-        runtime = Runtime(settings["model"], {"prefix_cache_bytes": _PREFIX_BYTES, **own, "enable_lora": True})
-        stack.callback(runtime.close)
+        runtime = stack.enter_context(closing(tuning_runtime(settings)))
         runtime.wait(LocalBackend(runtime).vet(task.schema))
         started = time.monotonic()  # after any download
         if teacher and unlabelled:
             with destination.staging():
                 path = destination.folder / MODEL_LABELLED
-                examples += runtime.wait(
-                    label(unlabelled, task, examples, teacher, path, started + minutes * 30, notify)
-                )
-            _require_enough(len({example.text for example in examples}))
-        stack.callback((tuner := Tuner(task, examples, runtime, encoder, notify)).close)
-        return tuner.run(destination, started + minutes * 60 * _USED_SHARE, verbose)
+                shown = split(sources, precision).taught  # or the checked labels would reach the model through it
+                labelling = label(unlabelled, task, shown, teacher, path, started + minutes * 30, notify)
+                sources = [*sources, runtime.wait(labelling)]
+            _require_enough(len({example.text for source in sources for example in source.labelled}))
+        tuner = stack.enter_context(closing(Tuner(task, split(sources, precision), runtime, encoder, notify)))
+        stop = stack.enter_context(stopped_by_interrupt())
+        return tuner.run(destination, Limits(started + minutes * 60 * _USED_SHARE, stop, verbose))
 
 
 def _require_enough(count: int) -> None:

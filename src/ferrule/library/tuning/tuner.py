@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import asyncio
-import signal
-import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable
+from dataclasses import asdict
 from pathlib import Path
 
 from ferrule.core.settings import Settings
@@ -15,9 +13,10 @@ from ferrule.extraction.calibration import LEAST_EXAMPLES
 from ferrule.extraction.components.component import Component, Trained
 from ferrule.extraction.components.labels import MANY_LABELS, Labels
 from ferrule.extraction.components.tuned_encoder import TunedEncoder
-from ferrule.extraction.examples import Example
+from ferrule.extraction.evaluation.precision.sampling import Split
 from ferrule.extraction.folder import Tuned
-from ferrule.extraction.pipeline import Fitted
+from ferrule.extraction.models.local import LocalBackend
+from ferrule.extraction.pipeline import Fitted, Pipeline
 from ferrule.extraction.task import Task
 from ferrule.extraction.training.fitting import quick_candidates, refitted
 from ferrule.extraction.training.held_out import folds, without
@@ -31,6 +30,7 @@ from ferrule.library.tuning.limits import Limits
 from ferrule.model.peft import FILES as ADAPTER_FILES
 
 _FOLDS, _MOST_HELD_OUT = 5, 200
+_PREFIX_BYTES = 64 << 20
 _GOOD_F1 = 0.75  # an adapter takes many times as long as an encoder, so it is tried only below this
 
 
@@ -38,11 +38,12 @@ class Tuner:
     def __init__(
         self,
         task: Task,
-        examples: Sequence[Example],
+        split: Split,
         runtime: Runtime,
         encoder: str | None,
         notify: Callable[[str], object],
     ) -> None:
+        self._split, examples = split, split.taught
         self._task, self._examples, self._runtime, self._notify = task, examples, runtime, notify
         # People's labels are held out, since a model's would measure only agreement with it.
         trusted = [each for each in examples if not each.labelled_by] or examples
@@ -55,12 +56,11 @@ class Tuner:
     def close(self) -> None:
         self._encoder.encoders.close()
 
-    def run(self, destination: Destination, deadline: float, shows_progress: bool) -> Json:
+    def run(self, destination: Destination, limits: Limits) -> Json:
         """Gives the counts and scores, which the folder keeps too."""
         contest, names, encoders = self._contest, list(self._task.record.fields), self._encoder.encoders
         self._notify(f"Of {len(self._examples)} examples, {len(self._held)} are held out to choose and to calibrate.")
-        with destination.staging() as staged, _stopped_by_interrupt() as stop:
-            limits = Limits(deadline, stop, shows_progress)
+        with destination.staging() as staged:
             alone = contest.enter(
                 "The schema alone", untaught(self._task, names, encoders), limits.share(0.04).deadline
             )
@@ -72,14 +72,14 @@ class Tuner:
             if not (calibration := contest.judge.calibration(answers)):
                 self._notify(f"Its confidence is uncalibrated: fewer than {LEAST_EXAMPLES} examples were scored.")
             fitted = Fitted.model_validate({"components": self._finished(team, staged, limits.share(0.8))})
-            if stop.is_set():
+            if limits.stop.is_set():
                 self._notify("Training was stopped, and what it has learnt is kept.")
             report = {
                 "examples": len(self._examples),
                 "model_labelled": sum(bool(each.labelled_by) for each in self._examples),
                 "held_out": len(answers.records),
                 "held_out_by_people": not any(each.labelled_by for each in self._held),
-                "interrupted": stop.is_set(),
+                "interrupted": limits.stop.is_set(),
                 "before": contest.summary(alone[0].answers, names),
                 "after": contest.summary(answers, names),
                 "candidates": contest.scores,
@@ -88,6 +88,12 @@ class Tuner:
             }
             manifest = new_manifest(self._task, fitted.model_copy(update={"calibration": calibration}), self._settings)
             tuned = Tuned(staged, manifest).having(has_adapter=bool(fitted.generator), training=report)
+            if self._split.precision is not None:
+                backend = LocalBackend(self._runtime, adapter=tuned.adapter)
+                pipeline = Pipeline(self._task, backend, encoders, tuned.manifest.fitted, has_details=True)
+                check = self._runtime.wait(self._split.check(pipeline.extract))
+                report["bound"] = check and asdict(check.bound)
+                tuned = tuned.with_check(check)
             self._runtime.wait(tuned.write(self._runtime.service, encoders))
             for name in () if tuned.adapter else ADAPTER_FILES:  # of one that lost
                 (staged / name).unlink(missing_ok=True)
@@ -181,20 +187,6 @@ class Tuner:
         ]
 
 
-@contextmanager
-def _stopped_by_interrupt() -> Iterator[threading.Event]:
-    """The first Ctrl-C lets the step finish and what was learnt be saved. A second acts as usual."""
-    stop, usual = threading.Event(), signal.getsignal(signal.SIGINT)
-    if threading.current_thread() is not threading.main_thread() or not callable(usual):
-        yield stop
-        return
-
-    def ask_to_stop(*_: object) -> None:
-        stop.set()
-        signal.signal(signal.SIGINT, usual)
-
-    signal.signal(signal.SIGINT, ask_to_stop)
-    try:
-        yield stop
-    finally:
-        signal.signal(signal.SIGINT, usual)
+def tuning_runtime(settings: Json) -> Runtime:
+    own = {name: value for name, value in settings.items() if name != "model"}
+    return Runtime(settings["model"], {"prefix_cache_bytes": _PREFIX_BYTES, **own, "enable_lora": True})

@@ -80,10 +80,10 @@ class ExtractionRequests:
                 return Pipeline(own, backend, self._encoders, lesson.fitted, has_details=True)
 
             given = body.texts or await self.uploads.read_all(files, job.caller.owner)
-            records = await side.run(self.threads, lambda: _records(pipeline(), given))
+            records, notices = await side.run(self.threads, lambda: _records(pipeline(), given))
         for record, (name, _) in zip(records, files, strict=False):
             record["name"] = name
-        return records, list(lesson.warnings)
+        return records, [*lesson.warnings, *notices]
 
     async def _lesson(
         self, body: ExtractBody, owner: str, task: Callable[[], Task], backend: Backend, side: SideLoop
@@ -128,22 +128,31 @@ def _examples(body: ExtractBody, task: Task) -> Examples:
         raise Refusal("examples", str(error).removeprefix("examples ")) from None
 
 
-async def _records(pipeline: Pipeline, texts: Sequence[str | Content | Refusal]) -> list[Json]:
-    async def extract(text: str | Content | Refusal) -> Json:
-        if isinstance(text, Refusal):
-            found = Outcome(error=str(text))
-        elif isinstance(text, Content):
-            found = placed(await pipeline.extract(text.text), text)
-        elif len(text) > LONGEST_TEXT:
-            found = Outcome(error=f"it has more than {LONGEST_TEXT} characters; `ferrule extract` reads longer texts")
-        else:
-            found = await pipeline.extract(text)
-        row: Json = {"status": "error", "error": found.error} if found.error else {"status": "ok", "data": found.data}
-        return (
-            row
-            | ({"warnings": list(found.warnings)} if found.warnings else {})
-            | (found.evidence or _NO_EVIDENCE).as_json()
-            | ({} if found.text is None else {"text": found.text})
-        )
+async def _records(pipeline: Pipeline, texts: Sequence[str | Content | Refusal]) -> tuple[list[Json], list[str]]:
+    """With the warnings."""
 
-    return [{"index": index} | row for index, row in enumerate(await map_in_order(texts, extract, _TEXTS_AT_ONCE))]
+    async def extract(text: str | Content | Refusal) -> Outcome:
+        if isinstance(text, Refusal):
+            return Outcome(error=str(text))
+        if isinstance(text, Content):
+            return placed(await pipeline.extract(text.text), text)
+        if len(text) > LONGEST_TEXT:
+            return Outcome(error=f"it has more than {LONGEST_TEXT} characters; `ferrule extract` reads longer texts")
+        return await pipeline.extract(text)
+
+    outcomes = await map_in_order(texts, extract, _TEXTS_AT_ONCE)
+    rows = [{"index": index} | _row(found) for index, found in enumerate(outcomes)]
+    if not (check := pipeline.fitted.check):
+        return rows, []
+    reviews, cause = check.reviews(outcomes, texts)
+    return [row | {"review": review} for row, review in zip(rows, reviews, strict=True)], [cause] if cause else []
+
+
+def _row(found: Outcome) -> Json:
+    row: Json = {"status": "error", "error": found.error} if found.error else {"status": "ok", "data": found.data}
+    return (
+        row
+        | ({"warnings": list(found.warnings)} if found.warnings else {})
+        | (found.evidence or _NO_EVIDENCE).as_json()
+        | ({} if found.text is None else {"text": found.text})
+    )

@@ -1,0 +1,147 @@
+"""Learns a job from a teacher: first a random sample, and then the rows that it doubts, for as long as that pays."""
+
+from __future__ import annotations
+
+import asyncio
+import math
+import threading
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AbstractAsyncContextManager, closing
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+from statistics import fmean
+
+import numpy as np
+
+from ferrule.core.concurrency import map_in_order
+from ferrule.core.errors import StartupError
+from ferrule.core.types import Json
+from ferrule.extraction.calibration import LEAST_EXAMPLES
+from ferrule.extraction.evaluation.precision.check import confidence_of
+from ferrule.extraction.evaluation.precision.sampling import Split, outcomes_of
+from ferrule.extraction.evaluation.precision.thresholds import least_accepted
+from ferrule.extraction.examples import Example
+from ferrule.extraction.folder import read_tuned
+from ferrule.extraction.on_pages import Extract
+from ferrule.extraction.task import Task
+from ferrule.extraction.teacher import Teacher
+from ferrule.library.extractor import Extractor
+from ferrule.library.tuning.destination import Destination
+from ferrule.library.tuning.limits import Limits
+from ferrule.library.tuning.tuner import Tuner, tuning_runtime
+
+_MOST_FIRST = 2000
+_POOL_ROWS, _POOL_CHARACTERS = 20_000, 2_000_000  # among which the doubtful rows are sought
+_USABLE_ERRORS = 0.7  # the share of the allowed errors that is left after the check's margin
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How many random rows the teacher labels."""
+
+    rows: int  # of the job
+    precision: float
+    first: int  # to learn from
+    checked: int
+
+    @classmethod
+    def of(cls, rows: int, precision: float, budget: int | None, learns: bool) -> Plan:
+        """A check's margin falls with the root of its size, and costs calls in step with the job's."""
+        calls = min(budget or rows, rows)
+        first = min(math.ceil(5 * math.sqrt(rows)), _MOST_FIRST, calls // 2) if learns else 0
+        checked = max(math.ceil(0.8 * rows ** (2 / 3)), 4 * least_accepted(precision))
+        return cls(rows, precision, first, min(checked, calls - first))
+
+    def pays(self, budget: int | None) -> bool:
+        """Otherwise the teacher may as well answer every row."""
+        is_short = budget is not None and budget < self.rows
+        return (is_short or 2 * (self.first + self.checked) <= self.rows) and not 0 < self.first < LEAST_EXAMPLES
+
+
+@dataclass
+class Distillation:
+    task: Task
+    teacher: Teacher
+    plan: Plan
+    folder: Path
+    settings: Json  # of the engine, with its model
+    encoder: str
+    notify: Callable[[str], object]
+
+    async def run(
+        self,
+        draw: Callable[[int], Awaitable[list[Example]]],
+        open_student: Callable[[], AbstractAsyncContextManager[Extract]],
+        minutes: float,
+    ) -> None:
+        """`draw` gives that many random rows, the same ones first, and none of those that will be checked."""
+        plan, teacher, seconds = self.plan, self.teacher, minutes * 60
+        first = await draw(plan.first)
+        self.notify(f"{teacher.model} labels {len(first)} random rows.")
+        examples = await self._labelled(first)
+        if len({each.text for each in examples}) < min(LEAST_EXAMPLES, len({each.text for each in first})):
+            errors = await outcomes_of(first, teacher.extract)
+            why = next((each.error for each in errors if each.error), "its values are not in the texts")
+            raise StartupError(f"Only {len(examples)} of the teacher's {len(first)} answers can be learnt: {why}.")
+        room = int(_POOL_CHARACTERS / fmean(len(each.text) for each in first))
+        pool = await draw(max(min(_POOL_ROWS, room), 4 * plan.first))
+        fewest_doubtful = math.inf
+        while True:
+            examples = await self._labelled([each for each in pool if teacher.has_been_asked(each.text)])
+            started = time.monotonic()
+            await self._train(examples, seconds / 2)
+            seconds -= (spent := time.monotonic() - started)
+            async with open_student() as extract:
+                doubtful = await self._doubtful(pool, extract)
+            # Only rows that would go to the teacher in any case are worth their call.
+            count = int(min(len(examples), len(doubtful) / 2, (teacher.calls_left - plan.checked) / 2))
+            if count < len(examples) / 3 or len(doubtful) >= fewest_doubtful or seconds < spent / 2:
+                return
+            fewest_doubtful = len(doubtful)
+            self.notify(f"{teacher.model} labels the {count} most doubtful rows.")
+            await self._labelled(doubtful[:count])
+
+    async def _labelled(self, rows: Sequence[Example]) -> list[Example]:
+        return [each for each in await map_in_order(rows, self.teacher.example, self.teacher.at_once) if each]
+
+    async def _doubtful(self, pool: Sequence[Example], extract: Extract) -> list[Example]:
+        """Those that the check will probably leave to the teacher, the least sure first."""
+        rows = list({each.text: each for each in pool if not self.teacher.has_been_asked(each.text)}.values())
+        confidences = np.array([max(confidence_of(each), 0) for each in await outcomes_of(rows, extract)])
+        surest_first = np.argsort(-confidences, kind="stable")
+        allowed = _USABLE_ERRORS * (1 - self.plan.precision) * len(pool)
+        return [rows[index] for index in surest_first[(1 - confidences[surest_first]).cumsum() > allowed][::-1]]
+
+    async def _train(self, examples: list[Example], seconds: float) -> None:
+        self.notify(f"Learning from {len(examples)} of its answers.")
+        if not all(map(find_spec, ("torch", "transformers", "peft"))):
+            return await asyncio.to_thread(self._fit, examples)
+        limits = Limits(time.monotonic() + seconds, threading.Event(), shows_progress=True)
+        try:
+            await asyncio.to_thread(self._tune, examples, limits)
+        finally:
+            limits.stop.set()
+
+    def _tune(self, examples: list[Example], limits: Limits) -> None:
+        with (
+            closing(tuning_runtime(self.settings)) as runtime,
+            closing(Tuner(self.task, Split(examples, [], None), runtime, self.encoder, lambda line: None)) as tuner,
+        ):
+            report = tuner.run(Destination(self.folder, overwrites=True), limits)
+        mark_learnt(self.folder, None)
+        if recipe := report.get("recipe"):  # the later rounds need not choose again
+            self.encoder = recipe["encoder"]
+
+    def _fit(self, examples: list[Example]) -> None:
+        rows = [{"text": each.text, "data": each.data, "labelled_by": each.labelled_by} for each in examples]
+        with Extractor(self.task.schema, locale=self.task.locale, encoder=self.encoder, **self.settings) as extractor:
+            extractor.fit(rows).save(self.folder, overwrite=True)
+        mark_learnt(self.folder, None)
+
+
+def mark_learnt(folder: Path, job: str | None) -> None:
+    """None stands for a round after which more may come."""
+    tuned = read_tuned(folder)
+    tuned.having(training=tuned.manifest.training | {"job": job}).write_manifest()
