@@ -42,9 +42,10 @@ def found(extractor):
 
 def test_a_record_that_needs_review_never_passes_for_an_accepted_one(extractor, found):
     assert extractor.bound.checked == 300 and 0 < sum(each.review for each in found) < len(found) / 2
-    for row, detailed, plain in zip(ROWS, found, extractor.extract(TEXTS, use_tqdm=False), strict=True):
+    for detailed, plain in zip(found, extractor.extract(TEXTS, use_tqdm=False), strict=True):
         assert detailed.review == (round(detailed.confidence, 6) < extractor.bound.threshold)
-        assert json.loads(plain.answer) == detailed.value if isinstance(plain, Failure) else plain == row["data"]
+        assert isinstance(plain, Failure) == detailed.review
+        assert detailed.value == (json.loads(plain.answer) if detailed.review else plain)
 
 
 def test_a_folder_keeps_its_bound_and_gives_others(extractor, folder, found):
@@ -53,7 +54,7 @@ def test_a_folder_keeps_its_bound_and_gives_others(extractor, folder, found):
     with Extractor.load(folder, precision=0.999) as strict, pytest.warns(match="more labels"):
         assert not any(strict.extract(TEXTS[:3], use_tqdm=False))
     with ServerProcess("--tuned", folder) as server:
-        records = server.post("/v1/extract", {"texts": TEXTS}).json()["records"]
+        records = server.http.post("/v1/extract", json={"texts": TEXTS}).json()["records"]
     assert [each["review"] for each in records] == [each.review for each in found]
 
 

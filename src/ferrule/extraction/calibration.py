@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -23,7 +24,7 @@ class Curve:
     def __call__(self, certainty: float) -> float:
         chance = float(sigmoid(self.slope * _log_odds(np.array(certainty)) + self.offset))
         knee = max(0, 2 * self.ceiling - 1)
-        if chance <= knee:
+        if chance <= knee or math.isnan(chance):
             return chance
         # Bent and not cut, so that the order of the surest answers is kept.
         return knee + (chance - knee) * (self.ceiling - knee) / (1 - knee)

@@ -90,7 +90,7 @@ class Extractor:
         self, texts: Any, *, column: str = USUAL_COLUMN, prefix: str = "", details: bool = False, use_tqdm: bool = True
     ) -> Any:
         """For each text a record or a `Failure`, as from `LLM.extract`. A frame comes back with columns added."""
-        if hasattr(texts, "columns"):
+        if hasattr(type(texts), "columns"):
             return self(texts, column=column, prefix=prefix, details=details, use_tqdm=use_tqdm)
         return self._runtime.wait(results_of(self._runtime, self._pipeline, listed_texts(texts), details, use_tqdm))
 
