@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from random import Random
@@ -18,17 +19,15 @@ import psutil
 from ferrule.bench.workloads import BOOKING, booking
 
 
-def measure(folder: Path, rows: int, flags: list[str]) -> tuple[float, float]:
+def measure(arguments: Sequence[object]) -> tuple[float, float]:
     """Seconds from launch to exit, and the most megabytes that the process and its children held."""
-    with (folder / "in.csv").open("w", newline="") as file:
-        csv.writer(file).writerows([["text"], *([booking(Random(number))[0]] for number in range(rows))])
-    command = [sys.executable, "-m", "ferrule", "extract", "--schema", "schema.json", "in.csv", "-o", f"{rows}.jsonl"]
+    command = [sys.executable, "-m", "ferrule", "extract", *map(str, arguments)]
     began, peak = time.perf_counter(), 0
-    process = psutil.Popen([*command, *flags], cwd=folder, stderr=subprocess.DEVNULL)
+    process = psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     while process.poll() is None:
         with suppress(psutil.NoSuchProcess):
             peak = max(peak, sum(each.memory_info().rss for each in (process, *process.children())))
-        time.sleep(0.2)
+        time.sleep(0.1)
     assert process.returncode == 0
     return time.perf_counter() - began, peak / 1e6
 
@@ -39,9 +38,11 @@ def main() -> None:
     parser.add_argument("--rows", type=int, default=100)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
-        (Path(name) / "schema.json").write_text(json.dumps(BOOKING))
         for rows in (options.rows, 10 * options.rows):
-            seconds, megabytes = measure(Path(name), rows, ["--model", options.model])
+            with (source := Path(name, "in.csv")).open("w", newline="") as file:
+                csv.writer(file).writerows([["text"], *([booking(Random(number))[0]] for number in range(rows))])
+            flags = ["--schema", json.dumps(BOOKING), "--model", options.model, "-o", Path(name, f"{rows}.jsonl")]
+            seconds, megabytes = measure([source, *flags])
             print(f"{rows} rows: {seconds:.1f} s, {megabytes:.0f} MB", flush=True)
 
 

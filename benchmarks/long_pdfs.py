@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 import argparse
-import contextlib
 import random
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 
-import psutil
 from reportlab.pdfgen.canvas import Canvas
+
+from benchmarks.extract_growth import measure
 
 FIELDS = "buyer?, price?: amount"
 WORDS = "the goods shall be sent by road and each party keeps its own records of any claim within ten days".split()  # noqa: SIM905
@@ -31,19 +28,6 @@ def write_pdf(path: Path, pages: int) -> None:
     canvas.save()
 
 
-def measure(arguments: list[str]) -> str:
-    """Its seconds, and the most megabytes that it and its children held together."""
-    started, most = time.monotonic(), 0
-    with psutil.Popen([sys.executable, "-m", "ferrule", "extract", *arguments], stdout=subprocess.DEVNULL) as process:
-        while process.poll() is None:
-            with contextlib.suppress(psutil.Error):
-                most = max(most, sum(each.memory_info().rss for each in (process, *process.children())))
-            time.sleep(0.05)
-    if process.returncode:
-        raise SystemExit("The command failed.")
-    return f"{time.monotonic() - started:.1f} | {most >> 20}"
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--pages", nargs="+", type=int, default=[30, 300])
@@ -52,7 +36,8 @@ def main() -> None:
         for pages in parser.parse_args().pages:
             write_pdf(path := Path(work, "long.pdf"), pages)
             flags = ["--fields", FIELDS, str(path)]
-            print(f"| {pages} | {measure([*flags, '--show-prompt'])} | {measure(flags)} |", flush=True)
+            figures = (*measure([*flags, "--show-prompt"]), *measure(flags))
+            print("| {} | {:.1f} | {:.0f} | {:.1f} | {:.0f} |".format(pages, *figures), flush=True)
 
 
 if __name__ == "__main__":

@@ -141,7 +141,7 @@ def test_another_schema_does_not_get_the_old_answers(extract, teacher):
 @pytest.mark.parametrize(
     ("arguments", "named"),
     [
-        (["--teacher", "127.0.0.1:9"], "needs --precision"),
+        (["--teacher", "127.0.0.1:9", "--review-below", "0.5"], "leave out --review-below"),
         (["--teacher-budget", "5"], "needs --teacher"),
         (["--teacher", "127.0.0.1:9", "--precision", "0.9", "--save-tuned", "in.jsonl"], "is a file"),
         (["--teacher", "127.0.0.1:9", "--precision", "0.9", "--save-tuned", "{tuned}"], "already holds a tuned"),

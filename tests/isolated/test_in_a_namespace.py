@@ -30,7 +30,7 @@ def can_isolate():
 def test_in_a_namespace(name):
     if not can_isolate() and not os.environ.get("CI"):
         pytest.skip("needs unshare, ip, and the right to make a network namespace")
-    for model in DOCS_MODELS if name == "check_docs.py" else [SMALL]:  # while there is a network
+    for model in DOCS_MODELS if name == "check_docs.py" else [SMALL, EMBEDDER]:  # while there is a network
         (checkpoint := Checkpoint(model)).weight_files()
         checkpoint.complete(with_code=False)
     checks = [sys.executable, "-m", "pytest", "-q", "--tb=short", str(Path(__file__).with_name(name))]

@@ -50,6 +50,11 @@ def test_an_answer_that_does_not_fit_is_an_error_unless_closing_is_asked_for(tin
     assert '"closed_early":true' in tiny.http.post(route, json=body).text
 
 
+@pytest.mark.full
+def test_an_answer_that_goes_round_in_circles_says_so(tiny):
+    assert "was repeating itself" in refusal(tiny.chat(guided_json=FORM, max_tokens=80, **CATS))["message"]
+
+
 def test_where_the_context_is_the_limit_the_error_says_so(tiny):
     assert "--max-model-len" in refusal(tiny.chat(guided_json=FORM, max_tokens=None, **CATS))["message"]
 

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from ferrule.readers.rows import Rows
 
 SOME_ROWS_FAILED = 3
+_USUAL_PRECISION = 0.95  # with a teacher
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
@@ -119,8 +120,10 @@ def _check_teaching(options: argparse.Namespace, setup: Setup) -> None:
         if options.precision and not is_taught and not options.url:
             notify("A precision is checked on labels; give --examples, --tuned or --teacher.")
         return
-    if not options.precision and not (is_taught and options.review_below is not None):
-        raise StartupError("--teacher needs --precision, such as 0.95, to tell which rows are doubtful.")
+    if options.review_below is not None and not is_taught:
+        raise StartupError("What is learnt from a teacher is checked for a --precision; leave out --review-below.")
+    if not options.precision and options.review_below is None:
+        options.precision = _USUAL_PRECISION
     if is_taught and options.save_tuned:
         raise StartupError("With --examples or --tuned nothing is learnt from the teacher; leave out --save-tuned.")
     if options.url and not is_taught:

@@ -10,18 +10,16 @@ import stat
 import tempfile
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from ferrule.batch.sample import Sample
 from ferrule.cli.common import engine_settings
 from ferrule.cli.setups import Opened, Setup, notify
-from ferrule.core.concurrency import map_in_order
 from ferrule.core.errors import StartupError
 from ferrule.core.settings import DEFAULT_ENCODER, DEFAULT_MODEL
 from ferrule.extraction.cascade import cascade
 from ferrule.extraction.evaluation.precision.check import UNLIKE, Bound, Check
-from ferrule.extraction.evaluation.precision.sampling import check_of
 from ferrule.extraction.folder import MANIFEST, MODEL_LABELLED, read_tuned
 from ferrule.extraction.on_pages import Extract, taking_documents
 from ferrule.extraction.task import Task
@@ -82,7 +80,9 @@ class Job:
             return Answering(taking_documents(teacher.extract, self.readers), math.inf, summary)
         sample = Sample(self.rows, self.total, plan.checked)
         extract = opened.extract if opened else await self._student(teacher, plan, sample, folder)
-        check = await _checked_by(teacher, sample, extract, plan.precision)
+        rows = await sample.checked()
+        notify(f"{teacher.model} labels {len(rows)} fresh random rows, for the check.")
+        check = await teacher.check(rows, await sample.outcomes(rows, extract), plan.precision)
         if opened is None:
             read_tuned(folder).with_check(check).write_manifest()
         bound = check.bound_with_teacher(rows_left, teacher.calls_left)
@@ -161,17 +161,6 @@ def require_own_folder(options: argparse.Namespace) -> None:
         raise StartupError(f"{folder} is inside the input folder; choose one outside it.")
     if (folder / MANIFEST).exists() and not options.overwrite and "job" not in read_tuned(folder).manifest.training:
         raise StartupError(f"{folder} already holds a tuned model; choose another folder, or --overwrite.")
-
-
-async def _checked_by(teacher: Teacher, sample: Sample, extract: Extract, precision: float) -> Check:
-    rows = await sample.checked()
-    notify(f"{teacher.model} labels {len(rows)} fresh random rows, for the check.")
-    labels = await map_in_order([each.text for each in rows], teacher.extract, teacher.at_once)
-    examples = [
-        replace(row, data=label.data, labelled_by=teacher.model) for row, label in zip(rows, labels, strict=True)
-    ]
-    unanswered = {index for index, label in enumerate(labels) if label.error is not None or label.warnings}
-    return check_of(examples, await sample.outcomes(rows, extract), precision, unanswered=unanswered)
 
 
 def _nothing_accepted(check: Check) -> str:

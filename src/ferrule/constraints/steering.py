@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import takewhile
@@ -21,6 +22,7 @@ from ferrule.core.types import Mask
 from ferrule.model.vocabulary import Vocabulary
 
 _NUMBER_BYTES = b"0123456789.eE+-"
+_RECENT_TOKENS, _LEAST_LOOP, _TURNS = 256, 48, 4
 
 
 @dataclass(frozen=True)
@@ -106,6 +108,7 @@ class MaskCursor:
         self.ending: Finish | None = None
         self._steering, self._vocabulary, self._room = steering, steering.vocabulary, room
         self._matcher = steering.compiled.new_matcher()
+        self._recent = deque[int](maxlen=_RECENT_TOKENS)
 
     @property
     def mask(self) -> Mask:
@@ -132,6 +135,7 @@ class MaskCursor:
     def _keep(self, tokens: list[int]) -> list[int]:
         room, self._room = self._room, self._room - len(tokens)
         self._bits = None
+        self._recent += tokens
         self.complete = self._may_end()
         if self._room >= 0 and self.complete and not self.mask.any():
             self.ending = Finish("stop")
@@ -146,8 +150,17 @@ class MaskCursor:
     def _may_end(self) -> bool:
         return backends.allows(self._allowed(), self._vocabulary.eos_ids[0])
 
+    def _room_advice(self) -> str:
+        recent = list(self._recent)
+        tails = (
+            (period, recent[-max(_TURNS * period, _LEAST_LOOP) :]) for period in range(1, len(recent) // _TURNS + 1)
+        )
+        if len(recent) >= _LEAST_LOOP and any(tail[period:] == tail[:-period] for period, tail in tails):
+            return f"the model was repeating itself, so give examples or maxItems, or else {self._steering.room_advice}"
+        return self._steering.room_advice
+
     def _cut(self) -> Finish:
-        compiled, advice = self._steering.compiled, self._steering.room_advice
+        compiled, advice = self._steering.compiled, self._room_advice()
         if not self._steering.may_close:
             raise out_of_room(advice)
         if compiled.spec.kind in ("grammar", "tags"):
@@ -224,7 +237,7 @@ class ClosingCursor(MaskCursor):
         if self._plan.prose and not self._plan.tokens:
             return Finish("length")
         if not self._steering.may_close:
-            raise out_of_room(self._steering.room_advice)
+            raise out_of_room(self._room_advice())
         return Finish(
             "length",
             filled=("",) if isinstance(self._steering.compiled.translation.outline, Text) else self._plan.filled,

@@ -15,8 +15,11 @@ from typing import BinaryIO
 from weakref import WeakValueDictionary
 
 from ferrule.client.remote import Remote
+from ferrule.core.concurrency import map_in_order
 from ferrule.core.errors import Unavailable
 from ferrule.core.types import Json
+from ferrule.extraction.evaluation.precision.check import Check
+from ferrule.extraction.evaluation.precision.sampling import check_of
 from ferrule.extraction.evidence import evidence_of
 from ferrule.extraction.examples import Example, checked_record
 from ferrule.extraction.exports import Unusable
@@ -118,6 +121,13 @@ class Teacher:
                 data = checked_record(unlabelled.text, found.data, self._task.record)
                 return replace(unlabelled, data=data, labelled_by=self.model)
         return None
+
+    async def check(self, rows: Sequence[Example], outcomes: Sequence[Outcome], precision: float) -> Check:
+        """Of an extractor's outcomes for these rows, against its own answers."""
+        answers = await map_in_order([each.text for each in rows], self.extract, self.at_once)
+        labels = [replace(row, data=own.data, labelled_by=self.model) for row, own in zip(rows, answers, strict=True)]
+        unanswered = {index for index, own in enumerate(answers) if own.error is not None or own.warnings}
+        return check_of(labels, outcomes, precision, unanswered=unanswered)
 
     def _is_usable(self, entry: Json, forgets_failures: bool) -> bool:
         """People may have corrected the file."""

@@ -19,7 +19,7 @@ from ferrule.core.concurrency import map_in_order
 from ferrule.core.errors import StartupError
 from ferrule.core.types import Json
 from ferrule.extraction.calibration import LEAST_EXAMPLES
-from ferrule.extraction.evaluation.precision.check import confidence_of
+from ferrule.extraction.evaluation.precision.check import NEVER, confidence_of
 from ferrule.extraction.evaluation.precision.sampling import Split, outcomes_of
 from ferrule.extraction.evaluation.precision.thresholds import least_accepted
 from ferrule.extraction.examples import Example
@@ -44,6 +44,7 @@ class Plan:
     rows: int  # of the job
     precision: float
     first: int  # to learn from
+    steering: int  # to tell how many rows are doubtful
     checked: int
 
     @classmethod
@@ -52,12 +53,15 @@ class Plan:
         calls = min(budget or rows, rows)
         first = min(math.ceil(5 * math.sqrt(rows)), _MOST_FIRST, calls // 2) if learns else 0
         checked = max(math.ceil(0.8 * rows ** (2 / 3)), 4 * least_accepted(precision))
-        return cls(rows, precision, first, min(checked, calls - first))
+        checked = min(checked, calls - first)
+        return cls(rows, precision, first, min(checked // 2, calls - first - checked) if learns else 0, checked)
 
     def pays(self, budget: int | None) -> bool:
         """Otherwise the teacher may as well answer every row."""
         is_short = budget is not None and budget < self.rows
-        return (is_short or 2 * (self.first + self.checked) <= self.rows) and not 0 < self.first < LEAST_EXAMPLES
+        return (
+            is_short or 1.5 * (self.first + self.steering + self.checked) <= self.rows
+        ) and not 0 < self.first < LEAST_EXAMPLES
 
 
 @dataclass
@@ -86,33 +90,38 @@ class Distillation:
             why = next((each.error for each in errors if each.error), "its values are not in the texts")
             raise StartupError(f"Only {len(examples)} of the teacher's {len(first)} answers can be learnt: {why}.")
         room = int(_POOL_CHARACTERS / fmean(len(each.text) for each in first))
-        pool = await draw(max(min(_POOL_ROWS, room), 4 * plan.first))
+        drawn = await draw(plan.first + plan.steering + max(min(_POOL_ROWS, room), 4 * plan.first))
+        steering, pool = drawn[plan.first : plan.first + plan.steering], drawn[plan.first + plan.steering :]
         fewest_doubtful = math.inf
         while True:
-            examples = await self._labelled([each for each in pool if teacher.has_been_asked(each.text)])
+            examples = await self._labelled([*first, *(each for each in pool if teacher.has_been_asked(each.text))])
             started = time.monotonic()
             await self._train(examples, seconds / 2)
             seconds -= (spent := time.monotonic() - started)
             async with open_student() as extract:
-                doubtful = await self._doubtful(pool, extract)
+                doubtful = await self._doubtful(pool, steering, extract)
             # Only rows that would go to the teacher in any case are worth their call.
             count = int(min(len(examples), len(doubtful) / 2, (teacher.calls_left - plan.checked) / 2))
             if count < len(examples) / 3 or len(doubtful) >= fewest_doubtful or seconds < spent / 2:
                 return
             fewest_doubtful = len(doubtful)
-            self.notify(f"{teacher.model} labels the {count} most doubtful rows.")
+            self.notify(f"{teacher.model} labels the {count} least sure of {len(doubtful)} doubtful rows.")
             await self._labelled(doubtful[:count])
 
     async def _labelled(self, rows: Sequence[Example]) -> list[Example]:
         return [each for each in await map_in_order(rows, self.teacher.example, self.teacher.at_once) if each]
 
-    async def _doubtful(self, pool: Sequence[Example], extract: Extract) -> list[Example]:
-        """Those that the check will probably leave to the teacher, the least sure first."""
+    async def _doubtful(self, pool: Sequence[Example], steering: Sequence[Example], extract: Extract) -> list[Example]:
+        """Those that the check will probably leave to the teacher, the least sure first.
+
+        Random rows tell that better than the calibration does, since the examples are mostly hard ones.
+        """
+        trial = await self.teacher.check(steering, await outcomes_of(steering, extract), self.plan.precision)
+        wrong = sorted((row.confidence for row in trial.rows if row.verdict != "right"), reverse=True)
+        threshold = max(wrong[int(_USABLE_ERRORS * (1 - self.plan.precision) * len(steering)) :], default=NEVER)
         rows = list({each.text: each for each in pool if not self.teacher.has_been_asked(each.text)}.values())
-        confidences = np.array([max(confidence_of(each), 0) for each in await outcomes_of(rows, extract)])
-        surest_first = np.argsort(-confidences, kind="stable")
-        allowed = _USABLE_ERRORS * (1 - self.plan.precision) * len(pool)
-        return [rows[index] for index in surest_first[(1 - confidences[surest_first]).cumsum() > allowed][::-1]]
+        confidences = np.array([confidence_of(each) for each in await outcomes_of(rows, extract)])
+        return [rows[index] for index in np.argsort(confidences, kind="stable")[: (confidences <= threshold).sum()]]
 
     async def _train(self, examples: list[Example], seconds: float) -> None:
         self.notify(f"Learning from {len(examples)} of its answers.")
