@@ -1,6 +1,7 @@
 """`ferrule extract --teacher` and `--precision`, with a real encoder and a teacher that knows the labels."""
 
 import json
+import shutil
 import signal
 import subprocess
 import sys
@@ -49,7 +50,7 @@ def precision_of(results, rows=ROWS):
 
 @pytest.mark.full
 def test_a_job_without_labels_is_learnt_and_its_doubtful_rows_go_to_the_teacher(extract, teacher):
-    status, said = extract("--teacher", teacher.url, "--precision", 0.95)
+    status, said = extract("--teacher", teacher.url, "--precision", 0.95, "--report", "out.html")
     results = read_lines(OUT)
     assert status == 0 and precision_of(results) >= 0.95 and not any(each["review"] for each in results)
     assert len(set(teacher.asked)) == len(teacher.asked) < 0.6 * len(ROWS)
@@ -127,6 +128,18 @@ def test_a_killed_job_pays_again_only_for_the_answers_in_flight(flags, teacher):
         cut.write('{"text": "Please bo')
     assert main(arguments) == 0 and 200 <= len(teacher.asked) <= 204
     assert Path("out.csv").read_text().count('"teacher","echo"') == 210
+
+
+def test_a_teacher_that_cannot_answer_is_not_paid_for_a_whole_sample(extract, teacher):
+    teacher.script = lambda text: (400, b'{"message": "no response_format"}')
+    status, said = extract("--teacher", teacher.url)
+    assert status == 1 and "no response_format" in said and len(teacher.asked) == 40
+
+
+def test_a_stored_job_goes_on_without_asking_again(extract, teacher):
+    shutil.copytree(Path(__file__).parent / "format_3_with_a_teacher", ".", dirs_exist_ok=True)
+    assert extract("--teacher", teacher.url)[0] == 0 and teacher.asked == [ROWS[2]["text"]]
+    assert [each["data"] for each in read_lines(OUT)] == [row["data"] for row in ROWS[:3]]
 
 
 def test_another_schema_does_not_get_the_old_answers(extract, teacher):

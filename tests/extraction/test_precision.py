@@ -1,6 +1,7 @@
 """The bound on precision, over seeded samples of populations whose truth is known."""
 
 import math
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -62,6 +63,11 @@ def test_too_few_labels_accept_nothing_and_say_how_many_more():
     assert check(0, precision=0.99).bound.more_labels == 333
     assert "38 more labels, so nothing is accepted" in str(check(0, taught=100).bound)
     assert check(70, 2).bound.more_labels > 1
+
+
+def test_a_stored_check_gives_the_bound_that_it_gave():
+    bound = Check.model_validate_json((Path(__file__).parent / "check_format_3.json").read_bytes()).bound
+    assert (bound.precision, bound.threshold, bound.accepted, bound.wrong) == (0.8, 0.141651, 71, 6)
 
 
 def test_more_labels_are_not_promised_to_help_a_model_that_is_wrong():

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from ferrule.cli.common import declare_precision, declare_teacher, positive
 from ferrule.cli.reading import declare_reading, read_options
-from ferrule.cli.setups import Setup, declare_setup, notify
+from ferrule.cli.setups import AT_ONCE_FOR_ENCODERS, Setup, declare_setup, notify
 from ferrule.core.errors import StartupError
 from ferrule.core.setting_spec import flag
 from ferrule.core.settings import DEFAULT_TUNING_MINUTES
@@ -44,7 +44,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
     add("--output-format", choices=["jsonl", "json", "csv", "xlsx", "parquet"], help="default: by the output's name")
     add("--row-per", metavar="FIELD", help="give each item of this list a row of its own, in CSV or a workbook")
     add("--show-prompt", action="store_true", help="print the first row's messages, and stop")
-    add("--concurrency", type=positive, default=16, metavar="N", help="rows at once (default %(default)s)")
+    add("--concurrency", type=positive, metavar="N", help="rows at once (default 16, or 64 for a tuned encoder)")
     again = parser.add_mutually_exclusive_group()
     again.add_argument("--retry-failed", action="store_true", help="try the output's failed rows again")
     again.add_argument("--overwrite", action="store_true", help="start the output afresh")
@@ -186,7 +186,8 @@ async def _extract(
             try:
                 answering = await Job(options, setup, rows, total, readers, stack).answering(extractor, teacher, before)
                 details = details and replace(details, review_below=answering.review_below)
-                await run_rows(rows, total, answering.extract, ledger, form, options.concurrency, keeps, details)
+                at_once = options.concurrency or (extractor.at_once if extractor else AT_ONCE_FOR_ENCODERS)
+                await run_rows(rows, total, answering.extract, ledger, form, at_once, keeps, details)
                 rows.source.check_unchanged()
             except BaseException as error:
                 goes_on = output.is_resumable and not isinstance(error, InputChanged)

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 
 from ferrule.cli.common import SCHEMA_HELP, declare_model_or_url, engine_settings, positive, read_schema
 from ferrule.core.errors import StartupError
-from ferrule.core.settings import DEFAULT_ENCODER, DEFAULT_MODEL, DEFAULT_SCHEMA_VIEW, SCHEMA_VIEWS
+from ferrule.core.settings import DEFAULT_ENCODER, DEFAULT_MODEL, DEFAULT_SCHEMA_VIEW, SCHEMA_VIEWS, USUAL_CONCURRENCY
 
 if TYPE_CHECKING:
     from ferrule.admission.chat import Message
@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 # Only the instructions and the fixed examples come again, and a larger cache would fill with rows that do not.
 _PREFIX_BYTES, _PREFIX_BYTES_WITH_EXAMPLES = 64 << 20, 512 << 20
 _USUAL_CONTEXT = 32_768
+AT_ONCE_FOR_ENCODERS = 64  # which are so quick that fewer rows would leave them waiting
 
 
 def declare_setup(parser: argparse.ArgumentParser) -> None:
@@ -94,6 +95,7 @@ class Opened:
     identity: Json  # what a job that is resumed must share with it
     is_calibrated: bool
     check: Check | None
+    at_once: int = USUAL_CONCURRENCY
 
 
 class Setup:
@@ -275,4 +277,6 @@ class Setup:
             "encoder": self._options.encoder or DEFAULT_ENCODER,
         }
         identity = {name: part for name, part in parts.items() if part is not None}
-        return Opened(extract, identity, pipeline.fitted.calibration is not None, pipeline.fitted.check)
+        fitted = pipeline.fitted
+        at_once = USUAL_CONCURRENCY if fitted.generator else AT_ONCE_FOR_ENCODERS
+        return Opened(extract, identity, fitted.calibration is not None, fitted.check, at_once)

@@ -17,7 +17,7 @@ from ferrule.batch.sample import Sample
 from ferrule.cli.common import engine_settings
 from ferrule.cli.setups import Opened, Setup, notify
 from ferrule.core.errors import StartupError
-from ferrule.core.settings import DEFAULT_ENCODER, DEFAULT_MODEL
+from ferrule.core.settings import DEFAULT_ENCODER, DEFAULT_MODEL, USUAL_CONCURRENCY
 from ferrule.extraction.cascade import cascade
 from ferrule.extraction.evaluation.precision.check import UNLIKE, Bound, Check
 from ferrule.extraction.folder import MANIFEST, MODEL_LABELLED, read_tuned
@@ -136,7 +136,7 @@ def teacher_settings(options: argparse.Namespace) -> TeacherSettings:
         model=options.teacher_model,
         api_key=options.teacher_api_key,
         budget=options.teacher_budget,
-        at_once=options.concurrency,
+        at_once=options.concurrency or USUAL_CONCURRENCY,
         max_tokens=options.max_tokens,
         thinking=None if options.thinking is None else options.thinking == "on",
     )

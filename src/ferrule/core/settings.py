@@ -10,6 +10,7 @@ from ferrule.core.errors import StartupError
 from ferrule.core.setting_spec import POSITIVE, Group, Limit, Unstated, at_least, setting, up_to
 
 DEFAULT_MODEL = "ibm-granite/granite-4.0-350m"
+USUAL_CONCURRENCY = 16  # rows that a generator or a server is asked about at once
 DEFAULT_TUNING_MINUTES = 15
 DEFAULT_ENCODER = "auto"  # the first of these two, or the second for a text that it cannot read
 ENGLISH_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"

@@ -17,6 +17,7 @@ from weakref import WeakValueDictionary
 from ferrule.client.remote import Remote
 from ferrule.core.concurrency import map_in_order
 from ferrule.core.errors import Unavailable
+from ferrule.core.settings import USUAL_CONCURRENCY
 from ferrule.core.types import Json
 from ferrule.extraction.evaluation.precision.check import Check
 from ferrule.extraction.evaluation.precision.sampling import check_of
@@ -44,7 +45,7 @@ class TeacherSettings:
     model: str | None = None
     api_key: str | None = None
     budget: int | None = None  # in calls
-    at_once: int = 16
+    at_once: int = USUAL_CONCURRENCY
     max_tokens: int | None = None
     thinking: bool | None = None
 
@@ -66,11 +67,11 @@ class _CountingBackend(RemoteBackend):
 class Teacher:
     """Use it on one event loop, within `remembering`."""
 
-    def __init__(self, task: Task, pipeline: Pipeline, backend: _CountingBackend, settings: TeacherSettings) -> None:
+    def __init__(self, task: Task, pipeline: Pipeline, backend: _CountingBackend, digest: str, at_once: int) -> None:
+        """`digest` is of all that a user can change about an answer."""
         self._task, self._pipeline, self._backend = task, pipeline, backend
-        self.model, self.at_once = backend.model, settings.at_once
-        asked = [self.model, task.schema, task.locale, settings.thinking, pipeline.fitted.model_dump(mode="json")]
-        self.digest = hashlib.sha256(json.dumps(asked).encode()).hexdigest()[:16]  # of all that decides an answer
+        self.model, self.digest, self.at_once = backend.model, digest, at_once
+        self._places = asyncio.Semaphore(at_once)
         self._offsets: dict[bytes, int] = {}  # in the file, by text
         self._turns = WeakValueDictionary[str, asyncio.Lock]()
         self._file: BinaryIO
@@ -108,7 +109,8 @@ class Teacher:
         async with self._turns.setdefault(text, asyncio.Lock()):
             if not self.has_been_asked(text):
                 try:
-                    self._add(text, await self._pipeline.extract(text))
+                    async with self._places:
+                        self._add(text, await self._pipeline.extract(text))
                 except _OverBudget:
                     return Outcome(error=OVER_BUDGET)
         self._file.seek(self._offsets[_key(text)])
@@ -164,7 +166,10 @@ async def open_teacher(
     try:
         backend = _CountingBackend(remote, settings.model, settings.max_tokens, settings.thinking)
         backend.budget = math.inf if settings.budget is None else settings.budget
-        yield Teacher(task, await fit(task, shown, backend, Encoders(None), notify), backend, settings)
+        asked = [backend.model, task.schema, task.instructions, task.show_schema, task.locale, settings.thinking]
+        digest = _key(json.dumps([*asked, *([each.text, each.data] for each in shown)])).hex()
+        pipeline = await fit(task, shown, backend, Encoders(None), notify)
+        yield Teacher(task, pipeline, backend, digest, settings.at_once)
     finally:
         await remote.close()
 

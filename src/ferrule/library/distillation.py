@@ -84,11 +84,8 @@ class Distillation:
         plan, teacher, seconds = self.plan, self.teacher, minutes * 60
         first = await draw(plan.first)
         self.notify(f"{teacher.model} labels {len(first)} random rows.")
-        examples = await self._labelled(first)
-        if len({each.text for each in examples}) < min(LEAST_EXAMPLES, len({each.text for each in first})):
-            errors = await outcomes_of(first, teacher.extract)
-            why = next((each.error for each in errors if each.error), "its values are not in the texts")
-            raise StartupError(f"Only {len(examples)} of the teacher's {len(first)} answers can be learnt: {why}.")
+        await self._require_answers(first[: 2 * LEAST_EXAMPLES])
+        await self._labelled(first)
         room = int(_POOL_CHARACTERS / fmean(len(each.text) for each in first))
         drawn = await draw(plan.first + plan.steering + max(min(_POOL_ROWS, room), 4 * plan.first))
         steering, pool = drawn[plan.first : plan.first + plan.steering], drawn[plan.first + plan.steering :]
@@ -107,6 +104,15 @@ class Distillation:
             fewest_doubtful = len(doubtful)
             self.notify(f"{teacher.model} labels the {count} least sure of {len(doubtful)} doubtful rows.")
             await self._labelled(doubtful[:count])
+
+    async def _require_answers(self, rows: Sequence[Example]) -> None:
+        """Before many calls are paid for."""
+        if not rows:
+            raise StartupError("None of the sampled rows can be read; run without --teacher to see why.")
+        if 4 * (count := len(await self._labelled(rows))) < len(rows):
+            errors = (each.error for each in await outcomes_of(rows, self.teacher.extract))
+            why = next(filter(None, errors), "its values are not in the texts")
+            raise StartupError(f"Only {count} of {len(rows)} answers can be learnt: {why}. --overwrite asks again.")
 
     async def _labelled(self, rows: Sequence[Example]) -> list[Example]:
         return [each for each in await map_in_order(rows, self.teacher.example, self.teacher.at_once) if each]

@@ -85,11 +85,13 @@ class Check(BaseModel, frozen=True):
 
     precision: float = Field(gt=0, lt=1)
     rows: tuple[CheckedRow, ...] = ()  # in a random order
-    taught: int = 0  # the labels that went to teaching instead, which takes half of them
+    taught: int | None = None  # of examples, half of which go to teaching
     labelled_by: str | None = None
 
     @classmethod
-    def of(cls, rows: Sequence[CheckedRow], precision: float, taught: int = 0, labelled_by: str | None = None) -> Self:
+    def of(
+        cls, rows: Sequence[CheckedRow], precision: float, taught: int | None = None, labelled_by: str | None = None
+    ) -> Self:
         shuffled = tuple(random.Random(0).sample(rows, len(rows)))
         return cls(precision=precision, rows=shuffled, taught=taught, labelled_by=labelled_by)
 
@@ -145,7 +147,7 @@ class Check(BaseModel, frozen=True):
         is_accepted, more = self._confidences >= threshold, None
         wanted = thresholds.rows_wanted(self._confidences, self._is_wrong, self.precision)
         if threshold == math.inf and wanted:
-            more = max(1, (2 * wanted if self.taught else wanted) - len(self.rows) - self.taught)
+            more = max(1, (wanted if self.taught is None else 2 * wanted - self.taught) - len(self.rows))
         return Bound(
             precision=self.precision,
             threshold=None if threshold == math.inf else _rounded_up(threshold),

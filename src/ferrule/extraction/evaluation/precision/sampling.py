@@ -67,7 +67,7 @@ def check_of(
     examples: Sequence[Example],
     outcomes: Sequence[Outcome],
     precision: float,
-    taught: int = 0,
+    taught: int | None = None,
     unanswered: Collection[int] = (),
 ) -> Check:
     """`unanswered` has the indexes of the examples for which a teacher gave no label."""
