@@ -136,6 +136,12 @@ def test_a_teacher_that_cannot_answer_is_not_paid_for_a_whole_sample(extract, te
     assert status == 1 and "no response_format" in said and len(teacher.asked) == 40
 
 
+@pytest.mark.parametrize("budget", [1, 30])
+def test_a_budget_too_small_to_learn_from_is_spent_on_the_first_rows(extract, teacher, budget):
+    assert extract("--teacher", teacher.url, "--teacher-budget", budget)[0] == 3 and len(teacher.asked) == budget
+    assert [each["review"] for each in read_lines(OUT)] == [row >= budget for row in range(len(ROWS))]
+
+
 def test_a_stored_job_goes_on_without_asking_again(extract, teacher):
     shutil.copytree(Path(__file__).parent / "format_3_with_a_teacher", ".", dirs_exist_ok=True)
     assert extract("--teacher", teacher.url)[0] == 0 and teacher.asked == [ROWS[2]["text"]]

@@ -55,7 +55,7 @@ def setup(tiny_model, tmp_path_factory):
     context = Context(TASK.record, LocalBackend(runtime, SamplingParams(max_tokens=40)), encoders, wants_probs=True)
     tuner = EncoderTuner(TASK.record, EXAMPLES, runtime, ENGLISH_ENCODER, print)
     limits = Limits(time.monotonic() + 3, Event(), False)
-    tuned = tuner.trained(ENGLISH_ENCODER, EXAMPLES, tmp_path_factory.mktemp("encoder"), limits)
+    tuned = tuner.trained(ENGLISH_ENCODER, EXAMPLES, tmp_path_factory.mktemp("encoder"), limits, is_retry=False)
     yield runtime, context, runtime.wait(components()) | {tuned.kind: tuned}
     encoders.close()
     runtime.close()

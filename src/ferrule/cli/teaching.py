@@ -75,7 +75,7 @@ class Job:
                 )
             notify(UNLIKE)
         plan = Plan.of(self.total, options.precision, options.teacher_budget, learns=opened is None)
-        if not plan.pays(options.teacher_budget):
+        if not plan.pays(options.teacher_budget, learns=opened is None):
             summary = f"There are too few rows or calls to learn and check, so only {teacher.model} answers."
             return Answering(taking_documents(teacher.extract, self.readers), math.inf, summary)
         sample = Sample(self.rows, self.total, plan.checked)

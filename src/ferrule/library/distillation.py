@@ -33,6 +33,7 @@ from ferrule.library.tuning.limits import Limits
 from ferrule.library.tuning.tuner import Tuner, tuning_runtime
 
 _MOST_FIRST = 2000
+_MOST_SAMPLED = 2 / 3  # of a job
 _POOL_ROWS, _POOL_CHARACTERS = 20_000, 2_000_000  # among which the doubtful rows are sought
 _USABLE_ERRORS = 0.7  # the share of the allowed errors that is left after the check's margin
 
@@ -56,12 +57,12 @@ class Plan:
         checked = min(checked, calls - first)
         return cls(rows, precision, first, min(checked // 2, calls - first - checked) if learns else 0, checked)
 
-    def pays(self, budget: int | None) -> bool:
+    def pays(self, budget: int | None, learns: bool) -> bool:
         """Otherwise the teacher may as well answer every row."""
+        if learns and self.first < LEAST_EXAMPLES:
+            return False
         is_short = budget is not None and budget < self.rows
-        return (
-            is_short or 1.5 * (self.first + self.steering + self.checked) <= self.rows
-        ) and not 0 < self.first < LEAST_EXAMPLES
+        return is_short or self.first + self.steering + self.checked <= _MOST_SAMPLED * self.rows
 
 
 @dataclass
