@@ -247,3 +247,9 @@ def record(**properties):
 
 # Each branch must be told apart from each other one, which takes minutes.
 SLOW_SCHEMA = {"oneOf": [{"type": "integer", "minimum": n, "multipleOf": n + 2} for n in range(1500)]}
+
+
+def evidence_of(extraction):
+    """As a server sends it."""
+    sent = json.loads(json.dumps(extraction.as_json()))
+    return {name: sent[name] for name in ("confidence", "calibrated", "fields", "values")}

@@ -68,7 +68,8 @@ def test_examples(page, folder, monkeypatch):
         for kind, text in blocks:
             if kind == "json":
                 keys = json.loads(text).keys() - {"confidence", "calibrated", "review", "fields", "values", "text"}
-                assert keys in ({"error"}, {"row", "status", "input", "data"})
+                value = {"path", "value", "spans", "source", "boxes"}
+                assert keys in ({"error"}, {"row", "status", "input", "data"}, value, {"document", "data"})
             elif starts_a_server(text):
                 server.close()
                 server.enter_context(started("bash", "-c", f"exec env {text}", env=ENVIRONMENT))

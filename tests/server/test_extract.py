@@ -1,12 +1,10 @@
 """POST /v1/extract"""
 
 import asyncio
-import json
 import sys
 import threading
 import traceback
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict
 
 import pytest
 
@@ -14,7 +12,16 @@ from ferrule import LLM
 from ferrule.core.settings import ServerSettings
 from ferrule.server.extraction import requests
 from tests.extraction import test_tagger
-from tests.support import EMBEDDER, ServerThread, eventually, post_and_never_read, random_adapter, record, refusal
+from tests.support import (
+    EMBEDDER,
+    ServerThread,
+    eventually,
+    evidence_of,
+    post_and_never_read,
+    random_adapter,
+    record,
+    refusal,
+)
 
 PATH = "/v1/extract"
 QUOTE = {"type": "string", "x-quote": True}
@@ -71,8 +78,7 @@ def test_records_are_those_of_the_library_and_a_bad_text_fails_alone(served, tin
     with LLM(tiny_model, encoder=None) as llm:
         expected = llm.extract(texts[::4], SCHEMA, examples=EXAMPLES, details=True, use_tqdm=False)
     for found, local in zip(reply["records"][::4], expected, strict=True):
-        wanted = json.loads(json.dumps(asdict(local)))
-        assert found == {"index": found["index"], "status": "ok", "data": wanted.pop("value")} | wanted
+        assert found == {"index": found["index"], "status": "ok", "data": local.value} | evidence_of(local)
     assert reply["records"][0]["fields"]["order"]["spans"] == [[8, 14]]
     for found, cause in zip(reply["records"][1:4], ("empty", "no span", "100000 characters"), strict=True):
         assert (found["status"], found["confidence"]) == ("error", 0) and cause in found["error"]

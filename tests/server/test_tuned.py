@@ -4,7 +4,6 @@ import json
 import shutil
 import signal
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict
 from pathlib import Path
 
 import anthropic
@@ -19,6 +18,7 @@ from tests.support import (
     ServerProcess,
     events,
     eventually,
+    evidence_of,
     json_schema,
     post_and_never_read,
     random_checkpoint,
@@ -121,9 +121,7 @@ def test_records_and_evidence_are_the_local_ones(served, base, folder):
         before = served.metric("vllm:generation_tokens_total"), served.metric("vllm:request_success_total")
         reply = ask(served, text, request_id="mine").json()
         (choice,), usage = reply["choices"], reply["usage"]
-        assert {"value": json.loads(choice["message"]["content"])} | choice["evidence"] == json.loads(
-            json.dumps(asdict(local))
-        )
+        assert (json.loads(choice["message"]["content"]), choice["evidence"]) == (local.value, evidence_of(local))
         assert (reply["id"], reply["model"], choice["finish_reason"]) == ("chatcmpl-mine", "pets", "stop")
         assert served.metric("vllm:generation_tokens_total") - before[0] == usage["completion_tokens"] > 0
         assert served.metric("vllm:request_success_total") - before[1] == 1
