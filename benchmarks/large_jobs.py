@@ -43,7 +43,9 @@ def on_ray(tuned: str, texts: list[str], rows: int) -> None:
     import ray
 
     table, results = table_of(texts, rows), []
+    cores = sorted(os.sched_getaffinity(0))
     for workers in (1, 2):
+        os.sched_setaffinity(0, cores[:workers])  # or one worker's Python would run on the idle core
         with Extractor.load(tuned) as extractor, ray.init(num_cpus=workers, include_dashboard=False):
             blocks = ray.data.from_arrow([table.slice(start, RAY_BLOCK) for start in range(0, rows, RAY_BLOCK)])
             started = time.monotonic()
@@ -63,7 +65,8 @@ def main() -> None:
     parser.add_argument("--ray-rows", type=int, default=60_000, help="0 leaves Ray out (default %(default)s)")
     options = parser.parse_args()
     texts = [json.loads(line)["text"] for line in options.texts.read_text().splitlines()]
-    by_command(options.tuned, texts, options.rows)
+    if options.rows:
+        by_command(options.tuned, texts, options.rows)
     if options.ray_rows:
         on_ray(options.tuned, texts, options.ray_rows)
 
