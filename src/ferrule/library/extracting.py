@@ -29,7 +29,7 @@ from ferrule.library.runtime import Runtime
 from ferrule.readers.documents.content import DocumentFile
 from ferrule.readers.documents.kinds import kind_of
 from ferrule.readers.documents.pool import DocumentReaders
-from ferrule.readers.options import USUAL_COLUMN, ReadOptions
+from ferrule.readers.options import ReadOptions
 
 V = TypeVar("V")
 
@@ -136,7 +136,7 @@ class Pipelines:
         sampling_params: SamplingParams | None = None,
         lora_request: LoRARequest | None = None,
         precision: float | None = None,
-        column: str = USUAL_COLUMN,
+        column: str | None = None,
     ) -> tuple[Pipeline, list[Example]]:
         """With the examples that it was fitted to. Await it on the runtime's loop."""
         tuned = self.tuned
@@ -158,7 +158,9 @@ class Pipelines:
             return Pipeline(task, backend, self.encoders, Fitted(components=(plain_generator(task),))), []
         if examples is None:
             return await (await fit(task, [], backend, self.encoders, warn)).checked(split([], precision)), []
-        read = await asyncio.to_thread(read_examples, examples, task.record, ReadOptions(columns=[column]))
+        read = await asyncio.to_thread(
+            read_examples, examples, task.record, ReadOptions(columns=[column] if column else [])
+        )
         for notice in read.notices:
             warn(notice)
         parts = split([read], precision)

@@ -78,7 +78,7 @@ class Extractor:
         """What can be said of the accepted rows, if a precision was stated."""
         return check.bound if (check := self._pipeline.fitted.check) else None
 
-    def fit(self, examples: GivenExamples, *, column: str = USUAL_COLUMN) -> Self:
+    def fit(self, examples: GivenExamples, *, column: str | None = None) -> Self:
         """Learns from a file, a frame, or dicts of `text` and `data`, in place of anything that it has learnt."""
         if self._pipelines.tuned:
             raise Refusal("examples", "cannot be added to an extractor that was loaded; fit a new one on all of them")
