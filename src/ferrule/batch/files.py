@@ -43,6 +43,12 @@ def beside(path: Path, suffix: str) -> Path:
     return path.with_name(path.name + suffix)
 
 
+def beside_output(name: str, suffix: str) -> Path | None:
+    """None if the output is a stream."""
+    is_file = name != "-" and (os.path.isfile(name) or not os.path.exists(name))
+    return Path(name + suffix) if is_file else None
+
+
 def has_content(path: Path) -> bool:
     return path.exists() and path.stat().st_size > 0
 

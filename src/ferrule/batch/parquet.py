@@ -40,15 +40,13 @@ class Parquet(Export):
             ("status", pa.string()),
             ("data", self._record),
             ("warnings", pa.list_(pa.string())),
+            *self._details,
         ]
-        fields = [*own[:2], *([("input", pa.struct(kept))] if kept else []), *own[2:], *self._details]
+        fields = [*own[:2], *([("input", pa.struct(kept))] if kept else []), *own[2:]]
         with pq.ParquetWriter(file, pa.schema(fields), compression="zstd") as writer:
             group, size = list[pa.RecordBatch](), 0
             for copied, rows in self._batches(results):
                 columns = {name: pa.array([cell(row.get(name), kind) for row in rows], kind) for name, kind in own}
-                columns |= {
-                    name: pa.array([cell(row[name], kind) for row in rows], kind) for name, kind in self._details
-                }
                 if kept:
                     inputs = [
                         copied[name]

@@ -25,9 +25,8 @@ class State:
     origin: Json  # must stay as it was
     method: Json  # must too, unless failed rows are being tried again
     defaults: Json = field(default_factory=dict)  # for options of reading and writing whose flags are left out
-    workbook: str | None = (
-        None  # the SHA-256 of the workbook or Parquet file that may be replaced; None while it is being written
-    )
+    # The SHA-256 of the workbook or Parquet file that may be replaced; None while it is being written.
+    workbook: str | None = None
 
     def check_goes_on_as(self, now: State, output: Path, retries: bool) -> None:
         before, wanted = (

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import os
 import sys
 from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
@@ -77,14 +76,14 @@ def _share(text: str) -> float:
 def run(options: argparse.Namespace) -> int:
     import asyncio
 
+    from ferrule.batch.files import beside_output
     from ferrule.batch.output import Output
     from ferrule.batch.report.page import Page
     from ferrule.readers.rows import open_rows
 
     if options.input == "-" and (options.schema == "-" or sys.stdin.isatty()):
         raise StartupError("There is no input; give a file, or pipe texts in.")
-    is_file = options.output != "-" and (os.path.isfile(options.output) or not os.path.exists(options.output))
-    reading = replace(read_options(options), recognised_pages=Path(f"{options.output}.pages") if is_file else None)
+    reading = replace(read_options(options), recognised_pages=beside_output(options.output, ".pages"))
     setup = Setup(options, reading, precision=options.precision)
     if setup.check and options.review_below is None:
         options.precision = setup.check.precision

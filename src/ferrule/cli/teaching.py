@@ -13,6 +13,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from ferrule.batch.files import beside_output
 from ferrule.batch.sample import Sample
 from ferrule.cli.common import engine_settings
 from ferrule.cli.setups import Opened, Setup, notify
@@ -144,11 +145,7 @@ def teacher_settings(options: argparse.Namespace) -> TeacherSettings:
 
 def learnt_folder(options: argparse.Namespace) -> Path | None:
     """For the teacher's answers and what is learnt from them. A stream has none."""
-    output = Path(options.output)
-    if options.save_tuned:
-        return Path(options.save_tuned).expanduser()
-    is_file = options.output != "-" and (output.is_file() or not output.exists())
-    return Path(f"{output}.learnt") if is_file else None
+    return Path(options.save_tuned).expanduser() if options.save_tuned else beside_output(options.output, ".learnt")
 
 
 def require_own_folder(options: argparse.Namespace) -> None:

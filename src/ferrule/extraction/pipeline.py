@@ -69,9 +69,7 @@ class Pipeline:
 
     async def checked(self, split: Split) -> Pipeline:
         """With the bound that the examples which were kept aside give, if a precision is wanted."""
-        return self.with_check(await split.check(replace(self, has_details=True).extract))
-
-    def with_check(self, check: Check | None) -> Pipeline:
+        check = await split.check(replace(self, has_details=True).extract)
         return replace(self, fitted=self.fitted.model_copy(update={"check": check}))
 
     async def extract(self, text: object) -> Outcome:

@@ -145,8 +145,9 @@ class Check(BaseModel, frozen=True):
 
     def _bound(self, threshold: float) -> Bound:
         is_accepted, more = self._confidences >= threshold, None
-        wanted = thresholds.rows_wanted(self._confidences, self._is_wrong, self.precision)
-        if threshold == math.inf and wanted:
+        if threshold == math.inf and (
+            wanted := thresholds.rows_wanted(self._confidences, self._is_wrong, self.precision)
+        ):
             more = max(1, (wanted if self.taught is None else 2 * wanted - self.taught) - len(self.rows))
         return Bound(
             precision=self.precision,

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from ferrule.core.concurrency import map_in_order
 from ferrule.core.errors import StartupError, brief
+from ferrule.core.settings import USUAL_CONCURRENCY
 from ferrule.extraction.evaluation.precision.check import Check, CheckedRow, confidence_of
 from ferrule.extraction.evaluation.precision.thresholds import least_accepted, with_pilot
 from ferrule.extraction.evaluation.scores import mark
@@ -16,7 +17,6 @@ from ferrule.extraction.on_pages import Extract, placed
 from ferrule.extraction.outcome import Outcome
 
 _MOST_CHECKED = 20  # times the least; more would hardly narrow the bound
-_AT_ONCE = 16
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ async def outcomes_of(examples: Sequence[Example], extract: Extract) -> list[Out
         found = await extract(example.text)
         return placed(found, example.content) if example.content else found
 
-    return await map_in_order(examples, outcome, _AT_ONCE)
+    return await map_in_order(examples, outcome, USUAL_CONCURRENCY)
 
 
 def check_of(
