@@ -56,7 +56,7 @@ void multiply(Processor& processor, const Matrix& matrix, Array<const float, 2> 
     for (int panel = 0; panel < ceil_div(matrix.outputs, kLanes); panel++)
       if (words[panel / 2] >> (panel % 2 * kLanes) & 0xffff) panels.push_back(panel);
   Exclusive exclusive(processor);
-  processor.multiply(matrix, in.data(), in.shape(1), int(in.shape(0)), {out.data(), out.shape(1), nullptr, false},
+  processor.multiply(matrix, in.data(), in.shape(1), {0, int(in.shape(0))}, {out.data(), out.shape(1), nullptr, false},
                      mask ? &panels : nullptr);
 }
 
@@ -72,6 +72,7 @@ void bind_program(nb::module_& module) {
       .def("part", [](Columns whole, int offset, int width) { return Columns{whole.buffer, whole.offset + offset, width}; },
            "offset"_a, "width"_a);
 
+  nb::enum_<KvDtype>(module, "KvDtype").value("float16", KvDtype::float16).value("float32", KvDtype::float32).value("k16v8", KvDtype::k16v8);
   module.def("kv_head_bytes", KvLayer::head_bytes, "dim"_a, "dtype"_a);
   module.def("state_bytes", [](std::array<int, 5> shape) { return state_shape(shape).floats() * sizeof(float); }, "shape"_a);
 
@@ -79,8 +80,8 @@ void bind_program(nb::module_& module) {
 
   nb::class_<Program>(module, "Program")
       .def(nb::init<Processor&>(), "processor"_a, nb::keep_alive<1, 2>())
-      .def("place_kv", [](Program& self, int layer, Array<uint8_t, 2> pages, size_t offset, int heads, int dim, Dtype dtype, bool slides) {
-        require(heads > 0 && dim > 0 && (dtype == Dtype::float16 || dtype == Dtype::float32), "no such cache");
+      .def("place_kv", [](Program& self, int layer, Array<uint8_t, 2> pages, size_t offset, int heads, int dim, KvDtype dtype, bool slides) {
+        require(heads > 0 && dim > 0 && (dtype != KvDtype::k16v8 || dim <= kMostIntegerDim), "no such cache");
         require(offset <= pages.shape(1) && heads * KvLayer::head_bytes(dim, dtype) <= pages.shape(1) - offset, "a page is too small");
         self.place_kv(layer, {reinterpret_cast<char*>(pages.data()) + offset, pages.shape(1), int(pages.shape(0)), heads, dim, dtype, slides});
       }, "layer"_a, "pages"_a.noconvert(), "offset"_a, "heads"_a, "dim"_a, "dtype"_a, "slides"_a = false, nb::keep_alive<1, 3>())

@@ -56,12 +56,14 @@ struct Destination {
   float scale = 1;  // of the product and the bias
 };
 
-// One KV head of one layer. In each page, keys are [dim][16 tokens], and are followed by values,
-// [dim / 16][16 tokens][16]. Both then feed the same tile as a dense weight panel does.
+enum class KvDtype { float16, float32, k16v8 };
+
+// One KV head of one layer. In a page of floats, keys are [dim][16 tokens], and are followed by values,
+// [dim / 16][16 tokens][16]. ops/integer_attention.h lays out a page of k16v8.
 struct HeadCache {
   char* first_page;
   size_t page_bytes;
-  Dtype dtype;
+  KvDtype dtype;
   int dim;
 };
 
@@ -119,7 +121,7 @@ struct Format {
   // The room that Block::prepared needs. With 0 the format reads the floats, and no row has to be prepared.
   size_t (*prepared_bytes)(int rows, int inputs);
   void (*prepare_row)(const Block&, int row, int inputs);
-  // At most streams_for(rows) panels.
+  int (*most_panels)(int rows);  // that multiply_panels takes at once
   void (*multiply_panels)(const Matrix&, const int* panels, int count, const Block&, const Destination&);
 };
 
@@ -136,7 +138,7 @@ struct Kernels {
   void (*add_scaled)(const float* in, float factor, int width, float* out);
   void (*rotate)(float* head, const float* cosines, const float* sines, int half);
   void (*store_kv)(const HeadCache&, int page, int slot, const float* key, const float* value);
-  // `scratch` holds rows * heads * (2 * padded dim + padded context + 16) floats.
+  // `scratch` holds attention_floats.
   void (*attend)(const HeadCache&, const Queries&, float* scratch);
   void (*sigmoid_gate)(const float* gate, const float* up, int width, float* out);
   void (*linear_gate)(const float* gate, const float* up, int width, float* out);
@@ -149,6 +151,11 @@ struct Kernels {
 
 static constexpr int ceil_div(int value, int unit) { return (value + unit - 1) / unit; }
 static constexpr int pad_to_lanes(int value) { return ceil_div(value, kLanes) * kLanes; }
+constexpr int kIntegerPageHeader = 3 * kLanes * sizeof(float), kMostIntegerDim = 1024;
+static constexpr size_t integer_head_bytes(int dim) { return kIntegerPageHeader + 3 * kLanes * pad_to_lanes(dim); }
+static constexpr size_t attention_floats(int queries, int dim, int context) {
+  return size_t(pad_to_lanes(queries)) * (2 * pad_to_lanes(dim) + pad_to_lanes(context) + 8 * kLanes);
+}
 // Few rows wait for memory, and one stream of reads gets only 70% of its bandwidth.
 static constexpr int streams_for(int rows) { return rows == 1 ? kStreams : rows <= 3 ? 2 : 1; }
 static constexpr const char* panel_of(const Matrix& matrix, int panel) { return matrix.data + panel * matrix.panel_bytes; }

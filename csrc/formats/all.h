@@ -18,7 +18,7 @@
 
 template <class Trait> constexpr Format kFormat{Trait::panel_bytes, Trait::source_inputs,  Trait::pack_panel,
                                                 Trait::unpack_row,  Trait::prepared_bytes, Trait::prepare_row,
-                                                multiply_panels<Trait>};
+                                                most_panels<Trait>, multiply_panels<Trait>};
 
 const Format& format(Dtype dtype) {
   switch (dtype) {

@@ -127,6 +127,18 @@ struct Grouped {
     if constexpr (kHasMinimum) to.sum = rounding.sum * rounding.scale;
   }
 
+  struct Scales { Floats scale, minimum; };
+
+  FERRULE_INLINE static Scales scales_of(const Span& span, int group) {
+    if constexpr (kHasMinimum) return {Type::scale(span.header, group), Type::minimum(span.header, group)};
+    return {Type::scale(span.header, group), splat(0)};
+  }
+
+  FERRULE_INLINE static Floats add_group(Floats total, const Words& sums, const Scales& scales, const Input& in) {
+    total = fma(to_floats(sums), scales.scale * splat(in.scale), total);
+    return kHasMinimum ? fma(scales.minimum, splat(in.sum), total) : total;
+  }
+
   // `totals` is [row][16]. A group's worth of bytes at `upcoming` is fetched, a little with each quad: all at once would stall the sums.
   FERRULE_INLINE static void multiply_group(const Span& span, int group, const char* upcoming, const Input* in, int rows, float* totals) {
     const auto fetch = [&](int q) FERRULE_ALWAYS_INLINE {
@@ -142,19 +154,60 @@ struct Grouped {
         return Tile(codes, rows);
       }
     }();
-    const Floats scale = Type::scale(span.header, group);
-    Floats minimum = splat(0);
-    if constexpr (kHasMinimum) minimum = Type::minimum(span.header, group);
+    const Scales scales = scales_of(span, group);
     for_falling_tiles<Tile::kMostRows>(0, rows, [&](auto height, int first) FERRULE_ALWAYS_INLINE {
       const Input* own = in + first;
       float* own_totals = totals + first * kLanes;
       tile.template multiply<height.value>(own, fetch, [&](int r, const Words& sums) FERRULE_ALWAYS_INLINE {
-        Floats total = fma(to_floats(sums), scale * splat(own[r].scale), load(own_totals + r * kLanes));
-        if constexpr (kHasMinimum) total = fma(minimum, splat(own[r].sum), total);
-        store(own_totals + r * kLanes, total);
+        store(own_totals + r * kLanes, add_group(load(own_totals + r * kLanes), sums, scales, own[r]));
       });
     });
   }
+
+#ifdef FERRULE_WIDE_TILE
+  // A few rows by whole panels, with the totals in registers: each load feeds several products, and nothing is stored on the way.
+  // With each quad, the lines at `ahead` are fetched, and that moves on by `step`.
+  template <int Rows, class Emit>
+  FERRULE_INLINE static void multiply_tile(const char* const* panels, int groups, const Input* in, int rows, size_t& ahead, size_t step, Emit emit) {
+    Floats own_totals[Rows][kWidePanels] = {};
+    _Pragma("GCC unroll 1") for (unsigned g = 0; g < unsigned(groups); g++, in += rows) {
+      const auto span = [&](int p) -> const Span& { return reinterpret_cast<const Span*>(panels[p])[g / Type::kGroups]; };
+      Vector sums[Rows][kWidePanels];
+      for_sums(sums, [&](Vector& sum, int r, int) { sum = repeated(&in[r].start); });
+      FERRULE_UNROLL for (int q = 0; q < kQuads; q++, ahead += step) {
+        Vector codes[kWidePanels];
+        FERRULE_UNROLL for (int p = 0; p < kWidePanels; p++) {
+          __builtin_prefetch(panels[p] + ahead, 0, kIntoL2);
+          codes[p] = in_register(quad(span(p), g % Type::kGroups, q).parts[0]);
+        }
+        FERRULE_UNROLL for (int r = 0; r < Rows; r++) {
+          const Vector steps = in_register(repeated(in[r].steps + 4 * q));
+          FERRULE_UNROLL for (int p = 0; p < kWidePanels; p++) sums[r][p] = dot_bytes(sums[r][p], codes[p], steps);
+        }
+      }
+      for_sums(own_totals, [&](Floats& total, int r, int p) FERRULE_ALWAYS_INLINE {
+        total = add_group(total, {{sums[r][p]}}, scales_of(span(p), g % Type::kGroups), in[r]);
+      });
+    }
+    for_sums(own_totals, emit);
+  }
+
+  // The first tile reads all of the panels. So if there are more, they share the fetching of the panels that come next.
+  static void multiply_wide(const Matrix& matrix, const int* chosen, const Block& block, const Destination& to) {
+    constexpr int kRows = 6;
+    const int rows = block.rows, groups = ceil_div(matrix.inputs, kInputs);
+    const char* const panels[kWidePanels] = {panel_of(matrix, chosen[0]), panel_of(matrix, chosen[1])};
+    const PanelWriter writers[kWidePanels] = {{matrix, chosen[0], to}, {matrix, chosen[1], to}};
+    const size_t step = ceil_div(kGroupBytes, kQuads * ceil_div(rows, kRows));
+    size_t ahead = rows <= kRows ? kBytesAhead * 3 / 4 : groups * kGroupBytes;
+    for_tiles<kRows>(rows, [&](auto height, int first) FERRULE_ALWAYS_INLINE {
+      for (const PanelWriter& writer : writers)
+        FERRULE_UNROLL for (int r = 0; r < height.value; r++) __builtin_prefetch(writer.to.data + (first + r) * writer.to.stride);
+      multiply_tile<height.value>(panels, groups, inputs_of(block) + first, rows, ahead, step,
+                                  [&](Floats total, int r, int p) FERRULE_ALWAYS_INLINE { writers[p].write(first + r, total, kLanes); });
+    });
+  }
+#endif
 
   // Inlined into a caller that knows the rows to be few, it is compiled worse.
   __attribute__((noinline)) static void multiply(const Matrix& matrix, const int* chosen, int count, const Block& block, float* totals) {
@@ -162,8 +215,8 @@ struct Grouped {
     const size_t ahead = bytes_ahead() / count;
     const char* panels[kStreams];
     for (int p = 0; p < count; p++) panels[p] = panel_of(matrix, chosen[p]);
-    for (int r = 0; r < count * rows; r++) store(totals + r * kLanes, splat(0));
     const Input* in = inputs_of(block);
+    for (int r = 0; r < count * rows; r++) store(totals + r * kLanes, splat(0));
     for (unsigned g = 0; g < unsigned(groups); g++, in += rows) {
       for (int p = 0; p < count; p++) {
         const Span& span = reinterpret_cast<const Span*>(panels[p])[g / Type::kGroups];

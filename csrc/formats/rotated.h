@@ -90,10 +90,20 @@ template <class Groups, class Range> struct RotatedInto : Groups {
   }
 
   static void prepare_row(const Block& block, int row, int inputs) {
-    for (int first = 0; first < inputs; first += kGroup) {
-      Floats values[kGroup / kLanes];
-      turn(block.floats + row * block.stride + first, inputs - first, values);
-      Groups::prepare_group(values, Range::inputs_peak(values), block, row, first / kGroup);
+    // Each step of a group waits for the one before, so several groups take each step together.
+    constexpr int kAtOnce = 8;
+    const Block own = block;  // a copy, which the compiler need not read again after each store
+    const float* in = own.floats + row * own.stride;
+    for (int first = 0, groups = ceil_div(inputs, kGroup); first < groups; first += kAtOnce) {
+      const int count = least(kAtOnce, groups - first);
+      Floats values[kAtOnce][kGroup / kLanes];
+      float peaks[kAtOnce];
+      _Pragma("GCC unroll 1") for (int g = 0; g < count; g++) {
+        const int start = (first + g) * kGroup;
+        start + kGroup <= inputs ? turn(in + start, kGroup, values[g]) : turn(in + start, inputs - start, values[g]);
+      }
+      _Pragma("GCC unroll 1") for (int g = 0; g < count; g++) peaks[g] = Range::inputs_peak(values[g]);
+      _Pragma("GCC unroll 1") for (int g = 0; g < count; g++) Groups::prepare_group(values[g], peaks[g], own, row, first + g);
     }
   }
 };

@@ -26,6 +26,7 @@ FERRULE_INLINE void add_products(Words& sums, Pairs weights, const int16_t* two_
   sums = {{low, high}};
 }
 
+FERRULE_INLINE Vector dot_shorts(Vector sums, Vector a, Vector b) { return in_register(sums + Vector(_mm256_madd_epi16(__m256i(a), __m256i(b)))); }
 FERRULE_INLINE Vector pair_products(Vector codes, Vector inputs) { return Vector(_mm256_maddubs_epi16(__m256i(codes), __m256i(inputs))); }
 FERRULE_INLINE Vector add_narrow(Vector a, Vector b) { return Vector(_mm256_add_epi16(__m256i(a), __m256i(b))); }
 FERRULE_INLINE Vector widened(Vector narrow, short factor) { return Vector(_mm256_madd_epi16(__m256i(narrow), _mm256_set1_epi16(factor))); }

@@ -41,6 +41,10 @@ FERRULE_INLINE void store(int8_t* to, Floats x) {
   const __m256i shorts = to_shorts(x);
   store_128(to, _mm_packs_epi16(_mm256_castsi256_si128(shorts), _mm256_extracti128_si256(shorts, 1)));
 }
+FERRULE_INLINE void store(uint8_t* to, Floats x) {
+  const __m256i shorts = to_shorts(x);
+  store_128(to, _mm_packus_epi16(_mm256_castsi256_si128(shorts), _mm256_extracti128_si256(shorts, 1)));
+}
 
 FERRULE_INLINE Floats operator+(Floats a, Floats b) { return {a.low + b.low, a.high + b.high}; }
 FERRULE_INLINE Floats operator-(Floats a, Floats b) { return {a.low - b.low, a.high - b.high}; }
@@ -55,9 +59,9 @@ FERRULE_INLINE Floats nearest(Floats x) {
   constexpr int kMode = _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC;
   return {_mm256_round_ps(x.low, kMode), _mm256_round_ps(x.high, kMode)};
 }
-FERRULE_INLINE Floats power_of_two(Floats whole) {
-  const auto raise = [](__m256 x) { return _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_cvtps_epi32(x + 127.f), 23)); };
-  return {raise(whole.low), raise(whole.high)};
+FERRULE_INLINE Floats times_power_of_two(Floats x, Floats whole) {
+  const auto raise = [](__m256 power) { return _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_cvtps_epi32(power + 127.f), 23)); };
+  return {x.low * raise(whole.low), x.high * raise(whole.high)};
 }
 FERRULE_INLINE Floats zero_unless_above(Floats x, Floats limit, Floats value) {
   return {_mm256_and_ps(_mm256_cmp_ps(x.low, limit.low, _CMP_GT_OQ), value.low),
@@ -73,6 +77,7 @@ template <int Distance> FERRULE_INLINE Floats exchanged(Floats x) {
 FERRULE_INLINE Floats to_floats(const Words& sums) {
   return {_mm256_cvtepi32_ps(__m256i(sums.parts[0])), _mm256_cvtepi32_ps(__m256i(sums.parts[1]))};
 }
+FERRULE_INLINE Words whole_numbers(Floats x) { return {{Vector(_mm256_cvtps_epi32(x.low)), Vector(_mm256_cvtps_epi32(x.high))}}; }
 FERRULE_INLINE Vector look_up(const uint8_t (&table)[16], Vector codes) {
   return Vector(_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(load_128(table)), __m256i(codes)));
 }

@@ -3,6 +3,8 @@
 
 #include "../kernels.h"
 
+#define FERRULE_WIDE_TILE  // it needs 27 registers of 16 lanes
+
 namespace ferrule {
 namespace {
 

@@ -31,6 +31,9 @@ FERRULE_INLINE void store(int16_t* to, Floats x) { store_256(to, _mm512_cvtsepi3
 FERRULE_INLINE void store(int8_t* to, Floats x) {
   _mm_storeu_si128(reinterpret_cast<__m128i*>(to), _mm512_cvtsepi32_epi8(_mm512_cvtps_epi32(x.all)));
 }
+FERRULE_INLINE void store(uint8_t* to, Floats x) {
+  _mm_storeu_si128(reinterpret_cast<__m128i*>(to), _mm512_cvtusepi32_epi8(_mm512_cvtps_epi32(x.all)));
+}
 
 FERRULE_INLINE Floats operator+(Floats a, Floats b) { return {a.all + b.all}; }
 FERRULE_INLINE Floats operator-(Floats a, Floats b) { return {a.all - b.all}; }
@@ -39,10 +42,8 @@ FERRULE_INLINE Floats operator/(Floats a, Floats b) { return {a.all / b.all}; }
 FERRULE_INLINE Floats min(Floats a, Floats b) { return {_mm512_min_ps(a.all, b.all)}; }
 FERRULE_INLINE Floats max(Floats a, Floats b) { return {_mm512_max_ps(a.all, b.all)}; }
 FERRULE_INLINE Floats fma(Floats a, Floats b, Floats c) { return {_mm512_fmadd_ps(a.all, b.all, c.all)}; }
-FERRULE_INLINE Floats nearest(Floats x) { return {x.all + 0x1.8p23f - 0x1.8p23f}; }
-FERRULE_INLINE Floats power_of_two(Floats whole) {
-  return {_mm512_castsi512_ps(_mm512_slli_epi32(_mm512_cvtps_epi32(whole.all + 127.f), 23))};
-}
+FERRULE_INLINE Floats nearest(Floats x) { return {_mm512_roundscale_ps(x.all, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC)}; }
+FERRULE_INLINE Floats times_power_of_two(Floats x, Floats whole) { return {_mm512_scalef_ps(x.all, whole.all)}; }
 FERRULE_INLINE Floats zero_unless_above(Floats x, Floats limit, Floats value) {
   return {_mm512_maskz_mov_ps(_mm512_cmp_ps_mask(x.all, limit.all, _CMP_GT_OQ), value.all)};
 }
@@ -52,6 +53,7 @@ template <int Distance> FERRULE_INLINE Floats exchanged(Floats x) {
 }
 
 FERRULE_INLINE Floats to_floats(const Words& sums) { return {_mm512_cvtepi32_ps(__m512i(sums.parts[0]))}; }
+FERRULE_INLINE Words whole_numbers(Floats x) { return {{Vector(_mm512_cvtps_epi32(x.all))}}; }
 FERRULE_INLINE Vector look_up(const uint8_t (&table)[16], Vector codes) {
   return Vector(_mm512_shuffle_epi8(_mm512_broadcast_i32x4(load_128(table)), __m512i(codes)));
 }

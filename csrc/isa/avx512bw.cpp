@@ -20,8 +20,10 @@ FERRULE_INLINE Vector widened(Vector narrow, short factor) { return Vector(_mm51
 #include "tiles/pairwise.h"
 template <int Bits, int Quads> using CodeTile = PairwiseTile<Bits, Quads>;
 
+FERRULE_INLINE Vector dot_shorts(Vector sums, Vector a, Vector b) { return in_register(sums + Vector(_mm512_madd_epi16(__m512i(a), __m512i(b)))); }
+
 FERRULE_INLINE void add_products(Words& sums, Pairs weights, const int16_t* two_inputs) {
-  sums.parts[0] = in_register(sums.parts[0] + Vector(_mm512_madd_epi16(weights.all, __m512i(repeated(two_inputs)))));
+  sums.parts[0] = dot_shorts(sums.parts[0], Vector(weights.all), repeated(two_inputs));
 }
 
 #include "../ops/all.h"

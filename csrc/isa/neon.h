@@ -40,6 +40,10 @@ FERRULE_INLINE void store(int8_t* to, Floats x) {
   const auto narrow = [](auto low, auto high) { return vqmovn_s16(vqmovn_high_s32(vqmovn_s32(vcvtnq_s32_f32(low)), vcvtnq_s32_f32(high))); };
   vst1q_s8(to, vcombine_s8(narrow(x.a, x.b), narrow(x.c, x.d)));
 }
+FERRULE_INLINE void store(uint8_t* to, Floats x) {
+  const auto narrow = [](auto low, auto high) { return vqmovun_s16(vqmovn_high_s32(vqmovn_s32(vcvtnq_s32_f32(low)), vcvtnq_s32_f32(high))); };
+  vst1q_u8(to, vcombine_u8(narrow(x.a, x.b), narrow(x.c, x.d)));
+}
 
 FERRULE_INLINE Floats operator+(Floats x, Floats y) { return each(x, y, [](auto a, auto b) { return a + b; }); }
 FERRULE_INLINE Floats operator-(Floats x, Floats y) { return each(x, y, [](auto a, auto b) { return a - b; }); }
@@ -51,8 +55,8 @@ FERRULE_INLINE Floats fma(Floats x, Floats y, Floats z) {
   return {vfmaq_f32(z.a, x.a, y.a), vfmaq_f32(z.b, x.b, y.b), vfmaq_f32(z.c, x.c, y.c), vfmaq_f32(z.d, x.d, y.d)};
 }
 FERRULE_INLINE Floats nearest(Floats x) { return each(x, x, [](auto a, auto) { return vrndnq_f32(a); }); }
-FERRULE_INLINE Floats power_of_two(Floats whole) {
-  return each(whole, splat(127), [](auto a, auto bias) { return vreinterpretq_f32_s32(vshlq_n_s32(vcvtq_s32_f32(a + bias), 23)); });
+FERRULE_INLINE Floats times_power_of_two(Floats x, Floats whole) {
+  return x * each(whole, splat(127), [](auto a, auto bias) { return vreinterpretq_f32_s32(vshlq_n_s32(vcvtq_s32_f32(a + bias), 23)); });
 }
 FERRULE_INLINE Floats zero_unless_above(Floats x, Floats limit, Floats value) {
   const Floats above = each(x, limit, [](auto a, auto b) { return vreinterpretq_f32_u32(vcgtq_f32(a, b)); });
@@ -64,6 +68,13 @@ template <int Distance> FERRULE_INLINE Floats exchanged(Floats x) {
 }
 
 FERRULE_INLINE Floats to_floats(const Words& sums) { return by_offset([&](int i) { return vcvtq_f32_s32(int32x4_t(sums.parts[i / 4])); }); }
+FERRULE_INLINE Words whole_numbers(Floats x) {
+  return {{Vector(vcvtnq_s32_f32(x.a)), Vector(vcvtnq_s32_f32(x.b)), Vector(vcvtnq_s32_f32(x.c)), Vector(vcvtnq_s32_f32(x.d))}};
+}
+FERRULE_INLINE Vector dot_shorts(Vector sums, Vector a, Vector b) {
+  const int16x8_t x = int16x8_t(a), y = int16x8_t(b);
+  return sums + Vector(vpaddq_s32(vmull_s16(vget_low_s16(x), vget_low_s16(y)), vmull_high_s16(x, y)));
+}
 FERRULE_INLINE Vector look_up(const uint8_t (&table)[16], Vector codes) { return Vector(vqtbl1q_u8(vld1q_u8(table), uint8x16_t(codes))); }
 FERRULE_INLINE Pairs load_pairs(const int8_t* from) {
   const int8x16x2_t both = vld2q_s8(from);

@@ -53,6 +53,7 @@ void store(float* to, Floats x) { for (float lane : x.lanes) *to++ = lane; }
 void store(Half* to, Floats x) { for (float lane : x.lanes) *to++ = to_half(lane); }
 void store(int16_t* to, Floats x) { for (float lane : x.lanes) *to++ = int16_t(same_bits<uint32_t>(lane + 0x1.8p23f)); }
 void store(int8_t* to, Floats x) { for (float lane : x.lanes) *to++ = int8_t(same_bits<uint32_t>(lane + 0x1.8p23f)); }
+void store(uint8_t* to, Floats x) { for (float lane : x.lanes) *to++ = lane < 255 ? uint8_t(nearest(lane)) : 255; }
 
 Floats operator+(Floats a, Floats b) { return each([&](int i) { return a.lanes[i] + b.lanes[i]; }); }
 Floats operator-(Floats a, Floats b) { return each([&](int i) { return a.lanes[i] - b.lanes[i]; }); }
@@ -63,8 +64,8 @@ Floats min(Floats a, Floats b) { return each([&](int i) { return a.lanes[i] < b.
 Floats max(Floats a, Floats b) { return each([&](int i) { return a.lanes[i] > b.lanes[i] ? a.lanes[i] : b.lanes[i]; }); }
 Floats fma(Floats a, Floats b, Floats c) { return a * b + c; }
 Floats nearest(Floats x) { return each([&](int i) { return nearest(x.lanes[i]); }); }
-Floats power_of_two(Floats whole) {
-  return each([&](int i) { return same_bits<float>(uint32_t(int32_t(whole.lanes[i]) + 127) << 23); });
+Floats times_power_of_two(Floats x, Floats whole) {
+  return each([&](int i) { return x.lanes[i] * same_bits<float>((same_bits<uint32_t>(whole.lanes[i] + 0x1.8p23f) + 127) << 23); });
 }
 Floats zero_unless_above(Floats x, Floats limit, Floats value) {
   return each([&](int i) { return x.lanes[i] > limit.lanes[i] ? value.lanes[i] : 0.f; });
@@ -73,6 +74,9 @@ Floats zero_unless_above(Floats x, Floats limit, Floats value) {
 template <int Distance> Floats exchanged(Floats x) { return each([&](int i) { return x.lanes[i ^ Distance]; }); }
 
 Floats to_floats(const Words& sums) { return each([&](int i) { return float(int32_t(sums.parts[i])); }); }
+Words whole_numbers(Floats x) { return by_part([&](int i) { return same_bits<uint32_t>(x.lanes[i] + 0x1.8p23f) - same_bits<uint32_t>(0x1.8p23f); }); }
+// Adds the products of two pairs of 16 bits.
+Vector dot_shorts(Vector sums, Vector a, Vector b) { return sums + Vector(int16_t(a) * int16_t(b)) + Vector(int16_t(a >> 16) * int16_t(b >> 16)); }
 Vector look_up(const uint8_t (&table)[16], Vector codes) {
   Vector found = 0;
   for (int shift = 0; shift < 32; shift += 8) found |= Vector(table[codes >> shift & 15]) << shift;

@@ -1,4 +1,4 @@
-// Paged grouped-query attention. Lanes follow absolute positions and a hidden position weighs
+// Paged grouped-query attention in floats. Lanes follow absolute positions and a hidden position weighs
 // exactly 0, so a query gets the same bits whichever rows share its task.
 
 template <class Item> Item* page_of(const HeadCache& cache, int page) {
@@ -50,21 +50,37 @@ FERRULE_INLINE void add_products(Floats (&sums)[Rows][Width], const float* in, s
   }
 }
 
-template <int Rows, int Width, class Visit> FERRULE_INLINE void for_sums(Floats (&sums)[Rows][Width], Visit visit) {
-  FERRULE_UNROLL for (int r = 0; r < Rows; r++) FERRULE_UNROLL for (int c = 0; c < Width; c++) visit(sums[r][c], r, c);
+inline int oldest_seen(const Queries& queries, int row) {
+  return queries.window ? greatest(0, queries.positions[row] + 1 - queries.window) : 0;
+}
+
+inline int newest_seen(const Queries& queries, int row) {
+  if (!queries.length) return queries.positions[row];
+  return (queries.window ? least(queries.length, queries.positions[row] + queries.window) : queries.length) - 1;
+}
+
+// Each query has a row of `span` scores, which start at the position `origin`.
+inline void hide_unseen(const Queries& queries, float* scores, size_t stride, int origin, int span) {
+  float offsets[kLanes];
+  FERRULE_UNROLL for (int i = 0; i < kLanes; i++) offsets[i] = float(i);
+  const auto hide_where_positive = [&](int row, int first, Floats distance) {
+    const Floats ceiling = zero_unless_above(distance, splat(0), splat(-kInfinity)) + zero_unless_above(splat(1), distance, splat(kInfinity));
+    for (int head = 0; head < queries.heads; head++) {
+      float* own = scores + (row * queries.heads + head) * stride + first;
+      store(own, min(load(own), ceiling));
+    }
+  };
+  for (int row = 0; row < queries.rows; row++) {
+    const int oldest = oldest_seen(queries, row) - origin, newest = newest_seen(queries, row) - origin;
+    for (int t = 0; t < least(oldest, span); t += kLanes) hide_where_positive(row, t, splat(float(oldest - t)) - load(offsets));
+    for (int t = greatest(0, newest + 1) / kLanes * kLanes; t < span; t += kLanes) hide_where_positive(row, t, load(offsets) + splat(float(t - newest)));
+  }
 }
 
 template <class Item> void attend_as(const HeadCache& cache, const Queries& queries, float* scratch) {
   const int dim = cache.dim, padded = pad_to_lanes(dim), count = queries.rows * queries.heads;
-  const auto oldest_seen = [&](int row) {
-    return queries.window ? greatest(0, queries.positions[row] + 1 - queries.window) : 0;
-  };
-  const auto newest_seen = [&](int row) {
-    if (!queries.length) return int(queries.positions[row]);
-    return (queries.window ? least(queries.length, queries.positions[row] + queries.window) : queries.length) - 1;
-  };
-  const int first_page = oldest_seen(0) / kLanes, origin = first_page * kLanes;
-  const int page_count = newest_seen(queries.rows - 1) / kLanes + 1 - first_page, span = page_count * kLanes;
+  const int first_page = oldest_seen(queries, 0) / kLanes, origin = first_page * kLanes;
+  const int page_count = newest_seen(queries, queries.rows - 1) / kLanes + 1 - first_page, span = page_count * kLanes;
   const int32_t* pages = queries.pages + first_page;
   const size_t stride = (page_count | 1) * kLanes;  // odd in cache lines, so that rows do not share cache sets
   float* scaled = scratch;
@@ -92,10 +108,9 @@ template <class Item> void attend_as(const HeadCache& cache, const Queries& quer
     });
   }
 
+  hide_unseen(queries, scores, stride, origin, span);
   for (int q = 0; q < count; q++) {
     float* row = scores + q * stride;
-    for (int t = oldest_seen(q / queries.heads) - origin - 1; t >= 0; t--) row[t] = -kInfinity;
-    for (int t = newest_seen(q / queries.heads) + 1 - origin; t < span; t++) row[t] = -kInfinity;
     scaled[q] = exponentiate(row, span, maximum(row, span), 1, row);  // the queries are spent: keep the totals there
   }
 
@@ -117,12 +132,4 @@ template <class Item> void attend_as(const HeadCache& cache, const Queries& quer
     float* out = queries.out + q / queries.heads * queries.out_stride + q % queries.heads * dim;
     for (int d = 0; d < dim; d += kLanes) store_some(out + d, dim - d, load(mixed + q * padded + d) / splat(scaled[q]));
   }
-}
-
-void store_kv(const HeadCache& cache, int page, int slot, const float* key, const float* value) {
-  (cache.dtype == Dtype::float16 ? store_kv_as<Half> : store_kv_as<float>)(cache, page, slot, key, value);
-}
-
-void attend(const HeadCache& cache, const Queries& queries, float* scratch) {
-  (cache.dtype == Dtype::float16 ? attend_as<Half> : attend_as<float>)(cache, queries, scratch);
 }

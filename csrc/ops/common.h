@@ -5,6 +5,7 @@
 // whatever the tile that it is part of, and tails go through the same code as full vectors.
 
 constexpr float kInfinity = __builtin_inff();
+constexpr int kIntoL2 = 2;  // __builtin_prefetch's word for it
 
 template <int N> struct Count { static constexpr int value = N; };
 
@@ -37,6 +38,17 @@ FERRULE_INLINE float sum_of(Floats values) { return reduce(values, [](Floats a, 
 FERRULE_INLINE float max_of(Floats values) { return reduce(values, [](Floats a, Floats b) { return max(a, b); }); }
 FERRULE_INLINE Floats magnitude(Floats values) { return max(values, splat(0) - values); }
 
+#ifdef FERRULE_VNNI
+constexpr float kByteDotFactor = 1;
+#else
+// Adds four products of unsigned bytes and signed ones to each lane, times this factor.
+constexpr float kByteDotFactor = 256;
+FERRULE_INLINE Vector dot_bytes(Vector sums, Vector unsigned_bytes, Vector signed_bytes) {
+  sums = dot_shorts(sums, unsigned_bytes & 0x00ff00ffu, signed_bytes << 8 & 0xff00ff00u);
+  return dot_shorts(sums, unsigned_bytes >> 8 & 0x00ff00ffu, signed_bytes & 0xff00ff00u);
+}
+#endif
+
 // Exactly 0 below -60, so that masked terms add nothing and no product is subnormal.
 FERRULE_INLINE Floats exponential(Floats x) {
   const Floats clamped = min(max(x, splat(-61.f)), splat(80.f));
@@ -45,7 +57,7 @@ FERRULE_INLINE Floats exponential(Floats x) {
   constexpr float kTaylor[] = {1.f / 120, 1.f / 24, 1.f / 6, 1.f / 2, 1.f, 1.f};
   Floats series = splat(1.f / 720);
   FERRULE_UNROLL for (float term : kTaylor) series = fma(series, rest, splat(term));
-  return zero_unless_above(x, splat(-60.f), series * power_of_two(twos));
+  return zero_unless_above(x, splat(-60.f), times_power_of_two(series, twos));
 }
 
 FERRULE_INLINE void prefetch(const void* start, size_t bytes) {
@@ -65,6 +77,10 @@ template <int Most = kTileRows, class Body> FERRULE_INLINE void for_tiles(int ro
     with_height<Most>(height, first, body);
     first += height;
   }
+}
+
+template <class Sum, int Rows, int Width, class Visit> FERRULE_INLINE void for_sums(Sum (&sums)[Rows][Width], Visit visit) {
+  FERRULE_UNROLL for (int r = 0; r < Rows; r++) FERRULE_UNROLL for (int c = 0; c < Width; c++) visit(sums[r][c], r, c);
 }
 
 // out[row][16] (+)= sum over i of in[row][i] * panel[i][16]

@@ -5,7 +5,7 @@
 
 namespace ferrule {
 
-Processor::Processor(const std::string& kernel, int threads) : kernels(find_kernels(kernel)), pool(threads) {}
+Processor::Processor(const std::string& kernel, int threads) : kernels(find_kernels(kernel)), pool(threads), prepared_(threads) {}
 
 bool Processor::pack(const char* source, Dtype source_dtype, int outputs, size_t row_bytes, Dtype dtype, char* panels) {
   const Format& format = kernels.format(dtype);
@@ -19,21 +19,26 @@ bool Processor::pack(const char* source, Dtype source_dtype, int outputs, size_t
   return finite;
 }
 
-void Processor::multiply(const Matrix& matrix, const float* in, size_t stride, int rows, const Destination& to,
+void Processor::reserve_for(const Matrix& matrix) {
+  std::lock_guard lock(in_use);
+  for (auto& room : prepared_) aligned_room(room, kernels.format(matrix.dtype).prepared_bytes(kBlockRows, matrix.inputs));
+}
+
+void Processor::multiply(const Matrix& matrix, const float* in, size_t stride, RowRange rows, const Destination& to,
                          const std::vector<int>* panels) {
-  if (rows == 0) return;
+  if (rows.count == 0) return;
   const int panel_count = panels ? int(panels->size()) : ceil_div(matrix.outputs, kLanes);
-  const int block_rows = ceil_div(rows, ceil_div(rows, kBlockRows));
+  const int block_rows = ceil_div(rows.count, ceil_div(rows.count, kBlockRows)), end = rows.first + rows.count;
   const Format& format = kernels.format(matrix.dtype);
   const size_t prepared_bytes = format.prepared_bytes(block_rows, matrix.inputs);
-  char* prepared = aligned_room(prepared_, prepared_bytes);
-  for (int first = 0; first < rows; first += block_rows) {
-    const Block block{std::min(block_rows, rows - first), in + first * stride, stride, prepared};
+  char* prepared = aligned_room(prepared_[std::max(rows.thread, 0)], prepared_bytes);
+  for (int first = rows.first; first < end; first += block_rows) {
+    const Block block{std::min(block_rows, end - first), in + first * stride, stride, prepared};
     const Destination part{to.data + first * to.stride, to.stride, to.bias, to.accumulate, to.scale};
-    if (prepared_bytes) for_rows(block.rows, [&](int row) { format.prepare_row(block, row, matrix.inputs); });
+    if (prepared_bytes) for_rows({0, block.rows, rows.thread}, [&](int row) { format.prepare_row(block, row, matrix.inputs); });
     // A task's panels lie far apart, and the next task's follow each of them.
-    const int tasks = ceil_div(panel_count, streams_for(block.rows));
-    pool.run(tasks, [&](int task, int) {
+    const int tasks = ceil_div(panel_count, format.most_panels(block.rows));
+    for_tasks(rows, tasks, [&](int task) {
       int chosen[kStreams], count = 0;
       for (int index = task; index < panel_count; index += tasks) chosen[count++] = panels ? (*panels)[index] : index;
       format.multiply_panels(matrix, chosen, count, block, part);

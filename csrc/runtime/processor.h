@@ -8,6 +8,12 @@
 
 namespace ferrule {
 
+// Rows that all threads work on together, or that one has to itself.
+struct RowRange {
+  static constexpr int kAllThreads = -1;
+  int first, count, thread = kAllThreads;
+};
+
 // One instruction set on a pool of threads: packs weights and multiplies by them.
 class Processor {
  public:
@@ -16,15 +22,23 @@ class Processor {
   // Returns false if a weight is not finite.
   bool pack(const char* source, Dtype source_dtype, int outputs, size_t row_bytes, Dtype dtype, char* panels);
 
-  // With `panels`, computes only those; the other outputs are left as they are.
-  void multiply(const Matrix& matrix, const float* in, size_t stride, int rows, const Destination& to,
+  // `in` and `to` start at row 0. With `panels`, computes only those; the other outputs are left as they are.
+  void multiply(const Matrix& matrix, const float* in, size_t stride, RowRange rows, const Destination& to,
                 const std::vector<int>* panels = nullptr);
 
+  // Makes the room that a thread needs to multiply by itself, since a task must not throw.
+  void reserve_for(const Matrix& matrix);
+
+  template <class Body> void for_tasks(RowRange rows, int tasks, const Body& body) {
+    if (rows.thread == RowRange::kAllThreads) return pool.run(tasks, [&](int task, int) { body(task); });
+    for (int task = 0; task < tasks; task++) body(task);
+  }
+
   // Calls body(row) for every row, on several threads if there are enough.
-  template <class Body> void for_rows(int rows, const Body& body) {
+  template <class Body> void for_rows(RowRange rows, const Body& body) {
     constexpr int kRowsPerTask = 4;
-    pool.run(ceil_div(rows, kRowsPerTask), [&](int task, int) {
-      for (int row = task * kRowsPerTask; row < rows && row < (task + 1) * kRowsPerTask; row++) body(row);
+    for_tasks(rows, ceil_div(rows.count, kRowsPerTask), [&](int task) {
+      for (int row = task * kRowsPerTask; row < rows.count && row < (task + 1) * kRowsPerTask; row++) body(rows.first + row);
     });
   }
 
@@ -33,7 +47,7 @@ class Processor {
   std::mutex in_use;  // held by each call from Python, which has given up the GIL
 
  private:
-  std::vector<char> prepared_;
+  std::vector<std::vector<char>> prepared_;  // per thread
 };
 
 // Grows `storage` to hold `count` items from a cache line's start, and returns that start.

@@ -22,8 +22,32 @@ void Program::expect(Columns columns, int width) const {
 }
 
 Columns Program::buffer(int width) {
-  buffers_.push_back({width, {}, nullptr});
+  // An odd number of cache lines, or the same column of every row would fall into the same cache set.
+  buffers_.push_back({width, size_t(ceil_div(width, kLanes) | 1) * kLanes, {}, nullptr});
   return {int(buffers_.size()) - 1, 0, width};
+}
+
+void Program::add_to_stage(RowOperation operation) {
+  if (!stages_.contains(operations_.size() - 1)) {
+    const auto* stage = &stages_[operations_.size()];
+    operations_.push_back([=, this] { run_stage(*stage); });
+  }
+  stages_[operations_.size() - 1].push_back(std::move(operation));
+}
+
+// With enough rows, each thread takes blocks of its own through the whole stage. They stay in its cache, and it waits for nobody.
+void Program::run_stage(const std::vector<RowOperation>& stage) {
+  constexpr int kLeastRowsAlone = 32;  // with fewer, a thread that reads all the weights waits for memory
+  const int rows = batch_.rows(), threads = processor.pool.threads();
+  if (rows < threads * kLeastRowsAlone) {
+    for (const auto& operation : stage) operation(all_rows());
+    return;
+  }
+  const int blocks = ceil_div(rows, threads * kBlockRows) * threads;
+  processor.pool.run(blocks, [&](int block, int thread) {
+    const auto start = [&](int64_t index) { return int(rows * index / blocks); };
+    for (const auto& operation : stage) operation({start(block), start(block + 1) - start(block), thread});
+  });
 }
 
 void Program::keep_output_rows(std::vector<Columns> live) {
@@ -83,7 +107,7 @@ void Program::run(Batch batch, Columns result, float* out) {
     const bool is_last = row + 1 == batch_.rows() || batch_.tables[row + 1] != batch_.tables[row];
     lengths_[row] = is_last ? batch_.positions[row] + 1 : lengths_[row + 1];
   }
-  for (Buffer& buffer : buffers_) buffer.data = aligned_room(buffer.storage, size_t(batch_.rows()) * pad_to_lanes(buffer.width));
+  for (Buffer& buffer : buffers_) buffer.data = aligned_room(buffer.storage, batch_.rows() * buffer.stride);
   for (const auto& operation : operations_) operation();
   for (int row : batch_.outputs) out = std::copy_n(at(result, row), result.width, out);
 }

@@ -17,11 +17,13 @@ struct KvLayer {
   char* first_page;
   size_t page_bytes;
   int pages, heads, dim;
-  Dtype dtype;
+  KvDtype dtype;
   bool slides;  // its pages are those in `Batch::window_pages`
 
-  // A head's keys and values lie as one dense panel does.
-  static size_t head_bytes(int dim, Dtype dtype) { return layout_of(dtype).panel_bytes(dim + pad_to_lanes(dim)); }
+  static size_t head_bytes(int dim, KvDtype dtype) {
+    if (dtype == KvDtype::k16v8) return integer_head_bytes(dim);
+    return size_t(dim + pad_to_lanes(dim)) * kLanes * (dtype == KvDtype::float16 ? sizeof(Half) : sizeof(float));
+  }
   HeadCache head(int index) const { return {first_page + index * head_bytes(dim, dtype), page_bytes, dtype, dim}; }
 };
 
@@ -146,14 +148,24 @@ class Program {
   Processor& processor;
 
  private:
+  using RowOperation = std::function<void(RowRange)>;
+
   struct Buffer {
     int width;
+    size_t stride;
     std::vector<float> storage;
     float* data;
   };
 
   float* at(Columns columns, int row) const { return buffers_[columns.buffer].data + row * stride(columns) + columns.offset; }
-  size_t stride(Columns columns) const { return pad_to_lanes(buffers_[columns.buffer].width); }
+  size_t stride(Columns columns) const { return buffers_[columns.buffer].stride; }
+  RowRange all_rows() const { return {0, batch_.rows()}; }
+  // Adds an operation in which no row reads another, to the stage that the last such operations form.
+  void add_to_stage(RowOperation operation);
+  template <class Body> void add_for_each_row(Body body) {
+    add_to_stage([=, this](RowRange rows) { processor.for_rows(rows, body); });
+  }
+  void run_stage(const std::vector<RowOperation>& stage);
   void expect(Columns columns, int width) const;
   void check(const Batch& batch) const;
   void in_place(void (*kernel)(float*, int), Columns columns);
@@ -163,7 +175,7 @@ class Program {
   const KvLayer& kv_of(int layer) const;
   const int32_t* pages_of(const KvLayer& kv, int row) const;
   void run_attention(Columns queries, const KvLayer& kv, int window, float scale, bool causal, Columns out);
-  void run_adapters(int site);
+  void run_adapters(int site, RowRange rows);
   void run_experts(Columns in, Columns scores, const Experts& experts, Columns out);
 
   std::map<int, KvLayer> kv_layers_;
@@ -176,6 +188,7 @@ class Program {
   std::vector<int32_t> lengths_;  // per row, where its sequence ends in this step
   std::vector<Buffer> buffers_;
   std::vector<std::function<void()>> operations_;
+  std::map<size_t, std::vector<RowOperation>> stages_;  // by their place among the operations
   std::vector<std::vector<float>> scratch_;  // per thread
   std::vector<float> expert_rows_;
   std::vector<char> expert_blocks_;

@@ -32,24 +32,25 @@ std::vector<char> stored_noise(size_t count) {
   return bytes;
 }
 
-Values multiplied(const Kernels& kernels, Dtype stored, Dtype dtype, int least_inputs) {
+Values multiplied(const Kernels& kernels, Dtype stored, Dtype dtype, int least_inputs, int outputs) {
   const Format& format = kernels.format(dtype);
   size_t row_bytes = 1;
   while (format.source_inputs(stored, row_bytes) < least_inputs) row_bytes++;
   const int inputs = format.source_inputs(stored, row_bytes);
   std::vector<char> panel(format.panel_bytes(inputs));
-  Values results(inputs + 1), bias = noise(kOutputs);
-  results.back() = format.pack_panel(stored_noise(kOutputs * row_bytes).data(), stored, kOutputs, inputs, panel.data());
-  format.unpack_row(panel.data(), kOutputs - 1, inputs, results.data());
+  Values results(inputs + 1), bias = noise(outputs);
+  results.back() = format.pack_panel(stored_noise(outputs * row_bytes).data(), stored, outputs, inputs, panel.data());
+  format.unpack_row(panel.data(), outputs - 1, inputs, results.data());
   const float peak = 1 + std::abs(*std::max_element(results.begin(), results.end()));  // brings products near to 1
   for (int rows : {1, 2, 3, 5, 63}) {  // the last takes a tile of every height
-    Values in = noise(rows * inputs), out = noise(rows * kOutputs);
+    Values in = noise(rows * inputs), out = noise(rows * outputs);
     std::vector<char> prepared;
     const Block block{rows, in.data(), size_t(inputs), aligned_room(prepared, format.prepared_bytes(rows, inputs))};
     for (int row = 0; row < rows; row++) format.prepare_row(block, row, inputs);
     const int chosen[kStreams] = {};  // the one panel, in every stream
-    const Matrix matrix{panel.data(), dtype, kOutputs, inputs, panel.size()};
-    format.multiply_panels(matrix, chosen, streams_for(rows), block, {out.data(), kOutputs, bias.data(), true, 0.7f / peak});
+    const Matrix matrix{panel.data(), dtype, outputs, inputs, panel.size()};
+    for (int done = 0, count = format.most_panels(rows); done < kStreams; done += count)
+      format.multiply_panels(matrix, chosen, count, block, {out.data(), size_t(outputs), bias.data(), true, 0.7f / kStreams / peak});
     results.insert(results.end(), out.begin(), out.end());
   }
   return results;
@@ -73,7 +74,7 @@ Values rowwise(const Kernels& kernels, int width) {
   return out;
 }
 
-Values attended(const Kernels& kernels, int dim, Dtype dtype, int window, int length) {
+Values attended(const Kernels& kernels, int dim, KvDtype dtype, int window, int length) {
   Values memory(3 * 4096), kv = noise(46 * dim), queries = noise(15 * dim), out(15 * dim), scratch(1 << 14);
   const HeadCache cache{reinterpret_cast<char*>(memory.data()), 4 * 4096, dtype, dim};
   const int32_t pages[] = {2, 0, 1}, positions[] = {35, 36, 37, 38, 39};
@@ -94,25 +95,27 @@ Values recurred(const Kernels& kernels, bool corrects) {
 
 std::optional<std::string> first_mismatch(const Kernels& kernels) {
   std::optional<std::string> mismatch;
+  float tolerance = 1e-4f;
   const auto compare = [&](const std::string& what, auto run, auto... arguments) {
     const Values tested = run(kernels, arguments...), twin = run(kPortable, arguments...);
     for (size_t i = 0; i < twin.size() && !mismatch; i++)
-      if (!(std::abs(tested[i] - twin[i]) <= 1e-4f * (1 + std::abs(twin[i]))))
+      if (!(std::abs(tested[i] - twin[i]) <= tolerance * (1 + std::abs(twin[i]))))
         mismatch = what + " gave " + std::to_string(tested[i]) + " for " + std::to_string(twin[i]);
   };
   const auto compare_matmul = [&](Dtype stored, Dtype dtype, int inputs) {
-    compare(std::string("a matmul in ") + kDtypeNames[int(dtype)], multiplied, stored, dtype, inputs);
+    for (int outputs : {kOutputs, kLanes}) compare(std::string("a matmul in ") + kDtypeNames[int(dtype)], multiplied, stored, dtype, inputs, outputs);
   };
   for (int width : {1, 15, 131}) compare("an operation on a row", rowwise, width);
   for (Dtype stored : {Dtype::bfloat16, Dtype::float16, Dtype::float32})
     for (Dtype dtype : {Dtype::int8, Dtype::int8_rotated, Dtype::int8_bounded, stored}) compare_matmul(stored, dtype, 67);
   for (int block = int(Dtype::q8_0); block < kDtypes; block++) compare_matmul(Dtype(block), Dtype(block), 64);
-  for (Dtype dtype : {Dtype::float16, Dtype::float32}) {
+  for (bool corrects : {false, true}) compare("a recurrent layer", recurred, corrects);
+  for (KvDtype dtype : {KvDtype::float16, KvDtype::float32, KvDtype::k16v8}) {
+    if (dtype == KvDtype::k16v8) tolerance = 1e-2f;  // a weight may round to the next of its 255 steps
     compare("attention", attended, 64, dtype, 0, 0);
     compare("attention in a window", attended, 24, dtype, 19, 0);
     compare("attention without a mask", attended, 2, dtype, 0, 45);
   }
-  for (bool corrects : {false, true}) compare("a recurrent layer", recurred, corrects);
   return mismatch;
 }
 

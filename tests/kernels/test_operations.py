@@ -4,7 +4,7 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from ferrule._native import Dtype, Processor
+from ferrule._native import Dtype, KvDtype, Processor
 from tests.kernels.twins import KERNELS, Bench, attention, pack
 
 pytestmark = pytest.mark.parametrize("kernel", KERNELS)
@@ -105,6 +105,13 @@ def test_a_matmul_scales_its_product_and_bias_but_not_what_it_adds_to(kernel):
     np.testing.assert_allclose(bench.run(out), rows[:, 30:] + 0.3 * (rows[:, :30] @ weights.T + bias), atol=1e-5)
 
 
+ATTENTION_ERROR = {KvDtype.float16: 1e-5, KvDtype.float32: 1e-5, KvDtype.k16v8: 0.025}
+
+
+def stored(values, kv):
+    return values.astype(np.float16) if kv == KvDtype.float16 else values
+
+
 def attending(kernel, rows, kv_heads, dim, window, kv, threads=2, scale=None, causal=True):
     bench, kv_width = Bench(kernel, rows, kv_heads, dim, kv, threads), kv_heads * dim
     out = bench.program.buffer(rows.shape[1] - 2 * kv_width)
@@ -115,14 +122,14 @@ def attending(kernel, rows, kv_heads, dim, window, kv, threads=2, scale=None, ca
 
 @pytest.mark.parametrize(("kv_heads", "group", "dim"), [(1, 1, 2), (2, 3, 64), (3, 7, 24), (1, 13, 80)])
 @pytest.mark.parametrize("window", [0, 1, 21])
-@pytest.mark.parametrize("kv", [Dtype.float16, Dtype.float32])
+@pytest.mark.parametrize("kv", KvDtype)
 def test_attention_matches_its_twin_in_any_chunks(kernel, kv_heads, group, dim, window, kv):
     rows = noise(83, kv_heads * (group + 2) * dim)
     bench, out = attending(kernel, rows, kv_heads, dim, window, kv)
     whole = bench.run(out)
     keys, values, queries = np.split(rows.reshape(83, -1, dim), [kv_heads, 2 * kv_heads], 1)
-    expected = attention(queries, keys.astype(kv.name), values.astype(kv.name), window)
-    np.testing.assert_allclose(whole, expected.reshape(83, -1), atol=1e-5)
+    expected = attention(queries, stored(keys, kv), stored(values, kv), window)
+    np.testing.assert_allclose(whole, expected.reshape(83, -1), atol=ATTENTION_ERROR[kv])
 
     bench, out = attending(kernel, rows, kv_heads, dim, window, kv, threads=1)
     cuts = [0, 1, 2, 15, 16, 17, 50, 82, 83]
@@ -130,7 +137,7 @@ def test_attention_matches_its_twin_in_any_chunks(kernel, kv_heads, group, dim, 
 
 
 @pytest.mark.parametrize(("kv_heads", "group", "dim"), [(1, 1, 2), (3, 1, 32), (2, 3, 24)])
-@pytest.mark.parametrize("kv", [Dtype.float16, Dtype.float32])
+@pytest.mark.parametrize("kv", KvDtype)
 @pytest.mark.parametrize("window", [0, 1, 7])
 def test_attention_without_a_mask_sees_its_own_text_both_ways_and_no_other(kernel, kv_heads, group, dim, kv, window):
     rows, texts = noise(83, kv_heads * (group + 2) * dim), list(pairwise([0, 1, 17, 50, 83]))
@@ -142,24 +149,37 @@ def test_attention_without_a_mask_sees_its_own_text_both_ways_and_no_other(kerne
     for start, stop in texts:
         own = rows[start:stop]
         keys, values, queries = np.split(own.reshape(len(own), -1, dim), [kv_heads, 2 * kv_heads], 1)
-        expected = attention(queries, keys.astype(kv.name), values.astype(kv.name), window, causal=False)
-        np.testing.assert_allclose(together[start:stop], expected.reshape(len(own), -1), atol=1e-5)
+        expected = attention(queries, stored(keys, kv), stored(values, kv), window, causal=False)
+        np.testing.assert_allclose(together[start:stop], expected.reshape(len(own), -1), atol=ATTENTION_ERROR[kv])
         alone, alone_out = attending(kernel, own, kv_heads, dim, window, kv, threads=1, causal=False)
         assert np.array_equal(alone.run(alone_out), together[start:stop])
 
 
+@pytest.mark.parametrize("spread", [1e-6, 1, 3000])
+def test_attention_in_integers_bears_outliers_in_keys_and_values_of_any_size(kernel, spread):
+    keys, values, queries = noise(3, 90, 1, 64)
+    keys[:, :, 5] = 200  # as the bias of Qwen2's keys does
+    queries[:, :, 5] += 20
+    values *= spread * np.exp(noise(90, 1, 1) / 2)
+    values[0] = 0  # the first token often draws weight, and adds nothing
+    bench, out = attending(kernel, np.concatenate([keys, values, queries], 1).reshape(90, -1), 1, 64, 0, KvDtype.k16v8)
+    expected = attention(queries, keys, values, 0)[:, 0]
+    assert np.linalg.norm(bench.run(out) - expected) < 0.02 * np.linalg.norm(expected)
+
+
 def test_attention_with_a_scale_of_its_own(kernel):
     rows = noise(20, 48)
-    bench, out = attending(kernel, rows, 1, 16, 0, Dtype.float32, scale=0.1)
+    bench, out = attending(kernel, rows, 1, 16, 0, KvDtype.float32, scale=0.1)
     keys, values, queries = np.split(rows.reshape(20, 3, 16), 3, 1)
     np.testing.assert_allclose(bench.run(out), attention(queries * 0.1 * 16**0.5, keys, values, 0)[:, 0], atol=1e-5)
 
 
-def test_what_a_page_held_before_cannot_leak(kernel):
+@pytest.mark.parametrize("kv", KvDtype)
+def test_what_a_page_held_before_cannot_leak(kernel, kv):
     rows = noise(16, 48)
     rows[8:] = 1e6  # beyond float16
-    used, used_out = attending(kernel, rows, 1, 16, 0, Dtype.float16)
-    clean, clean_out = attending(kernel, rows, 1, 16, 0, Dtype.float16)
+    used, used_out = attending(kernel, rows, 1, 16, 0, kv)
+    clean, clean_out = attending(kernel, rows, 1, 16, 0, kv)
     used.run(used_out)
     assert np.array_equal(used.run(used_out, 0, 8), clean.run(clean_out, 0, 8))
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ferrule import _native
-from ferrule._native import Dtype
+from ferrule._native import Dtype, KvDtype
 
 KERNELS = _native.kernels()
 EIGHT_BITS = [Dtype.int8, Dtype.int8_rotated, Dtype.int8_bounded]
@@ -37,7 +37,7 @@ def attention(queries, keys, values, window, causal=True):
 class Bench:
     """A program whose token i embeds as row i of `rows`."""
 
-    def __init__(self, kernel, rows, heads=1, dim=2, kv=Dtype.float32, threads=2):
+    def __init__(self, kernel, rows, heads=1, dim=2, kv=KvDtype.float32, threads=2):
         processor = _native.Processor(kernel, threads)
         head_bytes = _native.kv_head_bytes(dim, kv)
         self.program = _native.Program(processor)

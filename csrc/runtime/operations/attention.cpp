@@ -6,8 +6,8 @@
 
 namespace ferrule {
 
-// Queries that share each pass over a KV head.
-constexpr int kQueriesPerTask = 12;
+// Queries that share each pass over a KV head. In floats, all their scores must stay in the processor's cache.
+static int queries_per_task(KvDtype dtype) { return dtype == KvDtype::k16v8 ? 48 : 12; }
 
 void Program::place_kv(int layer, const KvLayer& kv) {
   require(kv_layers_.emplace(layer, kv).second, "the layer has its pages already");
@@ -51,7 +51,7 @@ void Program::attend(Columns queries, int layer, int window, Columns out, std::o
 }
 
 void Program::run_attention(Columns queries, const KvLayer& kv, int window, float scale, bool causal, Columns out) {
-  const int group = queries.width / (kv.heads * kv.dim), most_rows = std::max(1, kQueriesPerTask / group);
+  const int group = queries.width / (kv.heads * kv.dim), most_rows = std::max(1, queries_per_task(kv.dtype) / group);
   std::vector<int> starts;
   int context = 0;
   for (int row = 0; row < batch_.rows(); row++) {
@@ -60,7 +60,7 @@ void Program::run_attention(Columns queries, const KvLayer& kv, int window, floa
   }
   const int runs = int(starts.size());
   starts.push_back(batch_.rows());
-  const size_t room = size_t(most_rows) * group * (2 * pad_to_lanes(kv.dim) + pad_to_lanes(context) + kLanes);
+  const size_t room = attention_floats(most_rows * group, kv.dim, context);
   for (auto& scratch : scratch_) aligned_room(scratch, room);
   // Head by head, so that pages which several tasks read are still in the processor's cache.
   processor.pool.run(runs * kv.heads, [&](int task, int thread) {

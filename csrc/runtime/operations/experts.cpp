@@ -74,7 +74,7 @@ void multiply_groups(Processor& processor, const std::vector<Matrix>& matrices, 
   for (const Group& group : groups) {
     const Matrix& matrix = matrices[group.expert];
     const Format& format = processor.kernels.format(matrix.dtype);
-    products.push_back({matrix, format, bytes, format.prepared_bytes(group.slots, matrix.inputs), tasks, ceil_div(panels, streams_for(group.slots))});
+    products.push_back({matrix, format, bytes, format.prepared_bytes(group.slots, matrix.inputs), tasks, ceil_div(panels, format.most_panels(group.slots))});
     bytes += (products.back().prepared_bytes + 63) / 64 * 64;
     tasks += products.back().tasks;
   }
@@ -113,7 +113,7 @@ void Program::add_experts(Columns in, Columns scores, Experts experts, Columns o
 
 void Program::run_experts(Columns in, Columns scores, const Experts& experts, Columns out) {
   std::vector<Slot> slots(size_t(batch_.rows()) * experts.per_row);
-  processor.for_rows(batch_.rows(), [&](int row) { route(processor.kernels, experts, at(scores, row), row, &slots[size_t(row) * experts.per_row]); });
+  processor.for_rows(all_rows(), [&](int row) { route(processor.kernels, experts, at(scores, row), row, &slots[size_t(row) * experts.per_row]); });
   std::ranges::stable_sort(slots, {}, &Slot::expert);
 
   const int width = experts.down[0].inputs;

@@ -1,6 +1,8 @@
 // Products with weights, and the LoRA updates that follow them.
 #include "../program.h"
 
+#include <algorithm>
+
 namespace ferrule {
 
 // Rows that share each pass over an adapter's matrices.
@@ -10,9 +12,10 @@ void Program::matmul(Columns in, const Matrix& matrix, std::vector<float> bias, 
   expect(in, matrix.inputs);
   expect(out, matrix.outputs);
   require(bias.empty() || int(bias.size()) == matrix.outputs, "the bias does not fit");
-  operations_.push_back([=, this] {
+  processor.reserve_for(matrix);
+  add_to_stage([=, this](RowRange rows) {
     const Destination to{at(out, 0), stride(out), bias.empty() ? nullptr : bias.data(), accumulate, scale};
-    processor.multiply(matrix, at(in, 0), stride(in), batch_.rows(), to);
+    processor.multiply(matrix, at(in, 0), stride(in), rows, to);
   });
 }
 
@@ -20,7 +23,7 @@ int Program::adapt(Columns in, Columns out) {
   for (Columns columns : {in, out}) expect(columns, columns.width);
   const int site = int(sites_.size());
   sites_.emplace_back(in, out);
-  operations_.push_back([=, this] { run_adapters(site); });
+  add_to_stage([=, this](RowRange rows) { run_adapters(site, rows); });
   return site;
 }
 
@@ -34,28 +37,33 @@ void Program::attach(Adapter& adapter, int site, const LowRank& update) const {
   adapter.sites[site].push_back(update);
 }
 
-void Program::run_adapters(int site) {
-  struct Task { int row, rows; const LowRank* update; };
-  std::vector<Task> tasks;
+void Program::run_adapters(int site, RowRange rows) {
   const auto& adapters = batch_.adapters;
-  for (int row = 0, end = 0; row < int(adapters.size()); row = end) {
-    while (end < int(adapters.size()) && adapters[end] == adapters[row] && end - row < kAdaptedRowsPerTask) end++;
-    if (adapters[row] && site < int(adapters[row]->sites.size()))
-      for (const LowRank& update : adapters[row]->sites[site]) tasks.push_back({row, end - row, &update});
-  }
-  if (tasks.empty()) return;
+  if (adapters.empty()) return;
   const Columns in = sites_[site].first, out = sites_[site].second;
   const Format& dense = processor.kernels.format(Dtype::float32);
-  processor.pool.run(int(tasks.size()), [&](int index, int) {
-    const Task& task = tasks[index];
+  const auto add_update = [&](const LowRank& update, int row, int count) {
     const auto multiply = [&](const Matrix& matrix, const float* from, size_t from_stride, const Destination& to) {
       for (int panel = 0; panel < ceil_div(matrix.outputs, kLanes); panel++)
-        dense.multiply_panels(matrix, &panel, 1, {task.rows, from, from_stride, nullptr}, to);
+        dense.multiply_panels(matrix, &panel, 1, {count, from, from_stride, nullptr}, to);
     };
     alignas(64) float low[kAdaptedRowsPerTask * kMostRank];
-    const size_t rank = pad_to_lanes(task.update->up.inputs);
-    multiply(task.update->down, at(in, task.row), stride(in), {low, rank, nullptr, false});
-    multiply(task.update->up, low, rank, {at(out, task.row) + task.update->offset, stride(out), nullptr, true});
+    const size_t rank = pad_to_lanes(update.up.inputs);
+    multiply(update.down, at(in, row), stride(in), {low, rank, nullptr, false});
+    multiply(update.up, low, rank, {at(out, row) + update.offset, stride(out), nullptr, true});
+  };
+  // The updates of one site write to different columns, so they too can be shared among the threads.
+  const auto updates_of = [&](int row) { return adapters[row] && site < int(adapters[row]->sites.size()) ? int(adapters[row]->sites[site].size()) : 0; };
+  int most_updates = 0;
+  for (int row = rows.first; row < rows.first + rows.count; row++) most_updates = std::max(most_updates, updates_of(row));
+  if (most_updates == 0) return;
+  processor.for_tasks(rows, ceil_div(rows.count, kAdaptedRowsPerTask) * most_updates, [&](int task) {
+    const int update = task % most_updates, first = rows.first + task / most_updates * kAdaptedRowsPerTask;
+    const int last = std::min(first + kAdaptedRowsPerTask, rows.first + rows.count);
+    for (int row = first, end = first; row < last; row = end) {
+      while (end < last && adapters[end] == adapters[row]) end++;
+      if (update < updates_of(row)) add_update(adapters[row]->sites[site][update], row, end - row);
+    }
   });
 }
 

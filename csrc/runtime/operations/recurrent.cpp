@@ -83,7 +83,7 @@ void Program::recur(const MemoryColumns& in, int layer, MemoryWeights weights, C
   operations_.push_back([=, this] {
     const size_t rows = batch_.rows();
     memory_gates_.resize(rows * heads);
-    processor.for_rows(int(rows), [&](int row) {
+    processor.for_rows(all_rows(), [&](int row) {
       for (int head = 0; head < heads; head++) {
         const float raw = softplus(at(in.steps, row)[head] + weights.step_bias[head]);
         const float step = std::min(std::max(raw, weights.least_step), weights.most_step), fading = step * weights.rates[head];

@@ -11,21 +11,17 @@ void Program::rms_norm(Columns in, std::vector<float> weight, float epsilon, Col
   expect(in, out.width);
   expect(out, in.width);
   require(width > 0 && in.width % width == 0, "the norm does not divide its input");
-  operations_.push_back([=, this] {
-    processor.for_rows(batch_.rows(), [&](int row) {
-      for (int i = 0; i < in.width; i += width)
-        processor.kernels.rms_norm(at(in, row) + i, weight.data(), width, epsilon, at(out, row) + i);
-    });
+  add_for_each_row([=, this](int row) {
+    for (int i = 0; i < in.width; i += width)
+      processor.kernels.rms_norm(at(in, row) + i, weight.data(), width, epsilon, at(out, row) + i);
   });
 }
 
 void Program::layer_norm(Columns in, std::vector<float> weight, std::vector<float> bias, float epsilon, Columns out) {
   for (Columns columns : {in, out}) expect(columns, int(weight.size()));
   require(bias.size() == weight.size(), "the bias does not fit");
-  operations_.push_back([=, this] {
-    processor.for_rows(batch_.rows(), [&](int row) {
-      processor.kernels.layer_norm(at(in, row), weight.data(), bias.data(), in.width, epsilon, at(out, row));
-    });
+  add_for_each_row([=, this](int row) {
+    processor.kernels.layer_norm(at(in, row), weight.data(), bias.data(), in.width, epsilon, at(out, row));
   });
 }
 
@@ -34,27 +30,21 @@ void Program::scale(Columns columns, float factor) { scale_by_position(columns, 
 void Program::scale_by_position(Columns columns, int span, std::vector<float> factors) {
   expect(columns, columns.width);
   require(span > 0 && !factors.empty(), "no such span or factors");
-  operations_.push_back([=, this] {
-    processor.for_rows(batch_.rows(), [&](int row) {
-      const float factor = factors[std::min<size_t>(batch_.positions[row] / span, factors.size() - 1)];
-      float* values = at(columns, row);
-      for (int i = 0; i < columns.width; i++) values[i] *= factor;
-    });
+  add_for_each_row([=, this](int row) {
+    const float factor = factors[std::min<size_t>(batch_.positions[row] / span, factors.size() - 1)];
+    float* values = at(columns, row);
+    for (int i = 0; i < columns.width; i++) values[i] *= factor;
   });
 }
 
 void Program::add(Columns in, Columns out, float scale) {
   for (Columns columns : {in, out}) expect(columns, out.width);
-  operations_.push_back([=, this] {
-    processor.for_rows(batch_.rows(), [&](int row) { processor.kernels.add_scaled(at(in, row), scale, out.width, at(out, row)); });
-  });
+  add_for_each_row([=, this](int row) { processor.kernels.add_scaled(at(in, row), scale, out.width, at(out, row)); });
 }
 
 void Program::in_place(void (*kernel)(float*, int), Columns columns) {
   expect(columns, columns.width);
-  operations_.push_back([=, this] {
-    processor.for_rows(batch_.rows(), [&](int row) { kernel(at(columns, row), columns.width); });
-  });
+  add_for_each_row([=, this](int row) { kernel(at(columns, row), columns.width); });
 }
 
 void Program::gelu(Columns columns) { in_place(processor.kernels.gelu, columns); }
@@ -62,9 +52,7 @@ void Program::tanh(Columns columns) { in_place(processor.kernels.tanh, columns);
 
 void Program::gated(void (*kernel)(const float*, const float*, int, float*), Columns gate, Columns up, Columns out) {
   for (Columns columns : {gate, up, out}) expect(columns, out.width);
-  operations_.push_back([=, this] {
-    processor.for_rows(batch_.rows(), [&](int row) { kernel(at(gate, row), at(up, row), out.width, at(out, row)); });
-  });
+  add_for_each_row([=, this](int row) { kernel(at(gate, row), at(up, row), out.width, at(out, row)); });
 }
 
 void Program::swiglu(Columns gate, Columns up, Columns out) { gated(processor.kernels.swiglu, gate, up, out); }
@@ -76,13 +64,11 @@ void Program::unzip(Columns in, int width, Columns first, Columns second) {
   require(width > 0, "widths differ");
   for (Columns columns : {first, second}) expect(columns, first.width / width * width);
   expect(in, 2 * first.width);
-  operations_.push_back([=, this] {
-    processor.for_rows(batch_.rows(), [&](int row) {
-      for (int i = 0; i < first.width; i += width) {
-        std::copy_n(at(in, row) + 2 * i, width, at(first, row) + i);
-        std::copy_n(at(in, row) + 2 * i + width, width, at(second, row) + i);
-      }
-    });
+  add_for_each_row([=, this](int row) {
+    for (int i = 0; i < first.width; i += width) {
+      std::copy_n(at(in, row) + 2 * i, width, at(first, row) + i);
+      std::copy_n(at(in, row) + 2 * i + width, width, at(second, row) + i);
+    }
   });
 }
 
@@ -92,15 +78,13 @@ void Program::angles(std::vector<float> frequencies, Columns out) {
   require(!frequencies.empty() && frequencies.size() % half == 0, "widths differ");
   const int sets = int(frequencies.size() / half);
   if (sets > 1) lookups_.emplace_back(0, sets);
-  operations_.push_back([=, this] {
-    processor.for_rows(batch_.rows(), [&](int row) {
-      const float* own = frequencies.data() + (sets > 1 ? batch_.lookups[0][row] * half : 0);
-      for (int i = 0; i < half; i++) {
-        const float angle = float(batch_.positions[row]) * own[i];
-        at(out, row)[i] = std::cos(angle);
-        at(out, row)[half + i] = std::sin(angle);
-      }
-    });
+  add_for_each_row([=, this](int row) {
+    const float* own = frequencies.data() + (sets > 1 ? batch_.lookups[0][row] * half : 0);
+    for (int i = 0; i < half; i++) {
+      const float angle = float(batch_.positions[row]) * own[i];
+      at(out, row)[i] = std::cos(angle);
+      at(out, row)[half + i] = std::sin(angle);
+    }
   });
 }
 
@@ -109,11 +93,9 @@ void Program::rotate(Columns heads, Columns angles, int head_dim) {
   expect(angles, 2 * half);
   require(angles.width <= head_dim, "widths differ");
   expect(heads, heads.width / head_dim * head_dim);
-  operations_.push_back([=, this] {
-    processor.for_rows(batch_.rows(), [&](int row) {
-      for (int i = 0; i < heads.width; i += head_dim)
-        processor.kernels.rotate(at(heads, row) + i, at(angles, row), at(angles, row) + half, half);
-    });
+  add_for_each_row([=, this](int row) {
+    for (int i = 0; i < heads.width; i += head_dim)
+      processor.kernels.rotate(at(heads, row) + i, at(angles, row), at(angles, row) + half, half);
   });
 }
 

@@ -13,7 +13,7 @@ from ferrule.admission.constraint_rules import ConstraintRules, Uncompiled
 from ferrule.admission.contract import Contract
 from ferrule.admission.media.image_cache import EncodedImage
 from ferrule.admission.old_turns import without_old_turns
-from ferrule.admission.pooling import read_pooling
+from ferrule.admission.pooling import PoolingRules
 from ferrule.admission.prompt import Prompt, PromptRules
 from ferrule.admission.request_input import Options, RequestInput
 from ferrule.admission.salts import Salts
@@ -32,6 +32,10 @@ from ferrule.model.abilities import Abilities
 from ferrule.model.language import Language
 
 T = TypeVar("T")
+
+_POOLED_AT_ONCE = 64
+_LIGHT_LENGTH = 4096  # in characters or tokens
+_NO_SAMPLING, _NO_CONTRACT = Sampling(max_tokens=0), Contract()
 
 
 @dataclass(frozen=True)
@@ -66,6 +70,7 @@ class Gate:
         self.adapters = Adapters(abilities.adapters, names, settings)
         self._sampling = SamplingRules(language.vocabulary, language.generation_config, settings.max_logprobs)
         self._constraints = ConstraintRules(language, settings, abilities, self.prompts.template.traits, context)
+        self._pooling = PoolingRules(abilities.pooler, language.vocabulary, context) if abilities.pooler else None
         self.compiler = self._constraints.compiler
         self.salts = Salts()
 
@@ -86,6 +91,8 @@ class Gate:
 
     async def admit_all(self, inputs: Sequence[RequestInput], request_id: str, is_small: bool) -> list[Admitted]:
         """The inputs of one request."""
+        if all(each.task != "generate" for each in inputs):
+            return await self._admit_pooled(inputs)
         admitted, totals = [], Totals()
         for request_input in inputs:
             admitted.append(await self.admit(request_input, request_id, is_small))
@@ -95,12 +102,12 @@ class Gate:
 
     async def admit(self, request_input: RequestInput, request_id: str = "", is_small: bool = False) -> Admitted:
         """The rules come in vLLM's order, which puts the constraint before the prompt."""
+        if request_input.task != "generate":
+            return (await self._admit_pooled([request_input]))[0]
         is_light = is_small and request_input.embeddings is None and request_input.lora_request is None
         has_costly_phrases = request_input.options.stop_regex or request_input.params.bad_words
         run = _inline if is_light and not has_costly_phrases else asyncio.to_thread
         with in_callers_words(request_input.spelling):
-            if request_input.task != "generate":
-                return await run(partial(self._pooling, request_input))
             reading = await run(partial(self._read, request_input))
             reading = replace(
                 reading,
@@ -150,23 +157,47 @@ class Gate:
     def _prompt_length(self, request_input: RequestInput) -> int:
         return len(self.read_prompt(request_input).tokens)
 
-    def _pooling(self, request_input: RequestInput) -> Admitted:
+    async def _admit_pooled(self, inputs: Sequence[RequestInput]) -> list[Admitted]:
+        """In batches, which are short enough for an abort to come between them."""
+        admitted: list[Admitted] = []
+        totals = Totals()
+        for first in range(0, len(inputs), _POOLED_AT_ONCE):
+            batch = inputs[first : first + _POOLED_AT_ONCE]
+            length = sum(len(each.prompt) + len(each.pair or "") for each in batch)
+            is_plain = all(each.messages is None and each.lora_request is None for each in batch)
+            is_light = is_plain and length <= _LIGHT_LENGTH and len(batch) == len(inputs)
+            admitted += await (_inline if is_light else asyncio.to_thread)(partial(self._pooled, batch))
+            with in_callers_words(batch[0].spelling):
+                for each in admitted[first:]:
+                    totals.add(each.request)
+        return admitted
+
+    def _pooled(self, inputs: Sequence[RequestInput]) -> list[Admitted]:
+        prompts = []
+        for each in inputs:
+            with in_callers_words(each.spelling):
+                prompts.append(self._pooled_prompt(each))
+        assert self._pooling
+        admitted = []
+        for each, (tokens, pooling) in zip(inputs, self._pooling.read(inputs, prompts), strict=True):
+            priority = self._priority(each.options)
+            request = Request(prompt=tuple(tokens), sampling=_NO_SAMPLING, pooling=pooling, priority=priority)
+            admitted.append(Admitted(request, _NO_CONTRACT))
+        return admitted
+
+    def _pooled_prompt(self, request_input: RequestInput) -> str | Sequence[int]:
         self.adapters.find(request_input.adapter)
-        if self._abilities.pooler is None:
+        if self._pooling is None:
             raise Refusal("model", "generates, and does not embed, classify or score; serve a pooling model")
-        options = request_input.options
+        options, prompt = request_input.options, request_input.prompt
         self._check_placement(options)
-        self.prompts.images(request_input)
-        prompt = request_input.prompt
+        if request_input.media or request_input.media_ids:
+            self.prompts.images(request_input)
         if request_input.messages is not None:
             chat_options = with_fields(options, add_generation_prompt=bool(options.add_generation_prompt))
             prompt = self.prompts.render(request_input.messages, chat_options)
         require_text("prompt", not (self._settings.skip_tokenizer_init and isinstance(prompt, str)))
-        tokens, pooling = read_pooling(request_input, prompt, self._abilities.pooler, self._vocabulary, self._context)
-        request = Request(
-            prompt=tuple(tokens), sampling=Sampling(max_tokens=0), pooling=pooling, priority=self._priority(options)
-        )
-        return Admitted(request, Contract())
+        return prompt
 
     def _read(self, request_input: RequestInput) -> _Reading:
         adapter = self.adapters.find(request_input.adapter)

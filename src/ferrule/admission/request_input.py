@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Annotated, Literal
 
 from numpy.typing import ArrayLike
@@ -70,10 +71,11 @@ class RequestInput:
     embeddings: ArrayLike | None = None  # or the base64 of a saved tensor
     media: Mapping[str, object] | None = None  # by modality, as in vLLM's multi_modal_data
     media_ids: Mapping[str, object] | None = None  # and its multi_modal_uuids
-    params: SamplingParams = field(default_factory=SamplingParams)
-    options: Options = field(default_factory=Options)
-    constraints: ConstraintFields = field(default_factory=ConstraintFields)
-    pooling: PoolingOptions = field(default_factory=PoolingOptions)
+    # Nothing changes these four, so all inputs share their defaults.
+    params: SamplingParams = field(default_factory=cache(SamplingParams))
+    options: Options = field(default_factory=cache(Options))
+    constraints: ConstraintFields = field(default_factory=cache(ConstraintFields))
+    pooling: PoolingOptions = field(default_factory=cache(PoolingOptions))
     unsupported: Mapping[str, object] = field(default_factory=dict)  # refused, unless they ask for nothing
     lora_request: Adapter | LoRARequest | None = None  # only the Python API can make an adapter load
     task: str = "generate"  # or one of `Pooling`'s; "pool" is the model's own

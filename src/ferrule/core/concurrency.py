@@ -28,6 +28,8 @@ async def for_each(items: Iterable[T], work: Callable[[T], Awaitable[object]], a
 
 
 async def map_in_order(items: Sequence[T], work: Callable[[T], Awaitable[R]], at_once: int) -> list[R]:
+    if len(items) == 1:
+        return [await work(items[0])]
     results: dict[int, R] = {}
 
     async def work_on(index: int) -> None:

@@ -138,6 +138,12 @@ class EngineSettings(Group):
         limit=at_least(0),
     )
     speculation: bool = setting(True, "Guess tokens ahead")
+    speculative_model: str | None = setting(
+        None,
+        "A small model with the same tokenizer, which guesses tokens ahead too",
+        metavar="MODEL",
+        aliases=["--speculative-draft-model-path"],
+    )
     scheduling_policy: str = setting("priority", "`fcfs` refuses priorities", choices=("priority", "fcfs"))
     enable_priority_scheduling: bool = setting(False, "A higher priority runs first, not a lower one")
 

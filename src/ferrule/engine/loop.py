@@ -18,12 +18,13 @@ from ferrule.core.output import Finish
 from ferrule.core.request import Adapter, Request
 from ferrule.core.settings import Settings
 from ferrule.engine.deferred import DeferredWork
+from ferrule.engine.draft_model import DraftModel
 from ferrule.engine.pacing import Pacer
 from ferrule.engine.pages import Pages, Watcher, prompt_hashes, root_hash
 from ferrule.engine.pooling import PoolingSequence
 from ferrule.engine.schedulable import Urgency
 from ferrule.engine.scheduler import Scheduler
-from ferrule.engine.sequence import Listener, Rows, Sequence, Wanted
+from ferrule.engine.sequence import Listener, Rows, Sequence, Surroundings, Wanted
 from ferrule.engine.shares import Shares
 from ferrule.engine.side_cache import SideCache
 from ferrule.engine.states import States
@@ -62,17 +63,24 @@ def _copy_page(runner: Runner, source: int, target: int) -> None:
 
 
 class Engine:
-    def __init__(self, runner: Runner, vocabulary: Vocabulary, settings: Settings) -> None:
+    def __init__(
+        self, runner: Runner, vocabulary: Vocabulary, settings: Settings, draft_runner: Runner | None = None
+    ) -> None:
         self._runner = runner
         self._device = cast(PicksOnDevice, runner) if hasattr(runner, "ask") else None
-        self._vocabulary = vocabulary
+        self._surroundings = Surroundings(
+            vocabulary,
+            runner.abilities.long_after,
+            settings.kernel or None,
+            self._device is not None,
+            DraftModel(draft_runner, runner.vocabulary_size) if draft_runner else None,
+        )
         self.scheduler = _scheduler_for(runner, settings)
         self._pacer = Pacer(settings.max_num_batched_tokens, runner.efficient_rows)
         self._shares = Shares(self._others_wait)
         self.steps = 0  # that have been finished
         self.on_step: Callable[[int], None] = lambda tokens: None  # hears how many each has computed
         self._speculates = settings.speculation
-        self._kernel = settings.kernel or None
         self._live: dict[Request, list[Sequence]] = {}
         self._deferred_work = DeferredWork(self._has_others)
         self._arrivals = itertools.count()
@@ -166,8 +174,7 @@ class Engine:
             is_surplus = request.siblings_before + choice >= max(1, self.scheduler.max_running // 2)
             urgency = Urgency(request.priority, is_surplus, next(self._arrivals))
             kind = PoolingSequence if request.pooling else Sequence
-            long_after, on_device = self._runner.abilities.long_after, self._device is not None
-            sequence = kind(request, choice, urgency, self._vocabulary, listener, long_after, self._kernel, on_device)
+            sequence = kind(request, choice, urgency, listener, self._surroundings)
             self._live.setdefault(request, []).append(sequence)
             self.scheduler.add(sequence)
 
@@ -211,6 +218,7 @@ class Engine:
             return had_fresh
         entry_rows = sum(sequence.entry_rows for sequence in grants if sequence.started is None)
         chunks, wanted = self._chunks(grants, started)
+        started = time.monotonic()  # after any draft model's work
         self._shares.renew()
         try:
             self._pass(chunks, wanted, behind)
@@ -264,7 +272,12 @@ class Engine:
     def _chunks(self, grants: dict[Sequence, int], started: float) -> tuple[dict[Sequence, Chunk], list[Wanted]]:
         chunks, wanted, planned = {}, [], sum(grants.values())
         for sequence, count in grants.items():
-            if self._speculates and count == sequence.pending and not self._shares.is_used_up(sequence.request.caller):
+            if (
+                self._speculates
+                and sequence.may_sample
+                and count == sequence.pending
+                and not self._shares.is_used_up(sequence.request.caller)
+            ):
                 with self._isolated(sequence):
                     sequence.speculate(partial(self._draft_pays, sequence, planned, len(grants)))
             chunk, masks = sequence.chunk(count)
@@ -298,9 +311,9 @@ class Engine:
         return self._runner.logits(hidden, [each.mask for each in questions])
 
     def _draft_pays(
-        self, sequence: Sequence, planned: int, sequences: int, chance: float, before: int, own: int
+        self, sequence: Sequence, planned: int, sequences: int, chance: float, before: int, own: int, seconds: float = 0
     ) -> bool:
-        pays = self._pacer.draft_pays(chance, planned + before, own, sequences)
+        pays = self._pacer.draft_pays(chance, planned + before, own, sequences, seconds)
         return pays and self.scheduler.stretch(sequence, before, own)
 
     def _run_deferred(self, sequence: Sequence, deferred: Callable[[], Move]) -> None:

@@ -38,10 +38,10 @@ class Pacer:
             self._least_seconds = least + 0.2 * (min(seconds, 2 * least) - least)
             self._seconds_per_row = min(self._seconds_per_row, self._least_seconds / 2)
 
-    def draft_pays(self, chance: float, step_rows: int, more_rows: int, sequences: int) -> bool:
+    def draft_pays(self, chance: float, step_rows: int, more_rows: int, sequences: int, seconds: float = 0) -> bool:
         """If right, the rows spare their sequence a step, which it would have shared with the others."""
         spared = self._seconds(more_rows * sequences) / sequences
-        return chance * spared > self._seconds(step_rows + more_rows) - self._seconds(step_rows)
+        return chance * spared > seconds + self._seconds(step_rows + more_rows) - self._seconds(step_rows)
 
     def _seconds(self, rows: int) -> float:
         row = self._seconds_per_row

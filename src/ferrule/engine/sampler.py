@@ -71,9 +71,8 @@ class Sampler:
         is_bad = bad_words and (holds(bad_words.always, token) or token in _banned_after(bad_words, tokens))
         return "bad_words" if is_bad else None
 
-    def picker(self, logits: Floats, tokens: list[int]) -> Callable[[Mask | None], Pick]:
+    def picker(self, logits: Floats, draw: Draw) -> Callable[[Mask | None], Pick]:
         """Applies bias and penalties in place. Every pick from the result has the same noise."""
-        draw = self.draw(tokens)
         if draw.penalties:
             _penalize(logits, draw.penalties)
 

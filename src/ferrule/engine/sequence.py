@@ -21,10 +21,11 @@ from ferrule.core.output import Finish, Origin, Output, Score
 from ferrule.core.request import Request
 from ferrule.core.types import Mask
 from ferrule.engine.detokenizer import Detokenizer
+from ferrule.engine.draft_model import DraftModel
 from ferrule.engine.pages import root_hash
 from ferrule.engine.sampler import score
 from ferrule.engine.schedulable import Schedulable, Urgency
-from ferrule.engine.speculation import Drafter, Guess
+from ferrule.engine.speculation import Drafter, Guess, Pays
 from ferrule.engine.writer import Move, Writer
 from ferrule.model.vocabulary import Vocabulary
 from ferrule.runners.picking import Logits, Question, Scoring
@@ -49,17 +50,19 @@ class Rows(NamedTuple):
     hidden: Any  # the runner's state for each
 
 
+class Surroundings(NamedTuple):
+    """What all of an engine's sequences share."""
+
+    vocabulary: Vocabulary
+    long_after: int | None
+    kernel: str | None
+    on_device: bool
+    draft_model: DraftModel | None
+
+
 class Sequence(Schedulable):
     def __init__(
-        self,
-        request: Request,
-        choice: int,
-        urgency: Urgency,
-        vocabulary: Vocabulary,
-        listener: Listener,
-        long_after: int | None,
-        kernel: str | None,
-        on_device: bool = False,
+        self, request: Request, choice: int, urgency: Urgency, listener: Listener, surroundings: Surroundings
     ) -> None:
         super().__init__(
             tokens=list(request.prompt),
@@ -73,7 +76,7 @@ class Sequence(Schedulable):
                 )
             ],
             entry_rows=request.source.length if request.source and not choice else 0,
-            most_short_tokens=long_after,
+            most_short_tokens=surroundings.long_after,
         )
         self.request = request
         self.listener = listener
@@ -84,18 +87,22 @@ class Sequence(Schedulable):
         self._sitting_out = False
         # Rows that were computed when its request had used up its share. It computes no more until they are read.
         self.unread: Rows | None = None
-        self._rules = rules = request.sampling
         self._choice = choice
-        self._vocabulary = vocabulary
-        self._kernel = kernel
-        self._writer = Writer(request, choice, vocabulary, kernel, on_device)
+        self._prepare(surroundings)
+
+    def _prepare(self, surroundings: Surroundings) -> None:
+        """To write an answer."""
+        vocabulary, _, kernel, on_device, draft_model = surroundings
+        self._rules = rules = self.request.sampling
+        self._vocabulary, self._kernel = vocabulary, kernel
+        self._writer = Writer(self.request, self._choice, vocabulary, kernel, on_device)
         self._detokenizer = Detokenizer(
             rules.stop, rules.include_stop_str_in_output, self._may_stop_at, rules.stop_regex, rules.drops_first_space
         )
         self._is_whole: Callable[[str], bool] | None = None
         self._stop_seconds = 0.0
         self._last = Move([])
-        self._drafter = Drafter(vocabulary, self.prompt_length)
+        self._drafter = Drafter(vocabulary, self.prompt_length, draft_model)
         self._guesses: list[Guess] = []  # in this step, and not yet settled
         self._drafted = self._accepted = 0  # since the last output
         self._origins: list[Origin] = []  # of the tokens that have not been reported
@@ -130,16 +137,16 @@ class Sequence(Schedulable):
         part = embeddings_within(self.request.embeddings, start, end)
         return part.positions.tobytes() + part.vectors.tobytes() if part else b""
 
-    def speculate(self, pays: Callable[[float, int, int], bool]) -> None:
-        """For a step that computes all of this sequence's pending tokens."""
-        if self._may_sample and not self._writer.is_slow:
+    def speculate(self, pays: Pays) -> None:
+        """For a step that computes all of this sequence's pending tokens, and then samples."""
+        if not self._writer.is_slow:
             room = self.prompt_length + self._rules.max_tokens - len(self.tokens)
             if self.most_short_tokens:
                 room = min(room, self.most_short_tokens + 1 - len(self.tokens))
             self._guesses = self._writer.guess(
                 self._drafter,
                 self.tokens,
-                lambda chance, before, own: before + own < room and pays(chance, before, own),
+                lambda chance, before, own, seconds=0: before + own < room and pays(chance, before, own, seconds),
             )
 
     def chunk(self, count: int) -> tuple[Chunk, list[Mask | None]]:
@@ -149,7 +156,7 @@ class Sequence(Schedulable):
         wanted: dict[int, Mask | None] = {
             row: None for row in range(self.first_row_needed, end) if self._awaits_score(row + 1)
         }
-        if end == len(self.tokens) and self._may_sample:
+        if end == len(self.tokens) and self.may_sample:
             wanted[end - 1] = self._writer.mask
         for guess in self._guesses:
             tokens += guess.tokens
@@ -167,7 +174,7 @@ class Sequence(Schedulable):
     def questions(self, chunk: Chunk) -> list[Question]:
         """What will be asked of each wanted row of its latest chunk. This computes the masks."""
         picks: dict[int, Question] = {}
-        if self.computed == len(self.tokens) and self._may_sample:
+        if self.computed == len(self.tokens) and self.may_sample:
             rows = accumulate((len(guess.tokens) for guess in self._guesses), initial=self.computed - 1)
             picks = dict(zip(rows, self._writer.questions(self._guesses), strict=True))
         questions = []
@@ -194,7 +201,7 @@ class Sequence(Schedulable):
             if self._awaits_score(row + 1):
                 self._score(logits)
                 self._release()
-        elif self._may_sample:
+        elif self.may_sample:
             if self._rules.logprobs is not None:
                 self._unscored = logits.copy() if isinstance(logits, np.ndarray) else logits
             self._move(partial(self._writer.choose, logits))
@@ -256,7 +263,7 @@ class Sequence(Schedulable):
         return output
 
     @property
-    def _may_sample(self) -> bool:
+    def may_sample(self) -> bool:
         return not self._last.ending and not self._sitting_out
 
     def _move(self, work: Callable[[], Move]) -> None:

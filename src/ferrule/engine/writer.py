@@ -15,9 +15,9 @@ from ferrule.core.cursor import Cursor
 from ferrule.core.errors import Refusal
 from ferrule.core.output import Finish
 from ferrule.core.request import Request
-from ferrule.core.types import Mask
+from ferrule.core.types import Floats, Mask
 from ferrule.engine.sampler import Sampler
-from ferrule.engine.speculation import Drafter, Guess
+from ferrule.engine.speculation import Drafter, Guess, Pays
 from ferrule.model.vocabulary import Vocabulary
 from ferrule.runners.picking import Draw, Logits, Pick, Question
 
@@ -67,15 +67,21 @@ class Writer:
         with self._following():
             return self._choose(logits)
 
-    def guess(self, drafter: Drafter, tokens: list[int], pays: Callable[[float, int, int], bool]) -> list[Guess]:
+    def guess(self, drafter: Drafter, tokens: list[int], pays: Pays) -> list[Guess]:
         """Each guess's mask holds all that the writer could pick there."""
         ahead = self._cursor.lookahead if self._cursor else None
-        with self._following():
+        with self._following(lambda: time.thread_time() - drafter.model_seconds):
             mask = self._cursor.mask if self._cursor and not (ahead and self._on_device) else None
-            guesses = drafter.propose(tokens, mask, ahead, pays)
+            guesses = drafter.propose(tokens, mask, ahead, pays, self._pick_guess)
             if ahead:
                 ahead.retreat()
         return [each if each.mask is None else each._replace(mask=each.mask | self._stop_mask) for each in guesses]
+
+    def _pick_guess(self, logits: Floats, mask: Mask | None, guessed: tuple[int, ...]) -> Pick:
+        """With the noise that the real pick will have, so that sampled text can be guessed too."""
+        return self._sampler.picker(logits, self._sampler.draw(self._written, guessed)._replace(reports_prob=True))(
+            mask
+        )
 
     def questions(self, guesses: list[Guess]) -> list[Question]:
         """What it will ask of the next row, and of the row after each guess."""
@@ -103,15 +109,15 @@ class Writer:
         return self._vocabulary.mask_of(self._stop_ids)
 
     @contextmanager
-    def _following(self) -> Iterator[None]:
-        started = time.thread_time()
+    def _following(self, clock: Callable[[], float] = time.thread_time) -> Iterator[None]:
+        started = clock()
         try:
             yield
         except ConstraintError as error:
             assert self._constraint
             raise Refusal(self._constraint.param, f"could not be followed further: {error}") from None
         if self._constraint:
-            self._seconds = max(time.thread_time() - started, self._seconds * 0.8)
+            self._seconds = max(clock() - started, self._seconds * 0.8)
 
     def _choose(self, logits: Logits) -> Move:
         self._settle_mask()
@@ -135,7 +141,7 @@ class Writer:
 
     def _picker(self, logits: Logits) -> Callable[[Mask | None], Pick]:
         if isinstance(logits, np.ndarray):
-            return self._sampler.picker(logits, self._written)
+            return self._sampler.picker(logits, self._sampler.draw(self._written))
         foreseen = self._foreseen_here()
         return partial(logits.pick, foreseen.draw if foreseen else self._sampler.draw(self._written))
 

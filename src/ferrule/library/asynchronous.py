@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import AsyncGenerator, Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from itertools import chain
 from os import PathLike
 from typing import Any, Literal, Self, TypeVar, Unpack, overload
 
@@ -29,7 +29,7 @@ from ferrule.library.outputs import (
     PoolingOutput,
     PoolingRequestOutput,
     RequestOutput,
-    pooling_output,
+    pooling_outputs,
     request_output,
 )
 from ferrule.library.prompts import (
@@ -51,6 +51,8 @@ from ferrule.tasks.scoring import Pairs
 
 M = TypeVar("M", bound=BaseModel)
 T = TypeVar("T")
+
+_POOLED_PER_JOB = 32  # a job of its own would take a short text longer than the model does
 
 
 class AsyncLLM:
@@ -240,7 +242,7 @@ class AsyncLLM:
             if instructions or calibrate or lora_request:
                 raise Refusal("labels", "is needed for instructions, calibrate and lora_request")
             inputs = _pooling_inputs(as_batch(texts), "classify", PoolingOptions(), None, "model")
-            results = await self._answer(inputs, pooling_output, use_tqdm)
+            results = await self._pool(inputs, use_tqdm)
             return [classification(pooler.labels, each.outputs.probs) for each in results]
         labelling = Labelling(labels, instructions, show_labels, self._model)
         template = configured(RequestInput(spelling={"prompt": "texts"}), None, lora_request)
@@ -269,7 +271,7 @@ class AsyncLLM:
         pooling = PoolingOptions(dimensions=dimensions, use_activation=use_activation, prompt_name=prompt_name)
         inputs = _pooling_inputs(prompts, "embed", pooling, truncate_prompt_tokens, "model")
         inputs = with_call_options(inputs, priority, tokenization_kwargs)
-        return await self._answer(inputs, pooling_output, use_tqdm, trace_headers)
+        return await self._pool(inputs, use_tqdm, trace_headers)
 
     async def encode(
         self,
@@ -289,7 +291,7 @@ class AsyncLLM:
             raise Refusal("pooling_task", "cannot be generate")
         inputs = _pooling_inputs(prompts, pooling_task or "pool", pooling, truncate_prompt_tokens, "pooling_task")
         inputs = with_call_options(inputs, priority, tokenization_kwargs)
-        return await self._answer(inputs, pooling_output, use_tqdm, trace_headers)
+        return await self._pool(inputs, use_tqdm, trace_headers)
 
     async def score(
         self,
@@ -307,7 +309,7 @@ class AsyncLLM:
             pooling=PoolingOptions(use_activation=use_activation),
         )
         pairs = Pairs({"queries": queries, "documents": documents}, template, self._model.runner.abilities.pooler)
-        results = await self._answer(pairs.inputs, pooling_output, use_tqdm)
+        results = await self._pool(pairs.inputs, use_tqdm)
         scores = pairs.scores([each.outputs.data for each in results])
         return [
             replace(result, outputs=PoolingOutput(data=np.array([score], np.float32)))
@@ -343,20 +345,32 @@ class AsyncLLM:
             cache.reset()
 
     async def _generate(self, inputs: list[RequestInput], use_tqdm: bool, trace: TraceHeaders) -> list[RequestOutput]:
-        return await self._answer(inputs, partial(request_output, vocabulary=self._model.vocabulary), use_tqdm, trace)
+        return await self._answer(inputs, lambda job: [request_output(job, self._model.vocabulary)], use_tqdm, trace, 1)
+
+    async def _pool(
+        self, inputs: list[RequestInput], use_tqdm: bool, trace: TraceHeaders = None
+    ) -> list[PoolingRequestOutput]:
+        return await self._answer(inputs, pooling_outputs, use_tqdm, trace, _POOLED_PER_JOB)
 
     async def _answer(
-        self, inputs: list[RequestInput], read: Callable[[Job], T], use_tqdm: bool, trace: TraceHeaders = None
+        self,
+        inputs: list[RequestInput],
+        read: Callable[[Job], list[T]],
+        use_tqdm: bool,
+        trace: TraceHeaders,
+        per_job: int,
     ) -> list[T]:
         headers = read_trace_headers(trace)
 
-        async def one(index: int) -> tuple[int, T]:
-            return index, read(await self._runtime.finish([inputs[index]], headers))
+        async def one(indexes: list[int]) -> list[T]:
+            return read(await self._runtime.finish([inputs[index] for index in indexes], headers))
 
         # The engine is fed a few at a time, so the urgent ones must be fed first.
         highest_first = self._runtime.service.settings.enable_priority_scheduling
         order = sorted(range(len(inputs)), key=lambda index: inputs[index].options.priority, reverse=highest_first)
-        results = dict(await self._runtime.run(self._runtime.each(order, one, use_tqdm)))
+        jobs = [order[first : first + per_job] for first in range(0, len(order), per_job)]
+        answered = await self._runtime.run(self._runtime.each(jobs, one, use_tqdm, per_job, len))
+        results = dict(zip(order, chain.from_iterable(answered), strict=True))
         return [results[index] for index in range(len(inputs))]
 
 
@@ -367,13 +381,13 @@ def _pooling_inputs(
     truncate_prompt_tokens: int | None,
     task_name: str,
 ) -> list[RequestInput]:
-    return [
-        replace(
-            request_input,
-            task=task,
-            pooling=pooling,
-            options=with_fields(request_input.options, truncate_prompt_tokens=truncate_prompt_tokens),
-            spelling={**request_input.spelling, "task": task_name},
-        )
-        for request_input in map(prompt_input, as_batch(prompts))
-    ]
+    options, spelling = Options(truncate_prompt_tokens=truncate_prompt_tokens), {"task": task_name}
+
+    def pooling_input(prompt: object) -> RequestInput:
+        if isinstance(prompt, str):
+            return RequestInput(prompt=prompt, task=task, pooling=pooling, options=options, spelling=spelling)
+        given = prompt_input(prompt)
+        own = with_fields(given.options, truncate_prompt_tokens=truncate_prompt_tokens)
+        return replace(given, task=task, pooling=pooling, options=own, spelling={**given.spelling, **spelling})
+
+    return list(map(pooling_input, as_batch(prompts)))

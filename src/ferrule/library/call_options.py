@@ -22,6 +22,8 @@ _OPTIONS = ("add_special_tokens", "truncate_prompt_tokens", "truncation_side")
 def with_call_options(
     inputs: list[RequestInput], priority: Priorities, tokenization: Tokenization
 ) -> list[RequestInput]:
+    if priority is None and tokenization is None:
+        return inputs
     priorities = priority if isinstance(priority, Sequence) else [priority] * len(inputs)
     if len(priorities) != len(inputs):
         raise Refusal("priority", f"should be one number, or one for each of the {len(inputs)} prompts")

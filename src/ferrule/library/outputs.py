@@ -48,7 +48,8 @@ class PoolingOutput:
 
     @property
     def embedding(self) -> list[float]:
-        return list(map(float, self.data))
+        values: list[float] = self.data.tolist()
+        return values
 
     probs = embedding
 
@@ -64,10 +65,16 @@ class PoolingRequestOutput:
     outputs: PoolingOutput
 
 
-def pooling_output(job: Job) -> PoolingRequestOutput:
-    assert job.answers[0].pooled is not None
-    outputs = PoolingOutput(data=job.answers[0].pooled)
-    return PoolingRequestOutput(request_id=job.id, prompt_token_ids=prompt_ids(job, 0), outputs=outputs)
+def pooling_outputs(job: Job) -> list[PoolingRequestOutput]:
+    return [
+        PoolingRequestOutput(
+            request_id=f"{job.id}-{index}" if len(job.answers) > 1 else job.id,
+            prompt_token_ids=prompt_ids(job, index),
+            outputs=PoolingOutput(data=answer.pooled),
+        )
+        for index, answer in enumerate(job.answers)
+        if answer.pooled is not None
+    ]
 
 
 def request_output(job: Job, vocabulary: Vocabulary) -> RequestOutput:

@@ -11,6 +11,8 @@ from concurrent.futures import Future
 from contextlib import asynccontextmanager, suppress
 from typing import Any, TypeVar
 
+import uvloop
+
 from ferrule.admission.request_input import RequestInput
 from ferrule.core.concurrency import map_in_order
 from ferrule.core.errors import Refusal, StartupError, Unavailable
@@ -30,7 +32,7 @@ class Runtime:
             raise StartupError("Replicas need `ferrule serve --data-parallel-size`; an LLM is one engine.")
         settings.setdefault("max_queued_requests", None)  # a call feeds the engine at its own pace
         self.service = Service(Settings(model=str(model), **settings))
-        self._loop, self._process = asyncio.new_event_loop(), os.getpid()
+        self._loop, self._process = uvloop.new_event_loop(), os.getpid()
         threading.Thread(target=_run_and_close, args=[self._loop], name="ferrule-loop", daemon=True).start()
         self.close = weakref.finalize(self, _shut_down, self.service, self._loop, self._process)
 
@@ -43,6 +45,8 @@ class Runtime:
 
     async def run(self, work: Coroutine[Any, Any, T]) -> T:
         """From any loop. Cancelling it aborts the work."""
+        if asyncio.get_running_loop() is self._loop:
+            return await work
         return await asyncio.wrap_future(self._submit(work))
 
     def abort(self, job: Job) -> None:
@@ -69,17 +73,22 @@ class Runtime:
         return job
 
     async def each(
-        self, items: Iterable[T], work: Callable[[T], Awaitable[R]], shows_progress: bool, weight: int = 1
+        self,
+        items: Iterable[T],
+        work: Callable[[T], Awaitable[R]],
+        shows_progress: bool,
+        weight: int = 1,
+        texts_in: Callable[[T], int] = lambda item: 1,
     ) -> list[R]:
         """Keeps the engine fed and its queue short. `weight` is the sequences in each item's work."""
         listed = list(items)
 
         async def answer(item: T) -> R:
             result = await work(item)
-            advance()
+            advance(texts_in(item))
             return result
 
-        async with _progress(len(listed) if shows_progress else 0) as advance:
+        async with _progress(sum(map(texts_in, listed)) if shows_progress else 0) as advance:
             return await map_in_order(listed, answer, max(2, 2 * self.service.settings.max_num_seqs // weight))
 
     def _submit(self, work: Coroutine[Any, Any, T]) -> Future[T]:
@@ -96,9 +105,9 @@ class Runtime:
 
 
 @asynccontextmanager
-async def _progress(total: int) -> AsyncIterator[Callable[[], object]]:
+async def _progress(total: int) -> AsyncIterator[Callable[[int], object]]:
     if not total:
-        yield lambda: None
+        yield lambda count: None
         return
     from tqdm import tqdm
 

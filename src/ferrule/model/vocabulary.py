@@ -71,8 +71,12 @@ class Vocabulary(Pieces):
 
     def encode_marked(self, texts: Sequence[str], add_special_tokens: bool) -> Encoding:
         """One text or a pair, with each token's type and the text that it came from."""
-        whole = texts[0] if len(texts) == 1 else tuple(texts)
-        return self._tokenizer.encode_batch([whole], add_special_tokens=add_special_tokens)[0]
+        return self.encode_all_marked([texts], add_special_tokens)[0]
+
+    def encode_all_marked(self, batch: Iterable[Sequence[str]], add_special_tokens: bool) -> list[Encoding]:
+        wholes = [texts[0] if len(texts) == 1 else tuple(texts) for texts in batch]
+        encodings: list[Encoding] = self._tokenizer.encode_batch(wholes, add_special_tokens=add_special_tokens)
+        return encodings
 
     def encode_pieces(self, pieces: Sequence[str]) -> Encoding:
         """One text, of which no token spans two pieces. Offsets count from the start of a token's piece."""

@@ -79,3 +79,8 @@ class PicksOnDevice(Protocol):
 
 def holds(mask: Mask | None, token: int) -> bool:
     return mask is None or bool(mask[token // 32] >> token % 32 & 1)
+
+
+def is_narrow(mask: Mask | None) -> bool:
+    """Whether its logits take much less work than all of them do."""
+    return mask is not None and bool(np.count_nonzero(mask) * 4 < len(mask))

@@ -18,7 +18,7 @@ from ferrule.model.tensors.source import TensorSource
 from ferrule.runners import loading
 from ferrule.runners.census import check_tensors
 from ferrule.runners.cpu.base import CpuBase
-from ferrule.runners.cpu.caches import CacheLayout, kv_cache_dtype
+from ferrule.runners.cpu.caches import CacheLayout
 from ferrule.runners.gpu.loading import gpu_architecture
 from ferrule.runners.parallel.shares import Share, splittable_decoder
 from ferrule.runners.parallel.tensors import cut_tensors
@@ -88,14 +88,14 @@ def _add_cpu_runner(
     found: Survey, checkpoint: Checkpoint, settings: Settings, architecture: Architecture | EncoderArchitecture
 ) -> None:
     found.runner, found.context = "cpu", chosen_context(settings, architecture.context_length)
+    runner, source = CpuBase(settings), list_tensors(checkpoint)
+    found.weight_bytes = runner.packed_bytes(source)
     if isinstance(architecture, EncoderArchitecture):
         found.task = architecture.task
     else:
         found.task, found.cache_tokens = "generate", _tokens_to_size(settings, found.context)
-        costs = CacheLayout(architecture.layer_states, kv_cache_dtype(settings), found.context).costs
+        costs = CacheLayout(architecture.layer_states, runner.kv_cache_dtype, found.context).costs
         found.cache_bytes = costs.of_one_sequence(-(-found.cache_tokens // PAGE_SIZE))
-    source = list_tensors(checkpoint)
-    found.weight_bytes = CpuBase(settings).packed_bytes(source)
     check_tensors(architecture, source)
 
 

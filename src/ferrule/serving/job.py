@@ -98,12 +98,13 @@ class Job:
         self._gate, self._engine, self._observers = gate, engine, observers
         self._loop = asyncio.get_running_loop()
         self._ended: float | None = None
-        self._parsers: list[Parser] = []
+        self._parsers: dict[int, Parser] = {}
         self._held: dict[int, str] = defaultdict(str)  # text with quotes for which the caller is to get values
         self._doomed: set[int] = set()
         self._check: tuple[int, asyncio.Timeout] | None = None  # the final check that is under way, and its prompt
         self._outputs: deque[tuple[int, Output]] = deque()  # filled on the engine's thread
         self._has_outputs = asyncio.Event()
+        self._is_asleep = False  # set before a last look at the outputs, so that none can be missed
         self._unread: dict[int, Answer] = {}
         self._has_news = asyncio.Event()
         self._past_admission = asyncio.Event()
@@ -237,39 +238,49 @@ class Job:
 
     def _submit(self, admitted: list[Admitted]) -> None:
         self.contracts = [each.contract for each in admitted]
-        firsts = []
         for prompt_index, each in enumerate(admitted):
-            firsts.append(first := len(self.answers))
-            request = replace(each.request, caller=admitted[0].request.caller, siblings_before=first)
-            self.requests.append(replace(request, priority=_BACKGROUND_PRIORITY) if self.is_background else request)
+            first = len(self.answers)
+            priority = _BACKGROUND_PRIORITY if self.is_background else each.request.priority
+            caller = admitted[0].request.caller
+            self.requests.append(replace(each.request, caller=caller, siblings_before=first, priority=priority))
             for choice in range(each.request.sampling.n):
                 self.answers.append(Answer(index=first + choice, prompt_index=prompt_index))
-                self._parsers.append(Parser(each.contract.layout))
-        for first, request in zip(firsts, self.requests, strict=True):
-            self._engine.submit(request, partial(self._hear, first))
+                if not each.request.pooling:
+                    self._parsers[first + choice] = Parser(each.contract.layout)
+        for request in self.requests:
+            self._engine.submit(request, partial(self._hear, request.siblings_before))
         self._abort_doomed()
 
     def _hear(self, first_index: int, output: Output) -> None:
         self._outputs.append((first_index + output.choice, output))
-        if self.caller.stream or output.finish or len(self._outputs) >= _OUTPUTS_PER_WAKING:
+        if self._is_asleep and (self.caller.stream or output.finish or len(self._outputs) >= _OUTPUTS_PER_WAKING):
+            self._is_asleep = False
             self._loop.call_soon_threadsafe(self._has_outputs.set)
 
     async def _follow(self) -> None:
         """After a failure it reads on, so that the job ends only when the engine is done with it."""
-        unfinished, failure = len(self._parsers), None
+        unfinished, failure = len(self.answers) if self.requests else 0, None
         while unfinished:
             if not self._outputs:
                 self._has_outputs.clear()
-                await self._has_outputs.wait()
+                self._is_asleep = True
+                if not self._outputs:
+                    await self._has_outputs.wait()
                 continue
             index, output = self._outputs.popleft()
             unfinished -= output.finish is not None
             answer = self.answers[index]
             self._tell("advanced", answer, output)
+            if output.pooled is not None and failure is None and answer.prompt_index not in self._doomed:
+                answer.pooled, answer.finish, answer.started = output.pooled, output.finish, output.started
+                continue
             if self.contracts[answer.prompt_index].parsing:
                 self._held[index] += output.text
                 output = replace(output, text=self._held.pop(index) if output.finish else "")
-            update = Answer.of(answer, output, self._parsers[index].feed(output.text, final=output.finish is not None))
+            parser = self._parsers.get(index)
+            update = Answer.of(
+                answer, output, parser.feed(output.text, output.finish is not None) if parser else Parts()
+            )
             try:
                 with in_callers_words(self.inputs[answer.prompt_index].spelling):
                     if failure is None:
@@ -289,6 +300,8 @@ class Job:
             return update
         if update.finish.error:
             raise update.finish.error
+        if answer.index not in self._parsers:
+            return update
         whole, in_call, index = Parts(), self._parsers[answer.index].in_call, answer.prompt_index
         whole.extend(answer.parts)
         whole.extend(update.parts)

@@ -13,6 +13,7 @@ from ferrule.admission.request_input import RequestInput
 from ferrule.core.errors import FerruleError, Refusal, StartupError, Unavailable, install_hint
 from ferrule.core.settings import Settings
 from ferrule.engine.loop import Engine
+from ferrule.runners.drafts import load_draft_runner
 from ferrule.runners.loading import load_model
 from ferrule.serving.compound_job import CompoundJob, Work
 from ferrule.serving.job import Caller, Cause, Job, Observer, Preparation, in_background
@@ -29,9 +30,10 @@ class Service:
         tracing = _tracing(settings)
         self.model = load_model(settings)
         self.settings = settings = replace(settings, **self.model.limits)
+        draft_runner = load_draft_runner(settings, self.model)
         self.gate = Gate(self.model, self.model.runner.context_length, settings, self.model.runner.abilities)
         self.log = RequestLog(settings, self.model.vocabulary)
-        self.engine = Engine(self.model.runner, self.model.vocabulary, settings)
+        self.engine = Engine(self.model.runner, self.model.vocabulary, settings, draft_runner)
         if self.model.ranks:
             self.model.ranks.lost.add_done_callback(lambda lost: self.engine.fail(Unavailable(lost.result())))
         self.metrics = Metrics(settings, self.engine, self.gate, lambda: self.log.dropped)

@@ -25,9 +25,12 @@ template <class Result, class To, class From, class Source, class Convert> Resul
 #undef _mm512_cvtps_epi32
 #undef _mm512_cvtepi32_ps
 #undef _mm512_cvtepi8_epi32
+#undef _mm512_cvtusepi32_epi8
 #undef _mm512_cvtepu16_epi32
 #undef _mm512_dpwssd_epi32
 #undef _mm512_madd_epi16
+#undef _mm512_roundscale_ps
+#undef _mm512_scalef_ps
 #undef _mm512_shuffle_ps
 #define _MM_FROUND_NO_EXC SIMDE_MM_FROUND_NO_EXC
 #define _mm512_madd_epi16 simde_mm512_madd_epi16
@@ -38,6 +41,9 @@ template <class Result, class To, class From, class Source, class Convert> Resul
 #define _mm512_cvtps_epi32(a) CONVERT(__m512i, int32_t, float, a, __builtin_rintf(x))
 #define _mm512_cvtepi32_ps(a) CONVERT(__m512, float, int32_t, a, x)
 #define _mm512_cvtepi8_epi32(a) CONVERT(__m512i, int32_t, int8_t, a, x)
+#define _mm512_cvtusepi32_epi8(a) CONVERT(__m128i, uint8_t, uint32_t, a, x < 255 ? x : 255)
+#define _mm512_roundscale_ps(a, rounding) CONVERT(__m512, float, float, a, __builtin_rintf(x))
+#define _mm512_scalef_ps(a, b) ((a) * CONVERT(__m512, float, float, b, __builtin_exp2f(x)))
 #define _mm512_cvtepu16_epi32(a) CONVERT(__m512i, uint32_t, uint16_t, a, x)
 #define _mm512_dpwssd_epi32(sums, a, b) _mm512_add_epi32(sums, simde_mm512_madd_epi16(a, b))
 #define _mm512_shuffle_f32x4(a, b, order) __m512(simde_mm512_shuffle_i32x4(__m512i(a), __m512i(b), order))

@@ -7,6 +7,7 @@ import re
 import threading
 import weakref
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -17,14 +18,14 @@ from cachetools import LRUCache
 from ferrule.admission.request_input import PoolingOptions, RequestInput
 from ferrule.admission.tokens import check_text
 from ferrule.core.concurrency import map_in_order
-from ferrule.core.errors import Refusal, StartupError, TooLong
+from ferrule.core.errors import Refusal, StartupError, TooLong, Unavailable
+from ferrule.core.output import Output
 from ferrule.core.settings import Settings
 from ferrule.core.types import Floats
 from ferrule.extraction.document import Document, Words, word_spans
 from ferrule.extraction.models.windows import Tokenized, Window, tokenize
 from ferrule.extraction.record import Span
-from ferrule.serving.job import Caller, Cause, Job
-from ferrule.serving.service import Service, new_id
+from ferrule.serving.service import Service
 
 _AT_ONCE, _WINDOWS_AT_ONCE = 64, 4
 _LOGITS = PoolingOptions(use_activation=False)
@@ -190,10 +191,15 @@ async def _embed_spans(model: _Model, text: str, spans: Sequence[Span]) -> Float
 
 async def _pooled(service: Service, request_input: RequestInput) -> Floats:
     """No log, metric or queue counts it, since it is a step of some caller's job."""
-    job = Job(service.gate, service.engine, [], Caller(id=new_id()), [request_input])
+    request = (await service.gate.admit(request_input)).request
+    heard: Future[Output] = Future()
+    heard.set_running_or_notify_cancel()  # so that the engine can always answer
+    service.engine.submit(request, heard.set_result)
     try:
-        (answer,) = await job.result()
-    finally:
-        job.abort(Cause.ASKED)
-    assert answer.pooled is not None
-    return answer.pooled
+        output = await asyncio.wrap_future(heard)
+    except asyncio.CancelledError:
+        service.engine.abort(request)
+        raise
+    if output.pooled is None:
+        raise (output.finish and output.finish.error) or Unavailable("The encoder's work was aborted.")
+    return output.pooled

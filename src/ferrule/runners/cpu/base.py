@@ -14,10 +14,13 @@ from ferrule.core.settings import Settings
 from ferrule.core.types import Json
 from ferrule.model.tensors.source import TensorSource
 from ferrule.runners.cpu.formats import choose_formats
+from ferrule.runners.cpu.formats.dense import Dense
 from ferrule.runners.cpu.weight_cache import LEAST_BYTES, WeightCache
 from ferrule.runners.cpu.weights import Weights
 
 logger = logging.getLogger("ferrule")
+
+_FAST_IN_INTEGERS = ("amx", "avx512", "avxvnni", "avx512bw", "avx2")
 
 
 class CpuBase:
@@ -42,6 +45,13 @@ class CpuBase:
         self._files = source.files
         self._weights = Weights(source.tensors, self._processor, choose_formats(self._settings, self.kernel))
         self.quantization = self._weights.main_format.quantization
+        self.kv_cache_dtype = self._settings.kv_cache_dtype.replace("auto", self._default_kv_dtype())
+
+    def _default_kv_dtype(self) -> str:
+        """Keys and values are rounded to whole numbers where the weights are."""
+        if self.kernel in _FAST_IN_INTEGERS and not isinstance(self._weights.main_format, Dense):
+            return "k16v8"
+        return "float32" if self._settings.dtype == "float32" else "float16"
 
     def _pack_weights(self, config: Json, record: Callable[[], None]) -> None:
         """`record` makes the program, and asks for each weight on the way. It is called more than once."""

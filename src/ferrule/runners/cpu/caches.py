@@ -8,7 +8,6 @@ import numpy as np
 
 from ferrule import _native
 from ferrule.core import machine
-from ferrule.core.settings import Settings
 from ferrule.families.protocol import LayerState, PagedKv, Recurrent
 from ferrule.runners.cpu.kv_layout import KvLayout
 from ferrule.runners.protocol import Chunk, StatePlan, StatePool, WindowPool
@@ -27,10 +26,6 @@ class PageMemory:
 
     def write_page(self, page: int, content: memoryview) -> None:
         self.pages[page] = np.frombuffer(content, np.uint8)
-
-
-def kv_cache_dtype(settings: Settings) -> str:
-    return settings.kv_cache_dtype.replace("auto", "float32" if settings.dtype == "float32" else "float16")
 
 
 class CacheLayout:

@@ -17,7 +17,7 @@ class KvLayout:
     """A page holds 16 tokens of some layers, one after another. It is contiguous, so an unused one costs no memory."""
 
     def __init__(self, states: Sequence[LayerState], dtype: str) -> None:
-        self._dtype = _native.Dtype[dtype]
+        self._dtype = _native.KvDtype[dtype]
         self._layers = {layer: state for layer, state in enumerate(states) if isinstance(state, PagedKv)}
         self._offsets: dict[int, int] = {}
         self.page_bytes = 0

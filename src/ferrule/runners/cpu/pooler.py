@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 
@@ -40,7 +41,6 @@ class CpuPoolingRunner(CpuBase, PoolingBase):
         )
         PoolingBase.__init__(self, head, architecture.context_length, settings)
         CpuBase.__init__(self, settings)
-        self.kv_cache_dtype = settings.kv_cache_dtype.replace("auto", "float32")
         self._pages_per_pass = max(_LEAST_PAGES, self._pages_for(self.context_length))
 
         source = open_tensors(checkpoint)
@@ -53,6 +53,9 @@ class CpuPoolingRunner(CpuBase, PoolingBase):
 
     def forward(self, chunks: Sequence[Chunk]) -> list[Floats]:
         return blaming(lambda some: [result for texts in self._passes(some) for result in self._pool(texts)], chunks)
+
+    def _default_kv_dtype(self) -> str:
+        return super()._default_kv_dtype().replace("float16", "float32")
 
     def _record(self) -> None:
         layout = KvLayout(self._architecture.layer_states, self.kv_cache_dtype)
@@ -98,7 +101,9 @@ class CpuPoolingRunner(CpuBase, PoolingBase):
         outputs = starts if has_one_row else range(len(tokens))
         rows = np.empty((len(outputs), self._result.width), np.float32)
         self._program.run(tokens, places, tables, range(pages), outputs, self._result, rows, lookups=(positions, types))
-        for text, own in zip(texts, rows if has_one_row else np.split(rows, starts[1:]), strict=True):
+        for text, own in zip(
+            texts, rows if has_one_row else (rows[a:b] for a, b in pairwise([*starts, len(tokens)])), strict=True
+        ):
             assert text.pooling
             yield self.head.pool(own, text.pooling)
 

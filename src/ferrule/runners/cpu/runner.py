@@ -18,10 +18,11 @@ from ferrule.model.abilities import Abilities
 from ferrule.model.checkpoint import Checkpoint
 from ferrule.model.tensors import open_tensors
 from ferrule.runners.cpu.base import CpuBase
-from ferrule.runners.cpu.caches import CacheLayout, Caches, kv_cache_dtype
+from ferrule.runners.cpu.caches import CacheLayout, Caches
 from ferrule.runners.cpu.faults import blaming, failing_the_step
 from ferrule.runners.cpu.lora import AdapterSites
 from ferrule.runners.cpu.recorder import CpuRecorder
+from ferrule.runners.picking import is_narrow
 from ferrule.runners.protocol import Chunk
 from ferrule.runners.sizing import chosen_context, fit_cache, less_cache
 
@@ -34,7 +35,6 @@ class CpuRunner(CpuBase):
         context = chosen_context(settings, architecture.context_length)
         super().__init__(settings)
         self._open_weights(open_tensors(checkpoint))
-        self.kv_cache_dtype = kv_cache_dtype(settings)
         layout = CacheLayout(architecture.layer_states, self.kv_cache_dtype, context)
         costs, available = layout.costs, machine.available_memory()
         plan = fit_cache(settings, context, costs, self._weights.most_bytes, available, settings.data_parallel_size)
@@ -110,7 +110,7 @@ class CpuRunner(CpuBase):
     def _logits(self, hidden: Floats, masks: Sequence[Mask | None]) -> list[Floats]:
         rows: dict[int, Floats] = {}
         for index, mask in enumerate(masks):
-            if mask is not None and np.count_nonzero(mask) * 4 < len(mask):
+            if is_narrow(mask):
                 narrow = np.zeros((1, self.vocabulary_size), np.float32)
                 self._processor.multiply(self._head, hidden[index : index + 1], narrow, mask)
                 rows[index] = narrow[0]

@@ -33,7 +33,7 @@ def _weighted_mean(states: Floats) -> Floats:
 _MODES: list[tuple[str, str, Layer]] = [
     ("cls", "cls_token", lambda states: states[0]),
     ("max", "max_tokens", lambda states: states.max(0)),
-    ("mean", "mean_tokens", lambda states: states.mean(0)),
+    ("mean", "mean_tokens", lambda states: states.sum(0) / len(states)),
     ("mean_sqrt_len_tokens", "mean_sqrt_len_tokens", lambda states: states.sum(0) / len(states) ** 0.5),
     ("weightedmean", "weightedmean_tokens", _weighted_mean),
     ("lasttoken", "lasttoken", lambda states: states[-1]),

@@ -10,7 +10,7 @@ from ferrule.core.types import Floats
 
 
 def normalized(values: Floats) -> Floats:
-    lengths: Floats = np.sqrt((values * values).sum(-1, keepdims=True)).clip(min=1e-12)
+    lengths: Floats = np.maximum(np.sqrt((values * values).sum(-1, keepdims=True)), 1e-12)
     return values / lengths
 
 
