@@ -10,11 +10,14 @@ from random import Random
 
 from benchmarks import MEASURED_MODEL
 from benchmarks.chart import bar_chart
+from benchmarks.real_work import prose, real_workloads
 from benchmarks.servers import ferrule_command, ik_command, llama_command, running
 from ferrule.bench.client import Client
 from ferrule.bench.workloads import WORKLOADS, Round, Workload, extract, summary
 from ferrule.core.machine import usable_cores
 from ferrule.core.types import Json
+
+CHARTED = ("receipts8", "items1", "contract1", "calls1", "decode1")
 
 
 def take_turns(clients: dict[str, Client], label: str, workload: Workload, rounds: int) -> dict[str, list[Round]]:
@@ -44,7 +47,10 @@ def read_options() -> argparse.Namespace:
     )
     add("--peer", action="append", default=[], metavar="NAME=URL", help="race a running server")
     add("--variant", action="append", default=[], metavar="NAME=FLAGS", help="race Ferrule itself")
-    add("--only", default=",".join(WORKLOADS), metavar="WORKLOAD,...")
+    add("--data", type=Path, help="a folder of labelled tasks, for the workloads on real texts")
+    add("--flags", default="", help="for every Ferrule")
+    add("--llama-flags", action="append", default=[], metavar="TYPE=FLAGS", help="for llama.cpp on that file")
+    add("--only", metavar="WORKLOAD,...")
     add("--rounds", type=int, default=5)
     add("--threads", type=int, default=usable_cores())
     add("--chart", type=Path, metavar="FILE", help="draw the ratios to llama.cpp as SVG")
@@ -53,14 +59,18 @@ def read_options() -> argparse.Namespace:
 
 def line_up(options: argparse.Namespace) -> tuple[dict[str, list[str]], dict[str, str]]:
     """Each server's command, and for some the Ferrule that they are compared with, if not the first."""
-    commands, rivals = {"Ferrule": ferrule_command(options.model, options.threads)}, {}
+    commands, rivals = {"Ferrule": ferrule_command(options.model, options.threads, options.flags.split())}, {}
+    llama_flags = dict(item.split("=", 1) for item in options.llama_flags)
     for kind, file in (item.split("=", 1) for item in options.gguf):
-        peers = {f"llama.cpp {kind}": llama_command(options.llama_server, file, options.threads)}
+        peers = {
+            f"llama.cpp {kind}": llama_command(options.llama_server, file, options.threads)
+            + llama_flags.get(kind, "").split()
+        }
         if options.ik_server:
             peers[f"ik_llama.cpp {kind}"] = ik_command(options.ik_server, file, options.threads)
         if kind in options.same_file:
             ours = f"Ferrule {kind}"
-            commands[ours] = ferrule_command(file, options.threads)
+            commands[ours] = ferrule_command(file, options.threads, options.flags.split())
             rivals |= dict.fromkeys([ours, *peers], ours)
         commands |= peers
     for name, flags in (item.split("=", 1) for item in options.variant):
@@ -71,6 +81,7 @@ def line_up(options: argparse.Namespace) -> tuple[dict[str, list[str]], dict[str
 def main() -> None:
     options = read_options()
     commands, rivals = line_up(options)
+    workloads = real_workloads(options.data) | WORKLOADS | {"prose1": ("tok/s", prose)}
     ratios: dict[str, dict[str, float]] = defaultdict(dict)
     with ExitStack() as stack:
         clients = {name: stack.enter_context(running(command))[0] for name, command in commands.items()}
@@ -78,14 +89,14 @@ def main() -> None:
         for client in clients.values():
             extract(client, Random("warm-up"), clients=1, documents=1)
         print("| Workload |", " | ".join(clients), "|\n|---|" + "---|" * len(clients))
-        for label in options.only.split(","):
-            unit, workload = WORKLOADS[label]
+        for label in options.only.split(",") if options.only else workloads:
+            unit, workload = workloads[label]
             results = take_turns(clients, label, workload, options.rounds)
             row = {name: summary(rounds) for name, rounds in results.items()}
             ours = {name: row[rivals.get(name, "Ferrule")] for name in row}
             print(f"| `{label}`, {unit} |", *(f"{cell(row[name], ours[name])} |" for name in row), flush=True)
             for name in row:
-                if name.startswith("llama.cpp") and row[name]["rate"]:
+                if name.startswith("llama.cpp") and row[name]["rate"] and label in CHARTED:
                     legend = f"{name}, " + ("on the same file" if name in rivals else "with our own 8 bits")
                     ratios[legend][label] = ours[name]["rate"] / row[name]["rate"]
     if options.chart:

@@ -14,12 +14,14 @@ from statistics import median
 from typing import Any
 
 from benchmarks import MEASURED_MODEL
+from benchmarks.real_work import real_workloads
 from ferrule import LLM, SamplingParams
 from ferrule.bench.workloads import WORKLOADS, extract
 from ferrule.core.types import Json
+from ferrule.runners.picking import is_narrow
 from ferrule.runners.protocol import Chunk
 
-_ROUNDS = 7
+_ROUNDS = 5
 
 
 class InProcess:
@@ -37,15 +39,15 @@ class InProcess:
 
     def forward(self, chunks: Sequence[Chunk]) -> Any:
         positions = sum(len(each.tokens) * (each.start + len(each.tokens) / 2) for each in chunks)
-        attention = (
-            self._per_position * positions * self.limits[1] / self.limits[2]
-        )  # it is in floats, which are slower
+        # A product with a key of 16 bits counts twice.
+        slowness = 1.5 if self.runner.kv_cache_dtype == "k16v8" else self.limits[1] / self.limits[2]
+        attention = self._per_position * positions * slowness
         work = self._layers * sum(len(each.tokens) for each in chunks) + attention
         pages = {page for each in chunks for page in each.pages[: (each.start + len(each.tokens)) // 16 + 1]}
         return self._count(self._layers * 66 / 64 + len(pages) * self.runner.page_bytes, work, self._forward, chunks)
 
     def logits(self, hidden: Any, masks: Sequence[Any]) -> Any:
-        wide = sum(mask is None or (mask != 0).mean() >= 0.25 for mask in masks)
+        wide = sum(not is_narrow(mask) for mask in masks)
         return self._count(bool(wide) * self._head * 66 / 64, wide * self._head, self._logits, hidden, masks)
 
     def _count(self, size: float, work: float, call: Any, *arguments: Any) -> Any:
@@ -59,24 +61,30 @@ class InProcess:
     def ask(self, body: Json) -> Json:
         fields = {name: value for name, value in body.items() if name in SamplingParams.model_fields}
         if "messages" in body:
-            constraint = {"json": body["response_format"]["json_schema"]["schema"]}
-            (result,) = self.llm.chat(body["messages"], SamplingParams(**fields, structured_outputs=constraint))
+            if "response_format" in body:
+                fields["structured_outputs"] = {"json": body["response_format"]["json_schema"]["schema"]}
+            (result,) = self.llm.chat(body["messages"], SamplingParams(**fields), tools=body.get("tools"))
         else:
             (result,) = self.llm.generate(body["prompt"], SamplingParams(**fields))
         usage = {"prompt_tokens": len(result.prompt_token_ids), "completion_tokens": len(result.outputs[0].token_ids)}
         return {"choices": [{"message": {"content": result.outputs[0].text}}], "usage": usage}
 
+    def document(self, body: Json) -> str:
+        return str(self.ask(body)["choices"][0]["message"]["content"])
+
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default=MEASURED_MODEL)
-    client = InProcess(parser.parse_args().model)
+    parser.add_argument("--data", type=Path, help="a folder of labelled tasks, for the workloads on real texts")
+    options = parser.parse_args()
+    client = InProcess(options.model)
     with tempfile.TemporaryDirectory() as folder:
         source, program = Path(__file__).with_name("limits.cpp"), Path(folder) / "limits"
         subprocess.run(["c++", "-std=c++20", "-O2", "-march=native", "-pthread", source, "-o", program], check=True)
         print("| Workload | Memory, GB/s | Arithmetic, G/s | Bound by | Share of the limit | Outside native calls |")
         print("|---|---|---|---|---|---|")
-        for label, (_, workload) in WORKLOADS.items():
+        for label, (_, workload) in (real_workloads(options.data) | WORKLOADS).items():
             shares, outside, limits = [], [], []
             for number in range(_ROUNDS):
                 # Measured again for each round, because the machine's speed drifts.

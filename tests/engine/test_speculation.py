@@ -6,7 +6,7 @@ from ferrule import LLM, SamplingParams
 from ferrule.core.errors import StartupError
 from ferrule.engine.draft_model import DraftModel
 from ferrule.engine.pacing import Pacer
-from ferrule.engine.speculation import Drafter
+from ferrule.engine.speculation import _SECONDS_PER_GUESS, Drafter
 from tests.support import EMBEDDER, SMALL, record
 
 TEXT = "Ines Ekberg of Lisbon wrote that the coffee grinder arrived with a cracked lid and no manual."
@@ -75,7 +75,9 @@ def guesses(monkeypatch):
 
 
 def test_a_draft_model_that_guesses_wrongly_steps_aside(tiny_model, guesses, monkeypatch):
-    monkeypatch.setattr(Pacer, "draft_pays", lambda self, chance, *_: chance > 0.2)
+    monkeypatch.setattr(
+        Pacer, "draft_pays", lambda self, chance, *rest: chance > (0.02 if rest[-1] in (0, _SECONDS_PER_GUESS) else 0.2)
+    )
     with LLM(SMALL, speculative_model=str(tiny_model)) as llm:
         llm.generate("A tale of the sea:", SamplingParams(temperature=0, max_tokens=120, ignore_eos=True))
     assert 0 < len(guesses) < 60

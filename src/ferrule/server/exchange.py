@@ -28,6 +28,7 @@ from ferrule.serving.job import Caller, Cause, CutAnswers, Job
 from ferrule.serving.service import Service, new_id
 
 _SCORES_RENDERED_INLINE = 200
+_VALUES_RENDERED_INLINE = 4096
 # A header wins over the body.
 _HEADER_FIELDS = {"x-vllm-priority": "priority", "x-data-parallel-rank": "data_parallel_rank"}
 
@@ -66,7 +67,6 @@ class Exchange(ABC, Generic[B]):
     id_prefix: ClassVar[str] = ""
     streams_by_default: ClassVar[bool] = False
     cut_answers: ClassVar[CutAnswers] = "free"
-    renders_slowly: ClassVar[bool] = False
     job: Job
     body: B
 
@@ -196,13 +196,16 @@ class Exchange(ABC, Generic[B]):
             return await self.dialect.error_response(error, self._reply_headers, self.job.id)(scope, receive, send)
         if self.stream:
             return await self._send_events(send)
-        is_large = self.renders_slowly or (
-            sum(len(each.scores) + len(each.prompt_scores) for each in self.job.answers) > _SCORES_RENDERED_INLINE
-        )
-        whole = await asyncio.to_thread(self.whole) if is_large else self.whole()
+        whole = await asyncio.to_thread(self.whole) if self.renders_slowly() else self.whole()
         response = whole if isinstance(whole, Response) else json_response(whole)
         response.headers.update(self._reply_headers)
         return await response(scope, receive, send)
+
+    def renders_slowly(self) -> bool:
+        answers = self.job.answers
+        scores = sum(len(each.scores) + len(each.prompt_scores) for each in answers)
+        values = sum(each.pooled.size for each in answers if each.pooled is not None)
+        return scores > _SCORES_RENDERED_INLINE or values > _VALUES_RENDERED_INLINE
 
     async def _send_events(self, send: Send) -> None:
         async def emit(event: Json) -> None:

@@ -6,10 +6,9 @@ import asyncio
 import re
 import threading
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Future
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -36,21 +35,8 @@ _LONGEST_TOKEN = 8  # characters, on average in the most favourable text
 _CHARACTERS_PER_TOKEN = 3  # fewer than most texts have, so that a piece seldom needs cutting again
 
 
-@dataclass(frozen=True)
-class _Model:
-    service: Service
-    home: asyncio.AbstractEventLoop | None  # the loop that runs its jobs; None is the caller's
-
-    async def pooled(self, request_input: RequestInput) -> Floats:
-        if self.home is None or self.home is asyncio.get_running_loop():
-            return await _pooled(self.service, request_input)
-        return await asyncio.wrap_future(
-            asyncio.run_coroutine_threadsafe(_pooled(self.service, request_input), self.home)
-        )
-
-
 class Encoder:
-    """It loads on first use. `home` gives the event loop for its jobs, if several loops use it.
+    """It loads on first use, and any event loop may use it.
 
     A `service` that runs this model already is used, and stays its owner's to close.
     """
@@ -59,11 +45,10 @@ class Encoder:
         self,
         model: str,
         threads: int | None = None,
-        home: Callable[[], asyncio.AbstractEventLoop | None] = lambda: None,
         task: str = "embed",
         service: Service | None = None,
     ) -> None:
-        self.model, self._home, self._task, self._given = model, home, task, service
+        self.model, self._task, self._given = model, task, service
         # Tuning opens many that it then discards, which would fill the cache of weights.
         self._settings = Settings(
             model=model, threads=threads, grammar_backend="none", max_queued_requests=None, weight_cache=task == "embed"
@@ -75,10 +60,10 @@ class Encoder:
 
     async def embed(self, documents: Sequence[Document]) -> Floats:
         """Unit vectors. A long text gets the mean of its pieces."""
-        model = await self._model()
+        service = await self._loaded()
 
         async def embed_one(document: Document) -> None:
-            vector = await _embed(model, document.text)
+            vector = await _embed(service, document.text)
             document.embeddings[self.model] = vector / max(float(np.linalg.norm(vector)), 1e-12)
 
         await map_in_order([each for each in documents if self.model not in each.embeddings], embed_one, _AT_ONCE)
@@ -86,7 +71,7 @@ class Encoder:
 
     async def embed_names(self, names: tuple[str, ...]) -> Floats:
         """For texts that are asked for again and again."""
-        await self._model()
+        await self._loaded()
         with self._lock:
             vectors = self._names.get(names)
         if vectors is None:
@@ -98,7 +83,7 @@ class Encoder:
     async def embed_words(self, document: Document) -> Words:
         if not (found := document.words.get(self.model)):
             spans = await asyncio.to_thread(word_spans, document.text)
-            found = Words(spans, await _embed_spans(await self._model(), document.text, spans))
+            found = Words(spans, await _embed_spans(await self._loaded(), document.text, spans))
         if not document.is_long:  # or a set of examples would fill the memory
             document.words[self.model] = found
         return found
@@ -107,15 +92,15 @@ class Encoder:
         self, text: str, window: int, most_windows: int | None = None
     ) -> tuple[Tokenized, Floats]:
         """With the logits of each of its tokens."""
-        model = await self._model()
-        cut = partial(tokenize, text, model.service.model.vocabulary, window)
+        service = await self._loaded()
+        cut = partial(tokenize, text, service.model.vocabulary, window)
         tokenized = await asyncio.to_thread(cut) if len(text) > _SAMPLED_CHARACTERS else cut()
         if not tokenized.spans:
             raise Refusal("text", "has nothing that the encoder can read")
 
         async def classify(own: Window) -> Floats:
             request_input = RequestInput(prompt=own.ids, task="token_classify", pooling=_LOGITS)
-            return (await model.pooled(request_input))[own.rows]
+            return (await _pooled(service, request_input))[own.rows]
 
         if len(windows := tokenized.windows[:most_windows]) == 1:
             return tokenized, await classify(windows[0])
@@ -123,7 +108,7 @@ class Encoder:
 
     async def familiarity(self, text: str) -> float:
         """The share of the text's letters that stand in words which its vocabulary has whole."""
-        vocabulary, found = (await self._model()).service.model.vocabulary, _LETTERS.findall(text[:_SAMPLED_CHARACTERS])
+        vocabulary, found = (await self._loaded()).model.vocabulary, _LETTERS.findall(text[:_SAMPLED_CHARACTERS])
         spellings = ((word, vocabulary.encode(word)) for word in found)
         known = sum(len(word) for word, ids in spellings if len(ids) == 1 and ids[0] not in vocabulary.special_ids)
         return (known + _ASSUMED_KNOWN) / (sum(map(len, found)) + _ASSUMED_KNOWN)
@@ -139,8 +124,8 @@ class Encoder:
         for close in self._closers:
             close()
 
-    async def _model(self) -> _Model:
-        return _Model(self._service or await asyncio.to_thread(self._load), self._home())
+    async def _loaded(self) -> Service:
+        return self._service or await asyncio.to_thread(self._load)
 
     def _load(self) -> Service:
         with self._lock:
@@ -161,27 +146,27 @@ class Encoder:
         return service
 
 
-async def _embed(model: _Model, text: str) -> Floats:
-    context = model.service.model.runner.context_length
+async def _embed(service: Service, text: str) -> Floats:
+    context = service.model.runner.context_length
     if len(text) <= context * _CHARACTERS_PER_TOKEN:
         with suppress(TooLong):
-            return await model.pooled(RequestInput(prompt=text, task="embed"))
+            return await _pooled(service, RequestInput(prompt=text, task="embed"))
     middle = len(text) // 2
     space = text.find(" ", middle, middle + middle // 4)
     pieces = (text[:space], text[space:]) if space > 0 else (text[:middle], text[middle:])
-    return np.asarray(np.mean([await _embed(model, piece) for piece in pieces if piece.strip()], axis=0))
+    return np.asarray(np.mean([await _embed(service, piece) for piece in pieces if piece.strip()], axis=0))
 
 
-async def _embed_spans(model: _Model, text: str, spans: Sequence[Span]) -> Floats:
+async def _embed_spans(service: Service, text: str, spans: Sequence[Span]) -> Floats:
     """Each word gets the mean of its tokens' vectors. A long text is read in pieces."""
-    context, first = model.service.model.runner.context_length, spans[0][0]
+    context, first = service.model.runner.context_length, spans[0][0]
     piece = text[first : spans[-1][1]][: context * _LONGEST_TOKEN]
     check_text(piece, context)
-    encoding = model.service.model.vocabulary.encode_marked([piece], add_special_tokens=True)
+    encoding = service.model.vocabulary.encode_marked([piece], add_special_tokens=True)
     if len(spans) > 1 and (len(encoding.ids) > context or first + len(piece) < spans[-1][1]):
         halves = (spans[: len(spans) // 2], spans[len(spans) // 2 :])
-        return np.concatenate([await _embed_spans(model, text, half) for half in halves])
-    tokens = await model.pooled(RequestInput(prompt=encoding.ids[:context], task="token_embed"))
+        return np.concatenate([await _embed_spans(service, text, half) for half in halves])
+    tokens = await _pooled(service, RequestInput(prompt=encoding.ids[:context], task="token_embed"))
     starts, ends = (np.array(encoding.offsets[:context]) + first).T
     bounds = np.array(spans)
     overlaps = (starts < bounds[:, 1:]) & (ends > bounds[:, :1])

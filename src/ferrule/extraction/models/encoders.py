@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 from collections.abc import Sequence
 from statistics import median
 
@@ -24,7 +23,6 @@ class Encoders:
         self.choice, self._threads = None if choice == "none" else choice, threads
         self._service = service
         self._opened: dict[str, Encoder] = {}
-        self._home: asyncio.AbstractEventLoop | None = None
 
     def __bool__(self) -> bool:
         return self.choice is not None
@@ -53,16 +51,10 @@ class Encoders:
         familiarity = median([await english.familiarity(text) for text in texts[:_SAMPLED_TEXTS]])
         return [english] if familiarity >= _ENGLISH else [self.named(MULTILINGUAL_ENCODER), english]
 
-    def share(self) -> None:
-        """Lets any event loop use them from now on. Their jobs run on this one."""
-        self._home = asyncio.get_running_loop()
-
     def close(self) -> None:
         for encoder in self._opened.values():
             encoder.close()
 
     def _open(self, model: str, task: str) -> Encoder:
         service = self._service if self._service and self._service.settings.model == model else None
-        return self._opened.get(model) or self._opened.setdefault(
-            model, Encoder(model, self._threads, lambda: self._home, task, service)
-        )
+        return self._opened.get(model) or self._opened.setdefault(model, Encoder(model, self._threads, task, service))

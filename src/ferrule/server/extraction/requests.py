@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import hashlib
+import json
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
@@ -53,7 +54,6 @@ class ExtractionRequests:
             service,
             tuned.encoders if tuned else Encoders(encoder, service.settings.threads),
         )
-        self._encoders.share()
         self._turns = WeakValueDictionary[str, asyncio.Semaphore]()  # by owner
         self.uploads = Uploads()
         # Apart, so that bare schemas, which are quick to learn, do not push out examples.
@@ -71,7 +71,9 @@ class ExtractionRequests:
         schema = tuned.task.schema if tuned else body.schema or {}
         locale = body.locale or (tuned.task.locale if tuned else None)
         with SideLoop() as side:
-            backend, check = BridgedBackend(local, side), check_in_child(service, side)
+            backend = BridgedBackend(local, side)
+            is_quick = tuned and '"pattern' not in json.dumps(schema)  # the operator's own, which no text can make slow
+            check = None if is_quick else check_in_child(service, side)
             task = cache(lambda: Task(schema, body.instructions, body.show_schema, locale, check))
             lesson = Lesson(tuned.fitted) if tuned else await self._lesson(body, job.caller.owner, task, backend, side)
 

@@ -45,7 +45,6 @@ class Extract(Exchange[ExtractBody]):
     dialect = OPENAI
     body_type = ExtractBody
     id_prefix = "extract-"
-    renders_slowly = True
 
     _tuned: TunedModel | None = None
     _files: Sequence[tuple[str, bytes]] = ()
@@ -93,6 +92,9 @@ class Extract(Exchange[ExtractBody]):
 
     def start(self, caller: Caller, inputs: list[RequestInput], error: FerruleError | None) -> Job:
         return self.service.start(caller, inputs, error, work=self._extract)
+
+    def renders_slowly(self) -> bool:
+        return True
 
     def whole(self) -> object:
         head = {"id": self.job.id, "object": "extraction", "created": int(self.job.created), "model": self.model_name}

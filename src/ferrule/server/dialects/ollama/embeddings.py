@@ -40,7 +40,6 @@ V = TypeVar("V", bound=VectorsBody)
 
 class Vectors(Exchange[V]):
     dialect = OLLAMA
-    renders_slowly = True
 
     def embedding(self, body: V, param: str, texts: str | list[str], pooling: PoolingOptions) -> list[RequestInput]:
         if body.stream:

@@ -68,7 +68,6 @@ B = TypeVar("B", bound=PoolingBody)
 
 class Pooled(Exchange[B]):
     dialect = OPENAI
-    renders_slowly = True
     is_batch = False
 
     def template(self, body: PoolingBody) -> RequestInput:
