@@ -35,11 +35,8 @@ def accuracies(path: Path) -> dict[str, float]:
 
 
 def _decides_rightly(llm: LLM, row: Json) -> bool:
-    labels = list(row["question"].get("criteria", ("no", "yes")))
-    (chosen,) = llm.classify(
-        [row["state"]], labels=labels, instructions=row["question"]["instructions"], use_tqdm=False
-    )
-    return bool(chosen.label == labels[row["answer"]])
+    decision = llm.decide(row["state"], {"question": row["question"]})["question"]
+    return bool(list(decision.probabilities).index(decision.choice) == row["answer"])
 
 
 def _calls_rightly(client: Client, row: Json) -> bool:

@@ -122,6 +122,19 @@ def tools(bench: Bench) -> Iterator[Trial]:
     return chats(bench, lambda text: asking(f"{text}\n\nSave it.") | {"tools": [tool], "max_tokens": 256}, tools=[tool])
 
 
+def decisions(bench: Bench) -> Iterator[Trial]:
+    topics = ("money", "food", "a date", "a place", "a person", "a complaint", "a refund", "travel")
+    questions = {topic: {"type": "noul", "instructions": f"Does it mention {topic}?"} for topic in topics}
+    with LLM(bench.model) as llm:
+        yield Trial("Python", GENERATED, lambda texts: timed(lambda text: llm.decide(text, questions), texts, CLIENTS))
+    with bench.served(bench.model) as client:
+
+        def post(text: str) -> None:
+            client.post("/v1/systemone", {"state": text, "questions": questions})
+
+        yield Trial("HTTP", GENERATED, lambda texts: timed(post, texts, CLIENTS))
+
+
 def untaught_extraction(bench: Bench) -> Iterator[Trial]:
     file = bench.task / "schema.json"
     schema = json.loads(file.read_text())
@@ -175,6 +188,7 @@ FEATURES = {
         free_text,
         json_schema,
         tools,
+        decisions,
         untaught_extraction,
         embeddings,
         reranking,

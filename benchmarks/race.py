@@ -8,6 +8,8 @@ from contextlib import ExitStack
 from pathlib import Path
 from random import Random
 
+import psutil
+
 from benchmarks import MEASURED_MODEL
 from benchmarks.chart import bar_chart
 from benchmarks.real_work import prose, real_workloads
@@ -20,11 +22,19 @@ from ferrule.core.types import Json
 CHARTED = ("receipts8", "items1", "contract1", "calls1", "decode1")
 
 
+def wait_until_idle() -> None:
+    """Some servers spin for seconds after their last answer."""
+    for _ in range(50):
+        if psutil.cpu_percent(0.1) < 15:
+            return
+
+
 def take_turns(clients: dict[str, Client], label: str, workload: Workload, rounds: int) -> dict[str, list[Round]]:
     """The machine's speed drifts, so each round runs on every server before the next begins."""
     results: dict[str, list[Round]] = {name: [] for name in clients}
     for number in range(rounds):
         for name, client in clients.items():
+            wait_until_idle()
             results[name].append(workload(client, Random(f"{label} {number}")))
     return results
 

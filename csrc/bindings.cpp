@@ -117,6 +117,7 @@ void bind_program(nb::module_& module) {
       .def("scale_by_position", &Program::scale_by_position, "columns"_a, "span"_a, "factors"_a)
       .def("add", &Program::add, "source"_a, "out"_a, "scale"_a)
       .def("gelu", &Program::gelu, "columns"_a)
+      .def("relu", &Program::relu, "columns"_a)
       .def("tanh", &Program::tanh, "columns"_a)
       .def("swiglu", &Program::swiglu, "gate"_a, "up"_a, "out"_a)
       .def("geglu", &Program::geglu, "gate"_a, "up"_a, "out"_a)

@@ -119,6 +119,7 @@ class Program {
   void scale_by_position(Columns columns, int span, std::vector<float> factors);
   void add(Columns in, Columns out, float scale);
   void gelu(Columns columns);
+  void relu(Columns columns);
   void tanh(Columns columns);
   void swiglu(Columns gate, Columns up, Columns out);
   void geglu(Columns gate, Columns up, Columns out);

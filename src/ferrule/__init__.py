@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from ferrule.library.tuning.api import tune
     from ferrule.serving.reports import Logprob
     from ferrule.tasks.classification import Classification
+    from ferrule.tasks.decisions.questions import Decision
 
 __all__ = [
     "LLM",
@@ -32,6 +33,7 @@ __all__ = [
     "Bound",
     "Classification",
     "CompletionOutput",
+    "Decision",
     "Evaluation",
     "Extraction",
     "Extractor",
@@ -58,6 +60,7 @@ _HOMES = {
     "AsyncLLM": "library.asynchronous",
     "Bound": "extraction.evaluation.precision.check",
     "Classification": "tasks.classification",
+    "Decision": "tasks.decisions.questions",
     "Evaluation": "extraction.evaluation.result",
     "Extraction": "library.extracting",
     "Extractor": "library.extractor",

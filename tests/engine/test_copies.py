@@ -1,6 +1,6 @@
 import pytest
 
-from ferrule.engine.copies import Copier
+from ferrule.engine.copies import Copier, Odds
 
 PROMPT = (
     b'Keys: {"town": 1}. Ines van Dijk met Karl Ekberg of Lisbon, who paid 12.50 for a coffee grinder. '
@@ -9,8 +9,8 @@ PROMPT = (
 PARTS = b"Order\n4 boxes of screws\n12 metres of cable\n4 tins of red paint\n"
 
 
-def next_text(prompt, answer, guessed=b""):
-    copier = Copier(prompt, 0)
+def next_text(prompt, answer, guessed=b"", habits=None):
+    copier = Copier(prompt, 0, Odds({} if habits is None else habits))
     for index in range(len(answer)):
         copier.read(answer[index : index + 1])
     hunch = copier.hunch(guessed)
@@ -58,3 +58,10 @@ def test_how_a_copied_value_goes_on(answer, text):
 def test_the_first_items_teach_where_the_next_one_starts_and_stops(guessed, text):
     answer = b'[{"count": "4", "unit": "boxes"}, {"count": "12", "unit": "metres"}, {"count": "'
     assert next_text(PARTS, answer, guessed) == text
+
+
+def test_earlier_answers_teach_the_first_item():
+    habits, opening = {}, b'[{"count": "4'
+    assert next_text(PARTS, opening, habits=habits) == b" boxes"
+    next_text(PARTS, b'[{"count": "4"}, {"count": "12"}, {"count": "4"}]', habits=habits)
+    assert next_text(PARTS, opening, habits=habits) == b'",'

@@ -31,6 +31,8 @@ USABLE = {
     **{path: {"model": "tiny"} for path in ("/api/show", "/api/pull")},
     "/generate": {"text": "Hi", "sampling_params": {"max_new_tokens": 4}},
     "/v1/extract": {"texts": ["Hi"], "schema": {"type": "boolean"}},
+    "/v1/systemone": {"state": "Hi", "questions": {"q": {"type": "choice", "criteria": {"a": None, "b": "B"}}}},
+    "/v1/decisions": {"input": "Hi", "questions": [{"type": "score", "instructions": "?", "levels": [{"label": "a"}]}]},
     "/v1/batches": {"endpoint": "/v1/responses"},
     "/v1/constraints/check": {},
     "/v1/load_lora_adapter": {"lora_name": "a", "load_inplace": True},

@@ -48,6 +48,9 @@ void Program::in_place(void (*kernel)(float*, int), Columns columns) {
 }
 
 void Program::gelu(Columns columns) { in_place(processor.kernels.gelu, columns); }
+void Program::relu(Columns columns) {
+  in_place([](float* values, int width) { for (int i = 0; i < width; i++) values[i] = std::max(values[i], 0.f); }, columns);
+}
 void Program::tanh(Columns columns) { in_place(processor.kernels.tanh, columns); }
 
 void Program::gated(void (*kernel)(const float*, const float*, int, float*), Columns gate, Columns up, Columns out) {

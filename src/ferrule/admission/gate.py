@@ -247,8 +247,8 @@ class Gate:
             contract = replace(contract, layout=self._constraints.with_bare_thought(contract, prompt.tokens, options))
         tokens, embeddings, source = self.prompts.fit(prompt, list(encoded_images), request_input)
         if request_input.continuation:
-            options = with_fields(options, first_scored_position=len(tokens))
-            tokens = tokens + self._spelled(*request_input.continuation)
+            tokens = [*tokens, *request_input.continuation]
+            options = with_fields(options, first_scored_position=len(tokens) - 1)
         clamps = request_input.lowers_max_tokens or self._settings.allow_auto_truncate
         max_tokens = answer_room(tokens, params.max_tokens, self._context, clamps)
         sampling = self._sampling.resolve(params, options, (len(tokens), max_tokens), request_input.model_defaults)
@@ -262,12 +262,6 @@ class Gate:
             source=source,
         )
         return Admitted(self._constraints.constrain(request, contract, request_input), contract)
-
-    def _spelled(self, text: str, ends: bool) -> list[int]:
-        tokens = self._vocabulary.spell(wanted := text.encode(errors="replace"))
-        if b"".join(self._vocabulary.pieces[token] for token in tokens) != wanted:
-            raise Refusal("labels", f"holds one that this model cannot write: {brief(text)}")
-        return [*tokens, *self._vocabulary.eos_ids[:ends]]
 
     def _priority(self, options: Options) -> int:
         return -options.priority if self._settings.enable_priority_scheduling else options.priority

@@ -95,7 +95,12 @@ class PoolingRules:
             skipped = min(sum(position < in_prefix for position in kept), len(kept) - 1)
         task = self._task(request_input)
         return tokens, Pooling(
-            task=task, second_text=second, activates=own.use_activation, dimensions=own.dimensions, skipped=skipped
+            task=task,
+            second_text=second,
+            token_type=request_input.token_type,
+            activates=own.use_activation,
+            dimensions=own.dimensions,
+            skipped=skipped,
         )
 
 

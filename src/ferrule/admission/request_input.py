@@ -81,8 +81,9 @@ class RequestInput:
     task: str = "generate"  # or one of `Pooling`'s; "pool" is the model's own
     cuts_any_embedding: bool = False  # to its `dimensions`, also if the model was not trained for that
     pair: str | None = None  # the second text, for a cross-encoder
+    token_type: int = 0  # of all its tokens, for an encoder that is told the kind of its task so
     quotable: str | None = None  # the user's own text, within a prompt that a door has written
-    continuation: tuple[str, bool] | None = None  # text to score after the prompt, and whether the answer ends there
+    continuation: Sequence[int] = ()  # tokens that follow the prompt, of which the last is scored
     language: str | None = None  # of a recording
     speech_context: str = ""  # what was said before it
     window: Window | None = None  # admission cuts a recording into these

@@ -104,6 +104,7 @@ class EncoderInput:
 class Pooling:
     task: Literal["embed", "token_embed", "classify", "token_classify", "score"]
     second_text: int | None = None  # where it starts, in a pair that the model tells apart by token types
+    token_type: int = 0  # of the first text
     activates: bool | None = None  # normalises an embedding, or turns logits into probabilities; None asks the model
     dimensions: int | None = None
     skipped: int = 0  # tokens at the start that an embedding leaves out

@@ -6,16 +6,23 @@ It learns where each key's value starts and where it stops, so a list's first it
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator, MutableMapping
 from typing import NamedTuple
 
 _UNREAD_BYTES = 160  # a value that is longer is distinct enough to be looked up by its end
 _MOST_WORDS = 5  # more are prose, which runs on past its commas
 _PLACES_TRIED = 32
-_LEARNING = 0.5
+_LEARNING, _LASTING_LEARNING = 0.4, 0.15
 _WITHIN_A_WORD = 0.9
 # How often a value starts at each kind of place, before its key has shown its own habits.
-_START_ODDS = {"next word": 0.3, "next line": 0.25, "next name": 0.2, "same start": 0.1, "last word": 0.1}
+_START_ODDS = {
+    "next word": 0.3,
+    "next line": 0.25,
+    "next name": 0.2,
+    "same start": 0.1,
+    "second word": 0.1,
+    "last word": 0.1,
+}
 
 _LEAD = rb'(?:"(?P<key>[^"\\]*)": ?(?:\[\s*)?|,\s*)'
 _CLOSED_VALUE = re.compile(_LEAD + rb'(?:"(?P<string>[^"\\]*)"(?=[^:])|(?P<number>-?[0-9.]+)(?=[^0-9.]))')
@@ -59,14 +66,28 @@ class _Gap(NamedTuple):
         return 0.15 if is_within_a_word else 0.8 if self.words_before <= _MOST_WORDS else 0.4
 
 
+class Odds:
+    """How often something has happened: in this answer, and before it is seen here, in earlier ones."""
+
+    def __init__(self, earlier: MutableMapping[Hashable, float]) -> None:
+        self._earlier, self._own = earlier, dict[Hashable, float]()
+
+    def of(self, event: Hashable, prior: float) -> float:
+        return self._own[event] if event in self._own else self._earlier.get(event, prior)
+
+    def learn(self, event: Hashable, prior: float, happened: bool) -> None:
+        own, earlier = self.of(event, prior), self._earlier.get(event, prior)
+        self._own[event] = own + _LEARNING * (happened - own)
+        self._earlier[event] = earlier + _LASTING_LEARNING * (happened - earlier)
+
+
 class Copier:
-    def __init__(self, prompt: bytes, text_start: int) -> None:
+    def __init__(self, prompt: bytes, text_start: int, odds: Odds) -> None:
         """`text_start` is where the last message begins."""
         self._prompt, self._lowered = prompt, prompt.lower()
         self._last = _Copy(b"", text_start, text_start, text_start)
         self._unread = b""
-        self._start_odds: dict[tuple[bytes, str], float] = {}
-        self._stop_odds: dict[tuple[bytes, _Gap], float] = {}
+        self._odds = odds
 
     def read(self, written: bytes) -> None:
         """Takes what has been added to the answer."""
@@ -114,9 +135,10 @@ class Copier:
             "next name": _NAME.search(prompt, last.end),
         }
         places = {kind: match.start() for kind, match in found.items() if match}
-        places |= {"same start": words[0], "last word": words[-1]} if words else {}
-        odds = self._start_odds
-        return sorted(((odds.get((last.key, kind), _START_ODDS[kind]), kind, at) for kind, at in places.items()))[::-1]
+        places |= {"same start": words[0], "second word": words[:2][-1], "last word": words[-1]} if words else {}
+        return sorted(((self._odds.of((last.key, kind), _START_ODDS[kind]), kind, at) for kind, at in places.items()))[
+            ::-1
+        ]
 
     def _first_word(self, last: _Copy, is_number: bool) -> Hunch | None:
         if is_number:
@@ -135,7 +157,7 @@ class Copier:
         if not following["gap"] or not _WORD.match(self._prompt, end - 1):
             return Hunch((text,), _WITHIN_A_WORD)
         gap = self._gap(start, following)
-        stops = self._stop_odds.get((key, gap), gap.stop_odds)
+        stops = self._odds.of((key, gap), gap.stop_odds)
         return Hunch(_STRING_ENDS, stops) if stops > 0.5 else Hunch((text,), 1 - stops)
 
     def _gap(self, start: int, following: re.Match[bytes]) -> _Gap:
@@ -162,12 +184,11 @@ class Copier:
                     return
 
     def _learn_start(self, last: _Copy, start: int | None) -> None:
-        for odds, kind, place in self._starts(last):
-            self._start_odds[last.key, kind] = odds + _LEARNING * ((place == start) - odds)
+        for _, kind, place in self._starts(last):
+            self._odds.learn((last.key, kind), _START_ODDS[kind], place == start)
 
     def _learn_stop(self, copy: _Copy) -> None:
         for word in _WORD.finditer(self._prompt, copy.start, copy.end):
             if (following := _NEXT_WORD.match(self._prompt, word.end())) and following["gap"]:
                 gap = self._gap(copy.start, following)
-                odds = self._stop_odds.get((copy.key, gap), gap.stop_odds)
-                self._stop_odds[copy.key, gap] = odds + _LEARNING * ((word.end() == copy.end) - odds)
+                self._odds.learn((copy.key, gap), gap.stop_odds, word.end() == copy.end)

@@ -27,6 +27,7 @@ from ferrule.engine.scheduler import Scheduler
 from ferrule.engine.sequence import Listener, Rows, Sequence, Surroundings, Wanted
 from ferrule.engine.shares import Shares
 from ferrule.engine.side_cache import SideCache
+from ferrule.engine.speculation import HabitsBySalt
 from ferrule.engine.states import States
 from ferrule.engine.stats import EngineStats
 from ferrule.engine.windows import Windows
@@ -74,6 +75,7 @@ class Engine:
             settings.kernel or None,
             self._device is not None,
             DraftModel(draft_runner, runner.vocabulary_size) if draft_runner else None,
+            HabitsBySalt(),
         )
         self.scheduler = _scheduler_for(runner, settings)
         self._pacer = Pacer(settings.max_num_batched_tokens, runner.efficient_rows)

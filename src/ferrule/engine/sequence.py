@@ -25,7 +25,7 @@ from ferrule.engine.draft_model import DraftModel
 from ferrule.engine.pages import root_hash
 from ferrule.engine.sampler import score
 from ferrule.engine.schedulable import Schedulable, Urgency
-from ferrule.engine.speculation import Drafter, Guess, Pays
+from ferrule.engine.speculation import Drafter, Guess, HabitsBySalt, Pays
 from ferrule.engine.writer import Move, Writer
 from ferrule.model.vocabulary import Vocabulary
 from ferrule.runners.picking import Logits, Question, Scoring
@@ -58,6 +58,7 @@ class Surroundings(NamedTuple):
     kernel: str | None
     on_device: bool
     draft_model: DraftModel | None
+    habits: HabitsBySalt
 
 
 class Sequence(Schedulable):
@@ -92,7 +93,7 @@ class Sequence(Schedulable):
 
     def _prepare(self, surroundings: Surroundings) -> None:
         """To write an answer."""
-        vocabulary, _, kernel, on_device, draft_model = surroundings
+        vocabulary, _, kernel, on_device, draft_model, habits = surroundings
         self._rules = rules = self.request.sampling
         self._vocabulary, self._kernel = vocabulary, kernel
         self._writer = Writer(self.request, self._choice, vocabulary, kernel, on_device)
@@ -102,7 +103,7 @@ class Sequence(Schedulable):
         self._is_whole: Callable[[str], bool] | None = None
         self._stop_seconds = 0.0
         self._last = Move([])
-        self._drafter = Drafter(vocabulary, self.prompt_length, draft_model)
+        self._drafter = Drafter(vocabulary, self.prompt_length, habits[self.salt], draft_model)
         self._guesses: list[Guess] = []  # in this step, and not yet settled
         self._drafted = self._accepted = 0  # since the last output
         self._origins: list[Origin] = []  # of the tokens that have not been reported

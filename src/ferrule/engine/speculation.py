@@ -7,14 +7,16 @@ from __future__ import annotations
 
 import time
 from bisect import bisect_left
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from functools import partial
 from itertools import pairwise
 from typing import NamedTuple, Protocol
 
+from cachetools import LRUCache
+
 from ferrule.core.cursor import Lookahead
 from ferrule.core.types import Floats, Mask
-from ferrule.engine.copies import Copier
+from ferrule.engine.copies import Copier, Odds
 from ferrule.engine.draft_model import DraftModel
 from ferrule.model.pieces import Pieces
 from ferrule.runners.picking import Pick, holds, is_narrow
@@ -25,6 +27,7 @@ _WORTH = 0.6  # of a step, for a guess that is right: the step that it spares wo
 _ROWS_READ_PER_STEP = (
     32  # a draft model starts on a text only once the answer has taken so long that reading it is little more
 )
+_SALTS_KEPT, _HABITS_KEPT = 32, 1024
 _SEARCHED_BYTES = 1 << 16
 _LEAST_MESSAGE_BYTES = 16  # a shorter text between two special tokens is the name of a role
 # How often a guess is right before a sequence has shown its own habits: by the bytes that matched, or by its source.
@@ -57,10 +60,23 @@ class Pays(Protocol):
 Picker = Callable[[Floats, Mask | None, tuple[int, ...]], Pick]  # from logits, under a mask, after some guessed tokens
 
 
+Habits = LRUCache[Hashable, float]
+
+
+class HabitsBySalt(LRUCache[str, Habits]):
+    """What earlier answers have shown. It changes how long an answer takes, so it is kept apart as prefixes are."""
+
+    def __init__(self) -> None:
+        super().__init__(_SALTS_KEPT)
+
+    def __missing__(self, salt: str) -> Habits:
+        return self.setdefault(salt, LRUCache(_HABITS_KEPT))
+
+
 class Drafter:
-    def __init__(self, vocabulary: Pieces, prompt_length: int, model: DraftModel | None = None) -> None:
+    def __init__(self, vocabulary: Pieces, prompt_length: int, habits: Habits, model: DraftModel | None) -> None:
         self._vocabulary, self._pieces = vocabulary, vocabulary.pieces
-        self._prompt_length = prompt_length
+        self._prompt_length, self._habits = prompt_length, habits
         self._text = bytearray()
         self._starts: list[int] = []  # of each token in the text
         self._odds = dict(_PRIOR)
@@ -137,7 +153,7 @@ class Drafter:
         texts = [(bounds[before + 1], bounds[after]) for before, after in pairwise([-1, *marks, len(prompt)])]
         start, end = next((each for each in reversed(texts) if each[1] - each[0] > _LEAST_MESSAGE_BYTES), texts[-1])
         first = max(0, end - _SEARCHED_BYTES)
-        return Copier(bytes(self._text[first:end]), max(0, start - first))
+        return Copier(bytes(self._text[first:end]), max(0, start - first), Odds(self._habits))
 
     def _candidates(self, tokens: list[int], guessed: tuple[int, ...], ahead: Lookahead | None) -> Iterator[_Candidate]:
         """The likeliest first."""

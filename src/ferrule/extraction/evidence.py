@@ -13,11 +13,15 @@ from ferrule.values.fields import Parsed
 _UNFAMILIAR_TRUST = 0.5
 
 
+def trust_in(record: Record) -> float:
+    return _UNFAMILIAR_TRUST if any(each.is_unfamiliar for each in record.members.values()) else 1
+
+
 def evidence_of(
     schema: Schema, calibration: Calibration | None, text: str, record: Record, parsed: Parsed, is_merged: bool = False
 ) -> Evidence:
     curves, quotes = calibration or Calibration(), dict(schema.quotes(record.data))
-    trust = _UNFAMILIAR_TRUST if any(each.is_unfamiliar for each in record.members.values()) else 1
+    trust = trust_in(record)
     known = {
         path: own.spans for path, own in record.values() if own.spans and (path in quotes or own.source != GENERATOR)
     }

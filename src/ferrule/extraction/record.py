@@ -26,6 +26,7 @@ class Record:
     is_left_out: bool = False  # of its object's data, which is known to have no such key
     is_unfamiliar: bool = False  # its text is unlike the examples, so its score says little
     rivals: tuple[JsonValue, ...] = ()  # what other parts of the text gave
+    label_probs: tuple[tuple[JsonValue, float], ...] = ()  # of all the labels that it was chosen among
 
     @classmethod
     def of(cls, data: JsonValue, score: float, source: str, scores: Mapping[Path, float] | None = None) -> Record:

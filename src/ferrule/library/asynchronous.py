@@ -44,9 +44,12 @@ from ferrule.library.prompts import (
     prompt_inputs,
     stream_input,
 )
-from ferrule.library.runtime import Runtime
+from ferrule.library.runtime import Runtime, progress
 from ferrule.serving.job import Job
-from ferrule.tasks.classification import CONTENT_FREE, Classification, Labelling, classification
+from ferrule.tasks.classification import Classification, classification, labelling_question, state_of
+from ferrule.tasks.decisions.decider import decider_of
+from ferrule.tasks.decisions.questions import Decision, read_questions
+from ferrule.tasks.decisions.state import read_state
 from ferrule.tasks.scoring import Pairs
 
 M = TypeVar("M", bound=BaseModel)
@@ -229,11 +232,11 @@ class AsyncLLM:
         *,
         instructions: str | None = None,
         show_labels: bool = True,
-        calibrate: bool = False,
+        calibrate: bool | None = None,
         lora_request: LoRARequest | None = None,
         use_tqdm: bool = False,
     ) -> list[Classification]:
-        """Each label's probability for each text. `calibrate` divides out the model's liking for a label itself.
+        """Each label's probability for each text. `calibrate=False` keeps the model's liking for a label itself.
 
         A model that is a classifier has its own labels, and takes none.
         """
@@ -244,15 +247,44 @@ class AsyncLLM:
             inputs = _pooling_inputs(as_batch(texts), "classify", PoolingOptions(), None, "model")
             results = await self._pool(inputs, use_tqdm)
             return [classification(pooler.labels, each.outputs.probs) for each in results]
-        labelling = Labelling(labels, instructions, show_labels, self._model)
-        template = configured(RequestInput(spelling={"prompt": "texts"}), None, lora_request)
-        finish = self._runtime.finish
-        prior = (await self._runtime.run(finish(labelling.inputs(CONTENT_FREE, template)))).answers if calibrate else []
+        question = labelling_question(labels, instructions, show_labels)
+        states = [state_of("texts", text) for text in as_batch(texts)]
+        spelling = {"prompt": "texts", "messages": "texts", "questions": "labels", "model": "labels"}
+        template, decider = (
+            configured(RequestInput(spelling=spelling), None, lora_request),
+            decider_of(self._runtime.service),
+        )
 
-        async def one(text: object) -> Classification:
-            return labelling.classify((await finish(labelling.inputs(text, template))).answers, prior)
+        async def decide_each() -> list[Decision]:
+            async with progress(len(states) if use_tqdm else 0) as advance:
+                return await decider.decide_each(
+                    states, question, template, self._runtime.finish, calibrate is not False, advance
+                )
 
-        return await self._runtime.run(self._runtime.each(as_batch(texts), one, use_tqdm, len(labelling.labels)))
+        return [
+            Classification(label=each.choice, probs=each.probabilities)
+            for each in await self._runtime.run(decide_each())
+        ]
+
+    async def decide(
+        self,
+        state: str | Mapping[str, Any] | Sequence[Any],
+        questions: Mapping[str, Mapping[str, Any]],
+        *,
+        images: Sequence[object] = (),
+        lora_request: LoRARequest | None = None,
+    ) -> dict[str, Decision]:
+        """Answers typed questions about a text, JSON or a chat, by name. They have the shape of /v1/systemone."""
+        runtime, asked, read = self._runtime, read_questions(questions), read_state("state", state, images)
+        template = configured(RequestInput(spelling={"prompt": "state", "messages": "state"}), None, lora_request)
+
+        async def decide() -> list[Decision]:
+            taught = await self._pipelines.taught_labels()
+            return await decider_of(runtime.service).decide_named(
+                read, list(asked.items()), template, runtime.finish, taught
+            )
+
+        return dict(zip(asked, await runtime.run(decide()), strict=True))
 
     async def embed(
         self,

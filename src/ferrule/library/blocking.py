@@ -54,6 +54,7 @@ class LLM:
     chat = _waited(AsyncLLM.chat)
     evaluate = _waited(AsyncLLM.evaluate)
     classify = _waited(AsyncLLM.classify)
+    decide = _waited(AsyncLLM.decide)
     embed = _waited(AsyncLLM.embed)
     encode = _waited(AsyncLLM.encode)
     score = _waited(AsyncLLM.score)

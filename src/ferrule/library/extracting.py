@@ -23,6 +23,7 @@ from ferrule.extraction.on_pages import taking_documents
 from ferrule.extraction.outcome import Evidence, Failure, Outcome
 from ferrule.extraction.pipeline import Fitted, Pipeline
 from ferrule.extraction.task import Task
+from ferrule.extraction.taught_decisions import TaughtLabels
 from ferrule.extraction.training.fitting import fit
 from ferrule.extraction.training.prompting import plain_generator, untaught
 from ferrule.library.runtime import Runtime
@@ -123,6 +124,7 @@ class Pipelines:
         self._runtime, self.tuned = runtime, tuned
         self.encoders = Encoders(encoder, runtime.service.settings.threads, runtime.service)
         self._last_fitted: dict[object, Fitted] = {}  # since fitting takes seconds
+        self._taught_labels: TaughtLabels | None = None
 
     async def open(
         self,
@@ -169,6 +171,11 @@ class Pipelines:
             fitted = (await (await fit(task, parts.taught, backend, self.encoders, warn)).checked(parts)).fitted
             self._last_fitted = {key: fitted}
         return Pipeline(task, backend, self.encoders, fitted), parts.taught
+
+    async def taught_labels(self) -> TaughtLabels | None:
+        if self.tuned and not self._taught_labels:
+            self._taught_labels = TaughtLabels((await self.open(None))[0])
+        return self._taught_labels
 
     def prompt(self, text: str, schema: object, instructions: str | None, show_schema: str) -> str:
         task = self._task(schema, instructions, show_schema)

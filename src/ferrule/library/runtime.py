@@ -88,7 +88,7 @@ class Runtime:
             advance(texts_in(item))
             return result
 
-        async with _progress(sum(map(texts_in, listed)) if shows_progress else 0) as advance:
+        async with progress(sum(map(texts_in, listed)) if shows_progress else 0) as advance:
             return await map_in_order(listed, answer, max(2, 2 * self.service.settings.max_num_seqs // weight))
 
     def _submit(self, work: Coroutine[Any, Any, T]) -> Future[T]:
@@ -105,7 +105,7 @@ class Runtime:
 
 
 @asynccontextmanager
-async def _progress(total: int) -> AsyncIterator[Callable[[int], object]]:
+async def progress(total: int) -> AsyncIterator[Callable[[int], object]]:
     if not total:
         yield lambda count: None
         return

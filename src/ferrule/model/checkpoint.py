@@ -33,7 +33,7 @@ _MODULE_FILES = {"Pooling": ["config.json"], "Dense": ["config.json", _WEIGHTS]}
 class Checkpoint:
     """Weights are fetched last, so a model that cannot run costs no large download."""
 
-    is_gguf = False
+    is_gguf = needs_cpu_runner = False
 
     def __init__(self, name: str, files: Sequence[str] = _SMALL_FILES, revision: str | None = None) -> None:
         self.name = name
@@ -137,11 +137,9 @@ class Checkpoint:
 
     def _open_cached(self, revision: str | None) -> bool:
         """A model that is whole in the hub's cache starts without the network."""
-        if not (folder := hub_cache.snapshot(self.name, revision)):
+        if not self._find_in_cache(revision, ["config.json", "tokenizer.json", "tokenizer_config.json"]):
             return False
-        self.folder = folder
-        if not all(map(self.find, ["config.json", "tokenizer.json", "tokenizer_config.json", *self.weight_names()])):
-            return False
+        folder = self.folder
         lacking = [name for name in _OFTEN_ABSENT if not self.find(name)]
         if lacking := [name for name in lacking if not hub_cache.is_known_absent(self.name, folder.name, name)]:
             try:
@@ -149,6 +147,13 @@ class Checkpoint:
             except StartupError as error:
                 raise StartupError(f"The hub's cache lacks {' and '.join(lacking)}. {error}") from error
         return True
+
+    def _find_in_cache(self, revision: str | None, files: Sequence[str]) -> bool:
+        """Whether it has these files and the weights."""
+        if not (folder := hub_cache.snapshot(self.name, revision)):
+            return False
+        self.folder = folder
+        return all(map(self.find, [*files, *self.weight_names()]))
 
     def _download(self, filenames: list[str], revision: str | None = None) -> Path:
         from ferrule.model import hub

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,7 @@ from ferrule.model.formats.notations import GEMMA_QUOTE
 from ferrule.model.pieces import Pieces, splitter
 
 SPACE = "\N{LOWER ONE EIGHTH BLOCK}"
+_SHORT_BYTES = 128
 _BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")
 
 
@@ -63,6 +65,7 @@ class Vocabulary(Pieces):
         self._added = {entry.content: token for token, entry in added.items() if token not in self.special_ids}
         self._added_pattern = splitter(self._added)
         self.not_eos = ~self.mask_of(self.eos_ids)
+        self._spell_short = lru_cache(4096)(self._spell)  # a grammar forces the same few texts again and again
 
     def encode(self, text: str, add_special_tokens: bool = False) -> list[int]:
         # Unlike `encode`, this gives up the GIL.
@@ -92,6 +95,9 @@ class Vocabulary(Pieces):
 
     def spell(self, text: bytes) -> list[int]:
         """As the tokenizer would, where that gives ordinary tokens for exactly these bytes."""
+        return list(self._spell_short(text)) if len(text) <= _SHORT_BYTES else self._spell(text)
+
+    def _spell(self, text: bytes) -> list[int]:
         tokens: list[int] = []
         for index, part in enumerate(self._added_pattern.split(text.decode(errors="ignore"))):
             tokens += [self._added[part]] if index % 2 else self._plain.encode(part).ids

@@ -98,6 +98,8 @@ def open_model(settings: Settings) -> tuple[Checkpoint, Settings]:
     """A GGUF file stays on the CPU, with its values as they are stored, unless the user says otherwise."""
     check_parser_settings(settings)
     checkpoint = open_checkpoint(settings.model, settings.revision)
+    if checkpoint.needs_cpu_runner:
+        return checkpoint, replace(settings, device=settings.device.replace("auto", "cpu"))
     if not checkpoint.is_gguf:
         return checkpoint, settings
     quantization, device = settings.quantization.replace("auto", "none"), settings.device.replace("auto", "cpu")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncGenerator, Collection
+from collections.abc import AsyncGenerator, Callable, Collection
 from contextlib import suppress
 
 from starlette.datastructures import UploadFile
@@ -21,9 +21,13 @@ def is_form(request: Request) -> bool:
 
 
 async def parse_form(
-    request: Request, raw: bytearray, texts: Collection[str], most_files: int
+    request: Request,
+    raw: bytearray,
+    texts: Collection[str],
+    most_files: int,
+    is_file: Callable[[str], bool] = "file".__eq__,
 ) -> tuple[Json, list[tuple[str, bytes]]]:
-    """Its fields, as JSON but for `texts`; and the name and content of each part that is called `file`."""
+    """Its fields, as JSON but for `texts`; and the name and content of each file."""
 
     async def whole() -> AsyncGenerator[bytes]:
         yield bytes(raw)
@@ -39,7 +43,7 @@ async def parse_form(
     try:
         for key, value in form.multi_items():
             name = key.removesuffix("[]")
-            if isinstance(value, UploadFile) and name == "file":
+            if isinstance(value, UploadFile) and is_file(name):
                 files.append((value.filename or "The file", await value.read()))
                 continue
             text = value if isinstance(value, str) else (await value.read()).decode("utf-8-sig", "replace")

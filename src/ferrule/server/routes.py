@@ -6,6 +6,8 @@ from starlette.routing import Route
 
 from ferrule.server import control, openapi, playground
 from ferrule.server.constraints import CheckBody, check_constraint
+from ferrule.server.decisions.openai import Decisions
+from ferrule.server.decisions.systemone import SystemOne
 from ferrule.server.dialect import Dialect
 from ferrule.server.dialects.anthropic import messages
 from ferrule.server.dialects.anthropic.body import MessagesBody
@@ -52,6 +54,8 @@ WORKING = [
     exchange_route("/v1/completions", Completions),
     exchange_route("/v1/responses", Responses),
     exchange_route("/v1/extract", Extract),
+    exchange_route("/v1/systemone", SystemOne),
+    exchange_route("/v1/decisions", Decisions),
     exchange_route("/generate", Generate, _POST_OR_PUT),
     exchange_route("/v1/audio/transcriptions", Transcriptions),
     exchange_route("/v1/embeddings", pooling.Embed),

@@ -13,8 +13,8 @@ from ferrule.core.types import Json
 from ferrule.extraction.folder import Tuned
 from ferrule.extraction.models.encoders import Encoders
 from ferrule.extraction.models.local import LocalBackend
-from ferrule.extraction.outcome import Outcome
 from ferrule.extraction.pipeline import Pipeline
+from ferrule.extraction.taught_decisions import TaughtLabels
 from ferrule.serving.compound_job import CompoundJob
 from ferrule.serving.job import Job
 from ferrule.serving.service import Service
@@ -43,9 +43,12 @@ class TunedModel:
         }
         service.tuned_name = self.name
 
-    async def extract(self, job: CompoundJob, text: str) -> Outcome:
+    def pipeline(self, job: CompoundJob) -> Pipeline:
         backend = LocalBackend(Steps(self._service, job), job.inputs[0].params, self.adapter)
-        return await Pipeline(self.task, backend, self.encoders, self.fitted, has_details=True).record_of(text)
+        return Pipeline(self.task, backend, self.encoders, self.fitted, has_details=True)
+
+    def labels(self, job: CompoundJob) -> TaughtLabels:
+        return TaughtLabels(self.pipeline(job))
 
     def close(self) -> None:
         self.encoders.close()

@@ -84,7 +84,7 @@ class TunedRequest:
     async def write_record(self, job: CompoundJob) -> str:
         try:
             with in_callers_words(self._spelling):
-                record = await self._tuned.extract(job, self._text)
+                record = await self._tuned.pipeline(job).record_of(self._text)
         except Unparsed as error:  # the text is the cause, so no client should try again
             raise Refusal(None, str(error)) from None
         job.own_warnings += [{"pointer": "#", "message": each} for each in record.warnings]

@@ -335,7 +335,7 @@ class Job:
     def _refuse_part(self, aborted: Answer) -> None:
         """Clients would repair cut JSON, or take it for the model's fault. Of a vector there is no part to give."""
         request_input = self.inputs[aborted.prompt_index]
-        is_pooling = request_input.task != "generate" or request_input.continuation is not None
+        is_pooling = request_input.task != "generate" or bool(request_input.continuation)
         readable = self.caller.cut_answers
         if is_pooling or readable == "none" or (readable == "free" and request_input.is_constrained):
             self.answers[aborted.index].finish = aborted.finish

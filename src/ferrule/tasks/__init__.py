@@ -1,1 +1,1 @@
-"""Classifying and scoring, which the library and the server share."""
+"""Deciding, classifying and scoring, which the library and the server share."""

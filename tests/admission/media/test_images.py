@@ -7,6 +7,7 @@ import ollama
 import pytest
 import torch
 import transformers
+import typesafe_sdk
 
 from ferrule import LLM, Refusal, SamplingParams
 from ferrule.core.settings import ServerSettings
@@ -48,6 +49,30 @@ def served(tiny_vlm):
     settings = {"mm_processor_kwargs": {"do_image_splitting": False}, "mm_processor_cache_gb": 40_000 / 2**30}
     with ServerThread(tiny_vlm, max_model_len=400, **settings) as server:
         yield server
+
+
+def test_questions_are_asked_about_an_image_through_each_client(served):
+    name, questions = served.service.settings.name, {"red": {"type": "noul", "instructions": "Is it red?"}}
+
+    def by_ollama(image):
+        return (
+            ollama.Client(served.url)
+            .systemone(name, "See (image 1)", questions, images=[saved(image)])
+            .answers["red"]
+            .noul
+        )
+
+    with typesafe_sdk.TypeSafeClient(base_url=served.url, api_key="none") as client:
+        by_typesafe = client.system_one(
+            "See <the disc>", questions, assets={"<the disc>": typesafe_sdk.Image(saved(RED))}
+        )
+    content = [{"type": "input_image", "image_url": data_url(RED)}, {"type": "input_text", "text": "See (image 1)"}]
+    body = {
+        "input": [{"role": "user", "content": content}],
+        "questions": [{"type": "predicate", "instructions": "Is it red?"}],
+    }
+    by_openai = served.http.post("/v1/decisions", json=body).json()["answers"][0]["probability"]
+    assert by_typesafe.answers["red"].noul == by_openai == by_ollama(RED) != by_ollama(BLUE)
 
 
 def part(image, **more):

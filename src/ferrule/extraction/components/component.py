@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, ClassVar, Self
 
@@ -54,13 +54,15 @@ class Component(BaseModel):
         return Record.of_fields({**known.members, **new.members}, known.score * new.score)
 
 
-async def predict(components: Sequence[Component], document: Document, context: Context) -> Record:
-    """Asks each in turn, as long as one of its fields is unknown."""
+async def predict(
+    components: Sequence[Component], document: Document, context: Context, names: Collection[str] = ()
+) -> Record:
+    """Asks each in turn, as long as one of its fields is unknown: of those `names`, if any are given."""
     if not context.schema.fields:
         return await components[-1].predict(document, context)
     record = NOTHING
     for component in components:
-        if set(component.fields) - record.members.keys():
+        if set(component.fields).intersection(names or component.fields) - record.members.keys():
             record = component.added(record, await component.predict(document, context))
     return record.only([*context.schema.fields, *record.members])
 

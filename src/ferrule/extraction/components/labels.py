@@ -19,12 +19,11 @@ from ferrule.extraction.models.encoder import Encoder
 from ferrule.extraction.record import Record
 from ferrule.extraction.schema import Schema
 from ferrule.runners.pooling.activations import softmax
+from ferrule.tasks.decisions.encoders import COSINE_SCALE, RESEMBLANCE
 
 SOURCE = "labels"
 MANY_LABELS = 10  # a small model that writes its choice among so many is seldom right
-_RESEMBLANCE = 0.3  # the least cosine of a text and a label's name
 _MODEL_WEIGHT = 0.1  # of its probability, beside that cosine
-_UNFITTED_SCALE = 20.0
 _SPELLING_FEATURES = 2048
 
 
@@ -36,10 +35,10 @@ class LabelNames(Component):
     async def predict(self, document: Document, context: Context) -> Record:
         field = context.schema.fields[name := self.fields[0]]
         cosines = await _cosines(field, document, context)
-        if cosines.max() <= _RESEMBLANCE and len(field.choices) < MANY_LABELS:
+        if cosines.max() <= RESEMBLANCE and len(field.choices) < MANY_LABELS:
             return NOTHING  # they may take judgement, and be no topics
-        threshold = _RESEMBLANCE if field.is_list or field.empty else None
-        return chosen_labels(name, field.choices, cosines, threshold, _UNFITTED_SCALE, context.schema)
+        threshold = RESEMBLANCE if field.is_list or field.empty else None
+        return chosen_labels(name, field.choices, cosines, threshold, COSINE_SCALE, context.schema)
 
 
 async def weighed(record: Record, names: Sequence[str], document: Document, context: Context) -> Record:
@@ -48,11 +47,11 @@ async def weighed(record: Record, names: Sequence[str], document: Document, cont
     for name in names:
         field, written = context.schema.fields[name], fields[name]
         cosines = await _cosines(field, document, context)
-        if written.data is not None or cosines.max() > _RESEMBLANCE:
+        if written.data is not None or cosines.max() > RESEMBLANCE:
             scores = cosines + _MODEL_WEIGHT * written.score * np.array(
                 [each == written.data for each in field.choices]
             )
-            fields |= chosen_labels(name, field.choices, scores, None, _UNFITTED_SCALE, context.schema).members
+            fields |= chosen_labels(name, field.choices, scores, None, COSINE_SCALE, context.schema).members
     return Record.of_fields(fields) if names else record
 
 
@@ -101,7 +100,11 @@ def chosen_labels(
         )
     probs = softmax(with_none(scores, threshold) * scale)
     label = Record.of([*labels, None][int(probs.argmax())], float(probs.max()), SOURCE)
-    return Record.of_fields({name: replace(label, is_left_out=label.data is None and None not in field.labels)})
+    is_left_out, label_probs = (
+        label.data is None and None not in field.labels,
+        zip([*labels, None], probs.tolist(), strict=False),
+    )
+    return Record.of_fields({name: replace(label, is_left_out=is_left_out, label_probs=tuple(label_probs))})
 
 
 def with_none(scores: np.ndarray, threshold: float | None) -> np.ndarray:

@@ -95,7 +95,7 @@ class CpuPoolingRunner(CpuBase, PoolingBase):
             places += range(length)
             tables += [pages] * length
             positions += architecture.positions(text.tokens)
-            types += [0] * second + [1] * (length - second)
+            types += [text.pooling.token_type if text.pooling else 0] * second + [1] * (length - second)
             pages += self._pages_for(length)
         has_one_row = architecture.task == "classify"
         outputs = starts if has_one_row else range(len(tokens))

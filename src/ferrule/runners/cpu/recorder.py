@@ -31,7 +31,7 @@ class CpuRecorder:
         self._tables: dict[str, Matrix] = {}
         # These read no weights, so the program takes them as they are.
         self.scale, self.scale_by_position, self.add = program.scale, program.scale_by_position, program.add
-        self.gelu, self.tanh = program.gelu, program.tanh
+        self.gelu, self.relu, self.tanh = program.gelu, program.relu, program.tanh
         self.rotate, self.unzip = program.rotate, program.unzip
         self.store_kv, self.attend = program.store_kv, program.attend
         self.keep_output_rows = program.keep_output_rows

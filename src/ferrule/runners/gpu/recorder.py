@@ -149,7 +149,7 @@ class GpuRecorder:
     def _lacks(self, *arguments: object, **options: object) -> NoReturn:
         raise Unimplemented("The GPU runner lacks an operation of this family")
 
-    add_positions = add_token_types = group_norm = layer_norm = gelu = tanh = unzip = convolve = recur = _lacks
+    add_positions = add_token_types = group_norm = layer_norm = gelu = relu = tanh = unzip = convolve = recur = _lacks
 
     def _table(self, module: str, width: int) -> Tensor:
         if module not in self._tables:

@@ -15,7 +15,12 @@ from ferrule.serving.service import Service
 
 
 async def list_models(request: Request) -> Response:
-    return json_response({"object": "list", "data": list(model_cards(request).values())})
+    cards = list(model_cards(request).values())
+    # TypeSafe's client reads these.
+    models = [
+        {"name": each["id"], "description": each["root"], "release_date": each["created_at"][:10]} for each in cards
+    ]
+    return json_response({"object": "list", "data": cards, "models": models})
 
 
 async def get_model(request: Request) -> Response:

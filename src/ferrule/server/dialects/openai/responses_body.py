@@ -76,7 +76,7 @@ class ResponsesBody(OpenAIBody):
         with in_callers_words(_SPELLING):
             dials = {"reasoning_effort": self.reasoning.effort, "verbosity": self.text.verbosity}
             options = with_fields(options, **without_nulls(dials))
-        messages = _messages(self.instructions, self.input)
+        messages = chat_messages(self.instructions, self.input)
         return RequestInput(
             messages=_without_earlier_thoughts(messages) if self.reasoning.context == "current_turn" else messages,
             drops_old_turns=self.truncation == "auto",
@@ -136,7 +136,7 @@ def _without_earlier_thoughts(messages: list[Any]) -> list[Any]:
     return messages
 
 
-def _messages(instructions: object, items: object) -> list[Any]:
+def chat_messages(instructions: object, items: object) -> list[Any]:
     messages: list[Json] = []
     thought: Json = {}  # it belongs to the message or call that follows
     for item in input_items(items):

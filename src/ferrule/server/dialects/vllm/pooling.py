@@ -10,7 +10,7 @@ from typing import Annotated, Literal, TypeVar
 from pydantic import Field, SkipValidation
 
 from ferrule.admission.request_input import Options, PoolingOptions, RequestInput
-from ferrule.core.errors import Refusal
+from ferrule.core.errors import FerruleError, Refusal
 from ferrule.core.params import given_fields
 from ferrule.core.prompt_batch import is_batch
 from ferrule.core.types import Floats, Json
@@ -18,14 +18,18 @@ from ferrule.server.body import Flat
 from ferrule.server.dialects.openai.dialect import OPENAI, OpenAIBody, usage
 from ferrule.server.exchange import Exchange
 from ferrule.server.fields import Messages, Prompts, checked_id, each_prompt
-from ferrule.server.wire import check_shared
+from ferrule.server.wire import check_shared, to_json
+from ferrule.serving.compound_job import CompoundJob
+from ferrule.serving.job import Caller, Job
 from ferrule.serving.reports import meta_info
-from ferrule.serving.service import MAX_SEQUENCES_PER_REQUEST
-from ferrule.tasks.classification import CONTENT_FREE, Labelling
+from ferrule.tasks.classification import labelling_question, state_of
+from ferrule.tasks.decisions.decider import decider_of
+from ferrule.tasks.decisions.questions import Question
 
 _OPTIONS = ["truncate_prompt_tokens", "truncation_side", "add_special_tokens", "priority", "cache_salt"]
 _OPTIONS += ["data_parallel_rank", "lora_path", "add_generation_prompt", "chat_template_kwargs"]
 _UNSUPPORTED = ("image_data", "audio_data", "video_data", "input_embeds", "max_tokens_per_doc")
+_MOST_PROBABILITIES = 32_768
 _PROMPT_FIELDS = ("input", "text", "input_ids", "messages")
 
 
@@ -57,10 +61,10 @@ class EncodeBody(TextsBody):
 
 class ClassifyBody(EncodeBody):
     input: Prompts | None = None
-    labels: SkipValidation[list[str] | None] = None  # `Labelling` checks them
+    labels: SkipValidation[list[str] | None] = None  # `labelling_question` checks them
     instructions: str | None = None
     show_labels: bool = True
-    calibrate: bool = False
+    calibrate: bool | None = None
 
 
 B = TypeVar("B", bound=PoolingBody)
@@ -174,7 +178,7 @@ class Encode(_InSGLangsShape[EncodeBody]):
 class Classify(_InSGLangsShape[ClassifyBody]):
     body_type = ClassifyBody
     id_prefix = "classify-"
-    _labelling: Labelling | None = None
+    _question: Question | None = None
 
     def inputs(self, body: ClassifyBody) -> list[RequestInput]:
         self._is_native = body.text is not None or body.input_ids is not None
@@ -190,26 +194,34 @@ class Classify(_InSGLangsShape[ClassifyBody]):
         return self.texts(body, "classify")
 
     def _labelled(self, body: ClassifyBody) -> list[RequestInput]:
-        self._labelling = labelling = Labelling(body.labels, body.instructions, body.show_labels, self.service.model)
+        self._question = labelling_question(body.labels, body.instructions, body.show_labels)
         texts, given = self.texts(body, "classify"), given_fields(body.options) | given_fields(body.pooling)
         for name in ("truncate_prompt_tokens", "dimensions", "use_activation", "prompt_name", "add_generation_prompt"):
             if name in given:
                 raise Refusal(name, "cannot be combined with labels")
-        texts += [replace(texts[0], prompt=CONTENT_FREE)] * body.calibrate
-        if (count := len(texts) * len(labelling.labels)) > MAX_SEQUENCES_PER_REQUEST:
-            raise Refusal("labels", f"times the number of texts is {count}; the limit is {MAX_SEQUENCES_PER_REQUEST}")
-        return [
-            request_input for text in texts for request_input in labelling.inputs(text.prompt, replace(text, prompt=()))
-        ]
+        if (count := len(texts) * len(self._question.options)) > _MOST_PROBABILITIES:
+            raise Refusal("labels", f"times the number of texts is {count}; the limit is {_MOST_PROBABILITIES}")
+        self._states = [state_of("input", each.prompt) for each in texts]
+        return texts
+
+    def start(self, caller: Caller, inputs: list[RequestInput], error: FerruleError | None) -> Job:
+        return self.service.start(caller, inputs, error, work=self._label if self._question else None)
+
+    async def _label(self, job: CompoundJob) -> str:
+        assert self._question
+        spelling = {**job.inputs[0].spelling, "messages": "input", "questions": "labels", "model": "labels"}
+        template = replace(job.inputs[0], prompt=(), owner=self.owner, spelling=spelling)
+        removes_liking = self.body.calibrate is not False
+        decisions = await decider_of(self.service).decide_each(
+            self._states, self._question, template, job.step, removes_liking
+        )
+        self._probs = [list(each.probabilities.values()) for each in decisions]
+        return to_json([each.choice for each in decisions]).decode()
 
     def whole(self) -> object:
         pooler = self.service.model.runner.abilities.pooler
-        if self._labelling:
-            count, answers = len(self._labelling.labels), self.job.answers
-            groups = [answers[first : first + count] for first in range(0, len(answers), count)]
-            prior = groups.pop() if self.body.calibrate else []
-            results = [self._labelling.classify(group, prior) for group in groups]
-            return self._classes(self._labelling.labels, [list(each.probs.values()) for each in results])
+        if self._question:
+            return self._classes(self._question.names, self._probs)
         if self._is_native or not pooler:
             return super().whole()
         return self._classes(pooler.labels, [each.tolist() for each in self.pooled])

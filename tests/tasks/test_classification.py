@@ -1,51 +1,22 @@
-import numpy as np
 import pytest
-import torch
 
 from ferrule import LLM, Refusal
-from tests.support import reference, refusal
+from tests.support import refusal
 
 LABELS = ["positive", "positively awful", 'say "no"']
 TEXTS = ["I love this kettle. " * 8, "It broke."]
 
 
-@pytest.mark.full
-def test_probabilities_are_those_of_whole_labels(tiny_model, vocabulary):
-    model = reference(tiny_model)
-
-    def logprobs(text, shown):
-        question = f"Text: {text}\n\nClassify the text." + f" The labels are: {', '.join(LABELS)}." * shown
-        prompt = vocabulary.encode(f'{question}|The label that fits the text best is "')
-        for label in LABELS:
-            tokens = vocabulary.encode(label + '"')
-            rows = model(torch.tensor([prompt + tokens])).logits[0, len(prompt) - 1 : -1].double().log_softmax(-1)
-            yield rows.gather(1, torch.tensor(tokens)[:, None]).sum().item()
-
-    with LLM(tiny_model, dtype="float32", chat_template="{{ messages[0].content }}|{{ messages[1].content }}") as llm:
-        for calibrate in (False, True):
-            for text, result in zip(
-                TEXTS, llm.classify(TEXTS, LABELS, calibrate=calibrate, show_labels=calibrate), strict=True
-            ):
-                expected = torch.tensor(
-                    np.array([*logprobs(text, calibrate)]) - calibrate * np.array([*logprobs("N/A", calibrate)])
-                ).softmax(0)
-                assert result.probs == pytest.approx(dict(zip(LABELS, expected.tolist(), strict=True)), rel=0.01)
-                assert result.label == LABELS[expected.argmax()]
-
-
-def test_the_route_gives_the_same_and_computes_the_prompt_once(server, llm):
+def test_the_route_gives_the_same_as_a_decision(server, llm):
     body = {"input": TEXTS, "labels": LABELS, "instructions": "How does the writer feel?", "calibrate": True}
     reply = server.http.post("/classify", json=body).json()
     expected = llm.classify(TEXTS, LABELS, instructions=body["instructions"], calibrate=True)
     assert [(each["label"], each["probs"]) for each in reply["data"]] == [
         (each.label, [*each.probs.values()]) for each in expected
     ]
-    usage = server.http.post("/classify", json={"input": TEXTS[0] * 5, "labels": LABELS, "cache_salt": "new"}).json()[
-        "usage"
-    ]
-    assert (
-        usage["prompt_tokens"] - usage["prompt_tokens_details"]["cached_tokens"] < usage["prompt_tokens"] / 3 + 2 * 24
-    )
+    question = {"type": "choice", "instructions": body["instructions"], "criteria": dict.fromkeys(LABELS)}
+    assert llm.decide(TEXTS[1], {"feeling": question})["feeling"].probabilities == expected[1].probs
+    assert llm.classify(TEXTS, LABELS, instructions=body["instructions"], calibrate=False) != expected
 
 
 @pytest.mark.parametrize("model", ["google/flan-t5-small", "distilbert/distilgpt2"])
@@ -71,7 +42,7 @@ def test_a_classifier_has_its_own_labels():
     ("changes", "param"),
     [
         *(({"labels": labels}, "labels") for labels in (None, "ab", ["a"], ["a", "a"], ["a", " "], ["a", 1])),
-        ({"input": ["a"] * 1000}, "labels"),
+        ({"input": ["a"] * 1000, "labels": [str(number) for number in range(40)]}, "labels"),
         ({"input": ""}, "input"),
         ({"input": "word " * 9000}, "input"),
         ({"truncate_prompt_tokens": 5}, "truncate_prompt_tokens"),

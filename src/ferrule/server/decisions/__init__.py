@@ -1,0 +1,1 @@
+"""The routes that answer typed questions."""

@@ -1,0 +1,1 @@
+"""Typed questions about a state, answered with a probability for each option and with nothing generated."""
