@@ -5,15 +5,14 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Annotated, ClassVar, TypeVar
+from typing import ClassVar, TypeVar
 
 from starlette.requests import Request
 
-from ferrule.admission.request_input import Options, RequestInput
+from ferrule.admission.request_input import RequestInput
 from ferrule.core.errors import FerruleError, Refusal, in_callers_words
 from ferrule.core.types import Json
-from ferrule.server.body import Flat
-from ferrule.server.exchange import Exchange, ExchangeBody
+from ferrule.server.tunable_exchange import TunableBody, TunableExchange
 from ferrule.server.wire import check_shared, to_json
 from ferrule.serving.compound_job import CompoundJob
 from ferrule.serving.job import Caller, Job
@@ -21,23 +20,13 @@ from ferrule.tasks.decisions.decider import decider_of
 from ferrule.tasks.decisions.questions import Decision, Question
 from ferrule.tasks.decisions.state import State
 
-if TYPE_CHECKING:
-    from ferrule.server.tuned_model import TunedModel
+D = TypeVar("D", bound=TunableBody)
 
 
-class DecisionsBody(ExchangeBody):
-    options: Annotated[Options, Flat(only=["priority", "cache_salt", "data_parallel_rank", "lora_path"])]
-
-
-D = TypeVar("D", bound=DecisionsBody)
-
-
-class Deciding(Exchange[D]):
+class Deciding(TunableExchange[D]):
     cut_answers = "none"
     state_field: ClassVar[str]
     decisions: list[Decision]
-
-    _tuned: TunedModel | None = None
 
     @abstractmethod
     def read(self, body: D) -> tuple[State, Sequence[tuple[str | None, Question]]]: ...
@@ -50,13 +39,6 @@ class Deciding(Exchange[D]):
         if tuned and self.dialect.plain_name(content.get("model"), self.service) in (None, "", tuned.name):
             self._tuned = tuned
         return content
-
-    @property
-    def model_name(self) -> str:
-        return self._tuned.name if self._tuned else self.body.options.lora_path or self.service.settings.name
-
-    def adapter_for(self, model: object) -> str | None:
-        return None if self._tuned else super().adapter_for(model)
 
     def inputs(self, body: D) -> list[RequestInput]:
         """The state, and then each further question, so that the queue counts them."""

@@ -10,9 +10,10 @@ from pydantic import SkipValidation
 
 from ferrule.core.errors import Refusal, brief
 from ferrule.core.types import Json
-from ferrule.server.decisions.exchange import Deciding, DecisionsBody
+from ferrule.server.decisions.exchange import Deciding
 from ferrule.server.dialects.openai.dialect import OPENAI, OpenAIBody
 from ferrule.server.dialects.openai.responses_body import chat_messages
+from ferrule.server.tunable_exchange import TunableBody
 from ferrule.tasks.decisions.questions import (
     Decision,
     Option,
@@ -28,7 +29,7 @@ from ferrule.tasks.decisions.state import State, read_state
 _LISTS = {"choice": ("choices", "value"), "score": ("levels", "label")}
 
 
-class OpenAIDecisionsBody(DecisionsBody, OpenAIBody):
+class OpenAIDecisionsBody(TunableBody, OpenAIBody):
     input: SkipValidation[str | list[Json]]
     questions: list[Json]
     prompt_cache_options: SkipValidation[Json | None] = None  # the state is always cached

@@ -11,9 +11,10 @@ from starlette.requests import Request
 
 from ferrule.core.errors import Refusal, brief
 from ferrule.core.types import Json
-from ferrule.server.decisions.exchange import Deciding, DecisionsBody
+from ferrule.server.decisions.exchange import Deciding
 from ferrule.server.dialects.ollama.dialect import Ollama
 from ferrule.server.forms import is_form, parse_form
+from ferrule.server.tunable_exchange import TunableBody
 from ferrule.server.wire import read_bytes
 from ferrule.serving.service import Service
 from ferrule.tasks.decisions.questions import Decision, Question, read_questions
@@ -32,7 +33,7 @@ class TypeSafe(Ollama):
         return None if model == _DEFAULT_NAME else super().plain_name(model, service)
 
 
-class SystemOneBody(DecisionsBody):
+class SystemOneBody(TunableBody):
     state: SkipValidation[str | Json | list[Any]]
     questions: SkipValidation[dict[str, Json]]
     images: list[str] | None = None  # in base64, or as URLs

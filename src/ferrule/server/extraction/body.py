@@ -7,7 +7,6 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from ferrule.admission.request_input import Options
 from ferrule.core.errors import Refusal
 from ferrule.core.params import Checked, Listed, SamplingParams
 from ferrule.core.settings import DEFAULT_SCHEMA_VIEW
@@ -15,6 +14,7 @@ from ferrule.core.types import Json
 from ferrule.server.body import Flat
 from ferrule.server.dialects.openai.dialect import OpenAIBody
 from ferrule.server.fields import MAX_BATCH
+from ferrule.server.tunable_exchange import TunableBody
 
 MAX_EXAMPLES = 2000
 MAX_FILES = 32
@@ -30,13 +30,12 @@ with warnings.catch_warnings(action="ignore"):  # that `schema` hides a deprecat
         locale: Annotated[str, Field(max_length=32)] | None = None
 
 
-class ExtractBody(OpenAIBody, TaskFields):
+class ExtractBody(OpenAIBody, TunableBody, TaskFields):
     texts: Annotated[list[str], Field(min_length=1, max_length=MAX_BATCH, fail_fast=True), Listed] = Field(default=[])
     instructions: Annotated[str, Field(max_length=LONGEST_TEXT)] | None = None
     show_schema: Literal["fields", "json", "none"] = DEFAULT_SCHEMA_VIEW
     thinking: bool | None = None
     params: Annotated[SamplingParams, Flat(only=["max_tokens"])]
-    options: Annotated[Options, Flat(only=["priority", "cache_salt", "data_parallel_rank", "lora_path"])]
 
     def check_sizes(self) -> None:
         if (size := sum(map(len, self.texts))) > MAX_CHARACTERS:

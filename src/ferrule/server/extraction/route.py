@@ -15,16 +15,15 @@ from ferrule.admission.request_input import RequestInput
 from ferrule.core.errors import FerruleError, Refusal
 from ferrule.core.types import Json
 from ferrule.server.dialects.openai.dialect import OPENAI, usage
-from ferrule.server.exchange import Exchange
 from ferrule.server.extraction.body import MAX_FILES, ExtractBody
 from ferrule.server.forms import is_form, parse_form
+from ferrule.server.tunable_exchange import TunableExchange
 from ferrule.server.wire import check_shared, read_bytes, to_json
 from ferrule.serving.compound_job import CompoundJob
 from ferrule.serving.job import Caller, Job
 
 if TYPE_CHECKING:
     from ferrule.server.extraction.requests import ExtractionRequests
-    from ferrule.server.tuned_model import TunedModel
 
 _TEXTS = ("model", "instructions", "locale", "request_id", "cache_salt", "lora_path")  # never JSON, in a form
 
@@ -41,12 +40,11 @@ async def requests_of(app: Starlette) -> ExtractionRequests:
     return requests
 
 
-class Extract(Exchange[ExtractBody]):
+class Extract(TunableExchange[ExtractBody]):
     dialect = OPENAI
     body_type = ExtractBody
     id_prefix = "extract-"
 
-    _tuned: TunedModel | None = None
     _files: Sequence[tuple[str, bytes]] = ()
 
     async def read_body(self, request: Request) -> Json:
@@ -60,13 +58,6 @@ class Extract(Exchange[ExtractBody]):
         if tuned and (model == tuned.name or (not model and content.get("schema") is None)):
             self._tuned = tuned
         return content
-
-    @property
-    def model_name(self) -> str:
-        return self._tuned.name if self._tuned else self.body.options.lora_path or self.service.settings.name
-
-    def adapter_for(self, model: object) -> str | None:
-        return None if self._tuned else super().adapter_for(model)
 
     def inputs(self, body: ExtractBody) -> list[RequestInput]:
         """One for each text, so that the queue and the log count them."""
