@@ -121,8 +121,9 @@ void bind_program(nb::module_& module) {
       .def("tanh", &Program::tanh, "columns"_a)
       .def("swiglu", &Program::swiglu, "gate"_a, "up"_a, "out"_a)
       .def("geglu", &Program::geglu, "gate"_a, "up"_a, "out"_a)
-      .def("angles", [](Program& self, Array<const float, 1> frequencies, Columns out) { self.angles(copy_of(frequencies), out); },
-           "frequencies"_a, "out"_a)
+      .def("angles", [](Program& self, Array<const float, 1> frequencies, Columns out, Integers axes) {
+        self.angles(copy_of(frequencies), out, std::move(axes));
+      }, "frequencies"_a, "out"_a, "axes"_a = nb::tuple())
       .def("rotate", &Program::rotate, "heads"_a, "angles"_a, "head_dim"_a)
       .def("store_kv", &Program::store_kv, "keys"_a, "values"_a, "layer"_a)
       .def("attend", &Program::attend, "queries"_a, "layer"_a, "window"_a, "out"_a, "scale"_a.none() = nb::none(), "causal"_a = true)
@@ -141,10 +142,11 @@ void bind_program(nb::module_& module) {
       .def("keep_output_rows", &Program::keep_output_rows, "live"_a)
       .def("run", [](Program& self, Integers tokens, Integers positions, Integers tables, Integers pages, Integers outputs,
                      Columns result, Array<float, 2> out, std::vector<const Adapter*> adapters, std::optional<Array<const float, 2>> vectors,
-                     std::vector<Integers> lookups, Integers window_pages, const std::vector<std::array<int, 3>>& spans) {
+                     std::vector<Integers> lookups, Integers window_pages, const std::vector<std::array<int, 3>>& spans,
+                     Integers horizons, Integers coordinates) {
         require(out.shape(0) == outputs.size() && int(out.shape(1)) == result.width, "shapes differ");
         Batch batch{std::move(tokens), std::move(positions), std::move(tables), std::move(pages), std::move(outputs), std::move(adapters),
-                    std::move(lookups), std::move(window_pages), {}};
+                    std::move(lookups), std::move(window_pages), {}, std::move(horizons), std::move(coordinates)};
         for (const auto& [end, from, to] : spans) batch.spans.push_back({end, from, to});
         if (vectors) {
           batch.vectors = vectors->data();
@@ -155,7 +157,7 @@ void bind_program(nb::module_& module) {
         self.run(std::move(batch), result, out.data());
       }, "tokens"_a, "positions"_a, "tables"_a, "pages"_a, "outputs"_a, "result"_a, "out"_a.noconvert(),
          "adapters"_a.none() = nb::tuple(), "vectors"_a.none() = nb::none(), "lookups"_a = nb::tuple(),
-         "window_pages"_a = nb::tuple(), "spans"_a = nb::tuple());
+         "window_pages"_a = nb::tuple(), "spans"_a = nb::tuple(), "horizons"_a = nb::tuple(), "coordinates"_a = nb::tuple());
 }
 
 void bind_sampling(nb::module_& module) {

@@ -24,9 +24,11 @@ constexpr int kStreams = 4;      // the most panels that are read side by side
 constexpr int kBlockRows = 96;   // rows that pass over a panel together; their inputs stay in L2
 
 // GGUF's block types come last.
-enum class Dtype { int8, bfloat16, float16, float32, int8_rotated, int8_bounded, q8_0, q4_0, q4_1, q5_0, q5_1, q4_k, q5_k, q6_k, iq4_nl };
+enum class Dtype { int8, bfloat16, float16, float32, int8_rotated, int8_bounded,
+                   q8_0, q4_0, q4_1, q5_0, q5_1, q4_k, q5_k, q6_k, iq4_nl, iq4_xs, q3_k, q2_k, mxfp4 };
 constexpr const char* kDtypeNames[] = {"int8", "bfloat16", "float16", "float32", "int8_rotated", "int8_bounded",
-                                       "q8_0", "q4_0", "q4_1", "q5_0", "q5_1", "q4_k", "q5_k", "q6_k", "iq4_nl"};
+                                       "q8_0", "q4_0", "q4_1", "q5_0", "q5_1", "q4_k", "q5_k", "q6_k", "iq4_nl",
+                                       "iq4_xs", "q3_k", "q2_k", "mxfp4"};
 constexpr int kDtypes = sizeof kDtypeNames / sizeof *kDtypeNames;
 
 struct Half { uint16_t bits; };
@@ -78,7 +80,7 @@ struct Queries {
   const int32_t* pages;
   int window;  // 0 sees everything
   float scale;  // of the scores
-  int length = 0;  // if not 0, there is no causal mask: each row sees this many positions, and a window reaches both ways
+  const int32_t* horizons;  // per row, the newest position that it sees; they do not descend
 };
 
 // Sixteen columns of a recurrent state, before some rows of a sequence and after them. The two may be the same memory.

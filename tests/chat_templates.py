@@ -1,17 +1,14 @@
 """Chat templates: small ones that write as each family does, and the families' own where they are at hand."""
 
 import json
-import os
 from functools import cache
-from pathlib import Path
 
-import pytest
 from tokenizers import Tokenizer
 
 from ferrule.admission.chat import read_messages
 from ferrule.model.template import ChatOptions, ChatTemplate
 from ferrule.model.vocabulary import Vocabulary
-from tests.support import EOS, tokenizer_file
+from tests.support import EOS, llama_cpp_file, tokenizer_file
 
 SPECIAL_MARKS = [
     *(
@@ -152,10 +149,7 @@ def templates_of(*families):
 def source_of(name):
     if name in SMALL_TEMPLATES:
         return SMALL_TEMPLATES[name]
-    path = Path(os.environ.get("FERRULE_TEST_TEMPLATES", "")) / f"{name}.jinja"
-    if not path.is_file():
-        pytest.skip(f"FERRULE_TEST_TEMPLATES names no folder with {path.name}, such as llama.cpp's models/templates")
-    return path.read_text(encoding="utf-8")
+    return llama_cpp_file(f"templates/{name}.jinja").read_text(encoding="utf-8")
 
 
 def template_of(name):

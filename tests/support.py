@@ -10,9 +10,11 @@ import subprocess
 import sys
 import threading
 import time
+from pathlib import Path
 
 import httpx
 import psutil
+import pytest
 import uvicorn
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -43,6 +45,14 @@ def eventually(condition, seconds=30):
 def tokenizer_file(name="tokenizer.json"):
     """SmolLM2's, or in the quick tier a stand-in."""
     return quick.tokenizer_folder / name if quick.tokenizer_folder else Checkpoint(SMALL).require(name)
+
+
+def llama_cpp_file(name):
+    """One of the real templates and vocabularies in its folder `models`."""
+    path = Path(os.environ.get("LLAMA_CPP", "")) / "models" / name
+    if not path.is_file():
+        pytest.skip(f"set LLAMA_CPP to a copy of llama.cpp's source, which has {name}")
+    return path
 
 
 def random_checkpoint(folder, family="Llama", dtype="float32", shard_size="1GB", **overrides):

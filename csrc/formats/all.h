@@ -37,6 +37,10 @@ const Format& format(Dtype dtype) {
     case Dtype::q5_k: return kFormat<AsStored<Q5_K, Dtype::q5_k>>;
     case Dtype::q6_k: return kFormat<AsStored<Q6_K, Dtype::q6_k>>;
     case Dtype::iq4_nl: return kFormat<AsStored<IQ4_NL, Dtype::iq4_nl>>;
+    case Dtype::iq4_xs: return kFormat<AsStored<IQ4_XS, Dtype::iq4_xs>>;
+    case Dtype::q3_k: return kFormat<AsStored<Q3_K, Dtype::q3_k>>;
+    case Dtype::q2_k: return kFormat<AsStored<Q2_K, Dtype::q2_k>>;
+    case Dtype::mxfp4: return kFormat<AsStored<MXFP4, Dtype::mxfp4>>;
   }
   __builtin_unreachable();
 }

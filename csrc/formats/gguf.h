@@ -53,6 +53,23 @@ struct IQ4_NL : Nibbles<128> {
   static constexpr uint8_t kLevels[16] = {1, 24, 45, 63, 79, 93, 106, 118, 129, 141, 153, 166, 181, 197, 217, 241};
 };
 
+// Floats of 4 bits, whose scale is a power of two. Here that has 2 bytes and not 1, which adds 6% to the size.
+struct MXFP4 {
+  static constexpr int kBits = 4, kZero = 128, kInputs = 32, kGroups = 1;
+  static constexpr uint8_t kLevels[16] = {128, 129, 130, 131, 132, 134, 136, 140, 128, 127, 126, 125, 124, 122, 120, 116};  // in halves
+  struct Header { BFloat16 scales[kLanes]; };
+  struct Stored { uint8_t exponent, low[16]; };
+
+  FERRULE_INLINE static Floats scale(const Header& header, int) { return load(header.scales); }
+
+  // Half of 2 ^ (exponent - 127). The two least are subnormal, and the greatest exponent stands for NaN.
+  static void read(const Stored& stored, int lane, Header& header, uint8_t* codes) {
+    const int exponent = stored.exponent;
+    header.scales[lane].bits = uint16_t(exponent == 255 ? 0x7fc0 : exponent < 2 ? 0x20 << exponent : (exponent - 1) << 7);
+    split_nibbles<16>(stored.low, codes);
+  }
+};
+
 struct Q5_0 : Scaled<5, 16> {
   struct Stored { Half scale; uint8_t high[4], low[16]; };
   static void read(const Stored& stored, int lane, Header& header, uint8_t* codes) {
@@ -119,12 +136,16 @@ struct Q5_K : ShiftedK<5> {
   }
 };
 
-struct Q6_K {
-  static constexpr int kBits = 6, kZero = 32, kInputs = 16, kGroups = 16;
+// Groups whose scales are signed multiples of one unit. Here each multiple has a byte.
+template <int Bits, int Zero, int Inputs> struct ScaledK {
+  static constexpr int kBits = Bits, kZero = Zero, kInputs = Inputs, kGroups = 256 / Inputs;
   struct Header { Half units[kLanes]; int8_t scales[kGroups][kLanes]; };
-  struct Stored { uint8_t low[2][64], high[2][32]; int8_t scales[kGroups]; Half unit; };
 
   FERRULE_INLINE static Floats scale(const Header& header, int group) { return load(header.units) * load(header.scales[group]); }
+};
+
+struct Q6_K : ScaledK<6, 32, 16> {
+  struct Stored { uint8_t low[2][64], high[2][32]; int8_t scales[kGroups]; Half unit; };
 
   static void read(const Stored& stored, int lane, Header& header, uint8_t* __restrict codes) {
     header.units[lane] = stored.unit;
@@ -134,6 +155,69 @@ struct Q6_K {
       for (int run = 0; run < 4; run++)
         for (int i = 0; i < 32; i++) codes[32 * run + i] |= uint8_t((stored.high[half][i] >> 2 * run & 3) << 4);
     }
+  }
+};
+
+struct IQ4_XS : ScaledK<4, 128, 32> {
+  static constexpr const uint8_t (&kLevels)[16] = IQ4_NL::kLevels;
+  struct Stored { Half unit; uint16_t high_scales; uint8_t low_scales[4], low[kGroups][16]; };
+
+  static void read(const Stored& stored, int lane, Header& header, uint8_t* __restrict codes) {
+    header.units[lane] = stored.unit;
+    for (int g = 0; g < kGroups; g++) {
+      header.scales[g][lane] = int8_t(((stored.low_scales[g / 2] >> g % 2 * 4 & 15) | (stored.high_scales >> 2 * g & 3) << 4) - 32);
+      split_nibbles<16>(stored.low[g], codes + 32 * g);
+    }
+  }
+};
+
+// 256 codes of 2 bits. Each 32 bytes hold four runs of 32 codes, from the low bits up.
+inline void split_crumbs(const uint8_t (&bytes)[2][32], uint8_t* __restrict codes) {
+  for (int run = 0; run < 8; run++)
+    for (int i = 0; i < 32; i++) codes[32 * run + i] = bytes[run / 4][i] >> run % 4 * 2 & 3;
+}
+
+struct Q3_K : ScaledK<3, 4, 16> {
+  struct Header : ScaledK::Header { uint32_t high[kGroups / 2][kLanes]; };  // a line has the third bits of eight quads
+  struct Stored { uint8_t high[32], low[2][32], low_scales[8], high_scales[4]; Half unit; };
+
+  FERRULE_INLINE static Words third_bits(const Header& header, int group, int q) {
+    const Words line = load_words(header.high[group / 2]);
+    return bit_field(by_part([&](int i) { return line.parts[i] >> group % 2 * 4; }), q, 1, 2);
+  }
+
+  static void read(const Stored& stored, int lane, Header& header, uint8_t* __restrict codes) {
+    header.units[lane] = stored.unit;
+    for (int g = 0; g < kGroups; g++)
+      header.scales[g][lane] = int8_t(((stored.low_scales[g % 8] >> g / 8 * 4 & 15) | (stored.high_scales[g % 4] >> g / 4 * 2 & 3) << 4) - 32);
+    split_crumbs(stored.low, codes);
+    uint32_t quads[8];
+    __builtin_memcpy(quads, stored.high, sizeof quads);
+    for (int run = 0; run < 8; run++) {
+      header.high[run][lane] = 0;
+      for (int q = 0; q < 8; q++) header.high[run][lane] |= (quads[q] >> run & in_each_byte(1)) << q;
+    }
+  }
+};
+
+// Scales and minima are 4-bit multiples of two units. A byte for each would add a fifth to the size, so a lane has eight.
+struct Q2_K {
+  static constexpr int kBits = 2, kZero = 0, kInputs = 16, kGroups = 16;
+  struct Header { Half scale_units[kLanes], minimum_units[kLanes]; uint32_t multiples[kGroups / 4][kLanes]; };
+  struct Stored { uint8_t multiples[kGroups], low[2][32]; Half scale_unit, minimum_unit; };
+
+  FERRULE_INLINE static Floats multiple(const Header& header, int group, int shift) {
+    const Words line = load_words(header.multiples[group / 4]);
+    return to_floats(by_part([&](int i) { return line.parts[i] >> (group % 4 * 8 + shift) & 15; }));
+  }
+  FERRULE_INLINE static Floats scale(const Header& header, int group) { return load(header.scale_units) * multiple(header, group, 0); }
+  FERRULE_INLINE static Floats minimum(const Header& header, int group) { return load(header.minimum_units) * multiple(header, group, 4); }
+
+  static void read(const Stored& stored, int lane, Header& header, uint8_t* __restrict codes) {
+    header.scale_units[lane] = stored.scale_unit;
+    header.minimum_units[lane].bits = stored.minimum_unit.bits ^ 0x8000;  // a minimum is subtracted
+    for (int i = 0; i < kGroups / 4; i++) __builtin_memcpy(&header.multiples[i][lane], stored.multiples + 4 * i, 4);
+    split_crumbs(stored.low, codes);
   }
 };
 

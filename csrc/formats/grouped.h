@@ -7,6 +7,7 @@
 //   Header                           the scales of 16 outputs
 //   scale(header, group)             and minimum(header, group), if it has one
 //   kLevels                          if present, the code of 8 bits that each stored code stands for
+//   third_bits(header, group, quad)  for codes of 3 bits, whose top bits fill no whole line in one group
 
 // Weights are asked for this far ahead, shared among the panels that are read side by side. L2 can wait for more lines than L1.
 constexpr size_t kBytesAhead = 8448;
@@ -72,6 +73,20 @@ template <int Bits, int Inputs> struct Codes {
   }
 };
 
+// One line has all four quads. Of a code of 3 bits, it has the low two.
+template <int Bits, int Inputs> requires(Bits < 4 && Inputs == 16) struct Codes<Bits, Inputs> {
+  uint32_t line[kLanes];
+
+  void write(int lane, const uint8_t* codes) {
+    uint32_t quads[4];
+    __builtin_memcpy(quads, codes, sizeof quads);
+    line[lane] = 0;
+    for (int q = 0; q < 4; q++) line[lane] |= (quads[q] & in_each_byte(3)) << 2 * q;
+  }
+
+  FERRULE_INLINE Words quad(int q) const { return bit_field(load_words(line), 2 * q, 2); }
+};
+
 // Calls body(Count<height>, first row) over tiles of the greatest height, and then of powers of two.
 template <int Height, class Body> FERRULE_INLINE void for_falling_tiles(int first, int rows, Body body) {
   _Pragma("GCC unroll 1") for (; first + Height <= rows; first += Height) body(Count<Height>{}, first);
@@ -97,6 +112,7 @@ struct Grouped {
   FERRULE_INLINE static Words quad(const Span& span, int group, int q) {
     const Words stored = span.groups[group].quad(q);
     if constexpr (kHasLevels<Type>) return by_part([&](int i) { return look_up(Type::kLevels, stored.parts[i]); });
+    if constexpr (Type::kBits == 3) return stored | Type::third_bits(span.header, group, q);
     return stored;
   }
 

@@ -54,11 +54,6 @@ inline int oldest_seen(const Queries& queries, int row) {
   return queries.window ? greatest(0, queries.positions[row] + 1 - queries.window) : 0;
 }
 
-inline int newest_seen(const Queries& queries, int row) {
-  if (!queries.length) return queries.positions[row];
-  return (queries.window ? least(queries.length, queries.positions[row] + queries.window) : queries.length) - 1;
-}
-
 // Each query has a row of `span` scores, which start at the position `origin`.
 inline void hide_unseen(const Queries& queries, float* scores, size_t stride, int origin, int span) {
   float offsets[kLanes];
@@ -71,7 +66,7 @@ inline void hide_unseen(const Queries& queries, float* scores, size_t stride, in
     }
   };
   for (int row = 0; row < queries.rows; row++) {
-    const int oldest = oldest_seen(queries, row) - origin, newest = newest_seen(queries, row) - origin;
+    const int oldest = oldest_seen(queries, row) - origin, newest = queries.horizons[row] - origin;
     for (int t = 0; t < least(oldest, span); t += kLanes) hide_where_positive(row, t, splat(float(oldest - t)) - load(offsets));
     for (int t = greatest(0, newest + 1) / kLanes * kLanes; t < span; t += kLanes) hide_where_positive(row, t, load(offsets) + splat(float(t - newest)));
   }
@@ -80,7 +75,7 @@ inline void hide_unseen(const Queries& queries, float* scores, size_t stride, in
 template <class Item> void attend_as(const HeadCache& cache, const Queries& queries, float* scratch) {
   const int dim = cache.dim, padded = pad_to_lanes(dim), count = queries.rows * queries.heads;
   const int first_page = oldest_seen(queries, 0) / kLanes, origin = first_page * kLanes;
-  const int page_count = newest_seen(queries, queries.rows - 1) / kLanes + 1 - first_page, span = page_count * kLanes;
+  const int page_count = queries.horizons[queries.rows - 1] / kLanes + 1 - first_page, span = page_count * kLanes;
   const int32_t* pages = queries.pages + first_page;
   const size_t stride = (page_count | 1) * kLanes;  // odd in cache lines, so that rows do not share cache sets
   float* scaled = scratch;

@@ -171,7 +171,7 @@ void attend_in_integers(const HeadCache& cache, const Queries& queries, float* s
     }
   }
 
-  const int last_row = queries.rows - 1, end_page = newest_seen(queries, last_row) / kLanes + 1;
+  const int last_row = queries.rows - 1, end_page = queries.horizons[last_row] / kLanes + 1;
   for (int first = oldest_seen(queries, 0) / kLanes, count; first < end_page; first += count) {
     count = least(end_page - first, kBlockPages - first % kBlockPages);
     IntegerPage* pages[kBlockPages];
@@ -182,7 +182,7 @@ void attend_in_integers(const HeadCache& cache, const Queries& queries, float* s
     }
     score_block(in, pages, next, count);
     const int origin = first * kLanes, span = count * kLanes;
-    if (oldest_seen(queries, last_row) > origin || newest_seen(queries, 0) < origin + span - 1)
+    if (oldest_seen(queries, last_row) > origin || queries.horizons[0] < origin + span - 1)
       hide_unseen(queries, in.scores, kBlockPositions, origin, span);
     auto weigh = [&](auto width, int) FERRULE_ALWAYS_INLINE { weigh_block<width.value>(in, pages); };
     with_height<kBlockPages>(count, 0, weigh);

@@ -63,6 +63,8 @@ void Program::keep_output_rows(std::vector<Columns> live) {
     for (auto* per_row : {&batch_.tokens, &batch_.positions, &batch_.tables, &lengths_}) keep(*per_row);
     for (auto& lookup : batch_.lookups) keep(lookup);
     if (!batch_.adapters.empty()) keep(batch_.adapters);
+    if (!batch_.horizons.empty()) keep(batch_.horizons);
+    batch_.coordinates.clear();  // the angles have been made
     batch_.spans.clear();  // a recurrent layer needs every row
     std::iota(batch_.outputs.begin(), batch_.outputs.end(), 0);
   });
@@ -71,6 +73,8 @@ void Program::keep_output_rows(std::vector<Columns> live) {
 void Program::check(const Batch& batch) const {
   require(batch.tokens.size() == batch.positions.size() && batch.tables.size() == batch.positions.size(), "row counts differ");
   require(batch.adapters.empty() || batch.adapters.size() == batch.positions.size(), "row counts differ");
+  require(batch.horizons.empty() || batch.horizons.size() == batch.positions.size(), "row counts differ");
+  require(batch.coordinates.empty() || batch.coordinates.size() == kAxes * batch.positions.size(), "row counts differ");
   require(batch.vector_count == 0 || batch.vector_width == hidden_, "widths differ");
   for (const auto& lookup : batch.lookups) require(lookup.size() == batch.positions.size(), "row counts differ");
   for (const auto& [lookup, table_rows] : lookups_) {
@@ -106,6 +110,9 @@ void Program::run(Batch batch, Columns result, float* out) {
   for (int row = batch_.rows() - 1; row >= 0; row--) {
     const bool is_last = row + 1 == batch_.rows() || batch_.tables[row + 1] != batch_.tables[row];
     lengths_[row] = is_last ? batch_.positions[row] + 1 : lengths_[row + 1];
+    if (batch_.horizons.empty()) continue;
+    const int furthest = is_last ? batch_.positions[row] : batch_.horizons[row + 1];
+    require(batch_.horizons[row] >= batch_.positions[row] && batch_.horizons[row] <= furthest, "a horizon is out of reach");
   }
   for (Buffer& buffer : buffers_) buffer.data = aligned_room(buffer.storage, batch_.rows() * buffer.stride);
   for (const auto& operation : operations_) operation();

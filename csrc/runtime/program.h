@@ -74,6 +74,8 @@ struct Experts {
   float scale;
 };
 
+constexpr int kAxes = 3;  // of a row's coordinates
+
 // The rows of one step. A sequence's rows are adjacent and ascending.
 struct Batch {
   std::vector<int32_t> tokens, positions;  // a token of -1 - i stands for row i of `vectors`
@@ -84,6 +86,8 @@ struct Batch {
   std::vector<std::vector<int32_t>> lookups;  // each has an index per row, for `Program::add_rows`
   std::vector<int32_t> window_pages;  // as `pages`, for the layers that slide
   std::vector<StateSpan> spans;  // of all the rows, if any layer is recurrent
+  std::vector<int32_t> horizons;  // per row, the newest position that it sees, which is among the rows; or empty for its own
+  std::vector<int32_t> coordinates;  // [row][kAxes], what turns its queries and keys; or empty for its position on each axis
   const float* vectors = nullptr;
   int vector_count = 0, vector_width = 0;
 
@@ -129,7 +133,8 @@ class Program {
   void unzip(Columns in, int width, Columns first, Columns second);
   // Writes the cosines and then the sines of each row's position times `frequencies`.
   // If that holds several sets of them, the batch's first lookup names each row's.
-  void angles(std::vector<float> frequencies, Columns out);
+  // With `axes`, each frequency takes the row's coordinate on its own axis.
+  void angles(std::vector<float> frequencies, Columns out, std::vector<int32_t> axes);
   // Turns as many of each head's first columns as there are angles.
   void rotate(Columns heads, Columns angles, int head_dim);
   void store_kv(Columns keys, Columns values, int layer);

@@ -39,7 +39,10 @@ Values multiplied(const Kernels& kernels, Dtype stored, Dtype dtype, int least_i
   const int inputs = format.source_inputs(stored, row_bytes);
   std::vector<char> panel(format.panel_bytes(inputs));
   Values results(inputs + 1), bias = noise(outputs);
-  results.back() = format.pack_panel(stored_noise(outputs * row_bytes).data(), stored, outputs, inputs, panel.data());
+  std::vector<char> source = stored_noise(outputs * row_bytes);
+  if (stored == Dtype::mxfp4)  // each block begins with an exponent
+    for (size_t i = 0; i < source.size(); i += 17) source[i] = char(120 + i % 7);
+  results.back() = format.pack_panel(source.data(), stored, outputs, inputs, panel.data());
   format.unpack_row(panel.data(), outputs - 1, inputs, results.data());
   const float peak = 1 + std::abs(*std::max_element(results.begin(), results.end()));  // brings products near to 1
   for (int rows : {1, 2, 3, 5, 63}) {  // the last takes a tile of every height
@@ -74,12 +77,14 @@ Values rowwise(const Kernels& kernels, int width) {
   return out;
 }
 
-Values attended(const Kernels& kernels, int dim, KvDtype dtype, int window, int length) {
+Values attended(const Kernels& kernels, int dim, KvDtype dtype, int window, int ahead) {
   Values memory(3 * 4096), kv = noise(46 * dim), queries = noise(15 * dim), out(15 * dim), scratch(1 << 14);
   const HeadCache cache{reinterpret_cast<char*>(memory.data()), 4 * 4096, dtype, dim};
   const int32_t pages[] = {2, 0, 1}, positions[] = {35, 36, 37, 38, 39};
+  int32_t horizons[5];
+  for (int row = 0; row < 5; row++) horizons[row] = std::min(positions[row] + ahead, 44);
   for (int t = 0; t < 45; t++) kernels.store_kv(cache, pages[t / kLanes], t % kLanes, &kv[t * dim], &kv[(t + 1) * dim]);
-  kernels.attend(cache, {queries.data(), size_t(3 * dim), out.data(), size_t(3 * dim), 5, 3, positions, pages, window, 0.2f, length}, scratch.data());
+  kernels.attend(cache, {queries.data(), size_t(3 * dim), out.data(), size_t(3 * dim), 5, 3, positions, pages, window, 0.2f, horizons}, scratch.data());
   return out;
 }
 
@@ -114,7 +119,7 @@ std::optional<std::string> first_mismatch(const Kernels& kernels) {
     if (dtype == KvDtype::k16v8) tolerance = 1e-2f;  // a weight may round to the next of its 255 steps
     compare("attention", attended, 64, dtype, 0, 0);
     compare("attention in a window", attended, 24, dtype, 19, 0);
-    compare("attention without a mask", attended, 2, dtype, 0, 45);
+    compare("attention without a mask", attended, 2, dtype, 0, 9);
   }
   return mismatch;
 }

@@ -26,6 +26,10 @@ class Dtype(enum.Enum):
     q5_k = 12
     q6_k = 13
     iq4_nl = 14
+    iq4_xs = 15
+    q3_k = 16
+    q2_k = 17
+    mxfp4 = 18
 
 class KvDtype(enum.Enum):
     float16 = 0
@@ -114,7 +118,7 @@ class Program:
     def tanh(self, columns: Columns) -> None: ...
     def swiglu(self, gate: Columns, up: Columns, out: Columns) -> None: ...
     def geglu(self, gate: Columns, up: Columns, out: Columns) -> None: ...
-    def angles(self, frequencies: Floats, out: Columns) -> None: ...
+    def angles(self, frequencies: Floats, out: Columns, axes: Sequence[int] = ()) -> None: ...
     def rotate(self, heads: Columns, angles: Columns, head_dim: int) -> None: ...
     def store_kv(self, keys: Columns, values: Columns, layer: int) -> None: ...
     def attend(
@@ -154,4 +158,6 @@ class Program:
         lookups: Sequence[Sequence[int]] = (),
         window_pages: Sequence[int] = (),
         spans: Sequence[tuple[int, int, int]] = (),
+        horizons: Sequence[int] = (),
+        coordinates: Sequence[int] = (),
     ) -> None: ...

@@ -1,10 +1,11 @@
 import json
 import socket
+from datetime import date, timedelta
 from pathlib import Path
 
 import pytest
 
-from tests.support import CAT, ServerThread, eventually, record, run_cli
+from tests.support import CAT, ServerThread, eventually, first_choice, record, run_cli
 
 MESSAGES = [{"role": "user", "content": "Say something."}]
 TOOL = {"type": "function", "function": {"name": "ring", "parameters": record(times={"enum": [1, 2, 3]})}}
@@ -90,3 +91,23 @@ def test_a_server_that_never_answers_is_given_up(log):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         done = run_cli("replay", log, "--url", f"127.0.0.1:{silent.getsockname()[1]}", "--timeout", 1)
     assert done.returncode == 1 and "does not answer (timed out)" in done.stderr
+
+
+def test_a_date_in_the_template_changes_neither_a_replay_nor_a_seeded_answer(tiny_model, tmp_path, monkeypatch):
+    class Tomorrow(date):
+        @classmethod
+        def today(cls):
+            return date.today() + timedelta(1)
+
+    def answer(**fields):
+        return first_choice(server.chat(max_tokens=8, return_token_ids=True, **fields))["token_ids"]
+
+    settings = {"log_requests_level": 3, "log_requests_format": "json", "log_requests_target": [str(tmp_path)]}
+    template = "{{ messages[0].content }} {{ strftime_now('%A %d') }}"
+    with ServerThread(tiny_model, log_requests=True, chat_template=template, **settings) as server:
+        seeded, unseeded = answer(seed=1), answer()
+        monkeypatch.setattr("ferrule.admission.prompt.date", Tomorrow)
+        eventually(lambda: sum(file.read_text().count("request.finished") for file in tmp_path.iterdir()) == 2)
+        assert run_cli("replay", tmp_path, "--url", server.url).stdout.startswith("2 same, 0 differ")
+        assert answer(seed=1) == seeded and answer() != unseeded
+        assert answer(chat_template_kwargs={"today": str(date.today())}) == unseeded

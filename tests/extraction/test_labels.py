@@ -6,13 +6,14 @@ import json
 
 import pytest
 
-from ferrule import LLM, StartupError
+from ferrule import LLM, Extractor, StartupError
+from ferrule.core.settings import DEFAULT_MODEL
 from ferrule.extraction.models.encoders import Encoders
 from ferrule.extraction.outcome import Reply
 from ferrule.extraction.pipeline import Fitted, Pipeline
 from ferrule.extraction.task import Task
 from ferrule.extraction.training.prompting import untaught
-from tests.support import record
+from tests.support import ServerThread, record, run_cli
 
 TOPICS = ["lost_card", "exchangeRate", "forgotten password", "late delivery", "broken screen"]
 TOPICS += [
@@ -65,7 +66,7 @@ def test_few_labels_none_of_them_and_descriptions(with_encoder, field, expected)
 
 
 class Stubborn:
-    """A model that always writes one label, and is sure of it."""
+    """A model that always writes one label, and leans to it."""
 
     is_ferrule = True
 
@@ -75,6 +76,9 @@ class Stubborn:
     async def answer(self, question):
         answer = json.dumps({name: self.label if name == "team" else 1 for name in question.schema["properties"]})
         return Reply(text=answer, prompt_tokens=1, completion_tokens=1, token_probs=[(len(answer), 1)])
+
+    async def decide(self, text, question):
+        return [0.8 if name == self.label else 0.2 for name in question["criteria"]]
 
 
 @pytest.mark.full
@@ -88,6 +92,32 @@ def test_the_models_choice_counts_only_where_the_names_do_not_decide(label, othe
     texts = ["Who wrote Hamlet?", "The invoice charged me twice."]
     assert [asyncio.run(pipeline.extract(text)).value["team"] for text in texts] == [label, "billing"]
     encoders.close()
+
+
+@pytest.mark.full
+def test_a_few_labels_that_take_judgement_are_decided_alike_at_every_door(tmp_path):
+    schema = record(sentiment={"enum": ["negative", "positive"]})
+    texts = ["Nothing bad to say: I loved it.", "Far from good. I hated it."]
+    expected = [{"sentiment": "positive"}, {"sentiment": "negative"}]
+    with ServerThread(DEFAULT_MODEL) as server:
+        results = server.http.post("/v1/extract", json={"texts": texts, "schema": schema}).json()["records"]
+        assert [each["data"] for each in results] == expected
+        (tmp_path / "texts.json").write_text(json.dumps([{"text": text} for text in texts]))
+        done = run_cli("extract", "--schema", json.dumps(schema), tmp_path / "texts.json", "--url", server.url)
+    assert [json.loads(line)["data"] for line in done.stdout.splitlines()] == expected
+
+
+@pytest.mark.full
+def test_a_stored_generators_fields_of_labels_become_components(tiny_model, tmp_path):
+    with Extractor(record(team={"enum": ["billing", "repair"]}, mark={"const": 1}), model=tiny_model) as extractor:
+        extractor.save(tmp_path / "folder")
+    manifest = json.loads((tmp_path / "folder/tuned.json").read_text())
+    _, generator = manifest["fitted"]["components"]
+    manifest["fitted"]["components"] = [generator | {"weighed_fields": ["team"]}]
+    (tmp_path / "folder/tuned.json").write_text(json.dumps(manifest))
+    with Extractor.load(tmp_path / "folder") as loaded:
+        (found,) = loaded.extract(["The invoice charged me twice."], details=True, use_tqdm=False)
+    assert (found.value["team"], found.values[0].source) == ("billing", "labels")
 
 
 @pytest.mark.full

@@ -15,6 +15,7 @@ pytestmark = pytest.mark.parametrize("name", BLOCK_DTYPES)
 OUTPUTS, INPUTS = 75, 512
 # Where a block keeps its float16 numbers, if not in its first two bytes alone.
 HALVES = {"q4_1": (0, 2), "q5_1": (0, 2), "q4_k": (0, 2), "q5_k": (0, 2), "q6_k": (208,)}
+HALVES |= {"q3_k": (108,), "q2_k": (80, 82), "mxfp4": ()}
 
 
 def random_blocks(name, outputs=OUTPUTS, filler=None):
@@ -26,6 +27,8 @@ def random_blocks(name, outputs=OUTPUTS, filler=None):
         raw[:] = filler
     for start in HALVES.get(name, (0,)):
         raw[..., start : start + 2] = rng.normal(0, 0.01, (*raw.shape[:2], 1)).astype(np.float16).view(np.uint8)
+    if name == "mxfp4":
+        raw[..., 0] = rng.integers(115, 125, raw.shape[:2])
     return raw
 
 
@@ -86,11 +89,13 @@ def test_an_input_that_is_not_finite_spoils_its_own_row_alone(kernel, name, bad)
 
 def test_packing_notices_a_scale_that_is_not_finite(name):
     out = np.zeros(_native.packed_bytes(OUTPUTS, INPUTS, Dtype[name]), np.uint8)
-    for start in HALVES.get(name, (0,)):
+    spoilt = {start: np.float16([np.inf]).view(np.uint8) for start in HALVES.get(name, (0,))} or {0: [255]}
+    for start, scale in spoilt.items():
         raw = random_blocks(name)
-        raw[-1, -1, start : start + 2] = np.float16([np.inf]).view(np.uint8)
+        raw[-1, -1, start : start + len(scale)] = scale
         assert not _native.Processor(KERNELS[0], 1).pack(raw.reshape(OUTPUTS, -1), Dtype[name], Dtype[name], out)
 
 
 def test_packed_weights_are_about_their_stored_size(name):
-    assert _native.packed_bytes(64, INPUTS, Dtype[name]) <= 1.03 * random_blocks(name, 64).size
+    room = {"q3_k": 1.04, "mxfp4": 1.06}.get(name, 1.03)
+    assert _native.packed_bytes(64, INPUTS, Dtype[name]) <= room * random_blocks(name, 64).size

@@ -11,14 +11,17 @@ from pathlib import Path
 import peft
 import pytest
 import torch
+from safetensors.numpy import load_file
 
 import ferrule
 from ferrule import LLM, Refusal, StartupError
+from ferrule.library.tuning import tuner
 from ferrule.library.tuning.lora import Sample, answer_loss, can_share_a_row
 from tests.echo_server import SCHEMA as ECHOED
 from tests.echo_server import EchoServer
+from tests.families.test_multimodal import random_model
 from tests.stateful import KINDS
-from tests.support import edit_json, random_checkpoint, record, reference, run_cli
+from tests.support import EOS, edit_json, random_checkpoint, record, reference, run_cli, tokenizer_file
 
 pytestmark = pytest.mark.full
 
@@ -195,6 +198,25 @@ def test_a_model_with_recurrent_layers_is_tuned(tmp_path):
     assert report["passes"] == 0.5
     with LLM(tuned=tmp_path / "tuned") as llm:
         assert set(llm.extract("1 is red", use_tqdm=False)[0]) == {"colour", "animal"}
+
+
+@pytest.mark.parametrize("name", ["gemma 3", "gemma 4", "ministral 3"])
+def test_only_the_text_model_of_a_multimodal_checkpoint_is_tuned(tmp_path, name):
+    sizes = {"vocab_size": 49152, "eos_token_id": EOS} | ({"vocab_size_per_layer_input": 49152} if "4" in name else {})
+    random_model(name, **sizes).save_pretrained(base := tmp_path / "base")
+    for file in ("tokenizer.json", "tokenizer_config.json"):
+        shutil.copyfile(tokenizer_file(file), base / file)
+    report = ferrule.tune(SCHEMA, examples(10), tmp_path / "tuned", model=str(base), minutes=1e-6, verbose=False)
+    adapted = load_file(tmp_path / "tuned/adapter_model.safetensors")
+    assert report["passes"] == 0.5 and adapted and all("language_model" in tensor for tensor in adapted)
+    with LLM(tuned=tmp_path / "tuned") as llm:
+        assert set(llm.extract("1 is red", use_tqdm=False)[0]) == {"colour", "animal"}
+
+
+def test_on_a_gpu_the_engine_leaves_room_for_training(monkeypatch):
+    monkeypatch.setattr(tuner, "Runtime", lambda model, settings: settings)
+    assert tuner.tuning_runtime({"model": "any", "device": "cuda"})["kv_cache_memory_bytes"] == 2 << 30
+    assert "kv_cache_memory_bytes" not in tuner.tuning_runtime({"model": "any", "device": "cpu"})
 
 
 @pytest.mark.parametrize("attention", ["eager", "sdpa"])

@@ -1,3 +1,6 @@
+import json
+import re
+
 import pytest
 import transformers
 
@@ -71,6 +74,29 @@ def test_nothing_in_a_chat_is_lost(family, name, late):
     prompt = render(template_of(name), chat, TOOLS)
     kinds = ["system", "developer", "tool", "question", "argument", "result", "answer", "last"] + ["late"] * len(late)
     assert [kind for kind in kinds if prompt.count(f"{kind}-words") != 1] == []
+
+
+SECOND = {"id": "call_2", "function": {"name": "tide", "arguments": '{"port": "second-words"}'}}
+AWKWARD = {
+    "text after a result": [*LOOP, say("user", "last-words")],
+    "two questions": [say("user", "question-words"), say("user", "last-words")],
+    "two answers": [LOOP[0], say("assistant", "one-words"), say("assistant", "two-words"), say("user", "last-words")],
+    "text beside a call": [LOOP[0], say("assistant", "beside-words", tool_calls=[CALL]), LOOP[2]],
+    "two calls": [
+        LOOP[0],
+        say("assistant", None, tool_calls=[CALL, SECOND]),
+        LOOP[2],
+        say("tool", "other-words", tool_call_id="call_2"),
+    ],
+}
+
+
+@pytest.mark.parametrize(("family", "name"), templates_of())
+@pytest.mark.parametrize("shape", AWKWARD)
+def test_chats_that_some_templates_refuse_or_cut_are_shown_whole(family, name, shape):
+    prompt = render(template_of(name), AWKWARD[shape], TOOLS)
+    words = set(re.findall(r"\w+-words", json.dumps(AWKWARD[shape]))) - {"thought-words"}
+    assert [word for word in words if prompt.count(word) != 1] == []
 
 
 @pytest.mark.parametrize(

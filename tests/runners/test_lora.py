@@ -161,6 +161,7 @@ def change_a_tensor(change):
         ({"init_lora_weights": "astra"}, "init_lora_weights"),
         ({"init_lora_weights": "a way of the future"}, "init_lora_weights"),
         ({"kasa_config": {"beta": 0.1}}, "kasa_config"),
+        ({"an_option_of_the_future": 2}, "an_option_of_the_future"),
         (change_a_tensor(lambda name, values: {name: values[:, :9].copy()}), "down_proj.lora_A"),
         (change_a_tensor(lambda name, values: {name: values * np.inf}), "not finite"),
         (change_a_tensor(lambda name, values: {}), "lacks"),

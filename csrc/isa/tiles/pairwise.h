@@ -3,7 +3,8 @@
 
 template <int Bits, int Quads> struct PairwiseTile {
   static constexpr int kDigits = Bits == 8 ? 2 : 1, kDigitBits = Bits / kDigits;
-  static constexpr int kRun = 32767 / (2 * 127 * ((1 << kDigitBits) - 1));  // the quads that 16 bits can sum
+  static constexpr int kLongestRun = 32767 / (2 * 127 * ((1 << kDigitBits) - 1));  // the quads that 16 bits can sum
+  static constexpr int kRun = kLongestRun < Quads ? kLongestRun : Quads;
   static constexpr int kMostRows = kDotRows;
   static_assert(Quads % kRun == 0);
 

@@ -53,10 +53,12 @@ void Program::attend(Columns queries, int layer, int window, Columns out, std::o
 void Program::run_attention(Columns queries, const KvLayer& kv, int window, float scale, bool causal, Columns out) {
   const int group = queries.width / (kv.heads * kv.dim), most_rows = std::max(1, queries_per_task(kv.dtype) / group);
   std::vector<int> starts;
+  std::vector<int32_t> horizons = batch_.horizons.empty() ? batch_.positions : batch_.horizons;
   int context = 0;
   for (int row = 0; row < batch_.rows(); row++) {
     if (row == 0 || batch_.tables[row] != batch_.tables[row - 1] || row - starts.back() == most_rows) starts.push_back(row);
     context = std::max(context, lengths_[row]);
+    if (!causal) horizons[row] = (window ? std::min(lengths_[row], batch_.positions[row] + window) : lengths_[row]) - 1;
   }
   const int runs = int(starts.size());
   starts.push_back(batch_.rows());
@@ -67,7 +69,7 @@ void Program::run_attention(Columns queries, const KvLayer& kv, int window, floa
     const int head = task / runs, row = starts[task % runs], column = head * group * kv.dim;
     const Queries part{at(queries, row) + column, stride(queries), at(out, row) + column, stride(out),
                        starts[task % runs + 1] - row, group, &batch_.positions[row], pages_of(kv, row), window, scale,
-                       causal ? 0 : lengths_[row]};
+                       &horizons[row]};
     processor.kernels.attend(kv.head(head), part, aligned_room(scratch_[thread], room));
   });
 }

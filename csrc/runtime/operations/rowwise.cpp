@@ -75,16 +75,19 @@ void Program::unzip(Columns in, int width, Columns first, Columns second) {
   });
 }
 
-void Program::angles(std::vector<float> frequencies, Columns out) {
+void Program::angles(std::vector<float> frequencies, Columns out, std::vector<int32_t> axes) {
   const int half = out.width / 2;
   expect(out, 2 * half);
   require(!frequencies.empty() && frequencies.size() % half == 0, "widths differ");
+  require(axes.empty() || int(axes.size()) == half, "widths differ");
+  for (int axis : axes) require(axis >= 0 && axis < kAxes, "no such axis");
   const int sets = int(frequencies.size() / half);
   if (sets > 1) lookups_.emplace_back(0, sets);
   add_for_each_row([=, this](int row) {
     const float* own = frequencies.data() + (sets > 1 ? batch_.lookups[0][row] * half : 0);
+    const bool has_axes = !axes.empty() && !batch_.coordinates.empty();
     for (int i = 0; i < half; i++) {
-      const float angle = float(batch_.positions[row]) * own[i];
+      const float angle = float(has_axes ? batch_.coordinates[row * kAxes + axes[i]] : batch_.positions[row]) * own[i];
       at(out, row)[i] = std::cos(angle);
       at(out, row)[half + i] = std::sin(angle);
     }

@@ -6,6 +6,8 @@ import asyncio
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from ferrule.admission.constraint_fields import Wanted, as_source, read_constraint
 from ferrule.admission.contract import Contract
 from ferrule.admission.prefill import PARAM as PREFILL
@@ -26,7 +28,7 @@ from ferrule.constraints.transcript import Transcript
 from ferrule.core.errors import Refusal
 from ferrule.core.quote import KEYWORD as QUOTE
 from ferrule.core.quote import PARSE
-from ferrule.core.request import Request
+from ferrule.core.request import Bias, Request
 from ferrule.core.settings import Settings
 from ferrule.model.abilities import Abilities
 from ferrule.model.formats.traits import Traits
@@ -229,4 +231,16 @@ class ConstraintRules:
             )
         spaced = self._spaces_answer(options, steering is not None)
         sampling = replace(request.sampling, shown_special_ids=shown, drops_first_space=spaced)
+        if not sampling.temperature:  # a bias would make a sampled answer miss calls of which the model is sure
+            sampling = replace(sampling, first_call_bias=self._first_call_bias(contract, request_input))
         return replace(request, sampling=sampling, constraint=constraint)
+
+    def _first_call_bias(self, contract: Contract, request_input: RequestInput) -> Bias | None:
+        """Whether any tool fits is a yes or no, on which a model that is shown tools leans to yes."""
+        form, messages = contract.layout.tools, request_input.messages
+        if not (form and messages) or contract.call_required or contract.content or messages[-1]["role"] != "user":
+            return None
+        spellings = map(self._vocabulary.spell_with_specials, form.triggers)
+        tokens = np.array([spelling[0] for spelling in spellings if len(spelling) == 1], np.intp)
+        biases = np.full(len(tokens), -self._settings.tool_call_margin, np.float32)
+        return Bias(tokens, biases) if biases.any() else None

@@ -33,6 +33,7 @@ class Contract:
     named_tool: bool = False
     warnings: list[Json] = field(default_factory=list)  # of likely mistakes in the schemas
     parsing: ParsedAnswers | None = None  # if so, `content` and `arguments` have quotes for dates and amounts
+    today: str | None = None  # as its prompt states it
 
     @property
     def narrowed(self) -> list[Json]:

@@ -23,6 +23,10 @@ def marked(text: str, controls: Collection[str]) -> str:
     return text
 
 
+def replace_unmarked(text: str, control: str, new: str) -> str:
+    return (_MARK + control).join(piece.replace(control, new) for piece in text.split(_MARK + control))
+
+
 def tokenize_marked(prompt: str, adds_special_tokens: bool, vocabulary: Vocabulary) -> list[int]:
     """A control token after a mark is spelled with ordinary tokens."""
     *before_marks, _ = pieces = prompt.split(_MARK)

@@ -68,7 +68,9 @@ class Gate:
         self.prompts = PromptRules(language, context, settings, abilities)
         names = [settings.model, settings.name, str(language.config.get("_name_or_path"))]
         self.adapters = Adapters(abilities.adapters, names, settings)
-        self._sampling = SamplingRules(language.vocabulary, language.generation_config, settings.max_logprobs)
+        # A transcript's own rules suppress tokens, and know when a constraint needs them.
+        defaults = language.generation_config | ({"suppress_tokens": None} if abilities.speech else {})
+        self._sampling = SamplingRules(language.vocabulary, defaults, settings.max_logprobs)
         self._constraints = ConstraintRules(language, settings, abilities, self.prompts.template.traits, context)
         self._pooling = PoolingRules(abilities.pooler, language.vocabulary, context) if abilities.pooler else None
         self.compiler = self._constraints.compiler
@@ -236,13 +238,15 @@ class Gate:
             )
             admitted = await asyncio.to_thread(self._complete, reading, prompt, encoded_images)
             embeddings = await image_cache.encode(admitted.request.prompt, list(encoded_images))
-        return replace(admitted, request=replace(admitted.request, embeddings=embeddings, media_ids=ids))
+        spans = image_cache.spans(admitted.request.prompt, encoded_images)
+        return replace(admitted, request=replace(admitted.request, embeddings=embeddings, images=spans, media_ids=ids))
 
     def _complete(self, reading: _Reading, prompt: Prompt, encoded_images: Sequence[EncodedImage] = ()) -> Admitted:
         request_input, contract = reading.request_input, reading.uncompiled.contract
         params, options = request_input.params, request_input.options
         if prompt.chat is not None:
-            contract = replace(contract, layout=self._constraints.with_thought(contract, prompt.chat, options))
+            layout = self._constraints.with_thought(contract, prompt.chat, options)
+            contract = replace(contract, layout=layout, today=prompt.today)
         elif request_input.is_rendered_chat:
             contract = replace(contract, layout=self._constraints.with_bare_thought(contract, prompt.tokens, options))
         tokens, embeddings, source = self.prompts.fit(prompt, list(encoded_images), request_input)

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from functools import partial
+from dataclasses import dataclass, field, replace
+from datetime import date
 
 import numpy as np
 
 from ferrule.admission.chat import Message, read_messages, with_verbosity, without_header_lines
 from ferrule.admission.constraint_fields import holds_constraint
-from ferrule.admission.control_tokens import controls_in, marked, tokenize_marked
+from ferrule.admission.control_tokens import controls_in, marked, replace_unmarked, tokenize_marked
 from ferrule.admission.embeddings import read_embeddings
 from ferrule.admission.encoder import EncoderRules
 from ferrule.admission.media.image_cache import EncodedImage, ImageCache
@@ -19,12 +19,13 @@ from ferrule.admission.request_input import Options, RequestInput
 from ferrule.admission.tokens import tokenize, truncated
 from ferrule.admission.tools import Toolbox
 from ferrule.core.errors import Refusal, in_callers_words
+from ferrule.core.params import with_fields
 from ferrule.core.request import Embeddings, EncoderInput
 from ferrule.core.settings import Settings
 from ferrule.core.types import Floats, Json
 from ferrule.model.abilities import Abilities
 from ferrule.model.language import Language
-from ferrule.model.template import ChatTemplate
+from ferrule.model.template import FIXED_DATE, TODAY, ChatTemplate
 
 # The other roles are the program's own, and may hold the marks of a thought or a call.
 _UNTRUSTED_ROLES = ("user", "tool")
@@ -38,6 +39,7 @@ class Prompt:
     chat: str | None = None  # as the template wrote it
     images: list[Item] = field(default_factory=list)
     vectors: Floats | None = None
+    today: str | None = None  # if the template prints a date
 
 
 class PromptRules:
@@ -55,7 +57,6 @@ class PromptRules:
             language.named_tokens,
             settings.tool_call_parser,
             settings.reasoning_parser,
-            reads_images=self.image_cache is not None,
         )
 
     def images(self, request_input: RequestInput) -> list[Item]:
@@ -83,17 +84,30 @@ class PromptRules:
         if request_input.window:
             return Prompt([])
         if request_input.messages is None:
-            chat, tokens = None, self._plain_tokens(request_input)
+            chat, today, tokens = None, None, self._plain_tokens(request_input)
         else:
             messages = _chat(request_input.messages, options, images if self.image_cache else None)
+            if today := self._today(request_input):
+                dated = with_fields(options, chat_template_kwargs=options.chat_template_kwargs | {TODAY: today})
+                request_input = replace(request_input, options=dated)
             chat, tokens = self._chat_tokens(messages, request_input, toolbox.tools if toolbox else [])
         with in_callers_words({"prompt": "earlier_tokens"}):
             earlier = tokenize(request_input.earlier_tokens, False, self._vocabulary, self._context)
-        return Prompt(earlier + tokens, chat, images)
+        return Prompt(earlier + tokens, chat, images, today=today)
+
+    def _today(self, request_input: RequestInput) -> str | None:
+        """A seed asks for the same answer on any day."""
+        if not self.template.shows_date:
+            return None
+        is_seeded = request_input.params.seed not in (None, -1)
+        given = request_input.options.chat_template_kwargs.get(TODAY)
+        return str(given or (FIXED_DATE if is_seeded else date.today()))
 
     def _plain_tokens(self, request_input: RequestInput) -> list[int]:
         prompt, text = request_input.prompt, request_input.quotable
         adds_special = request_input.options.add_special_tokens is not False
+        if isinstance(prompt, str) and request_input.media:
+            prompt = self._with_margins(prompt)
         tokens = tokenize(prompt, adds_special, self._vocabulary, self._context)
         if not (text and isinstance(prompt, str) and (controls := controls_in([text], tokens, self._vocabulary))):
             return tokens
@@ -106,7 +120,10 @@ class PromptRules:
         options = request_input.options
         # A constraint goes on from all of a continued message, so the model must see all of it too.
         keeps_last_space = holds_constraint(request_input.constraints)
-        render = partial(self.template.render, options=options, tools=tools, keeps_last_space=keeps_last_space)
+
+        def render(shown: list[Json]) -> str:
+            return self._with_margins(self.template.render(shown, options, tools, keeps_last_space))
+
         chat, adds_special = render(messages), bool(options.add_special_tokens)
         tokens = tokenize(chat, adds_special, self._vocabulary, self._context)
         texts = [message["content"] for message in messages if message["role"] in _UNTRUSTED_ROLES]
@@ -119,6 +136,13 @@ class PromptRules:
             for message in messages
         ]
         return chat, tokenize_marked(render(escaped), adds_special, self._vocabulary)
+
+    def _with_margins(self, text: str) -> str:
+        vision = self._abilities.vision
+        if not (vision and vision.margin):
+            return text
+        placeholder = self._vocabulary.token_text(vision.placeholder)
+        return replace_unmarked(text, placeholder, vision.margin + placeholder + vision.margin)
 
     def fit(
         self, prompt: Prompt, encoded_images: list[EncodedImage], request_input: RequestInput

@@ -30,11 +30,15 @@ class SamplingRules:
         self._vocabulary = vocabulary
         self._max_logprobs = vocabulary.model_size if max_logprobs == -1 else max_logprobs
         own = {name: generation_config[name] for name in _DEFAULTS if generation_config.get(name) is not None}
+        suppressed = generation_config.get("suppress_tokens") or []
         try:
             SamplingParams(**own)
+            if not isinstance(suppressed, list) or not all(isinstance(token, int) for token in suppressed):
+                raise Refusal("suppress_tokens", f"should be a list of token ids, but is {brief(suppressed)}")
         except Refusal as refusal:
             raise StartupError(f"generation_config.json is wrong ({refusal}); correct it.") from None
         self._defaults = _DEFAULTS | own
+        self._suppressed = {token: -_BIAS_LIMIT for token in suppressed if 0 <= token < vocabulary.model_size}
         self._bad_words = lru_cache(2)(self._spell_bad_words)  # the prompts of a batch have the same ones
 
     def check_logprobs(self, params: SamplingParams) -> None:
@@ -64,11 +68,12 @@ class SamplingRules:
         defaults = self._defaults if model_defaults else _DEFAULTS
         chosen: Json = defaults | params.model_dump(include={*_DEFAULTS, *_PASSED_ON}, exclude_none=True)
         chosen["top_k"] = min(max(chosen["top_k"], 0), size)
+        bias = {**self._suppressed, **(params.logit_bias or {})}
         return Sampling(
             **chosen,
             max_tokens=max_tokens,
             seed=secrets.randbits(53) if params.seed is None or params.seed == -1 else params.seed,
-            logit_bias=_bias(params.logit_bias) if params.logit_bias else None,
+            logit_bias=_bias(bias) if bias else None,
             allowed_token_ids=self._vocabulary.mask_of(params.allowed_token_ids) if params.allowed_token_ids else None,
             bad_words=self._bad_words(tuple(params.bad_words)) if params.bad_words else None,
             null_bias={_as_written(key): bias for key, bias in options.null_bias.items()},

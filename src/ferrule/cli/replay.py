@@ -115,6 +115,8 @@ def _bodies(replay: Json) -> Iterator[Json]:
         raise StartupError(f"The log has format {replay['format']}, from a later release; upgrade Ferrule.")
     body, seeds = {name: value for name, value in replay["body"].items() if name not in _NOT_RESENT}, replay["seeds"]
     adapters = replay.get("adapters")
+    if today := replay.get("today"):
+        body["chat_template_kwargs"] = (body.get("chat_template_kwargs") or {}) | {"today": today}
     if not seeds:
         yield replay["body"]
     elif replay["route"] == "/generate":

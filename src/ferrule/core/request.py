@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -55,6 +55,7 @@ class Sampling:
     repetition_penalty: float = 1.0
     penalty_window: int | None = None  # the last tokens that the three penalties look at; None is all
     logit_bias: Bias | None = None
+    first_call_bias: Bias | None = None  # for the tokens that open a tool call, until one of them is written
     allowed_token_ids: Mask | None = None
     bad_words: BadWords | None = None
     null_bias: Mapping[bytes, float] = field(default_factory=dict)  # for null and [] after each key, as JSON spells it
@@ -81,6 +82,15 @@ class Adapter:
     path: str
     digest: bytes  # of its weights
     weights: Any  # in the runner's own form
+
+
+class ImageSpan(NamedTuple):
+    """The tokens of an image that a decoder does not read as it reads text."""
+
+    start: int
+    end: int
+    columns: int = 0  # if they are placed as a grid, and not in a line
+    is_mutual: bool = False  # each sees the later ones too, so they are computed in one step
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,6 +129,7 @@ class Request:
     cache_salt: str = ""
     adapter: Adapter | None = None
     embeddings: Embeddings | None = None
+    images: tuple[ImageSpan, ...] = ()
     media_ids: tuple[str, ...] = ()
     source: EncoderInput | None = None
     pooling: Pooling | None = None

@@ -168,6 +168,12 @@ class ConstraintSettings(Group):
     on_length: str = setting(
         "error", "What becomes of a constrained answer that runs out of tokens", choices=("error", "close")
     )
+    tool_call_margin: float = setting(
+        0.75,
+        "By how many nats a greedy answer must prefer calling a tool to not calling one",
+        limit=Limit(lambda nats: 0 <= nats <= 100, "from 0 to 100"),
+        metavar="NATS",
+    )
     # The model layer has the choices of these two, and checks them.
     tool_call_parser: str | None = setting(
         None, "How the model writes tool calls", default_text="from the chat template"

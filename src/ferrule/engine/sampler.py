@@ -99,6 +99,8 @@ class Sampler:
             biases.append(Bias(empty, np.full(len(empty), rules.null_bias[key], np.float32)))
         self._counts.update(tokens[self._counted :])
         self._counted = len(tokens)
+        if (bias := rules.first_call_bias) and not any(each in self._counts or each in guessed for each in bias.tokens):
+            biases.append(bias)
         if rules.repetition_penalty != 1:
             seen = np.fromiter(self._repeatable(tokens, guessed), np.intp)
         if rules.presence_penalty or rules.frequency_penalty:

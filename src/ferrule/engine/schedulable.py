@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
+
+from ferrule.core.request import ImageSpan
 
 # A sampled token and the forced ones behind it; a longer backlog is computed like a prompt.
 DECODE_ROWS = 32
@@ -35,6 +38,7 @@ class Schedulable:
     entry_rows: int = 0  # what its first step costs beyond its tokens
     most_short_tokens: int | None = None  # with more it becomes long, and none of its KV is of use any more
     is_long: bool = False
+    images: Sequence[ImageSpan] = ()
 
     @property
     def pending(self) -> int:

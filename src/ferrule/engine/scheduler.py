@@ -12,6 +12,7 @@ from ferrule.engine.holds import Holds
 from ferrule.engine.pages import Pages, PrefixLink, chain_hash, long_root
 from ferrule.engine.schedulable import Schedulable, Urgency
 from ferrule.engine.side_cache import SideCache
+from ferrule.runners.image_rows import mutual_image_cut_at
 from ferrule.runners.protocol import Chunk
 
 # Prompts advance by at least this much a step, and by more the more sequences are decoding: otherwise the last
@@ -94,11 +95,11 @@ class Scheduler(Generic[S]):
         left -= kept
         for sequence in prompts:
             if left and sequence not in long:
-                left -= self._grant(grants, sequence, left)
+                left = max(0, left - self._grant(grants, sequence, left))
         left = kept + self._admit_waiting(grants, left, long)
         for sequence in long:
             if left:
-                left -= self._grant(grants, sequence, left)
+                left = max(0, left - self._grant(grants, sequence, left))
         return grants
 
     def _admit_waiting(self, grants: dict[S, int], left: int, long: list[S]) -> int:
@@ -236,6 +237,8 @@ class Scheduler(Generic[S]):
         count = min(sequence.pending, most)
         for cache in self.side_caches:
             count = min(count, cache.most_rows(sequence))
+        if cut := mutual_image_cut_at(sequence.images, sequence.computed + count):
+            count = (cut.start if cut.start > sequence.computed else cut.end) - sequence.computed
         if count:
             grants[sequence] = count
         # Published before the step runs: each layer stores every row's KV before any row attends,

@@ -28,6 +28,7 @@ from ferrule.engine.schedulable import Schedulable, Urgency
 from ferrule.engine.speculation import Drafter, Guess, HabitsBySalt, Pays
 from ferrule.engine.writer import Move, Writer
 from ferrule.model.vocabulary import Vocabulary
+from ferrule.runners.image_rows import mutual_image_cut_at
 from ferrule.runners.picking import Logits, Question, Scoring
 from ferrule.runners.protocol import Chunk, embeddings_within
 
@@ -78,6 +79,7 @@ class Sequence(Schedulable):
             ],
             entry_rows=request.source.length if request.source and not choice else 0,
             most_short_tokens=surroundings.long_after,
+            images=request.images,
         )
         self.request = request
         self.listener = listener
@@ -135,8 +137,11 @@ class Sequence(Schedulable):
         return self._scored - 1 if self._awaits_score(self._scored) else len(self.tokens) - 1
 
     def vectors_within(self, start: int, end: int) -> bytes:
-        part = embeddings_within(self.request.embeddings, start, end)
-        return part.positions.tobytes() + part.vectors.tobytes() if part else b""
+        """With all else of an image that their keys and values depend on."""
+        cut = mutual_image_cut_at(self.images, end)
+        part = embeddings_within(self.request.embeddings, start, cut.end if cut and cut.start >= start else end)
+        begun = "".join(repr(image) for image in self.images if start <= image.start < end)
+        return part.positions.tobytes() + part.vectors.tobytes() + begun.encode() if part else b""
 
     def speculate(self, pays: Pays) -> None:
         """For a step that computes all of this sequence's pending tokens, and then samples."""
@@ -168,7 +173,15 @@ class Sequence(Schedulable):
         request = self.request
         embeddings = embeddings_within(request.embeddings, start, end)
         chunk = Chunk(
-            tokens, start, self.pages, list(wanted), request.adapter, embeddings, request.source, is_long=self.is_long
+            tokens,
+            start,
+            self.pages,
+            list(wanted),
+            request.adapter,
+            embeddings,
+            request.source,
+            is_long=self.is_long,
+            images=self.images,
         )
         return chunk, list(wanted.values())
 

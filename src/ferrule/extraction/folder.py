@@ -27,7 +27,7 @@ from ferrule.core.params import LoRARequest
 from ferrule.core.settings import DEFAULT_SCHEMA_VIEW
 from ferrule.core.types import Json
 from ferrule.extraction.evaluation.precision.check import Check
-from ferrule.extraction.folder_migrations import from_format_1, with_tag_sets
+from ferrule.extraction.folder_migrations import from_format_1, with_tag_sets, without_weighed_fields
 from ferrule.extraction.models import fingerprints
 from ferrule.extraction.models.backend import Backend
 from ferrule.extraction.models.encoders import Encoders
@@ -181,7 +181,8 @@ def read_tuned(name: str | os.PathLike[str]) -> Tuned:
                 content["fitted"]["components"][int(index)][part] = tensor
         if content["format"] < 3:
             content = with_tag_sets(content)
-        for component in (content["fitted"] or {}).get("components", ()):
+        content["fitted"]["components"] = without_weighed_fields(content["fitted"]["components"])
+        for component in content["fitted"]["components"]:
             if component["kind"] == "tuned_encoder":
                 component["checkpoint"] = str(folder / ENCODER)
         manifest = Manifest.model_validate(content)

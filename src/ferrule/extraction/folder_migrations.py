@@ -44,3 +44,10 @@ def with_tag_sets(manifest: Json) -> Json:
             tagger["weights"] = np.pad(tagger["weights"], [(0, 0), (0, len(tags.lists) - 1)], "edge")
         tagger["tags"] = tags.model_dump()
     return manifest
+
+
+def without_weighed_fields(components: list[Json]) -> list[Json]:
+    """A generator of format 2 or 3 may list fields of labels, each of which is now a component before it."""
+    weighed = [name for each in components for name in each.pop("weighed_fields", ())]
+    place = next((index for index, each in enumerate(components) if each["kind"] == "generator"), 0)
+    return [*components[:place], *({"kind": "label_names", "fields": [name]} for name in weighed), *components[place:]]

@@ -24,10 +24,9 @@ from ferrule.extraction.evaluation.precision.sampling import check_of
 from ferrule.extraction.evidence import evidence_of
 from ferrule.extraction.examples import Example, checked_record
 from ferrule.extraction.exports import Unusable
-from ferrule.extraction.models.backend import Question
 from ferrule.extraction.models.encoders import Encoders
 from ferrule.extraction.models.remote import RemoteBackend
-from ferrule.extraction.outcome import Failure, Outcome, Reply
+from ferrule.extraction.outcome import Failure, Outcome
 from ferrule.extraction.pipeline import Pipeline
 from ferrule.extraction.record import Record
 from ferrule.extraction.task import Task
@@ -57,11 +56,11 @@ class _OverBudget(Unavailable):
 class _CountingBackend(RemoteBackend):
     calls, budget = 0, math.inf
 
-    async def answer(self, question: Question) -> Reply:
+    async def _ask(self, path: str, body: Json) -> Json:
         if self.calls >= self.budget:
             raise _OverBudget
         self.calls += 1
-        return await super().answer(question)
+        return await super()._ask(path, body)
 
 
 class Teacher:

@@ -133,8 +133,13 @@ class Recorder(Protocol[C]):
     def unzip(self, source: C, width: int, first: C, second: C) -> None:
         """Deals the runs of `width` columns to `first` and `second` in turn."""
 
-    def angles(self, frequencies: Floats, out: C, long: LongFrequencies | None = None) -> None:
-        """The cosines and then the sines of each row's position times `frequencies`."""
+    def angles(
+        self, frequencies: Floats, out: C, long: LongFrequencies | None = None, axes: Sequence[int] = ()
+    ) -> None:
+        """The cosines and then the sines of each row's position times `frequencies`.
+
+        With `axes`, each frequency takes its own one of the three coordinates that an image's tokens have.
+        """
 
     def rotate(self, heads: C, angles: C, head_dim: int) -> None:
         """Turns as many of each head's first columns as `angles` has."""

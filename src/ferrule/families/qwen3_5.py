@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 from ferrule.core.types import Json
 from ferrule.families import llama
@@ -11,11 +12,10 @@ from ferrule.families.blocks.config import count, layer_types, require_neutral, 
 from ferrule.families.blocks.decoder import Decoder
 from ferrule.families.blocks.recurrent import GatedDeltaNet, read_taps
 from ferrule.families.blocks.residual import Residual
-from ferrule.families.blocks.rope import read_rope, rope_settings
+from ferrule.families.blocks.rope import Rope, read_rope, rope_settings
 from ferrule.families.protocol import C, Family, Recorder
 
 _DEFAULTS = {"head_dim": 256, "partial_rotary_factor": 0.25, "max_position_embeddings": 32768, "num_key_value_heads": 4}
-_IMAGE_AXES = {"mrope_section": None, "mrope_interleaved": None}  # a text has the same position on all three
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,12 +48,24 @@ class GatedAttention(Attention):
 def read(config: Json) -> Decoder:
     config = _DEFAULTS | text_config(config)
     require_neutral(config, {"attn_output_gate": (True,)})
-    rope = rope_settings(config) | _IMAGE_AXES
-    decoder = llama.read_plain(config, lambda head_dim: read_rope(config, rope, head_dim, may_be_partial=True))
+    decoder = llama.read_plain(config, partial(_read_rope, config))
     norms = HeadNorms("self_attn.q_norm", "self_attn.k_norm", decoder.epsilon, offset=1)
     decoder = llama.with_attention_bias(decoder, config).with_attention(head_norms=norms)
     decoder = decoder.with_mixer(GatedAttention(**vars(decoder.layers[0].mixer)))
     return replace(decoder.with_mixer(_read_delta_net(config, decoder.epsilon), _linear_layers(config)), norm_offset=1)
+
+
+def _read_rope(config: Json, head_dim: int) -> Rope:
+    """The frequencies take time, height and width in turn. Time has those that are left over."""
+    settings = rope_settings(config)
+    rope = read_rope(
+        config, settings | {"mrope_section": None, "mrope_interleaved": None}, head_dim, may_be_partial=True
+    )
+    shares = settings.get("mrope_section") or [11, 11, 10]
+    if not isinstance(shares, list) or len(shares) < 3 or not all(isinstance(each, int) for each in shares):
+        raise unimplemented("the rope's mrope_section", shares)
+    axes = (pair % 3 if pair // 3 < shares[pair % 3] else 0 for pair in range(len(rope.frequencies)))
+    return replace(rope, axes=tuple(axes))
 
 
 def _read_delta_net(config: Json, epsilon: float) -> GatedDeltaNet:

@@ -33,14 +33,17 @@ class AdapterHost(Protocol):
 
 class Tiles(NamedTuple):
     tokens: list[int]  # what an image's placeholder becomes
-    encoders: list[Callable[[], Floats]]  # each gives the vectors for the next few placeholders among those
+    encoders: list[Callable[[], Floats]]  # each gives the vectors for the next few soft tokens among those
+    columns: int = 0  # if the decoder places the soft tokens as a grid
 
 
-class Vision(Protocol):
-    @property
-    def placeholder(self) -> int: ...
-
-    def tiles(self, image: Image) -> Tiles: ...
+@dataclass(frozen=True, kw_only=True)
+class Vision:
+    placeholder: int  # one for each image, as a chat template writes it
+    soft_token: int  # a vector of the image stands in for each
+    tiles: Callable[[Image], Tiles]
+    margin: str = ""  # text on both sides of a placeholder, which is tokenized with its neighbours
+    is_mutual: bool = False  # whether an image's soft tokens see the later ones too
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,6 +88,7 @@ class Abilities:
     embedding_width: int | None = None
     adapters: AdapterHost | None = None
     vision: Vision | None = None
+    most_mutual_rows: int = 0  # of one chunk, that can all see each other
     encoder: Encoder | None = None
     pooler: Pooler | None = None
     long_after: int | None = None  # under LongRoPE, a sequence with more tokens marks all its positions in another way

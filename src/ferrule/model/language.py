@@ -44,7 +44,7 @@ def load_language(checkpoint: Checkpoint, settings: Settings, size: int | None =
     named_tokens = {name: text for name, text in named.items() if name.endswith("_token") and isinstance(text, str)}
 
     ends: list[object] = []
-    for source in (generation, checkpoint.config):
+    for source in (generation, checkpoint.config, text_config if isinstance(text_config, dict) else {}):
         value = source.get("eos_token_id")
         ends += value if isinstance(value, list) else [value]
     vocabulary = _vocabulary(words, settings, size, [*ends, named_tokens.get("eos_token")] if writes else [])

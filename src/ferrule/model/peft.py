@@ -22,9 +22,13 @@ from ferrule.model.tensors.source import FLOAT_DTYPES, Tensor
 FILES = ("adapter_config.json", "adapter_model.safetensors")
 
 _TENSOR_NAME = re.compile(r"(.+)\.lora_([AB])\.weight")
-_UNIMPLEMENTED = ["use_dora", "use_qalora", "use_bdlora", "lora_bias", "modules_to_save", "layer_replication"]
-_UNIMPLEMENTED += ["trainable_token_indices", "target_parameters", "alora_invocation_tokens", "arrow_config"]
-_UNIMPLEMENTED += ["kasa_config"]
+# The options that are applied, that `_check_kind` looks at, or that matter only in training. Any other must be off.
+_KNOWN = {
+    *("r", "lora_alpha", "rank_pattern", "alpha_pattern", "use_rslora", "peft_type", "bias", "init_lora_weights"),
+    *("task_type", "auto_mapping", "peft_version", "base_model_name_or_path", "revision", "inference_mode"),
+    *("target_modules", "exclude_modules", "layers_to_transform", "layers_pattern", "fan_in_fan_out", "lora_dropout"),
+    *("megatron_core", "qalora_group_size", "runtime_config", "eva_config", "ensure_weight_tying"),
+}
 # The other ways to initialise, such as PiSSA and Astra, change the base model's weights.
 _KEEPS_THE_BASE = (None, True, False, "gaussian", "eva", "orthogonal", "mica", "nora")
 _PATTERN_SECONDS = 0.1
@@ -59,7 +63,7 @@ def read_adapter(name: str, path: str, host: AdapterHost, base_names: Collection
 
 
 def _check_kind(config: Json) -> None:
-    wrong = [name for name in _UNIMPLEMENTED if config.get(name)]
+    wrong = [name for name, value in config.items() if value and name not in _KNOWN]
     wrong += ["peft_type"] * (config.get("peft_type", "LORA") != "LORA")
     wrong += ["bias"] * (config.get("bias", "none") != "none")
     wrong += ["init_lora_weights"] * (config.get("init_lora_weights") not in _KEEPS_THE_BASE)

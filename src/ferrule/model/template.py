@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping, Sequence
-from datetime import datetime
+from datetime import date
 from typing import Any, Literal, NoReturn
 
 import jinja2
 from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
+from jinja2.runtime import Context
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from pydantic import Field
 
@@ -21,6 +22,9 @@ from ferrule.model.formats.traits import find_traits
 
 _OWN_VARIABLES = ("messages", "tools", "add_generation_prompt")
 IMAGE_MARK = "\ue000ferrule-image\ue000"  # keeps an image's place while content is still one text
+TODAY = "today"  # the variable that holds the date which a template prints
+FIXED_DATE = "2025-01-01"
+_PROBE = "probe-question"
 _CUT = "\ue000ferrule-cut\ue000"
 
 
@@ -57,6 +61,11 @@ def _raise_exception(message: str) -> NoReturn:
     raise jinja2.TemplateError(message)
 
 
+@jinja2.pass_context
+def _strftime_now(context: Context, pattern: str) -> str:
+    return date.fromisoformat(context.get(TODAY) or FIXED_DATE).strftime(pattern)
+
+
 def _to_json(value: object, ensure_ascii: bool = False, **options: Any) -> str:
     return json.dumps(value, ensure_ascii=ensure_ascii, **options)  # Jinja's own filter escapes HTML
 
@@ -68,19 +77,20 @@ class ChatTemplate:
         named_tokens: dict[str, str],
         tool_call_parser: str | None = None,
         reasoning_parser: str | None = None,
-        reads_images: bool = False,
     ) -> None:
-        self._reads_images = reads_images
         sandbox = ImmutableSandboxedEnvironment(
             trim_blocks=True, lstrip_blocks=True, extensions=[loopcontrols, _GenerationTag]
         )
         sandbox.filters["tojson"] = _to_json
         sandbox.globals.update(named_tokens, raise_exception=_raise_exception)
-        sandbox.globals["strftime_now"] = lambda pattern: datetime.now().strftime(pattern)
+        sandbox.globals["strftime_now"] = _strftime_now
+        self.shows_date = "strftime_now" in (source or "")
         try:
             self._template = sandbox.from_string(source) if source else None
         except jinja2.TemplateSyntaxError as error:
             raise StartupError(f"The chat template is wrong at line {error.lineno} ({error}); correct it.") from None
+        self._needs_parts = False  # some templates that take images read no plain text
+        self._needs_parts = not self._shows(_PROBE) and self._shows(_as_parts(_PROBE))
         self.traits = find_traits(source or "", self._probe, tool_call_parser, reasoning_parser)
 
     def render(
@@ -115,9 +125,16 @@ class ChatTemplate:
         return before if keeps_last_space or after.startswith(" ") else before.rstrip()
 
     def _run(self, messages: list[Json], tools: list[Json], variables: Json) -> str:
-        if self._reads_images:
-            messages = [message | {"content": _as_parts(message["content"])} for message in messages]
+        messages = [
+            message | {"content": _as_parts(message["content"])}
+            if self._needs_parts or IMAGE_MARK in message["content"]
+            else message
+            for message in messages
+        ]
         return self._template.render(variables, messages=messages, tools=tools or None) if self._template else ""
+
+    def _shows(self, content: str | list[Json]) -> bool:
+        return _PROBE in self._probe([{"role": "user", "content": content}], [], {})
 
     def _probe(self, messages: list[Json], tools: list[Json], variables: Json) -> str:
         try:

@@ -16,6 +16,7 @@ from ferrule.core import machine
 from ferrule.core.errors import StartupError, Unavailable, first_line
 from ferrule.core.settings import Settings
 from ferrule.core.types import Floats
+from ferrule.runners.image_rows import mutual_image_cut_at
 from ferrule.runners.protocol import Chunk, StepFailed, embeddings_within
 from ferrule.runners.sizing import GPU_SHARERS, GpuMemory, fit_gpu_pages, fit_pages
 
@@ -119,21 +120,25 @@ def run_shrinking(
                 results.append(run(part))
             except (RuntimeError, MemoryError, StepFailed) as error:
                 rows = sum(len(chunk.tokens) for chunk in part)
-                if rows == 1 or not may_halve or not is_out_of_memory(error):
+                if not (may_halve and is_out_of_memory(error) and (halves := _halves(part))):
                     raise
                 logger.warning("A step of %d tokens ran out of memory, so it runs in two parts.", rows)
-                parts += reversed(_halves(part))
+                parts += reversed(halves)
         join = torch.cat if isinstance(results[0], torch.Tensor) else np.concatenate
         return cast(Rows, results[0] if len(results) == 1 else join(results))
 
 
-def _halves(chunks: Sequence[Chunk]) -> tuple[Sequence[Chunk], Sequence[Chunk]]:
-    """A chunk reads only pages that it or those before it fill, so the halves can run in turn."""
+def _halves(chunks: Sequence[Chunk]) -> list[Sequence[Chunk]]:
+    """A chunk reads only pages that it or those before it fill, so the halves can run in turn. Some have none."""
     if len(chunks) > 1:
-        return chunks[: len(chunks) // 2], chunks[len(chunks) // 2 :]
+        return [chunks[: len(chunks) // 2], chunks[len(chunks) // 2 :]]
     (chunk,) = chunks
-    middle = chunk.start + len(chunk.tokens) // 2
-    return [_within(chunk, chunk.start, middle)], [_within(chunk, middle, chunk.start + len(chunk.tokens))]
+    middle = (chunk.start + chunk.end) // 2
+    if image := mutual_image_cut_at(chunk.images, middle):
+        middle = image.start if image.start > chunk.start else image.end
+    if middle in (chunk.start, chunk.end):
+        return []
+    return [[_within(chunk, chunk.start, middle)], [_within(chunk, middle, chunk.end)]]
 
 
 def _within(chunk: Chunk, start: int, end: int) -> Chunk:

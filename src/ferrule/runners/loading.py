@@ -25,6 +25,7 @@ from ferrule.runners.cpu.runner import CpuRunner
 from ferrule.runners.gpu import loading as gpu
 from ferrule.runners.parallel.shares import splittable_decoder
 from ferrule.runners.protocol import Runner, cache_bytes
+from ferrule.runners.vision import vision_of
 
 if TYPE_CHECKING:
     from ferrule.runners.parallel.rank import Loader
@@ -45,13 +46,20 @@ class Model(Language):
 def load_model(settings: Settings) -> Model:
     tries_gpu = wants_gpu_runner(settings)
     checkpoint, settings = open_model(settings)
-    return (_load_for_gpu if tries_gpu else _load_without_gpu_runner)(checkpoint, settings)
+    model = (_load_for_gpu if tries_gpu else _load_without_gpu_runner)(checkpoint, settings)
+    if not (model.ranks or model.runner.abilities.pooler):
+        model.runner.abilities = replace(model.runner.abilities, vision=vision_of(checkpoint, settings, model.runner))
+    return model
 
 
 def wants_gpu_runner(settings: Settings) -> bool:
     if settings.runner not in ("auto", "generate") or _rules_out_torch(settings):
         return settings.runner == "gpu"
-    return settings.device.startswith("cuda") or (settings.device == "auto" and _has_gpu())
+    return uses_gpu(settings.device)
+
+
+def uses_gpu(device: object) -> bool:
+    return str(device).startswith("cuda") or (device == "auto" and _has_gpu())
 
 
 def without_gpu_runner(settings: Settings) -> Settings:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 from ferrule.core.errors import Unavailable
-from ferrule.core.request import Adapter, Embeddings, EncoderInput, Pooling
+from ferrule.core.request import Adapter, Embeddings, EncoderInput, ImageSpan, Pooling
 from ferrule.core.types import Floats, Mask
 from ferrule.model.abilities import Abilities
 
@@ -43,6 +43,11 @@ class Chunk:
     window_pages: Sequence[int] | None = None  # as `pages`, for layers that slide; those out of sight are not read
     state: StatePlan | None = None
     is_long: bool = False  # its whole sequence has more tokens than `Abilities.long_after`
+    images: Sequence[ImageSpan] = ()  # of its whole sequence; it ends within none that is mutual
+
+    @property
+    def end(self) -> int:
+        return self.start + len(self.tokens)
 
 
 class PageStore(Protocol):

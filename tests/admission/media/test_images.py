@@ -12,6 +12,7 @@ import typesafe_sdk
 from ferrule import LLM, Refusal, SamplingParams
 from ferrule.core.settings import ServerSettings
 from ferrule.model.checkpoint import Checkpoint
+from ferrule.runners.torch.towers import Tower
 from tests.pictures import data_url, disc, saved
 from tests.support import (
     ServerThread,
@@ -26,6 +27,7 @@ from tests.support import (
 
 VLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
 GREEDY = SamplingParams(temperature=0, max_tokens=8)
+EXACT = {"quantization": "none", "kv_cache_dtype": "float32"}
 RED, BLUE = disc("red"), disc("blue")
 
 
@@ -101,7 +103,7 @@ def assert_like_generate(llm, model, processor, *parts):
 def test_the_real_model_sees_in_prompt_order_and_writes_json():
     processor = transformers.AutoProcessor.from_pretrained(VLM, do_image_splitting=False)
     schema = record(color={"enum": ["green", "red", "blue"]})
-    with LLM(VLM, mm_processor_kwargs={"do_image_splitting": False}) as llm:
+    with LLM(VLM, mm_processor_kwargs={"do_image_splitting": False}, **EXACT) as llm:
         assert_like_generate(llm, reference(VLM, "AutoModelForImageTextToText"), processor, RED, "and", BLUE, "Colors?")
         questions = [asking(part(each), "What color is the circle? Answer in JSON.") for each in (BLUE, RED)]
         results = llm.chat(questions, SamplingParams(temperature=0, structured_outputs={"json": schema}))
@@ -114,7 +116,7 @@ def test_tiled_images_match_transformers_in_either_order(tiny_vlm):
         reference(tiny_vlm, "AutoModelForImageTextToText"),
         transformers.AutoProcessor.from_pretrained(tiny_vlm, **size),
     )
-    with LLM(tiny_vlm, mm_processor_kwargs=size, max_num_batched_tokens=50) as llm:
+    with LLM(tiny_vlm, mm_processor_kwargs=size, max_num_batched_tokens=50, **EXACT) as llm:
         for parts in ((wide, BLUE, "Compare."), (BLUE, wide, "Compare."), (RED, wide, "Compare."), ("No image.",)):
             assert_like_generate(llm, model, processor, *parts)
 
@@ -127,6 +129,7 @@ def answer(server, *parts, **fields):
 
 def test_caches_uuids_and_salts(served):
     served.http.post("/reset_mm_cache")
+    served.http.post("/reset_prefix_cache")
     hits, queries = (served.metric(f"vllm:mm_cache_{name}_total") for name in ("hits", "queries"))
     (red, _), (blue, blue_cached) = answer(served, part(RED)), answer(served, part(BLUE))
     assert red.expected != blue and blue_cached == 0
@@ -235,9 +238,8 @@ def test_ids_are_per_request_with_both_caches_off(tiny_vlm, tmp_path):
 
 
 def test_text_flows_past_an_image_and_a_disconnect_stops_its_encoding(served, monkeypatch):
-    vision, began, release = served.service.model.runner.abilities.vision, [], threading.Event()
-    encode = vision._encode
-    monkeypatch.setattr(vision, "_encode", lambda *tile: began.append(1) or (release.wait(60) and encode(*tile)))
+    began, release, encode = [], threading.Event(), Tower._encode
+    monkeypatch.setattr(Tower, "_encode", lambda *tile: began.append(1) or (release.wait(60) and encode(*tile)))
     with post_and_never_read(
         served.address, "/v1/chat/completions", {"messages": asking(part(disc("teal")), part(disc("tan")))}
     ):

@@ -8,13 +8,14 @@ from gguf import GGMLQuantizationType
 from ferrule import LLM, LoRARequest, SamplingParams
 from ferrule.core.errors import StartupError
 from ferrule.core.settings import Settings
-from ferrule.model.gguf.architectures import readers
+from ferrule.model.gguf.architectures import llama, readers
+from ferrule.model.gguf.contents import Contents
 from ferrule.model.opening import open_checkpoint
 from ferrule.model.reference import reference_model
 from ferrule.model.tensors import open_tensors
-from tests.model.gguf.files import CONVERTED, assert_as_converted, edited, floats, read
+from tests.model.gguf.files import CONVERTED, assert_as_converted, edited, floats, logits_of, read
 from tests.runners.parity import their_logits
-from tests.support import random_adapter
+from tests.support import EMBEDDER, random_adapter
 
 NAMES = sorted(path.stem for path in CONVERTED.glob("*.gguf"))
 
@@ -38,6 +39,43 @@ def encoded(path, source, **options):
 def test_an_embedder_pools_as_its_header_says(tmp_path):
     ours, states = encoded(edited(tmp_path / "a.gguf", {"bert.pooling_type": 1}, source="encoders/bert"), "bert")
     assert np.abs(ours - states.mean(0)).max() < 1e-3
+
+
+@pytest.mark.full
+def test_an_embedder_takes_what_its_file_lacks_from_the_original_model(tmp_path):
+    from sentence_transformers import SentenceTransformer
+    from sentence_transformers.sentence_transformer import modules as models
+
+    original, expected = tmp_path / "original", np.load(CONVERTED / "encoders/bert.npz")
+    width = expected["logits"].shape[1]
+    modules = [models.Transformer(EMBEDDER, max_seq_length=48), models.Pooling(width), models.Dense(width, 5)]
+    SentenceTransformer(modules=modules).save(str(original))
+    open_checkpoint(str(CONVERTED / "encoders/bert.gguf")).embedded_tokenizer().save(str(original / "tokenizer.json"))
+    (original / "tokenizer_config.json").write_text('{"model_max_length": 48}')
+    with LLM(str(CONVERTED / "encoders/bert.gguf"), tokenizer=str(original)) as llm:
+        [output] = llm.embed({"prompt_token_ids": expected["tokens"].tolist()})
+    dense = modules[2].linear
+    theirs = np.tanh(dense.weight.detach().numpy() @ expected["logits"].mean(0) + dense.bias.detach().numpy())
+    assert np.abs(output.outputs.embedding - theirs).max() < 1e-3
+
+
+def test_a_llama_file_keeps_a_window_that_it_states(tmp_path):
+    tokens = np.load(CONVERTED / "mistral.npz")["tokens"].tolist()
+    whole = logits_of(CONVERTED / "mistral.gguf", tokens)
+    sliding = logits_of(edited(tmp_path / "a.gguf", {"llama.attention.sliding_window": 5}, source="mistral"), tokens)
+    assert np.array_equal(whole[:5], sliding[:5]) and not np.allclose(whole[5], sliding[5])
+
+
+@pytest.mark.parametrize(("theta", "window"), [(1e4, 4096), (1e6, 0)])
+def test_only_the_first_mistral_gets_its_window_back(theta, window):
+    config = {"intermediate_size": 14336, "max_position_embeddings": 32768, "num_hidden_layers": 32}
+    contents = Contents([CONVERTED / "mistral.gguf"], lambda path: path.open("rb"))
+    assert llama._window(contents, config | {"rope_parameters": {"rope_theta": theta}}) == window
+
+
+def test_suppressed_tokens_are_read_from_the_header(tmp_path):
+    checkpoint = open_checkpoint(str(edited(tmp_path / "a.gguf", {"tokenizer.ggml.suppress_tokens": [4, 7]})))
+    assert checkpoint.optional_json("generation_config.json") == {"suppress_tokens": [4, 7]}
 
 
 def test_a_classifier_gives_the_original_logits():

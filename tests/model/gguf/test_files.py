@@ -161,7 +161,7 @@ def test_a_big_endian_file_is_named(tmp_path):
         ({}, {"blk.1.ffn_up.weight": None}, "lack model.layers.1.mlp.up_proj.weight"),
         ({}, {"blk.1.ffn_up.weight": floats(11, 32)}, r"up_proj.weight has shape \(11, 32\), but the GGUF header"),
         ({}, {"rope_freqs.weight": floats(5)}, "rope_freqs.weight is not 6 positive numbers"),
-        ({}, {"output.weight": (np.zeros((16, 110), np.uint8), GGMLQuantizationType.Q3_K)}, "output.weight as Q3_K"),
+        ({}, {"output.weight": (np.zeros((16, 110), np.uint8), GGMLQuantizationType.IQ3_S)}, "output.weight as IQ3_S"),
     ],
 )
 def test_an_inconsistent_file_is_refused_with_the_cause(tmp_path, values, tensors, message):

@@ -1,6 +1,5 @@
 """Tokenizers built from a header give the ids of the tokenizers that they were converted from."""
 
-import os
 from pathlib import Path
 from unicodedata import is_normalized
 
@@ -17,7 +16,7 @@ from ferrule.model.gguf.metadata import Metadata
 from ferrule.model.gguf.tokenizer import GgufTokenizer
 from ferrule.model.vocabulary import Vocabulary
 from tests.model.gguf.files import tokenizer_values
-from tests.support import SMALL
+from tests.support import SMALL, llama_cpp_file
 
 PARTS = ["<|im_end|>", "<think>", " ", "  ", "\n", "\r\n", "12345", "I'LL", "e\u0301", "naïve", "日本語", "👩‍🔬", "/"]
 TEXTS = st.lists(st.text(max_size=8) | st.sampled_from(PARTS), max_size=12).map("".join)
@@ -60,9 +59,7 @@ def test_byte_level_ids_are_the_original_tokenizers(model, pre):
     "name", ["llama-spm", "llama-bpe", "phi-3", "qwen2", "qwen35", "gemma-4", "gpt-2", "refact", "bert-bge"]
 )
 def test_ids_are_those_that_llama_cpp_records(name):
-    if "LLAMA_CPP" not in os.environ:
-        pytest.skip("set LLAMA_CPP to a clone of llama.cpp, which has these vocabularies")
-    path = Path(os.environ["LLAMA_CPP"]) / f"models/ggml-vocab-{name}.gguf"
+    path = llama_cpp_file(f"ggml-vocab-{name}.gguf")
     with path.open("rb") as stream:
         built = tokenizer_of(read_header(stream, path).values).build()
     texts = Path(f"{path}.inp").read_bytes().decode().split("\n__ggml_vocab_test__\n")
@@ -120,3 +117,14 @@ def test_each_kind_of_token_keeps_its_meaning():
 def test_another_tokenizer_is_refused_by_name(more, message):
     with pytest.raises(StartupError, match=message):
         tokenizer_of(sentencepiece(**more)).build()
+
+
+@pytest.mark.full
+def test_gemma_4_has_its_start_and_its_ends_whatever_the_file_says():
+    with (path := llama_cpp_file("ggml-vocab-gemma-4.gguf")).open("rb") as stream:
+        values = dict(read_header(stream, path).values)
+    tokens, kinds = list(values["tokenizer.ggml.tokens"]), list(map(int, values["tokenizer.ggml.token_type"]))
+    kinds[end := tokens.index("<turn|>")] = int(TokenType.NORMAL)
+    tokenizer = tokenizer_of(values | {"tokenizer.ggml.add_bos_token": False, "tokenizer.ggml.token_type": kinds})
+    assert tokenizer.build().encode("Hello<turn|>").tokens == ["<bos>", "Hello", "<turn|>"]
+    assert end in tokenizer.end_ids()

@@ -9,7 +9,7 @@ from __future__ import annotations
 import asyncio
 import secrets
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from weakref import WeakValueDictionary
@@ -20,7 +20,7 @@ from cachetools import LRUCache
 from ferrule.admission.media.fetch import BadMedium, Fetcher
 from ferrule.admission.media.items import Item, check_items
 from ferrule.core.errors import Refusal, first_line, too_long
-from ferrule.core.request import Embeddings
+from ferrule.core.request import Embeddings, ImageSpan
 from ferrule.core.settings import Settings
 from ferrule.core.types import Floats
 from ferrule.model.abilities import Tiles, Vision
@@ -36,7 +36,7 @@ class EncodedImage:
 
     def __init__(self, key: Key, tiles: Tiles) -> None:
         self.key = key
-        self.tokens = tiles.tokens
+        self.tokens, self.columns = tiles.tokens, tiles.columns
         self.vectors: list[Floats] = []
         self.pending = deque(tiles.encoders)
 
@@ -114,14 +114,25 @@ class ImageCache:
         placeholder, upcoming = self._vision.placeholder, iter(images)
         if (count := tokens.count(placeholder)) != len(images):
             raise Refusal("prompt", f"has {count} image placeholders for {len(images)} images")
+        if self._vision.soft_token != placeholder and self._vision.soft_token in tokens:
+            raise Refusal("prompt", "holds the token for an image's vectors; give one placeholder for each image")
         return [each for token in tokens for each in (next(upcoming).tokens if token == placeholder else [token])]
+
+    def spans(self, prompt: Sequence[int], images: Sequence[EncodedImage]) -> tuple[ImageSpan, ...]:
+        spans, end = [], 0
+        for image in images:
+            if image.columns or self._vision.is_mutual:
+                start = prompt.index(self._vision.soft_token, end)
+                end = start + image.tokens.count(self._vision.soft_token)
+                spans.append(ImageSpan(start, end, image.columns, self._vision.is_mutual))
+        return tuple(spans)
 
     async def encode(self, prompt: tuple[int, ...], images: list[EncodedImage]) -> Embeddings:
         for image in images:
             while image.pending:
                 await asyncio.get_running_loop().run_in_executor(self._thread, image.encode_a_tile)
             self._keep(image)
-        positions = np.flatnonzero(np.array(prompt) == self._vision.placeholder)
+        positions = np.flatnonzero(np.array(prompt) == self._vision.soft_token)
         vectors = np.concatenate([each for image in images for each in image.vectors])
         assert len(positions) == len(vectors), "the processor and the vision tower disagree"
         return Embeddings(positions, vectors)

@@ -16,7 +16,6 @@ from ferrule.extraction.components.component import Component, Context
 from ferrule.extraction.components.example_choice import ExampleChooser, Turn
 from ferrule.extraction.components.guesses import without_rambling, without_repeats
 from ferrule.extraction.components.in_parts import read_in_parts
-from ferrule.extraction.components.labels import weighed
 from ferrule.extraction.components.placement import placed
 from ferrule.extraction.document import Document
 from ferrule.extraction.models.backend import Question
@@ -39,7 +38,6 @@ class Generator(Component):
     has_unique_quotes: bool = False  # in each list, so that a small model cannot go round in circles
     drops_guesses: bool = False
     placed_fields: tuple[str, ...] = ()  # the encoder sorts the quotes among these
-    weighed_fields: tuple[str, ...] = ()  # the encoder has a say in their labels
 
     @cached_property
     def _chooser(self) -> ExampleChooser:
@@ -81,5 +79,5 @@ class Generator(Component):
         record = Record.of_fields({**unwritten, **record.members}, record.score)
         if self.drops_guesses and reply.token_probs:
             record = await placed(without_rambling(record, schema), self.placed_fields, text, context)
-            record = await weighed(without_repeats(record, text, schema), self.weighed_fields, document, context)
+            record = without_repeats(record, text, schema)
         return record

@@ -11,6 +11,7 @@ import numpy as np
 import pydantic
 from pydantic import JsonValue, model_validator
 
+from ferrule.core.errors import TooLong
 from ferrule.extraction.calibration import sigmoid
 from ferrule.extraction.components.component import NOTHING, Component, Context, Matrix, Trained
 from ferrule.extraction.document import Document
@@ -23,41 +24,41 @@ from ferrule.tasks.decisions.encoders import COSINE_SCALE, RESEMBLANCE
 
 SOURCE = "labels"
 MANY_LABELS = 10  # a small model that writes its choice among so many is seldom right
-_MODEL_WEIGHT = 0.1  # of its probability, beside that cosine
+_MOST_DECIDED = 20  # among more labels, its decision adds nothing to the encoder's
+_COSINE_WEIGHT = 10  # beside the logarithm of its probability
 _SPELLING_FEATURES = 2048
 
 
 class LabelNames(Component):
-    """Without examples: the labels whose names and descriptions the text resembles."""
+    """Without examples: the labels whose names and descriptions the text resembles, and which the model decides for."""
 
     kind: Literal["label_names"] = "label_names"
 
     async def predict(self, document: Document, context: Context) -> Record:
         field = context.schema.fields[name := self.fields[0]]
-        cosines = await _cosines(field, document, context)
-        if cosines.max() <= RESEMBLANCE and len(field.choices) < MANY_LABELS:
-            return NOTHING  # they may take judgement, and be no topics
+        encoder = await context.encoders.reader_of(document.text)
+        cosines = await encoder.embed_names(field.label_texts) @ (await encoder.embed([document]))[0]
+        is_unlike = cosines.max() <= RESEMBLANCE
+        if not (is_unlike and field.empty) and (probs := await _decided(field, document, context)):
+            logits = np.log(np.maximum(probs, 1e-30)) + _COSINE_WEIGHT * cosines
+            return chosen_labels(name, field.choices, logits, None, 1, context.schema)
+        writes_anyway = not field.is_list and not all(each.has_topics for each in context.schema.fields.values())
+        if is_unlike and (writes_anyway or len(field.choices) < MANY_LABELS):
+            return NOTHING  # they may be details or take judgement, and be no topics
         threshold = RESEMBLANCE if field.is_list or field.empty else None
         return chosen_labels(name, field.choices, cosines, threshold, COSINE_SCALE, context.schema)
 
 
-async def weighed(record: Record, names: Sequence[str], document: Document, context: Context) -> Record:
-    """An untaught model likes some labels whatever the text, so its choice only adds to that label's resemblance."""
-    fields = dict(record.members)
-    for name in names:
-        field, written = context.schema.fields[name], fields[name]
-        cosines = await _cosines(field, document, context)
-        if written.data is not None or cosines.max() > RESEMBLANCE:
-            scores = cosines + _MODEL_WEIGHT * written.score * np.array(
-                [each == written.data for each in field.choices]
-            )
-            fields |= chosen_labels(name, field.choices, scores, None, COSINE_SCALE, context.schema).members
-    return Record.of_fields(fields) if names else record
-
-
-async def _cosines(field: Field, document: Document, context: Context) -> np.ndarray:
-    encoder = await context.encoders.reader_of(document.text)
-    return np.asarray(await encoder.embed_names(field.label_texts) @ (await encoder.embed([document]))[0])
+async def _decided(field: Field, document: Document, context: Context) -> list[float] | None:
+    """The model's probability for each label, where that is worth a pass."""
+    criteria = {name: description for name, _, description in (text.partition(": ") for text in field.label_texts)}
+    if field.is_list or document.is_long or not len(criteria) == len(field.choices) <= _MOST_DECIDED:
+        return None
+    question = {"type": "choice", "instructions": field.topic, "criteria": criteria}
+    try:
+        return await context.backend.decide(document.text, question)
+    except TooLong:
+        return None
 
 
 class Labels(Trained):

@@ -9,7 +9,8 @@ from ferrule.admission.chat import Message
 from ferrule.core.types import Json
 from ferrule.extraction.outcome import Reply
 
-NO_PENALTY = {"repetition_penalty": 1.0}  # a model's own would act on the very tokens that it copies
+# A model's own penalty would act on the very tokens that it copies. With a seed, a prompt is the same on any day.
+PLAIN_SAMPLING = {"repetition_penalty": 1.0, "seed": 0}
 
 
 def thinking_options(thinking: bool | None) -> Json:
@@ -49,3 +50,6 @@ class Backend(Protocol):
         """Raises what would be wrong for every text."""
 
     async def answer(self, question: Question) -> Reply: ...
+
+    async def decide(self, text: str, question: Json) -> list[float]:
+        """Each option's probability, for a choice in the shape of /v1/systemone. Only Ferrule is asked."""

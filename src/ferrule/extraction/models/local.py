@@ -11,11 +11,14 @@ from ferrule.core.errors import Refusal, brief
 from ferrule.core.params import LoRARequest, SamplingParams, given_fields
 from ferrule.core.request import Adapter
 from ferrule.core.types import Json
-from ferrule.extraction.models.backend import NO_PENALTY, Question, thinking_options
+from ferrule.extraction.models.backend import PLAIN_SAMPLING, Question, thinking_options
 from ferrule.extraction.outcome import Reply
 from ferrule.extraction.task import default_max_tokens
 from ferrule.serving.job import Job
 from ferrule.serving.service import Service
+from ferrule.tasks.decisions.decider import decider_of
+from ferrule.tasks.decisions.questions import read_questions
+from ferrule.tasks.decisions.state import State
 
 
 class JobRunner(Protocol):
@@ -44,7 +47,7 @@ class LocalBackend:
             raise Refusal("sampling_params", 'cannot have structured_outputs, n above 1 or on_length "close" here')
         self._jobs, self._service, self._adapter = jobs, jobs.service, adapter
         self._options = thinking_options(thinking)
-        fields: Json = {"temperature": 0, "max_tokens": default_max_tokens(self.context_length), **NO_PENALTY}
+        fields: Json = {"temperature": 0, "max_tokens": default_max_tokens(self.context_length), **PLAIN_SAMPLING}
         fields |= {name: value for name, value in (given_fields(params) if params else {}).items() if value is not None}
         # So that an answer which does not fit is a failure, and never an instance with made-up values.
         fields["on_length"] = "error"
@@ -66,6 +69,12 @@ class LocalBackend:
             completion_tokens=job.completion_tokens,
             token_probs=answer.token_probs(self._service.model.vocabulary.pieces) if question.wants_probs else None,
         )
+
+    async def decide(self, text: str, question: Json) -> list[float]:
+        template = RequestInput(lora_request=self._adapter, spelling={"prompt": "text", "messages": "text"})
+        asked = list(read_questions({"label": question}).values())
+        (decision,) = await decider_of(self._service).decide(State(text), asked, template, self._jobs.finish)
+        return list(decision.probabilities.values())
 
     def prompt(self, question: Question) -> str:
         """Exactly what the model is given."""

@@ -12,7 +12,7 @@ from ferrule.constraints import validation
 from ferrule.constraints.spec import ConstraintError, Spec
 from ferrule.core.errors import FerruleError, Refusal
 from ferrule.core.types import Json
-from ferrule.extraction.models.backend import NO_PENALTY, Question, thinking_options
+from ferrule.extraction.models.backend import PLAIN_SAMPLING, Question, thinking_options
 from ferrule.extraction.models.well_formed import check_well_formed
 from ferrule.extraction.outcome import Reply
 from ferrule.extraction.task import default_max_tokens
@@ -61,8 +61,8 @@ class RemoteBackend:
             **self._options,
         }
         if self.is_ferrule:  # another server may refuse fields that it does not know
-            body |= question.options | NO_PENALTY
-        completion = await self._remote.call_with_retries(CHAT, body)
+            body |= question.options | PLAIN_SAMPLING
+        completion = await self._ask(CHAT, body)
         try:
             reply = self._read(completion)
             spec = Spec("json", json.dumps(question.schema), quotable=(question.text,))
@@ -74,6 +74,16 @@ class RemoteBackend:
         except (LookupError, TypeError, AttributeError, ValueError):
             raise BadReply("the server's reply is not a chat completion") from None
         return reply
+
+    async def decide(self, text: str, question: Json) -> list[float]:
+        reply = await self._ask("/v1/systemone", {"model": self.model, "state": text, "questions": {"label": question}})
+        try:
+            return [float(reply["answers"]["label"]["probabilities"][name]) for name in question["criteria"]]
+        except (LookupError, TypeError, ValueError):
+            raise BadReply("the server's reply is not a decision") from None
+
+    async def _ask(self, path: str, body: Json) -> Json:
+        return await self._remote.call_with_retries(path, body)
 
     def _read(self, completion: Json) -> Reply:
         choice, usage = completion["choices"][0], completion.get("usage") or {}

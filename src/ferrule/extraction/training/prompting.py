@@ -31,10 +31,8 @@ def plain_generator(task: Task) -> Generator:
 def untaught(task: Task, names: Collection[str], encoders: Encoders) -> list[AnyComponent]:
     fields = {name: task.record.fields[name] for name in names}
     uses_encoder = bool(encoders) and not task.instructions  # which it cannot follow
-    topics = [name for name, field in fields.items() if uses_encoder and field.has_topics]
-    # Where the generator runs anyway, its choice of one label counts too.
     components: list[AnyComponent] = [
-        LabelNames(fields=(name,)) for name in topics if fields[name].is_list or len(topics) == len(fields)
+        LabelNames(fields=(name,)) for name, field in fields.items() if uses_encoder and field.has_topics
     ]
     components += [
         Passages(fields=(name,), system=task.system_with("", [name]) + _ON_SHORT_QUOTES)
@@ -53,7 +51,6 @@ def untaught(task: Task, names: Collection[str], encoders: Encoders) -> list[Any
         has_unique_quotes=True,
         drops_guesses=True,
         placed_fields=tuple(free if uses_encoder and are_most else ()),
-        weighed_fields=tuple(name for name in topics if not fields[name].is_list),
     )
     return [*components, generator]
 

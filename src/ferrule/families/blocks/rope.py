@@ -29,11 +29,12 @@ class Rope:
     frequencies: Floats  # one for each pair of a head's columns that turns
     magnitude: float = 1
     long: LongFrequencies | None = None
+    axes: tuple[int, ...] = ()  # for each frequency, which coordinate of an image's token it takes
 
     def record(self, ops: Recorder[C], buffer_name: str) -> C:
         """Returns each row's angles."""
         angles = ops.buffer(buffer_name, 2 * len(self.frequencies))
-        ops.angles(self.frequencies, angles, self.long)
+        ops.angles(self.frequencies, angles, self.long, self.axes)
         if self.magnitude != 1:
             ops.scale(angles, self.magnitude)
         return angles

@@ -18,6 +18,7 @@ from ferrule.library.runtime import Runtime
 from ferrule.library.tuning.destination import pinned
 from ferrule.library.tuning.limits import Limits
 from ferrule.model.opening import open_checkpoint
+from ferrule.model.tensors.names import text_model_name
 
 _PROMPT = "Extract."  # the examples teach the rest, and every token here is paid for in each step
 _LONGEST_SAMPLE = 4096  # tokens; memory grows with the square of this
@@ -65,7 +66,7 @@ class AdapterTuner:
         if not samples:
             raise StartupError("No example is left to train on.")
         assert model.runner.abilities.adapters
-        layers = sorted({name.rpartition(".")[2] for name in model.runner.abilities.adapters.shapes} - {"lm_head"})
+        layers = set(map(text_model_name, model.runner.abilities.adapters.shapes)) - {"lm_head"}
         self._notify(f"Training an adapter to write {', '.join(names) or 'each record'}.")
         self._passes = train_adapter(samples, pinned(self._runtime.service.settings), layers, folder, limits)
         if self._passes < 1 and not limits.stop.is_set():

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import takewhile
@@ -18,6 +18,7 @@ from ferrule.core.settings import Settings
 from ferrule.library.tuning.descent import descend, placement
 from ferrule.library.tuning.limits import Limits
 from ferrule.model.checkpoint import Checkpoint
+from ferrule.model.tensors.names import text_model_name
 from ferrule.model.transformers_files import in_one_line, pretrained
 
 _RANK, _LEARNING_RATE, _BATCH = 16, 6e-4, 4
@@ -38,7 +39,7 @@ class Sample:
 
 
 def train_adapter(
-    samples: Sequence[Sample], settings: Settings, layers: Sequence[str], folder: Path, limits: Limits
+    samples: Sequence[Sample], settings: Settings, layers: Collection[str], folder: Path, limits: Limits
 ) -> float:
     """Gives the passes that it made. The adapter is saved, however early it has to stop."""
     with torch.random.fork_rng():
@@ -55,17 +56,19 @@ def train_adapter(
     return steps / per_pass
 
 
-def _adapted_model(settings: Settings, layers: Sequence[str], is_long: bool) -> Any:
+def _adapted_model(settings: Settings, layers: Collection[str], is_long: bool) -> Any:
     checkpoint = Checkpoint(settings.model, revision=settings.revision)
     checkpoint.weight_files()
     device, dtype = placement(settings)  # of the frozen weights; the adapter's own are float32
     # Plain attention is the faster on short rows, and long rows need to save memory.
     options = {"dtype": dtype, "attn_implementation": "sdpa" if is_long else "eager"}
     with in_one_line(checkpoint, settings):
-        base = pretrained("AutoModelForCausalLM", checkpoint, settings, **options).to(device)
+        kind = "AutoModelForImageTextToText" if checkpoint.config.get("vision_config") else "AutoModelForCausalLM"
+        base = pretrained(kind, checkpoint, settings, **options).to(device)
         if is_long:
             base.gradient_checkpointing_enable({"use_reentrant": False})
-    config = peft.LoraConfig(r=_RANK, lora_alpha=2 * _RANK, target_modules=list(layers), task_type="CAUSAL_LM")
+    targets = [name for name, _ in base.named_modules() if text_model_name(name) in layers]  # and none in a tower
+    config = peft.LoraConfig(r=_RANK, lora_alpha=2 * _RANK, target_modules=targets, task_type="CAUSAL_LM")
     return peft.get_peft_model(base, config).train()
 
 

@@ -28,9 +28,11 @@ from ferrule.library.tuning.destination import Destination, new_manifest
 from ferrule.library.tuning.encoder_tuner import EncoderTuner
 from ferrule.library.tuning.limits import Limits
 from ferrule.model.peft import FILES as ADAPTER_FILES
+from ferrule.runners.loading import uses_gpu
 
 _FOLDS, _MOST_HELD_OUT = 5, 200
 _PREFIX_BYTES = 64 << 20
+_GPU_KV_BYTES = 2 << 30  # by default it would take what training needs
 _GOOD_F1 = 0.75  # an adapter takes many times as long as an encoder, so it is tried only below this
 
 
@@ -189,4 +191,7 @@ class Tuner:
 
 def tuning_runtime(settings: Json) -> Runtime:
     own = {name: value for name, value in settings.items() if name != "model"}
-    return Runtime(settings["model"], {"prefix_cache_bytes": _PREFIX_BYTES, **own, "enable_lora": True})
+    sizes = {"prefix_cache_bytes": _PREFIX_BYTES}
+    if uses_gpu(own.get("device", "auto")) and not own.get("gpu_memory_utilization"):
+        sizes["kv_cache_memory_bytes"] = _GPU_KV_BYTES
+    return Runtime(settings["model"], {**sizes, **own, "enable_lora": True})

@@ -11,19 +11,24 @@ from ferrule.model.formats.tools import ToolFormat
 from ferrule.model.formats.traits import Traits
 
 _THOUGHT_KEYS = ("reasoning", "reasoning_content", "thinking")  # clients and templates each use one of these
+# Mistral's templates want the turns beside calls and results to alternate, and none of them to be empty.
+_ACKNOWLEDGING: Json = {"role": "assistant", "content": "Noted."}
+_PROMPTING: Json = {"role": "user", "content": "Go on."}
 
 
 def fit_messages(messages: list[Json], tools: list[Json], traits: Traits) -> list[Json]:
     form = traits.tool_format
     if not traits.shows_calls:
         messages = [_with_written_calls(message, form) for message in messages]
-    elif form.short_ids:
-        messages = [_with_short_ids(message) for message in messages]
+    else:
+        messages = _with_calls_shown(messages, traits)
     if not traits.shows_results:
         messages = _results_as_user_messages(messages)
     if traits.thought_format:
         messages = _with_thoughts(messages, traits.thought_format)
     messages = _with_system_merged(messages, traits)
+    if not traits.shows_repeated_role:
+        messages = _with_turns_merged(messages)
     if tools and not traits.shows_tools:
         messages = _with_tools(messages, tools, form)
     questions = [index for index, message in enumerate(messages) if message["role"] == "user"]
@@ -32,6 +37,53 @@ def fit_messages(messages: list[Json], tools: list[Json], traits: Traits) -> lis
     if traits.ties_system_to_question and questions and messages[-1]["role"] != "user":
         return _without_system(messages, questions[-1])
     return messages
+
+
+def _with_calls_shown(messages: list[Json], traits: Traits) -> list[Json]:
+    if traits.tool_format.short_ids:
+        messages = [_with_short_ids(message) for message in messages]
+    if not traits.shows_parallel_calls:
+        messages = _one_call_a_message(messages)
+    shown: list[Json] = []
+    for message in messages:
+        if not traits.shows_text_beside_call and message.get("tool_calls") and message["content"].strip():
+            shown.append({"role": "assistant", "content": message["content"]})
+            if not traits.shows_text_before_call:
+                shown.append(_PROMPTING)
+            message = message | {"content": ""}
+        follows_result = traits.shows_results and bool(shown) and shown[-1]["role"] == "tool"
+        if follows_result and message["role"] == "user" and not traits.shows_question_after_result:
+            shown.append(_ACKNOWLEDGING)
+        shown.append(message)
+    return shown
+
+
+def _one_call_a_message(messages: list[Json]) -> list[Json]:
+    """Each further call goes before its own result. One without a result comes after the others."""
+    split: list[Json] = []
+    waiting: list[Json] = []
+    for message in messages:
+        is_result = message["role"] == "tool"
+        due = [call for call in waiting if not is_result or call["id"] == message.get("tool_call_id")]
+        split += [{"role": "assistant", "content": "", "tool_calls": [call]} for call in due]
+        waiting = [call for call in waiting if call not in due]
+        if calls := message.get("tool_calls"):
+            message, waiting = message | {"tool_calls": calls[:1]}, calls[1:]
+        split.append(message)
+    return split + [{"role": "assistant", "content": "", "tool_calls": [call]} for call in waiting]
+
+
+def _with_turns_merged(messages: list[Json]) -> list[Json]:
+    merged: list[Json] = []
+    for message in messages:
+        is_repeated = bool(merged) and merged[-1]["role"] == message["role"] and not merged[-1].get("tool_calls")
+        if is_repeated and message["role"] in ("user", "assistant"):
+            earlier = merged.pop()
+            message = (
+                earlier | message | {"content": "\n\n".join(filter(None, [earlier["content"], message["content"]]))}
+            )
+        merged.append(message)
+    return merged
 
 
 def _with_written_calls(message: Json, form: ToolFormat) -> Json:

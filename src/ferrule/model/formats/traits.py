@@ -12,7 +12,7 @@ from ferrule.model.formats.tools import HERMES, ToolFormat, tool_format_for
 # Takes messages, tools and further variables. It gives an empty text for a chat that the template refuses.
 Render = Callable[[list[Json], list[Json], Json], str]
 
-_ID = "probe0123"
+_ID, _OTHER_ID = "probe0123", "probe4567"
 _USER: Json = {"role": "user", "content": "probe-question"}
 _SYSTEM: Json = {"role": "system", "content": "probe-rule"}
 _ANSWER: Json = {"role": "assistant", "content": "probe-answer"}
@@ -38,6 +38,11 @@ class Traits:
     ties_system_to_question: bool  # it shows one only if the last message is the user's
     shows_second_system: bool
     shows_late_system: bool  # one that comes after the conversation has begun
+    shows_repeated_role: bool  # two messages in a row from the user
+    shows_question_after_result: bool
+    shows_text_beside_call: bool
+    shows_text_before_call: bool  # as a message of its own
+    shows_parallel_calls: bool
 
     @property
     def format_names(self) -> dict[str, str]:
@@ -62,6 +67,10 @@ def find_traits(source: str, render: Render, tool_parser: str | None, reasoning_
     def shows_systems(*messages: Json) -> bool:
         return render(list(messages), [], {}).count(_SYSTEM["content"]) >= messages.count(_SYSTEM)
 
+    def shows(text: str, *messages: Json) -> bool:
+        return text in render([_USER, *messages], _TOOLS, {})
+
+    said, second = _ANSWER["content"], _CALL | {"id": _OTHER_ID, "function": {"name": "probe_second", "arguments": {}}}
     return Traits(
         tool_format=form or HERMES,
         thought_format=_thought_format(source, render, reasoning_parser),
@@ -73,6 +82,13 @@ def find_traits(source: str, render: Render, tool_parser: str | None, reasoning_
         ties_system_to_question=bool(answered) and _SYSTEM["content"] not in answered,
         shows_second_system=shows_systems(_SYSTEM, _SYSTEM, _USER),
         shows_late_system=shows_systems(_USER, _ANSWER, _SYSTEM, _USER),
+        shows_repeated_role=shows(_USER["content"], _USER),
+        shows_question_after_result=shows(_USER["content"], _CALLING, _RESULT, _USER),
+        shows_text_beside_call=shows(said, _CALLING | {"content": said}, _RESULT),
+        shows_text_before_call=shows(said, _ANSWER, _CALLING, _RESULT, _ANSWER),
+        shows_parallel_calls=shows(
+            "probe_second", _CALLING | {"tool_calls": [_CALL, second]}, _RESULT, _RESULT | {"tool_call_id": _OTHER_ID}
+        ),
     )
 
 

@@ -50,7 +50,9 @@ class GgufCheckpoint(Checkpoint):
     def optional_json(self, filename: str) -> Json:
         if filename == "generation_config.json":
             keys = self._metadata.under("general.sampling")
-            return {name: _as_written(keys.get(key)) for key, name in _SAMPLING.items() if keys.get(key) is not None}
+            own = {name: _as_written(keys.get(key)) for key, name in _SAMPLING.items() if keys.get(key) is not None}
+            key = "tokenizer.ggml.suppress_tokens"
+            return own | ({"suppress_tokens": self._metadata.items(key, int)} if key in self._metadata.values else {})
         return self._tokenizer.config() if filename == "tokenizer_config.json" else {}
 
     def embedded_tokenizer(self) -> Tokenizer:

@@ -27,8 +27,12 @@ class GgufTokenizer:
         self._metadata, self._keys = metadata, metadata.under("tokenizer.ggml")
         self._tokens = self._keys.items("tokens", str)
         self._types = self._keys.items("token_type", int, len(self._tokens))
-        self._added = {self._tokens[token]: token for token, kind in enumerate(self._types) if kind in _ADDED}
-        self._architecture = metadata.text("general.architecture", "")
+        self._architecture, ends = metadata.text("general.architecture", ""), set(_ENDS)
+        self._added = {  # some files call an end token an ordinary one
+            text: token
+            for token, (text, kind) in enumerate(zip(self._tokens, self._types, strict=True))
+            if kind in _ADDED or (kind == TokenType.NORMAL and text in ends)
+        }
 
     def end_ids(self) -> list[int]:
         stated = [self._id(role) for role in ("eos", "eot", "eom")]
@@ -156,6 +160,8 @@ class GgufTokenizer:
     def _wrapping(self, adds_bos: bool) -> processors.TemplateProcessing:
         defaults = {"bos": adds_bos, "eos": False}
         ids = {role: self._id(role) for role, adds in defaults.items() if self._keys.get(f"add_{role}_token", adds)}
+        if self._keys.text("model") == "gemma4":  # its first files deny it, and the model is lost without one
+            ids["bos"] = self._id("bos")
         names = {role: self._tokens[token] for role, token in ids.items() if token is not None}
         parts = [part for part in ("bos", "$A", "eos") if part == "$A" or part in names]
         special = [{"id": role, "ids": [ids[role]], "tokens": [text]} for role, text in names.items()]

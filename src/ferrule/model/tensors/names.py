@@ -9,7 +9,7 @@ from dataclasses import replace
 from ferrule.model.tensors.source import Tensor, TensorSource
 
 _HEAD, _EMBEDDINGS = "lm_head.weight", "model.embed_tokens.weight"
-_TEXT_MODEL = re.compile(r"(model\.)?language_model\.(model\.)?")
+_TEXT_MODEL = re.compile(r"(model\.)?language_model\.(model\.)?|model\.text_model\.")
 _EXPERT_RENAMES = {
     ".block_sparse_moe.": ".mlp.",
     ".mlp.router.layer.": ".mlp.gate.",

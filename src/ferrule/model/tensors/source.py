@@ -14,7 +14,11 @@ from ferrule.core.types import Floats
 
 FLOAT_DTYPES = ("bfloat16", "float16", "float32")
 # GGUF's quantized types. A row is a whole number of blocks, each with its own scales.
-BLOCK_DTYPES = ("q8_0", "q4_0", "q4_1", "q5_0", "q5_1", "q4_k", "q5_k", "q6_k", "iq4_nl")
+BLOCK_DTYPES = (
+    *("q8_0", "q4_0", "q4_1", "q5_0", "q5_1"),
+    *("q2_k", "q3_k", "q4_k", "q5_k", "q6_k"),
+    *("iq4_nl", "iq4_xs", "mxfp4"),
+)
 
 
 @dataclass(frozen=True)

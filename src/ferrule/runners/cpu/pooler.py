@@ -15,6 +15,7 @@ from ferrule.core.settings import Settings
 from ferrule.core.types import Floats
 from ferrule.families.protocol import EncoderArchitecture, Unimplemented
 from ferrule.model.checkpoint import Checkpoint
+from ferrule.model.opening import open_checkpoint
 from ferrule.model.tensors import open_tensors
 from ferrule.runners.cpu.base import CpuBase
 from ferrule.runners.cpu.faults import blaming
@@ -35,7 +36,7 @@ class CpuPoolingRunner(CpuBase, PoolingBase):
         self._architecture = architecture
         self.vocabulary_size = architecture.vocabulary_size
         head = (
-            Embedder(checkpoint, architecture.hidden_size)
+            Embedder(_with_sentence_files(checkpoint, settings), architecture.hidden_size)
             if architecture.task == "embed"
             else Classifier(checkpoint, checkpoint.config, architecture.task)
         )
@@ -109,3 +110,13 @@ class CpuPoolingRunner(CpuBase, PoolingBase):
 
     def _pages_for(self, tokens: int) -> int:
         return -(-tokens // self.page_size)
+
+
+def _with_sentence_files(checkpoint: Checkpoint, settings: Settings) -> Checkpoint:
+    """A GGUF file has lost its prompts, dense modules and length limit. The original model has them."""
+    if not (checkpoint.is_gguf and settings.tokenizer):
+        return checkpoint
+    original = open_checkpoint(settings.tokenizer)
+    if not original.has_sentence_files():
+        original.complete(with_code=False)
+    return original if original.find("modules.json") else checkpoint

@@ -126,10 +126,12 @@ class CpuRecorder:
         columns = (memory.queries, memory.keys, memory.values, memory.steps, memory.strengths)
         self._program.recur(*columns, layer, rates, step_bias, skip, *memory.step_limits, out)
 
-    def angles(self, frequencies: Floats, out: Columns, long: LongFrequencies | None = None) -> None:
+    def angles(
+        self, frequencies: Floats, out: Columns, long: LongFrequencies | None = None, axes: Sequence[int] = ()
+    ) -> None:
         if long:
             self.long_after, frequencies = long.after, np.concatenate([frequencies, long.frequencies])
-        self._program.angles(frequencies, out)
+        self._program.angles(frequencies, out, axes)
 
     def rms_norm(
         self, source: Columns, module: str | None, width: int, epsilon: float, out: Columns, offset: float = 0

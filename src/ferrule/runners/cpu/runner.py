@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ from ferrule.runners.cpu.caches import CacheLayout, Caches
 from ferrule.runners.cpu.faults import blaming, failing_the_step
 from ferrule.runners.cpu.lora import AdapterSites
 from ferrule.runners.cpu.recorder import CpuRecorder
+from ferrule.runners.image_rows import coordinates, horizons
 from ferrule.runners.picking import is_narrow
 from ferrule.runners.protocol import Chunk
 from ferrule.runners.sizing import chosen_context, fit_cache, less_cache
@@ -57,6 +59,7 @@ class CpuRunner(CpuBase):
         except (MemoryError, OSError) as error:
             raise StartupError(f"Not enough memory ({error}); raise ulimit -v, or {less_cache(settings)}.") from error
         self.windows, self.states = self._caches.windows, self._caches.states
+        self.abilities = replace(self.abilities, most_mutual_rows=plan.window_step_tokens)
 
     def forward(self, chunks: Sequence[Chunk]) -> Floats:
         return blaming(self._forward, chunks)
@@ -84,6 +87,7 @@ class CpuRunner(CpuBase):
         if any(chunk.adapter for chunk in chunks):
             adapters = [chunk.adapter and chunk.adapter.weights for chunk in chunks for _ in chunk.tokens]
         stand_ins = np.stack(vectors) if vectors else None
+        images = [image for chunk in chunks for image in chunk.images]
         self._program.run(
             tokens,
             positions,
@@ -99,6 +103,8 @@ class CpuRunner(CpuBase):
             else (),
             window_pages=self._caches.window_tables(chunks),
             spans=self._caches.state_spans(chunks),
+            horizons=_of_rows(horizons, chunks) if any(image.is_mutual for image in images) else (),
+            coordinates=_of_rows(coordinates, chunks) if any(image.columns for image in images) else (),
         )
         return hidden
 
@@ -130,3 +136,7 @@ class CpuRunner(CpuBase):
 
     def release(self, source: EncoderInput) -> None:
         """These models have no encoder."""
+
+
+def _of_rows(numbers: Callable[[Chunk], np.ndarray], chunks: Sequence[Chunk]) -> list[int]:
+    return [number for chunk in chunks for number in numbers(chunk).ravel().tolist()]

@@ -105,7 +105,11 @@ class GpuRecorder:
     def gate(self, activation: Activation, gate: Columns, up: Columns, out: Columns) -> None:
         self._record(lambda step: step.kernels.gate(step[out], step[gate], step[up], activation))
 
-    def angles(self, frequencies: Floats, out: Columns, long: LongFrequencies | None = None) -> None:
+    def angles(
+        self, frequencies: Floats, out: Columns, long: LongFrequencies | None = None, axes: Sequence[int] = ()
+    ) -> None:
+        if axes:
+            self._lacks()
         table = torch.stack([self._constant(each) for each in (frequencies, long.frequencies if long else frequencies)])
         if long:
             self.long_after = long.after

@@ -26,8 +26,8 @@ from ferrule.runners.protocol import Runner
 from ferrule.runners.torch import split
 from ferrule.runners.torch.base import longest_context
 from ferrule.runners.torch.decoder import DecoderRunner
-from ferrule.runners.torch.multimodal import TILING_FAMILIES, TilingVision, speech_input_of
 from ferrule.runners.torch.pooler import PoolingRunner
+from ferrule.runners.torch.speech import speech_input_of
 
 _WRITING_HEADS = ("ForCausalLM", "LMHeadModel", "ForConditionalGeneration")
 _EMBEDDING_HEADS = ("Model", "ForMaskedLM", "ForPreTraining")
@@ -42,11 +42,11 @@ def load_rank(checkpoint: Checkpoint, settings: Settings, group: Group) -> Runne
     """The runner of one rank's share. It computes only in step with the others."""
     config = read_config_of_share(checkpoint, settings, group.share)
     with _on_one_thread(settings), in_one_line(checkpoint, settings):
-        device, dtype = _placement(settings)
+        device, dtype = placement(settings)
         options = {"attn_implementation": "eager", "output_loading_info": True}
         model, report = split.load_share(config, checkpoint, group.share, dtype, **options)
         split.join_ranks(model, group)
-        return DecoderRunner(_ready(model, report, device), settings, Abilities())
+        return DecoderRunner(ready(model, report, device), settings, Abilities())
 
 
 @contextmanager
@@ -129,14 +129,7 @@ def _decoder(config: Any, checkpoint: Checkpoint, settings: Settings) -> Decoder
     # Eager attention is the reference that the runner checks itself against.
     model = _model(_kind(config, "generate"), checkpoint, settings, attn_implementation="eager")
     abilities = Abilities()
-    if config.model_type in TILING_FAMILIES:
-        processor = pretrained("AutoProcessor", checkpoint, settings)
-        for name, value in settings.mm_processor_kwargs.items():
-            if not hasattr(processor.image_processor, name):
-                raise StartupError(f"--mm-processor-kwargs sets {name}, which this model's image processor lacks.")
-            setattr(processor.image_processor, name, value)
-        abilities = Abilities(vision=TilingVision(model, processor))
-    elif config.is_encoder_decoder:
+    if config.is_encoder_decoder:
         reads_speech = config.model_type == "whisper"
         encoder = Encoder(
             context_length=longest_context(config, "max_source_positions"),
@@ -150,15 +143,15 @@ def _decoder(config: Any, checkpoint: Checkpoint, settings: Settings) -> Decoder
 
 
 def _model(kind: str, checkpoint: Checkpoint, settings: Settings, **options: Any) -> Any:
-    device, dtype = _placement(settings)
+    device, dtype = placement(settings)
     open_tensors(checkpoint)  # names a damaged file
     model, report = pretrained(
         kind, checkpoint, settings, dtype=dtype, use_safetensors=True, output_loading_info=True, **options
     )
-    return _ready(model, report, device)
+    return ready(model, report, device)
 
 
-def _ready(model: Any, report: dict[str, Any], device: torch.device) -> Any:
+def ready(model: Any, report: dict[str, Any], device: torch.device) -> Any:
     _require_none_missing(report["missing_keys"])
     return model.to(device).eval().requires_grad_(False)
 
@@ -169,7 +162,7 @@ def _require_none_missing(names: Iterable[str]) -> None:
         raise StartupError(f"The weights lack {missing[0]}, which config.json calls for; download the model again.")
 
 
-def _placement(settings: Settings) -> tuple[torch.device, str]:
+def placement(settings: Settings) -> tuple[torch.device, str]:
     device = choose_device(settings.device)
     if device.type == "cuda":  # PyTorch prefers it from Hopper on, and it compiles again for each new length
         torch.backends.cuda.enable_cudnn_sdp(False)

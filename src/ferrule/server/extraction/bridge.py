@@ -32,6 +32,9 @@ class BridgedBackend:
     async def answer(self, question: Question) -> Reply:
         return await asyncio.wrap_future(self._side.on_server(lambda: self._backend.answer(question)))
 
+    async def decide(self, text: str, question: Json) -> list[float]:
+        return await asyncio.wrap_future(self._side.on_server(lambda: self._backend.decide(text, question)))
+
 
 def check_in_child(service: Service, side: SideLoop) -> Check:
     """A caller's pattern may take years to match, and unlike a thread, the compiler's process can be killed."""

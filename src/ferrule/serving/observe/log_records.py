@@ -46,6 +46,8 @@ def finished_record(job: Job, level: int, vocabulary: Vocabulary) -> Json:
             "body": job.caller.body,
             "seeds": seeds,
         } | ({"adapters": adapters} if any(adapters) else {})
+        if job.contracts and (today := job.contracts[0].today):
+            record["obj"]["replay"]["today"] = today
     outs = [_out_item(job, answer, level) for answer in job.answers or [Answer(index=0, prompt_index=0)]]
     return record | {"out": outs[0] if len(outs) == 1 else outs}
 

@@ -82,7 +82,7 @@ class Generative(Method):
 
     def _prompt(self, state: State, question: Question, template: RequestInput) -> RequestInput:
         text = f"Text: {state.text}\n\n{_wording(question)}"
-        params = with_fields(template.params, max_tokens=0, prompt_logprobs=0)
+        params = with_fields(template.params, max_tokens=0, prompt_logprobs=0, seed=0)  # the same on any day
         shared = replace(template, params=params, may_only_score=True, task="generate", quotable=text)
         if state.images and not self._model.runner.abilities.vision:
             raise Refusal("images", "cannot be read, since this model reads only text")

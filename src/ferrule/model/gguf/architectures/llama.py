@@ -17,7 +17,17 @@ def read_config(contents: Contents, architecture: str, model_type: str) -> Json:
 
 def read_llama(contents: Contents) -> Translation:
     names = ("MixtralForCausalLM", "mixtral") if contents.keys.get("expert_count") else ("LlamaForCausalLM", "llama")
-    return decoder.translation(contents, read_config(contents, *names))
+    config = read_config(contents, *names)
+    if names[1] == "llama" and (window := _window(contents, config)):
+        config |= {"architectures": ["MistralForCausalLM"], "model_type": "mistral", "sliding_window": window}
+    return decoder.translation(contents, config)
+
+
+def _window(contents: Contents, config: Json) -> int:
+    """The converter leaves it out. Only Mistral 7B v0.1 and the models tuned from it have one, and their own sizes."""
+    sizes = config["intermediate_size"], config["max_position_embeddings"], config["rope_parameters"]["rope_theta"]
+    is_first_mistral = sizes == (14336, 32768, 1e4) and config["num_hidden_layers"] == 32
+    return contents.keys.count("attention.sliding_window", 4096 if is_first_mistral else 0, least=0)
 
 
 def read_mistral3(contents: Contents) -> Translation:

@@ -14,7 +14,7 @@ class Blocks:
         self.dtype = Dtype[stored]
         self.quantization = stored
         self.sources: tuple[str, ...] = (stored,)
-        self._group = 16 if stored == "q6_k" else 32  # the inputs that share a scale
+        self._group = 16 if stored in ("q2_k", "q3_k", "q6_k") else 32  # the inputs that share a scale
 
     def rounded(self, weights: Floats) -> Floats:
         return weights
