@@ -7,7 +7,7 @@ import gc
 import shutil
 import sys
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from random import Random
@@ -15,8 +15,9 @@ from random import Random
 import torch
 import transformers
 
+from benchmarks.gpu_encoder import race_encoder
 from benchmarks.gpu_limits import Limits, measure_limits
-from benchmarks.gpu_models import SHAPES, Shape, save_model
+from benchmarks.gpu_models import SHAPES, Shape, give_window, save_model
 from benchmarks.servers import running
 from ferrule.bench.client import Client
 from ferrule.bench.workloads import WORKLOADS, Workload, decode, extract, prefill, summary
@@ -102,6 +103,33 @@ def race(
     return rates
 
 
+def try_variant(folder: Path, shape: Shape, device: str, dtype: str, flags: Sequence[str], scale: int) -> None:
+    """On the GPU runner alone: parity, one stream, and many clients with top-p."""
+    with running([*server_commands(folder, device, dtype)[OURS], *flags], shows_log=True) as (client, _):
+        require_parity(client, folder, shape, device, dtype)
+        workloads = {
+            "one stream": partial(decode, clients=1, tokens=scale),
+            f"{scale} streams with top-p": partial(decode, clients=scale, tokens=scale // 2, top_k=0, top_p=0.9),
+        }
+        print(", ".join(f"{rate:.4g} tok/s for {name}" for name, rate in rates_of(client, workloads, 1).items()))
+
+
+def try_variants(device: str, dtype: str, is_small: bool) -> None:
+    shape, variants = SHAPES["small" if is_small else "1B"], {"A sliding window of 256": list[str]()}
+    if is_small or torch.cuda.device_count() > 1:
+        variants["That on two ranks"] = ["--tensor-parallel-size", "2"]
+    if not is_small and len(variants) > 1:
+        variants["That without graphs"] = ["--tensor-parallel-size", "2", "--enforce-eager"]
+    with tempfile.TemporaryDirectory() as scratch:
+        save_model(folder := Path(scratch), shape, device, dtype)
+        give_window(folder, 256)
+        for name, flags in variants.items():
+            print(f"\n## {name}\n", flush=True)
+            try_variant(folder, shape, device, dtype, flags, 4 if is_small else 128)
+    print()
+    race_encoder(device, is_small)
+
+
 def print_table(rates: dict[str, dict[str, float]], shape: Shape, limits: Limits) -> None:
     peers = [name for name in rates if name != OURS]
     print("| Workload |", " | ".join([OURS, "Share of the limit", *peers]), "|\n|---|---|---|" + "---|" * len(peers))
@@ -131,6 +159,7 @@ def main() -> None:
             folder, shape = Path(scratch), SHAPES[name]
             save_model(folder, shape, device, dtype)
             print_table(race(folder, shape, device, dtype, workloads, rounds), shape, limits)
+    try_variants(device, dtype, options.small)
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ from random import Random
 from typing import NamedTuple
 
 import torch
+import transformers
 from safetensors.torch import save_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
@@ -66,6 +67,22 @@ def save_model(folder: Path, shape: Shape, device: str, dtype: str) -> None:
         files |= dict.fromkeys(tensors, file)
     (folder / "model.safetensors.index.json").write_text(json.dumps({"metadata": {}, "weight_map": files}))
     _save_tokenizer(folder, shape.vocabulary)
+
+
+def give_window(folder: Path, window: int) -> None:
+    """Makes a saved model into a Mistral, which has the same tensors."""
+    config = json.loads((folder / "config.json").read_text())
+    config |= {"architectures": ["MistralForCausalLM"], "model_type": "mistral", "sliding_window": window}
+    (folder / "config.json").write_text(json.dumps(config))
+
+
+def save_encoder(folder: Path, layers: int, hidden: int) -> transformers.BertModel:
+    sizes = {"hidden_size": hidden, "intermediate_size": 4 * hidden, "num_attention_heads": hidden // 64}
+    torch.manual_seed(0)
+    model = transformers.BertModel(transformers.BertConfig(vocab_size=2048, num_hidden_layers=layers, **sizes))
+    model.save_pretrained(folder)
+    _save_tokenizer(folder, 2048)
+    return model.eval()
 
 
 def _random(size: tuple[int, ...], device: str) -> torch.Tensor:

@@ -25,7 +25,7 @@ vLLM's and SGLang's spellings both work as flags. Besides those in the tables:
 | `ferrule serve MODEL` | `--model MODEL` |
 | `--disable-radix-cache` | `--no-enable-prefix-caching` |
 | `--enable-trace` | `--otlp-traces-endpoint localhost:4317`, unless an endpoint is given |
-| `--enforce-eager`, `--enable-metrics` and the like | Nothing, since they ask for what is so already |
+| `--enable-chunked-prefill`, `--enable-metrics` and the like | Nothing, since they ask for what is so already |
 
 Any other flag of theirs stops the launch by name.
 """

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from ferrule.core.errors import StartupError
 from ferrule.core.settings import Settings
 from ferrule.runners.protocol import PAGE_SIZE, pages_behind
-from ferrule.runners.sizing import CacheCosts, GpuMemory, fit_cache, fit_gpu_pages
+from ferrule.runners.sizing import CacheCosts, GpuMemory, fit_cache, fit_gpu_cache
 
 PLENTY = 1 << 40
 
@@ -57,7 +57,7 @@ def test_snapshots_are_bounded_by_the_prefix_cache():
 def gpu_cache_gigabytes(free=60, working=3, sharers=1, **settings):
     """Beside 16 GB of weights, on a GPU of 80."""
     memory = GpuMemory(free << 30, 80 << 30, working << 30, sharers)
-    return fit_gpu_pages(Settings(**settings), 1 << 17, 1 << 21, 16 << 30, memory)[0] / 512
+    return fit_gpu_cache(Settings(**settings), 1 << 17, CacheCosts(1 << 21), 16 << 30, memory).pages / 512
 
 
 def test_a_gpu_keeps_room_for_the_measured_step_and_for_other_replicas():

@@ -77,10 +77,10 @@ async def run_rows(
             await asyncio.gather(*window, return_exceptions=True)
 
 
-async def answer_all(texts: Sequence[str], extract: Extract, concurrency: int) -> list[Outcome]:
+async def answer_all(texts: Sequence[object], extract: Extract, concurrency: int) -> list[Outcome]:
     """For a job whose records are kept in memory."""
 
-    async def answer(text: str) -> Outcome:
+    async def answer(text: object) -> Outcome:
         outcome = await extract(text)
         bar.update()
         return outcome

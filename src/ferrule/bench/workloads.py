@@ -119,8 +119,8 @@ def story(rng: Random, tokens: int) -> Json:
     return {"prompt": prompt, "max_tokens": tokens, **sampling}
 
 
-def decode(client: Client, rng: Random, clients: int, tokens: int) -> Round:
-    replies, seconds = timed(client.ask, [story(rng, tokens) for _ in range(clients)], clients)
+def decode(client: Client, rng: Random, clients: int, tokens: int, **sampling: float) -> Round:
+    replies, seconds = timed(client.ask, [story(rng, tokens) | sampling for _ in range(clients)], clients)
     return Round(sum(reply["usage"]["completion_tokens"] for reply in replies) / seconds)
 
 

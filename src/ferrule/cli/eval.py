@@ -76,11 +76,12 @@ def _setups(flags: Sequence[argparse.Namespace], options: argparse.Namespace) ->
 async def _trial(setup: Setup, examples: Sequence[Example], concurrency: int) -> Trial:
     from ferrule.batch.run import answer_all
     from ferrule.extraction.evaluation.trial import Trial
+    from ferrule.extraction.on_pages import as_shown
 
     async with AsyncExitStack() as stack:
         extractor = await setup.open(stack, has_details=True)
         start = time.perf_counter()
-        records = await answer_all([example.text for example in examples], extractor.extract, concurrency)
+        records = await answer_all(as_shown(examples, setup.shown_pages), extractor.extract, concurrency)
         seconds = time.perf_counter() - start
     failures = [(each, record) for each, record in zip(examples, records, strict=True) if record.error is not None]
     if failures:

@@ -181,7 +181,8 @@ async def _extract(
             if details and not details.is_calibrated:
                 notify(UNCALIBRATED)
             before, keeps = ledger.done, bool(rows.kept)
-            readers = stack.enter_context(DocumentReaders(total - before, options.threads, cache))
+            readers = DocumentReaders(total - before, options.threads, cache, shown_pages=setup.shown_pages)
+            stack.enter_context(readers)
             try:
                 answering = await Job(options, setup, rows, total, readers, stack).answering(extractor, teacher, before)
                 details = details and replace(details, review_below=answering.review_below)

@@ -21,7 +21,7 @@ from ferrule.core.settings import (
 
 # Flags of vLLM and SGLang that ask for what is so already.
 _ALREADY_SO = (
-    "--enforce-eager --disable-cuda-graph --disable-decode-cuda-graph --disable-prefill-cuda-graph "
+    "--disable-cuda-graph --disable-decode-cuda-graph --disable-prefill-cuda-graph "
     "--enable-auto-tool-choice --enable-chunked-prefill --enable-metrics --enable-cache-report "
     "--enable-prompt-tokens-details --enable-request-id-headers "
     "--constrained-json-disable-any-whitespace"

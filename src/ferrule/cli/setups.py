@@ -14,8 +14,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ferrule.cli.common import SCHEMA_HELP, declare_model_or_url, engine_settings, positive, read_schema
+from ferrule.cli.flags import add_flag
 from ferrule.core.errors import StartupError
-from ferrule.core.settings import DEFAULT_ENCODER, DEFAULT_MODEL, DEFAULT_SCHEMA_VIEW, SCHEMA_VIEWS, USUAL_CONCURRENCY
+from ferrule.core.settings import (
+    DEFAULT_ENCODER,
+    DEFAULT_MODEL,
+    DEFAULT_SCHEMA_VIEW,
+    SCHEMA_VIEWS,
+    USUAL_CONCURRENCY,
+    Settings,
+)
 
 if TYPE_CHECKING:
     from ferrule.admission.chat import Message
@@ -25,7 +33,7 @@ if TYPE_CHECKING:
     from ferrule.extraction.models.backend import Backend
     from ferrule.extraction.models.encoders import Encoders
     from ferrule.extraction.models.remote_tuned import RemoteTuned
-    from ferrule.extraction.outcome import Outcome
+    from ferrule.extraction.on_pages import Extract
     from ferrule.extraction.pipeline import Pipeline
     from ferrule.readers.options import ReadOptions
     from ferrule.serving.service import Service
@@ -46,6 +54,7 @@ def declare_setup(parser: argparse.ArgumentParser) -> None:
     declare_locale(add)
     add("--max-tokens", type=positive, metavar="N", help="a longer answer fails its row (default 1024)")
     add("--thinking", choices=("on", "off"), help="for a model that can think before it answers (default: its own)")
+    add_flag(group, Settings, "show_pages")
     declare_encoder(add)
     declare_model_or_url(parser)
 
@@ -91,7 +100,7 @@ def check_for_mistakes(schema: Json) -> None:
 
 @dataclass(frozen=True)
 class Opened:
-    extract: Callable[[str], Awaitable[Outcome]]
+    extract: Extract
     identity: Json  # what a job that is resumed must share with it
     is_calibrated: bool
     check: Check | None
@@ -118,6 +127,9 @@ class Setup:
         tuned = self._served or self.tuned
         if not tuned and self.given_schema is None:
             raise StartupError("There is no schema; give --schema, --fields or --tuned.")
+        self.shown_pages: int = Settings(show_pages=options.show_pages or 0).show_pages
+        if self.shown_pages and (self._served or getattr(options, "teacher", None)):
+            raise StartupError("A teacher and a server's tuned model are sent only text; leave out --show-pages.")
         self._thinking = None if options.thinking is None else options.thinking == "on"
         if tuned and self._thinking:
             raise StartupError("A tuned model answers without thinking; leave out --thinking.")
@@ -218,6 +230,7 @@ class Setup:
                 settings | {"model": options.model}, options.encoder or DEFAULT_ENCODER
             )
         model = settings.pop("model", options.model or usual_model or DEFAULT_MODEL)
+        settings["show_pages"] = self.shown_pages
         settings["prefix_cache_bytes"] = _PREFIX_BYTES_WITH_EXAMPLES if self.examples else _PREFIX_BYTES
         stack.callback((runtime := Runtime(model, settings)).close)
         stack.callback((encoders := self._encoders(runtime.service)).close)
@@ -254,7 +267,7 @@ class Setup:
     def _encoders(self, service: Service | None = None) -> Encoders:
         from ferrule.extraction.models.encoders import Encoders
 
-        return Encoders(self._options.encoder or DEFAULT_ENCODER, self._options.threads, service)
+        return Encoders(self._options.encoder or DEFAULT_ENCODER, self._options, service)
 
     async def _pipeline(self, backend: Backend, encoders: Encoders, has_details: bool) -> Pipeline:
         from ferrule.extraction.training.fitting import fit
@@ -266,12 +279,13 @@ class Setup:
             notify(f"{component.encoder} fills {', '.join(component.fields)}.")
         return await pipeline.checked(self._split)
 
-    def _opened(self, extract: Callable[[str], Awaitable[Outcome]], model: str, pipeline: Pipeline) -> Opened:
+    def _opened(self, extract: Extract, model: str, pipeline: Pipeline) -> Opened:
         parts = {
             "model": model,
             "prompt": [self._options.instructions, self._options.show_schema],
             "thinking": self._thinking,
             "locale": self.task.locale,
+            "count_of_shown_pages": self.shown_pages or None,
             "file_of_examples": self.examples.digest if self.examples else None,
             "tuned_model": self.tuned.digest if self.tuned else None,
             "encoder": self._options.encoder or DEFAULT_ENCODER,

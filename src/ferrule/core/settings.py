@@ -63,6 +63,7 @@ class ModelSettings(Group):
         "auto", "The CPU runner packs weights to int8 unless told `none`", choices=("auto", "int8", "none")
     )
     weight_cache: bool = setting(True, "Keep packed weights on disk")
+    enforce_eager: bool = setting(False, "The GPU runner captures no CUDA graphs")
     kernel: str | None = setting(
         None, "An instruction set, such as `avx2` or `portable`", default_text="the best", metavar="NAME"
     )
@@ -198,6 +199,12 @@ class InputSettings(Group):
     allowed_local_media_path: str | None = setting(None, "Read `file:` URLs from within this folder", metavar="FOLDER")
     mm_processor_cache_gb: float = setting(1.0, "Memory for encoded images; 0 is off", limit=at_least(0), metavar="GIB")
     mm_processor_kwargs: Mapping[str, Any] = setting({}, "Settings of the model's image processor", metavar="JSON")
+    show_pages: int = setting(
+        0,
+        "In extraction, how many of a document's first pages the model sees as pictures too",
+        limit=Limit(lambda pages: 0 <= pages <= 64, "from 0 to 64"),
+        metavar="N",
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import accumulate, pairwise
@@ -29,6 +29,7 @@ class Words(NamedTuple):
 class Document:
     text: str
     start: int = 0  # in the whole text
+    pictures: Sequence[bytes] = ()  # of its pages, as JPEG
     # By encoder, so that all components and all folds share them.
     embeddings: dict[str, Floats] = field(default_factory=dict, repr=False)
     words: dict[str, Words] = field(default_factory=dict, repr=False)

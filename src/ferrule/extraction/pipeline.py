@@ -28,6 +28,7 @@ from ferrule.extraction.models.encoders import Encoders
 from ferrule.extraction.outcome import Failure, Outcome, Reply
 from ferrule.extraction.record import Path, Record
 from ferrule.extraction.task import Task
+from ferrule.readers.documents.content import Content
 from ferrule.values.fields import Parsed
 
 AnyComponent = Annotated[
@@ -74,20 +75,24 @@ class Pipeline:
 
     async def extract(self, text: object) -> Outcome:
         """Raises only what would fail the other texts too."""
+        pictures = text.pictures if isinstance(text, Content) else ()
+        text = text.text if isinstance(text, Content) else text
+        if pictures and self.fitted.check:
+            raise StartupError("A precision is checked on texts alone; leave out either it or --show-pages.")
         if not isinstance(text, str) or not text.strip():
             return Outcome(error="the text is empty" if isinstance(text, str) else f"it is not text: {brief(text)}")
         try:
-            return await self.record_of(text)
+            return await self.record_of(text, pictures)
         except (Unavailable, StartupError):
             raise
         except FerruleError as error:
             return Outcome(error=str(error))
 
-    async def record_of(self, text: str) -> Outcome:
+    async def record_of(self, text: str, pictures: Sequence[bytes] = ()) -> Outcome:
         """Raises whatever goes wrong, but for a validator's verdict."""
         schema = self.task.record
         context = Context(schema, self.backend, self.encoders, self.has_details)
-        record = await predict(self.fitted.components, Document(text), context)
+        record = await predict(self.fitted.components, Document(text, pictures=pictures), context)
         if missing := [name for name in schema.fields if name not in record.members]:
             raise Refusal(None, f"{missing[0]} is required, and no quote was found for it")
         parsed = (

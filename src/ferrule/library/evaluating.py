@@ -12,6 +12,7 @@ from ferrule.extraction.evaluation.precision.check import require_precision
 from ferrule.extraction.evaluation.result import Evaluation
 from ferrule.extraction.evaluation.trial import Trial, cautions
 from ferrule.extraction.examples import Example, GivenExamples, read_examples
+from ferrule.extraction.on_pages import as_shown
 from ferrule.extraction.pipeline import Pipeline
 from ferrule.library.extracting import warn
 from ferrule.library.runtime import Runtime
@@ -33,6 +34,7 @@ async def evaluate(
     for notice in test.notices + cautions(test.labelled, taught):
         warn(notice)
     start = time.perf_counter()
-    records = await runtime.each([example.text for example in test.labelled], extract, use_tqdm)
+    given = await asyncio.to_thread(as_shown, test.labelled, runtime.service.settings.show_pages)
+    records = await runtime.each(given, extract, use_tqdm)
     seconds = time.perf_counter() - start
     return await asyncio.to_thread(lambda: Trial(schema, test.labelled, records, seconds).evaluation(precision, taught))

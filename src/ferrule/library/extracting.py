@@ -91,7 +91,8 @@ async def reviewed_outcomes(
     if name := next((each for each in given if isinstance(each, str) and _names_a_document(each)), None):
         raise Refusal("texts", f"has the name of a file, which would be taken for a text; give Path({name!r})")
     documents = sum(isinstance(each, DocumentFile) for each in given)
-    with DocumentReaders(documents, runtime.service.settings.threads) as readers:
+    settings = runtime.service.settings
+    with DocumentReaders(documents, settings.threads, shown_pages=settings.show_pages) as readers:
         extract = taking_documents(replace(pipeline, has_details=details or check is not None).extract, readers)
         records = await runtime.each(given, extract, use_tqdm)
     if check is None:
@@ -122,7 +123,7 @@ def _accepted(record: Outcome, review: bool | None) -> object:
 class Pipelines:
     def __init__(self, runtime: Runtime, tuned: Tuned | None, encoder: str | None) -> None:
         self._runtime, self.tuned = runtime, tuned
-        self.encoders = Encoders(encoder, runtime.service.settings.threads, runtime.service)
+        self.encoders = Encoders(encoder, runtime.service.settings, runtime.service)
         self._last_fitted: dict[object, Fitted] = {}  # since fitting takes seconds
         self._taught_labels: TaughtLabels | None = None
 

@@ -15,14 +15,15 @@ import torch
 from ferrule.core import machine
 from ferrule.core.errors import StartupError, Unavailable, first_line
 from ferrule.core.settings import Settings
-from ferrule.core.types import Floats
+from ferrule.core.types import Floats, Json
 from ferrule.runners.image_rows import mutual_image_cut_at
 from ferrule.runners.protocol import Chunk, StepFailed, embeddings_within
-from ferrule.runners.sizing import GPU_SHARERS, GpuMemory, fit_gpu_pages, fit_pages
+from ferrule.runners.sizing import GPU_SHARERS, CacheCosts, CachePlan, GpuMemory, fit_cache, fit_gpu_cache
 
 logger = logging.getLogger("ferrule")
 Rows = TypeVar("Rows", torch.Tensor, Floats)
 
+_TOO_LARGE_FOR_FLOAT16 = ("gemma", "glm4", "t5")
 _ROWS_PER_DECODER = 8  # a token, and some that are forced or guessed
 
 
@@ -33,6 +34,16 @@ def choose_device(name: str) -> torch.device:
         return torch.zeros(1, device=name).device
     except Exception as error:  # each backend has errors of its own
         raise StartupError(f"--device {name} cannot be used ({first_line(error)}); choose another.") from None
+
+
+def chosen_dtype(settings: Settings, place: torch.device, config: Json, stored: str) -> str:
+    """On a GPU, a type of 16 bits that its tensor cores have and in which the model does not overflow."""
+    if settings.dtype != "auto" or place.type != "cuda":
+        return settings.dtype.replace("auto", "float32")
+    overflows = str(config.get("model_type")).startswith(_TOO_LARGE_FOR_FLOAT16)
+    if torch.cuda.get_device_capability(place) < (8, 0):  # no bfloat16
+        return "float32" if overflows else "float16"
+    return "float16" if stored == "float16" and not overflows else "bfloat16"
 
 
 def most_step_rows(settings: Settings) -> int:
@@ -51,17 +62,17 @@ def peak_bytes(place: torch.device, work: Callable[[], object]) -> int:
     return torch.cuda.max_memory_reserved(place) - before
 
 
-def fit_pages_on(
-    place: torch.device, settings: Settings, context: int, page_bytes: int, weight_bytes: int, working_bytes: int
-) -> tuple[int, int]:
-    """How many KV pages to reserve, and the context, once the weights are loaded."""
+def fit_cache_on(
+    place: torch.device, settings: Settings, context: int, costs: CacheCosts, weight_bytes: int, working_bytes: int
+) -> CachePlan:
+    """What to reserve, and the context, once the weights are loaded."""
     if place.type != "cuda":
         available = machine.available_memory() + weight_bytes
         sharers = settings.data_parallel_size * settings.tensor_parallel_size
-        return fit_pages(settings, context, page_bytes, weight_bytes, available, sharers)
+        return fit_cache(settings, context, costs, weight_bytes, available, sharers)
     torch.cuda.empty_cache()
     memory = GpuMemory(*torch.cuda.mem_get_info(place), working_bytes, int(os.environ.get(GPU_SHARERS, 1)))
-    return fit_gpu_pages(settings, context, page_bytes, weight_bytes, memory)
+    return fit_gpu_cache(settings, context, costs, weight_bytes, memory)
 
 
 def is_out_of_memory(error: BaseException) -> bool:

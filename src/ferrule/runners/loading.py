@@ -49,11 +49,13 @@ def load_model(settings: Settings) -> Model:
     model = (_load_for_gpu if tries_gpu else _load_without_gpu_runner)(checkpoint, settings)
     if not (model.ranks or model.runner.abilities.pooler):
         model.runner.abilities = replace(model.runner.abilities, vision=vision_of(checkpoint, settings, model.runner))
+    if settings.show_pages and not model.runner.abilities.vision:
+        raise StartupError(f"--show-pages needs a model that takes images, and {settings.model} does not.")
     return model
 
 
 def wants_gpu_runner(settings: Settings) -> bool:
-    if settings.runner not in ("auto", "generate") or _rules_out_torch(settings):
+    if settings.runner not in ("auto", "generate", "pooling") or _rules_out_torch(settings):
         return settings.runner == "gpu"
     return uses_gpu(settings.device)
 
@@ -78,13 +80,15 @@ def _load_for_gpu(checkpoint: Checkpoint, settings: Settings) -> Model:
     return model
 
 
-def _load_on_gpu_runner(architecture: Architecture, checkpoint: Checkpoint, settings: Settings) -> Model:
+def _load_on_gpu_runner(
+    architecture: Architecture | EncoderArchitecture, checkpoint: Checkpoint, settings: Settings
+) -> Model:
     limits = gpu.where_unstated(settings, max_num_seqs=GPU_SEQUENCES, max_num_batched_tokens=GPU_BATCHED_TOKENS)
     settings = replace(settings, **limits)
     if settings.tensor_parallel_size > 1:
         model = _load_split(checkpoint, settings, on_gpu_runner=True)
     else:
-        language = load_language(checkpoint, settings, architecture.vocabulary_size)
+        language = _language_for(architecture, checkpoint, settings)
         model = Model(**vars(language), runner=gpu.load_runner(architecture, checkpoint, settings))
     # A GPU's pages take their memory whether or not they hold anything.
     return replace(model, limits=limits | gpu.where_unstated(settings, prefix_cache_bytes=cache_bytes(model.runner)))
@@ -194,17 +198,20 @@ def _load_split(checkpoint: Checkpoint, settings: Settings, on_gpu_runner: bool)
 def _load_for_cpu(
     architecture: Architecture | EncoderArchitecture, checkpoint: Checkpoint, settings: Settings
 ) -> Model:
+    language = _language_for(architecture, checkpoint, settings)
     if isinstance(architecture, EncoderArchitecture):
-        return _load_encoder(architecture, checkpoint, settings)
-    language = load_language(checkpoint, settings, architecture.vocabulary_size)
+        return Model(**vars(language), runner=CpuPoolingRunner(architecture, checkpoint, settings))
     return Model(**vars(language), runner=CpuRunner(architecture, checkpoint, settings))
 
 
-def _load_encoder(architecture: EncoderArchitecture, checkpoint: Checkpoint, settings: Settings) -> Model:
+def _language_for(
+    architecture: Architecture | EncoderArchitecture, checkpoint: Checkpoint, settings: Settings
+) -> Language:
+    if not isinstance(architecture, EncoderArchitecture):
+        return load_language(checkpoint, settings, architecture.vocabulary_size)
     if not (checkpoint.find("tokenizer.json") and (architecture.task != "embed" or checkpoint.has_sentence_files())):
         checkpoint.complete(with_code=False)
-    language = load_language(checkpoint, settings, writes=False)
-    return Model(**vars(language), runner=CpuPoolingRunner(architecture, checkpoint, settings))
+    return load_language(checkpoint, settings, writes=False)
 
 
 def _is_recurrent(checkpoint: Checkpoint) -> bool:

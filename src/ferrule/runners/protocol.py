@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Protocol
 from ferrule.core.errors import Unavailable
 from ferrule.core.request import Adapter, Embeddings, EncoderInput, ImageSpan, Pooling
 from ferrule.core.types import Floats, Mask
+from ferrule.families.protocol import LayerState, PagedKv
 from ferrule.model.abilities import Abilities
 
 PAGE_SIZE = 16
@@ -106,6 +107,17 @@ class Runner(PageStore, Protocol):
 
     def release(self, source: EncoderInput) -> None:
         """No sequence reads this any more."""
+
+
+def padded_rows(chunks: Sequence[Chunk], buckets: Sequence[int]) -> int | None:
+    """The least of the ascending `buckets` that holds a step, if a graph could serve it."""
+    rows, is_plain = sum(len(chunk.tokens) for chunk in chunks), not any(chunk.embeddings for chunk in chunks)
+    return next((each for each in buckets if each >= rows), None) if is_plain else None
+
+
+def sliding_layers(states: Sequence[LayerState], context: int) -> dict[int, PagedKv]:
+    """Those whose pages can be freed before a sequence ends."""
+    return {layer: kv for layer, kv in enumerate(states) if isinstance(kv, PagedKv) and 0 < kv.window < context}
 
 
 def pages_behind(window: int, page_size: int) -> int:

@@ -65,31 +65,23 @@ def chosen_context(settings: Settings, longest: int) -> int:
     return settings.max_model_len or longest
 
 
-def fit_pages(
-    settings: Settings, context: int, page_bytes: int, weight_bytes: int, available: int, sharers: int
-) -> tuple[int, int]:
-    """How many KV pages to reserve, and the context, for a runner that keeps nothing else."""
-    plan = fit_cache(settings, context, CacheCosts(page_bytes), weight_bytes, available, sharers)
-    return plan.pages, plan.context
-
-
-def fit_gpu_pages(
-    settings: Settings, context: int, page_bytes: int, weight_bytes: int, memory: GpuMemory
-) -> tuple[int, int]:
-    """Likewise. Replicas on one GPU get equal parts of its total, so it does not matter which of them starts first."""
+def fit_gpu_cache(
+    settings: Settings, context: int, costs: CacheCosts, weight_bytes: int, memory: GpuMemory
+) -> CachePlan:
+    """Replicas on one GPU get equal parts of its total, so it does not matter which of them starts first."""
     share, working = settings.gpu_memory_utilization or _GPU_UTILIZATION, memory.working + _GPU_UNMEASURED_BYTES
     allowed = memory.free + weight_bytes
     if not settings.kv_cache_memory_bytes:
         allowed = min(allowed, int(memory.total * share) // memory.sharers)
-    needed = settings.kv_cache_memory_bytes or _least_pages(settings, context) * page_bytes
+    needed = settings.kv_cache_memory_bytes or costs.of_one_sequence(_least_pages(settings, context))
     if needed > (spare := allowed - weight_bytes - working):
         raise StartupError(
             f"Not enough GPU memory: {_megabytes(weight_bytes)} of weights, {_megabytes(working)} for a step and "
             f"{_megabytes(needed)} of KV cache are needed, and {_megabytes(allowed)} available; free some, "
             "raise --gpu-memory-utilization, or lower --max-model-len and --max-num-batched-tokens."
         )
-    plan = _share_out(settings, context, CacheCosts(page_bytes), settings.kv_cache_memory_bytes or spare)
-    return plan.pages, plan.context
+    step_pages = max(_WINDOW_STEP_PAGES, settings.max_num_batched_tokens // PAGE_SIZE)  # a GPU needs long steps
+    return _share_out(settings, context, costs, settings.kv_cache_memory_bytes or spare, step_pages)
 
 
 def fit_cache(
@@ -109,7 +101,9 @@ def _least_pages(settings: Settings, context: int) -> int:
     return -(-(context if settings.max_model_len else min(context, _LEAST_CONTEXT)) // PAGE_SIZE)
 
 
-def _share_out(settings: Settings, context: int, costs: CacheCosts, room: int) -> CachePlan:
+def _share_out(
+    settings: Settings, context: int, costs: CacheCosts, room: int, step_pages: int = _WINDOW_STEP_PAGES
+) -> CachePlan:
     context_pages, least_pages = -(-context // PAGE_SIZE), _least_pages(settings, context)
     least_bytes = costs.of_one_sequence(least_pages)
     slots = _fit_slots(settings, costs.slot_bytes, min(int(room * _STATE_SHARE), room - least_bytes + costs.slot_bytes))
@@ -125,7 +119,6 @@ def _share_out(settings: Settings, context: int, costs: CacheCosts, room: int) -
     if pages < context_pages:
         context = pages * PAGE_SIZE
         logger.warning("The KV cache holds %d tokens, so that is the longest context.", context)
-    step_pages = _WINDOW_STEP_PAGES
     if window_pages * PAGE_SIZE < context:
         step_pages = min(step_pages, window_pages - costs.least_window_pages + 1)
     return CachePlan(context, pages, min(window_pages, pages), step_pages * PAGE_SIZE, slots)

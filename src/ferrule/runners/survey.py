@@ -99,14 +99,22 @@ def _add_cpu_runner(
     check_tensors(architecture, source)
 
 
-def _add_gpu_runner(found: Survey, checkpoint: Checkpoint, settings: Settings, architecture: Architecture) -> None:
-    found.runner, found.task, found.context = "gpu", "generate", chosen_context(settings, architecture.context_length)
-    found.cache_tokens, source = _tokens_to_size(settings, found.context), list_tensors(checkpoint)
-    dtype = settings.dtype.replace("auto", source.main_dtype)
+def _add_gpu_runner(
+    found: Survey, checkpoint: Checkpoint, settings: Settings, architecture: Architecture | EncoderArchitecture
+) -> None:
+    from ferrule.runners.devices import choose_device, chosen_dtype
+
+    found.runner, found.context = "gpu", chosen_context(settings, architecture.context_length)
+    source = list_tensors(checkpoint)
+    dtype = chosen_dtype(settings, choose_device(settings.device), checkpoint.config, source.main_dtype)
     weight_bytes, kv_bytes = (
         4 if each == "float32" else 2 for each in (dtype, settings.kv_cache_dtype.replace("auto", dtype))
     )
     check_tensors(architecture, source)
+    if isinstance(architecture, EncoderArchitecture):
+        found.task, found.weight_bytes = architecture.task, weight_bytes * _values_in(source)
+        return
+    found.task, found.cache_tokens = "generate", _tokens_to_size(settings, found.context)
     if found.ranks > 1:
         share = Share(0, found.ranks, splittable_decoder(checkpoint, found.ranks))
         architecture, source = share.decoder, cut_tensors(source, share.layer_cuts(), 0)
@@ -126,8 +134,13 @@ def _add_torch_ranks(found: Survey, checkpoint: Checkpoint, settings: Settings) 
 
 def _add_sizes(found: Survey, own: Architecture, source: TensorSource, weight_bytes: int, kv_bytes: int) -> None:
     """From what one rank holds, and the bytes of one value."""
-    values = sum(2 * state.heads * state.head_dim for state in own.layer_states if isinstance(state, PagedKv))
-    found.cache_bytes = found.ranks * (found.cache_tokens or 0) * values * kv_bytes
+    tokens, frees_windows = found.cache_tokens or 0, found.runner == "gpu"
+    values = sum(
+        2 * kv.heads * kv.head_dim * (min(tokens, kv.window) if kv.window and frees_windows else tokens)
+        for kv in own.layer_states
+        if isinstance(kv, PagedKv)
+    )
+    found.cache_bytes = found.ranks * values * kv_bytes
     found.weight_bytes = found.ranks * weight_bytes * _values_in(source)
 
 

@@ -32,7 +32,7 @@ class TunedModel:
         except Refusal as refusal:
             raise StartupError(f"The adapter in {tuned.folder} {refusal.reason}") from None
         manifest, self._service = tuned.manifest, service
-        self.encoders, self.fitted = Encoders(encoder, service.settings.threads, service), manifest.fitted
+        self.encoders, self.fitted = Encoders(encoder, service.settings, service), manifest.fitted
         asyncio.run(tuned.check(service, self.encoders))
         self.card: Json = {
             "id": self.name,

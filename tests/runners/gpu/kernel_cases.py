@@ -5,7 +5,9 @@ import sys
 import numpy as np
 import torch
 
+from ferrule.core.request import ImageSpan
 from ferrule.runners.gpu.plan import Inputs, plan_step
+from ferrule.runners.gpu.twins import Sight
 from ferrule.runners.protocol import PAGE_SIZE, Chunk
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -23,20 +25,24 @@ def columns(rows, width, dtype):
     return noise(rows, width + 48, dtype=dtype)[:, 16 : 16 + width]
 
 
-def ragged(spans, buckets=(), processors=1):
+def ragged(spans, buckets=(), busy_tiles=1, images=()):
     """The inputs of a step whose pages are shuffled, and how many pages there are."""
     counts = [-(-(start + length) // PAGE_SIZE) for start, length in spans]
-    tables = np.split(np.random.default_rng(0).permutation(sum(counts)), np.cumsum(counts))
-    plan = plan_step(
-        [Chunk([0] * n, start, list(own), []) for (start, n), own in zip(spans, tables, strict=False)], buckets
-    )
-    return Inputs.of(torch.from_numpy(plan.numbers).to(DEVICE), plan.shape, processors), sum(counts)
+    tables = (np.split(np.random.default_rng(seed).permutation(sum(counts)), np.cumsum(counts)) for seed in (0, 1))
+    chunks = [
+        Chunk([0] * length, start, list(own), [], window_pages=list(sliding), images=() if index else images)
+        for index, ((start, length), own, sliding) in enumerate(zip(spans, *tables, strict=False))
+    ]
+    plan = plan_step(chunks, buckets, busy_tiles)
+    return Inputs.of(torch.from_numpy(plan.numbers).to(DEVICE), plan.shape), sum(counts)
 
 
-def attend(dtype, spans, heads, kv_heads, dim, window=0, cap=0, **options):
+def attend(dtype, spans, heads, kv_heads, dim, *sight, kind=0, **options):
+    """Of the step's first kind of tile, or its last."""
     inputs, pages = ragged(spans, **options)
     out, queries = (columns(len(inputs.tokens), heads * dim, dtype) for _ in range(2))
-    return out, queries, noise(pages, 2, PAGE_SIZE, kv_heads, dim, dtype=dtype), inputs.tiles, dim**-0.5, window, cap
+    cache = noise(pages, 2, PAGE_SIZE, kv_heads, dim, dtype=dtype)
+    return out, queries, cache, inputs.tiles[kind], dim**-0.5, Sight(*sight)
 
 
 def store_kv(dtype, heads, dim):
@@ -77,10 +83,14 @@ def arrival_times(dtype, count):
 
 
 ODD = {
-    "attend, split": (attend, DECODING, 6, 2, 12, 0, 0, {"buckets": [16], "processors": 8}),
-    "attend, split window": (attend, DECODING[:2], 5, 1, 20, 150, 0, {"processors": 4}),
-    "attend, prompts": (attend, PROMPTS, 7, 1, 24, {}),
-    "attend, window and cap": (attend, PROMPTS, 2, 2, 6, 19, 1.5, {"buckets": [96]}),
+    "attend, split": (attend, DECODING, 6, 2, 12, {"buckets": [16], "busy_tiles": 8}),
+    "attend, split window": (attend, [(400, 2), (17, 3)], 5, 1, 20, 150, 0, True, {"busy_tiles": 4}),
+    "attend, prompts": (attend, PROMPTS, 7, 1, 24, {"kind": -1}),
+    "attend, beside prompts": (attend, [*PROMPTS, (400, 1)], 2, 1, 8, {"busy_tiles": 4}),
+    "attend, split prompt": (attend, [(600, 20)], 2, 1, 8, {"busy_tiles": 8}),
+    "attend, window": (attend, PROMPTS, 2, 2, 6, 19, {"buckets": [96], "kind": -1}),
+    "attend, image": (attend, PROMPTS, 2, 1, 6, 9, {"images": [ImageSpan(8, 38, is_mutual=True)], "kind": -1}),
+    "attend, both ways": (attend, [(0, 70)], 2, 2, 6, 9, 8, {"images": [ImageSpan(0, 70, is_mutual=True)]}),
     "attend, large tiles": (attend, [(3, 515)], 1, 1, 10, 70, {}),
     "store_kv": (store_kv, 3, 20, {}),
     "rms_norm, rows": (rms_norm, 1100, 1, {}),
@@ -95,9 +105,9 @@ ODD = {
     "arrival_times": (arrival_times, 2077, {}),
 }
 REAL = [
-    (attend, DECODING, 32, 8, 128, {"processors": 132}),
-    (attend, PROMPTS, 32, 8, 128, {}),
-    (attend, PROMPTS, 8, 1, 512, 512, 50.0, {}),
+    (attend, DECODING, 32, 8, 128, {"busy_tiles": 66}),
+    (attend, PROMPTS, 32, 8, 128, {"kind": -1}),
+    (attend, [(9000, 600)], 8, 1, 512, 512, 511, True, {"busy_tiles": 256}),
     (store_kv, 8, 128, {}),
     (rms_norm, 4096, 1, {}),
     (rotate, 40, 128, 128, {}),

@@ -16,9 +16,9 @@ def test_the_small_mode_checks_parity_and_reports_five_workloads(pytestconfig, t
     environment |= {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path)}
     result = subprocess.run(command, cwd=pytestconfig.rootpath, env=environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
-    assert "Parity: logprobs are within" in result.stdout
+    assert result.stdout.count("Parity: logprobs are within") == 3 and "Encoder: " in result.stdout
     assert len(re.findall(r"^\| `\w+`, .*\*\*[\d.]+x\*\*", result.stdout, re.MULTILINE)) == 5
-    assert result.stderr.count("Serving on") == 2  # so a warning of a fallback is seen too
+    assert result.stderr.count("Serving on") == 4  # so a warning of a fallback is seen too
 
 
 def test_a_rival_that_fails_is_left_out(monkeypatch, capsys, tmp_path):

@@ -6,9 +6,12 @@ import sys
 
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 
 from ferrule.core import machine
 from ferrule.runners.gpu import kernels, twins
+from ferrule.runners.gpu.graphs import BUCKETS
 from ferrule.runners.gpu.plan import Inputs, plan_step
 from ferrule.runners.protocol import PAGE_SIZE, Chunk
 from tests.runners.gpu import kernel_cases
@@ -34,7 +37,7 @@ def test_a_kernel_equals_its_twin_and_writes_nothing_else(case, dtype):
 def test_a_wider_cache_is_read_in_the_type_of_the_queries():
     """With queries as large as Qwen's, a twin that read it in full would fail a sound kernel at launch."""
     _, (_, queries, cache, *rest) = call_of(ODD["attend, prompts"], torch.float32)
-    outs = torch.empty((2, *queries.shape), dtype=torch.float16, device=DEVICE)
+    outs = torch.zeros((2, *queries.shape), dtype=torch.float16, device=DEVICE)
     for module, out in zip((kernels, twins), outs, strict=True):
         module.attend(out, queries.half() * 200, cache, *rest)
     torch.testing.assert_close(*outs, atol=4e-3, rtol=4e-3)
@@ -48,13 +51,39 @@ def test_pages_beyond_32_bit_offsets_are_written_and_read():
     else:
         room = torch.from_numpy(machine.reserve((page + 1) * 2 * PAGE_SIZE * heads * dim * 2)).view(torch.float16)
     cache, plan = room.view(-1, 2, PAGE_SIZE, heads, dim), plan_step([Chunk([0] * 3, 0, [page], [])])
-    inputs = Inputs.of(torch.from_numpy(plan.numbers).to(DEVICE), plan.shape, 1)
+    inputs = Inputs.of(torch.from_numpy(plan.numbers).to(DEVICE), plan.shape)
     queries, keys, values, found, expected = kernel_cases.noise(5, 3, heads * dim, dtype=torch.float16)
     kernels.store_kv(cache, keys, values, inputs.slots)
     assert torch.equal(cache[page, 1, :3].flatten(1), values)
     for module, out in ((kernels, found), (twins, expected)):
-        module.attend(out, queries, cache, inputs.tiles, 0.25, 0, 0)
+        module.attend(out, queries, cache, inputs.tiles[0], 0.25, twins.Sight())
     torch.testing.assert_close(found, expected, atol=4e-3, rtol=4e-3)
+
+
+def test_rows_that_decode_have_short_tiles_and_only_long_keys_are_split():
+    chunks = [Chunk([0], start, [0] * 1300, []) for start in [*[200] * 100, 20_000]] + [
+        Chunk([0] * 300, 0, [0] * 19, [])
+    ]
+    plan = plan_step(chunks, [512], busy_tiles=66)
+    short, long = Inputs.of(torch.from_numpy(plan.numbers), plan.shape).tiles
+    assert (short.room.tile_rows, long.room.tile_rows) == (4, 16)
+    assert short.spans[short.spans[:, 6] > 1, 2].tolist() == [20_000] * 16 and not (long.spans[:, 6] > 1).any()
+
+
+@given(st.lists(st.tuples(st.integers(0, 5000), st.integers(1, 40)), min_size=1, max_size=12), st.integers(2, 256))
+def test_a_buckets_tiles_cover_each_row_once_within_one_shape(spans, busy_tiles):
+    plan = plan_step([Chunk([0] * rows, start, [0] * 320, []) for start, rows in spans], BUCKETS, busy_tiles)
+    assert plan.shape == plan_step([Chunk([0], 0, [0], [])], [plan.shape.rows], busy_tiles).shape
+    covered = []
+    for tiles in Inputs.of(torch.from_numpy(plan.numbers), plan.shape).tiles:
+        assert not (tiles.spans[tiles.room.parts :, 6] > 1).any()
+        covered += [
+            row
+            for first, count, *_, split, _, _ in tiles.spans.tolist()
+            for row in range(first, first + count)
+            if not split
+        ]
+    assert sorted(covered) == list(range(plan.shape.rows))
 
 
 def test_every_kernel_has_cases():

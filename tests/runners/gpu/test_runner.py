@@ -17,6 +17,7 @@ from ferrule.families.registry import read_architecture
 from ferrule.model.checkpoint import Checkpoint
 from ferrule.model.peft import read_adapter
 from ferrule.model.tensors import open_tensors
+from ferrule.runners.devices import chosen_dtype
 from ferrule.runners.gpu import kernels, twins
 from ferrule.runners.gpu.device import Device
 from ferrule.runners.gpu.graphs import BUCKETS, Graphs
@@ -51,7 +52,7 @@ FAMILIES = {
 def open_runner(folder, kernel="triton" if DEVICE == "cuda" else "torch", dtype="float32", **settings):
     checkpoint = Checkpoint(str(folder))
     settings = Settings(kernel=kernel, dtype=dtype, kv_cache_memory_bytes=1 << 20, **settings)
-    return GpuRunner(read_architecture(checkpoint.config), open_tensors(checkpoint), settings)
+    return GpuRunner(read_architecture(checkpoint.config), checkpoint.config, open_tensors(checkpoint), settings)
 
 
 def assert_near(found, expected):
@@ -135,7 +136,7 @@ def test_what_a_graph_captures_neither_asks_the_host_nor_reads_its_memory(tmp_pa
     monkeypatch.setattr(Weights, "read", lambda weights, name, out: weights.inventory.take(name, tuple(out.shape)))
     monkeypatch.setattr(GpuRecorder, "scalar", lambda ops, name: ops._weights.floats(name, 1).numel())
     weights = Weights(open_tensors(checkpoint), device.place, torch.bfloat16)
-    program = Program(read_architecture(checkpoint.config), weights, device, torch.bfloat16)
+    program = Program(read_architecture(checkpoint.config), weights, device, torch.bfloat16, 512)
     program.reserve_pages(1)
     program.pool_adapters(8)
     program.capture([4])
@@ -153,7 +154,7 @@ def test_what_a_graph_captures_neither_asks_the_host_nor_reads_its_memory(tmp_pa
 def test_a_plan_is_plain_data_and_small_ones_share_a_shape():
     decoding = [Chunk([5], 40, [3, 1, 2], [40]), Chunk([6, 7, 8, 9], 14, [4, 5], [15, 17])]
     plan = pickle.loads(pickle.dumps(plan_step(decoding, BUCKETS)))
-    assert plan.shape == plan_step([Chunk(TOKENS[:8], 0, [0], [])], BUCKETS).shape == (8, 8)
+    assert plan.shape == plan_step([Chunk(TOKENS[:8], 0, [0], [])], BUCKETS).shape
     assert plan.wanted.tolist() == [0, 2, 4]
     assert plan.numbers[16:24].tolist() == [40, 78, 79, 80, 81, -1, -1, -1]  # the KV slots
 
@@ -192,10 +193,10 @@ def test_the_check_at_launch_names_a_kernel_that_is_wrong_or_does_not_compile(ll
 
     monkeypatch.undo()
 
-    def wrong_if_whole(out, queries, cache, tiles, *rest, **options):
-        twins.attend(out, queries, cache, tiles, *rest, **options) if tiles.processors else out.zero_()
+    def wrong_if_split(out, queries, cache, tiles, *rest):
+        out.zero_() if tiles.room.parts else twins.attend(out, queries, cache, tiles, *rest)
 
-    monkeypatch.setattr(kernels, "attend", wrong_if_whole)
+    monkeypatch.setattr(kernels, "attend", wrong_if_split)
     with pytest.raises(Unimplemented, match="kernel attend differs"):
         open_runner(llama[0], "triton")
 
@@ -223,3 +224,21 @@ def test_failed_graphs_are_done_without_unless_the_device_is_lost(llama, monkeyp
     with pytest.raises(StartupError, match="failed in the kernel rms_norm") as caught:
         open_runner(llama[0], "triton")
     assert not isinstance(caught.value, Unimplemented)
+
+
+@pytest.mark.parametrize(
+    ("capability", "family", "stored", "chosen"),
+    [
+        ((9, 0), "llama", "bfloat16", "bfloat16"),
+        ((8, 0), "llama", "float16", "float16"),
+        ((8, 0), "llama", "float32", "bfloat16"),
+        ((8, 0), "gemma3_text", "float16", "bfloat16"),
+        ((7, 5), "llama", "bfloat16", "float16"),
+        ((7, 5), "gemma3", "bfloat16", "float32"),
+    ],
+)
+def test_the_default_type_has_tensor_cores_and_does_not_overflow(monkeypatch, capability, family, stored, chosen):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: capability)
+    place, config = torch.device("cuda"), {"model_type": family}
+    assert chosen_dtype(Settings(), place, config, stored) == chosen
+    assert chosen_dtype(Settings(dtype="float32"), place, config, stored) == "float32"

@@ -9,7 +9,7 @@ import torch
 from ferrule import _native
 from ferrule.core.request import Bias
 from ferrule.engine.sampler import _penalize, prob_among, score
-from ferrule.runners.gpu import kernels, twins
+from ferrule.runners.gpu import kernels, sampling, twins
 from ferrule.runners.gpu.device import Device
 from ferrule.runners.gpu.rows import answer
 from ferrule.runners.picking import Draw, Penalties, Question, Scoring
@@ -28,7 +28,7 @@ def random_draw(rng, is_open):
         return Bias(np.array(rng.sample(range(SIZE), 99)), np.float32([rng.uniform(-2, 2) for _ in range(99)]))
 
     penalties = rng.choice([None, Penalties([table(), table()], table().tokens, 1.3, table())])
-    cuts = (0, 1, 0) if is_open else (rng.choice([0, 1, 7, 999]), rng.choice([1, 0.8, 0.01]), rng.choice([0, 0.2]))
+    cuts = (0, 1, 0) if is_open else (rng.choice([0, 1, 7, 50, 999]), rng.choice([1, 0.8, 0.01]), rng.choice([0, 0.2]))
     return Draw(rng.choice([0, 0.7, 1.5, 1e-35][is_open:]), *cuts, rng.getrandbits(64), penalties, rng.random() < 0.5)
 
 
@@ -53,8 +53,14 @@ def assert_picks_as_the_cpu(row, logits, draw, mask):
     return token
 
 
-@pytest.mark.parametrize(("module", "is_open"), [(kernels, False), (twins, False), (twins, True)])
-def test_a_seed_picks_the_same_token_and_draws_again_with_the_same_noise(vocabulary, module, is_open):
+@pytest.mark.parametrize(
+    ("module", "is_open", "candidates"),
+    [(kernels, False, 20), (twins, False, 20), (twins, False, 999), (twins, True, 20)],
+)
+def test_a_seed_picks_the_same_token_and_draws_again_with_the_same_noise(
+    vocabulary, module, is_open, candidates, monkeypatch
+):
+    monkeypatch.setattr(sampling, "_CANDIDATES", candidates)
     rng, logits = random.Random(0), coarse_logits(0, 12 if module is kernels else 150)
     questions = [Question(random_mask(rng), random_draw(rng, is_open)) for _ in logits]
     for row, values, (mask, draw, _) in zip(rows_of(logits, questions, module), logits, questions, strict=True):
@@ -83,3 +89,15 @@ def test_scores_are_the_cpus_whether_or_not_they_were_expected():
         assert (ours.token, ours.rank, *ours.top_tokens) == (theirs.token, theirs.rank, *theirs.top_tokens)
         numbers = [[each.logprob, *each.top_logprobs, *each.listed] for each in (ours, theirs)]
         np.testing.assert_allclose(*numbers, atol=1e-5)
+
+
+def test_only_a_row_whose_nucleus_is_wide_has_all_of_its_tokens_ranked(monkeypatch):
+    ranked, topk = [], torch.Tensor.topk
+    monkeypatch.setattr(
+        torch.Tensor, "topk", lambda keys, count: ranked.append((len(keys), count)) or topk(keys, count)
+    )
+    logits = np.random.default_rng(3).normal(0, 1, (4, 5000)).astype(np.float32) * np.float32([[9], [9], [0.1], [1]])
+    draws = [Draw(1, 40, 1, 0, 1), Draw(1, 0, 0.9, 0, 2), Draw(1, 0, 0.9, 0, 3), Draw(1, 0, 1, 0, 4)]
+    for row, values, draw in zip(rows_of(logits, [Question(None, each) for each in draws]), logits, draws, strict=True):
+        assert_picks_as_the_cpu(row, values, draw, None)
+    assert ranked == [(3, 1024), (1, 5000)]

@@ -2,15 +2,19 @@
 
 import json
 import logging
+import shutil
 
 import numpy as np
 import pytest
 import torch
+import transformers
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from ferrule import LLM, SamplingParams, StartupError
 from ferrule.cluster.supervisor import _own_gpus
 from ferrule.core.settings import Settings
+from ferrule.extraction.models.encoders import Encoders
+from ferrule.model.checkpoint import Checkpoint
 from ferrule.runners import devices
 from ferrule.runners.gpu import kernels
 from ferrule.runners.gpu.graphs import Graphs
@@ -18,7 +22,22 @@ from ferrule.runners.gpu.program import Program
 from ferrule.runners.gpu.rows import Row
 from ferrule.runners.sizing import GPU_SHARERS
 from ferrule.runners.survey import survey
-from tests.support import ServerThread, edit_json, first_choice, greedy, random_checkpoint, record, reference, refusal
+from tests.families.test_gemma import GEMMA3
+from tests.families.test_images import TALL, WIDE, assert_like_transformers, gemma, save, smolvlm
+from tests.runners.parity import their_logits
+from tests.support import (
+    CROSS_ENCODER,
+    EMBEDDER,
+    ServerThread,
+    edit_json,
+    first_choice,
+    greedy,
+    random_checkpoint,
+    record,
+    reference,
+    refusal,
+    tokenizer_file,
+)
 
 EXACT = {"dtype": "float32", "max_model_len": 256, "kv_cache_memory_bytes": 1 << 21}
 TWINS = {"runner": "gpu", "kernel": "torch"} | EXACT
@@ -124,8 +143,8 @@ def test_running_out_of_memory_fails_the_step_and_leaves_no_page_half_written(ti
 @pytest.mark.parametrize(("runner", "measured_steps"), [(TWINS, 2), ({"runner": "torch"}, 1)], ids=["gpu", "torch"])
 def test_the_cache_gets_what_the_share_leaves_after_the_measured_steps(tiny_model, monkeypatch, runner, measured_steps):
     """On a made-up GPU of 2 GiB that two replicas share, where a step takes 100 MiB."""
-    fit = devices.fit_pages_on
-    monkeypatch.setattr(devices, "fit_pages_on", lambda _, *rest: fit(torch.device("cuda"), *rest))
+    fit = devices.fit_cache_on
+    monkeypatch.setattr(devices, "fit_cache_on", lambda _, *rest: fit(torch.device("cuda"), *rest))
     monkeypatch.setattr(devices, "peak_bytes", lambda *_: 100 << 20)
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (2 << 30, 2 << 30))
     monkeypatch.setenv(GPU_SHARERS, "2")
@@ -167,13 +186,13 @@ def test_replicas_share_the_gpu_where_it_has_no_file_of_its_own(monkeypatch):
     assert _own_gpus(1, Settings(data_parallel_size=3)) == {"FERRULE_GPU_SHARERS": "3"}
 
 
-def test_the_fallback_keeps_clear_of_cudnn_attention_on_a_gpu(monkeypatch):
+def test_the_fallback_keeps_clear_of_cudnn_attention_on_a_gpu(tiny_model, monkeypatch):
     from ferrule.runners.torch import loading
 
     monkeypatch.setattr(loading, "choose_device", torch.device)
     with sdpa_kernel(SDPBackend.CUDNN_ATTENTION):  # it restores the flags afterwards
         for device, is_enabled in (("cpu", True), ("cuda", False)):
-            loading._placement(Settings(device=device))
+            loading.placement(Checkpoint(str(tiny_model)), Settings(device=device, dtype="float16"))
             assert torch.backends.cuda.cudnn_sdp_enabled() == is_enabled
 
 
@@ -201,3 +220,69 @@ def test_what_it_lacks_falls_back_and_says_why(editable_model, caplog):
         assert "hidden_act" in caplog.text
     with pytest.raises(StartupError, match="int8"):
         LLM(editable_model, runner="gpu", quantization="int8")
+
+
+@pytest.mark.parametrize(
+    ("family", "options", "ranks"),
+    [
+        ("Gemma3", GEMMA3 | {"vocab_size": 49152}, 1),
+        ("Mistral", {"sliding_window": 19}, 1),
+        pytest.param("Gemma3", GEMMA3 | {"vocab_size": 49152}, 2, marks=pytest.mark.full),
+    ],
+)
+def test_a_text_outgrows_the_pages_of_its_sliding_layers(tmp_path, family, options, ranks):
+    model, prompt = random_checkpoint(tmp_path, family, **options), list(range(100, 400))
+    sizes = {"max_model_len": 320, "kv_cache_memory_bytes": (200_000 if family == "Gemma3" else 80_000) // ranks}
+    with LLM(tmp_path, **TWINS | sizes, tensor_parallel_size=ranks) as llm:
+        windows, params = (
+            llm._service.model.runner.windows,
+            SamplingParams(temperature=0, max_tokens=5, ignore_eos=True),
+        )
+        assert windows.page_count * 16 < len(prompt) / 2
+        for _ in range(2):
+            (result,) = llm.generate({"prompt_token_ids": prompt}, params)
+            assert list(result.outputs[0].token_ids) == greedy(model, 5, input_ids=prompt)
+        assert result.num_cached_tokens == 288
+        content = np.arange(windows.store.page_bytes // 4, dtype=np.float32).tobytes()
+        windows.store.write_page(1, memoryview(content))
+        assert windows.store.read_page(1) == content
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("family", [gemma, smolvlm])
+def test_images_match_transformers(tmp_path, family):
+    expect = save(tmp_path, family)
+    with LLM(tmp_path, max_num_batched_tokens=30, max_logprobs=280, **TWINS | {"max_model_len": 512}) as llm:
+        assert_like_transformers(llm, expect, ("See ", WIDE, "and", TALL, "now."), scores_prompt=True)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("model", [EMBEDDER, CROSS_ENCODER])
+def test_a_trained_encoder_gives_the_cpu_runners_results_without_padding(model, monkeypatch):
+    texts, results = ["A beacon.", "The keeper climbed the stairs of the lighthouse. " * 8, "Bananas"], []
+    steps = watch(monkeypatch, Program, "run")
+    for settings in ({"runner": "gpu", "kernel": "torch"}, {"runner": "cpu", "quantization": "none"}):
+        with LLM(model, dtype="float32", **settings) as llm:
+            results.append([each.outputs.score for each in llm.score("A lighthouse", texts)])
+    np.testing.assert_allclose(*results, atol=1e-4)
+    assert steps and all(plan.numbers[: plan.shape.rows].all() for _, plan in steps)
+
+
+@pytest.mark.full
+def test_an_encoder_with_windows_matches_transformers_through_the_kernels(tmp_path):
+    sizes = {"hidden_size": 24, "intermediate_size": 20, "num_attention_heads": 2, "num_hidden_layers": 2}
+    config = transformers.ModernBertConfig(**sizes, local_attention=8, initializer_range=0.3, num_labels=3)
+    (model := transformers.ModernBertForTokenClassification(config).eval()).save_pretrained(tmp_path)
+    shutil.copy(tokenizer_file(), tmp_path)
+    tokens = list(range(100, 140))
+    with LLM(tmp_path, runner="gpu", dtype="float32") as llm:
+        assert llm._service.model.runner.kernel == "triton"
+        results = llm.encode([{"prompt_token_ids": each} for each in (tokens[:5], tokens)], use_activation=False)
+    for result, length in zip(results, (5, 40), strict=True):
+        np.testing.assert_allclose(result.outputs.data, their_logits(model, tokens[:length]), atol=1e-3)
+
+
+def test_extractions_encoder_runs_on_the_device_that_was_asked_for(tiny_model):
+    with LLM(tiny_model, device="cpu", threads=1) as llm:
+        settings = Encoders("auto", llm._service.settings).named(EMBEDDER)._settings
+    assert (settings.device, settings.threads) == ("cpu", 1)

@@ -65,7 +65,13 @@ class Generator(Component):
         schema, text = context.schema, document.text
         messages = await asyncio.to_thread(self.messages, text) if self.turns else self.messages(text)
         wants_probs = self.wants_probs or context.wants_probs
-        question = Question(messages=messages, schema=asked, may_think=self.may_think, wants_probs=wants_probs)
+        question = Question(
+            messages=messages,
+            schema=asked,
+            may_think=self.may_think,
+            wants_probs=wants_probs,
+            pictures=document.pictures,
+        )
         context.replies.append(reply := await context.backend.answer(question))
         scores, left_out = scores_of(reply.text, reply.token_probs)
         record = Record.of(json.loads(reply.text), scores[()], SOURCE, scores)

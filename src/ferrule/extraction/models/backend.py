@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import base64
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from ferrule.admission.chat import Message
+from ferrule.admission.chat import Message, Part
 from ferrule.core.types import Json
 from ferrule.extraction.outcome import Reply
 
@@ -24,6 +26,15 @@ class Question:
     schema: Json
     may_think: bool = True
     wants_probs: bool = False
+    pictures: Sequence[bytes] = ()  # as JPEG
+
+    @property
+    def with_pictures(self) -> list[Message]:
+        """The messages, with the pictures before the text."""
+        urls = (f"data:image/jpeg;base64,{base64.b64encode(each).decode()}" for each in self.pictures)
+        parts: list[Part] = [{"type": "image_url", "image_url": {"url": url}} for url in urls]
+        last: Message = {"role": "user", "content": [*parts, {"type": "text", "text": self.text}]}
+        return [*self.messages[:-1], last] if parts else self.messages
 
     @property
     def text(self) -> str:

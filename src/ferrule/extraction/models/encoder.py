@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
+from typing import Protocol
 
 import numpy as np
 from cachetools import LRUCache
@@ -35,6 +36,16 @@ _LONGEST_TOKEN = 8  # characters, on average in the most favourable text
 _CHARACTERS_PER_TOKEN = 3  # fewer than most texts have, so that a piece seldom needs cutting again
 
 
+class Machine(Protocol):
+    """Where the user has asked for models to run."""
+
+    @property
+    def threads(self) -> int | None: ...
+
+    @property
+    def device(self) -> str | None: ...
+
+
 class Encoder:
     """It loads on first use, and any event loop may use it.
 
@@ -44,14 +55,19 @@ class Encoder:
     def __init__(
         self,
         model: str,
-        threads: int | None = None,
+        machine: Machine | None = None,
         task: str = "embed",
         service: Service | None = None,
     ) -> None:
         self.model, self._task, self._given = model, task, service
         # Tuning opens many that it then discards, which would fill the cache of weights.
         self._settings = Settings(
-            model=model, threads=threads, grammar_backend="none", max_queued_requests=None, weight_cache=task == "embed"
+            model=model,
+            threads=machine.threads if machine else None,
+            device=(machine and machine.device) or "auto",
+            grammar_backend="none",
+            max_queued_requests=None,
+            weight_cache=task == "embed",
         )
         self._service: Service | None = None
         self._lock = threading.Lock()

@@ -7,7 +7,7 @@ from statistics import median
 
 from ferrule.core.errors import Refusal
 from ferrule.core.settings import DEFAULT_ENCODER, ENGLISH_ENCODER, MULTILINGUAL_ENCODER
-from ferrule.extraction.models.encoder import Encoder
+from ferrule.extraction.models.encoder import Encoder, Machine
 from ferrule.serving.service import Service
 
 _ENGLISH = 0.5  # the least familiarity of an English text
@@ -15,12 +15,12 @@ _SAMPLED_TEXTS = 200
 
 
 class Encoders:
-    def __init__(self, choice: str | None, threads: int | None = None, service: Service | None = None) -> None:
+    def __init__(self, choice: str | None, machine: Machine | None = None, service: Service | None = None) -> None:
         """`choice` is the one model to use, "auto" to choose by the text, or None or "none" to use none.
 
         `service` is the caller's own, in case it runs one of them.
         """
-        self.choice, self._threads = None if choice == "none" else choice, threads
+        self.choice, self._machine = None if choice == "none" else choice, machine
         self._service = service
         self._opened: dict[str, Encoder] = {}
 
@@ -57,4 +57,4 @@ class Encoders:
 
     def _open(self, model: str, task: str) -> Encoder:
         service = self._service if self._service and self._service.settings.model == model else None
-        return self._opened.get(model) or self._opened.setdefault(model, Encoder(model, self._threads, task, service))
+        return self._opened.get(model) or self._opened.setdefault(model, Encoder(model, self._machine, task, service))

@@ -86,7 +86,7 @@ class LocalBackend:
     def _input(self, question: Question) -> RequestInput:
         is_chat = bool(self._service.model.chat_template)
         return RequestInput(
-            messages=question.messages if is_chat else None,
+            messages=question.with_pictures if is_chat else None,
             prompt=() if is_chat else _plain_prompt(question),
             quotable=None if is_chat else question.text,
             params=self._params,

@@ -54,7 +54,7 @@ class RemoteBackend:
     async def answer(self, question: Question) -> Reply:
         body = {
             "model": self.model,
-            "messages": question.messages,
+            "messages": question.with_pictures,
             "temperature": 0,
             "max_tokens": self._max_tokens,
             "response_format": response_format(question.schema),

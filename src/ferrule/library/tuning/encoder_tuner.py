@@ -50,7 +50,7 @@ class EncoderTuner:
         self.fields = [*self._tagged, *self._labels] if self._choice else []
         # Only a sentence encoder is of use before it has been trained.
         embeds = self._choice in (None, DEFAULT_ENCODER) or _embeds(str(choice))
-        self.encoders = Encoders(choice if embeds else None, runtime.service.settings.threads)
+        self.encoders = Encoders(choice if embeds else None, runtime.service.settings)
         self._recipes: dict[str, tuple[Recipe, float]] = {}  # by checkpoint, with its passes
         self._agreement = defaultdict[str, dict[tuple[str, str], list[float]]](dict)  # by checkpoint, text and field
         self._last_seconds = 0.0

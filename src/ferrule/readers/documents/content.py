@@ -47,6 +47,7 @@ class Content:
     text: str
     words: np.ndarray = field(default_factory=lambda: np.empty(0, WORD))  # of those parts that have pages, in order
     warnings: Sequence[str] = ()  # each names something that was not read
+    pictures: Sequence[bytes] = ()  # of its first pages, as JPEG, if a model is to see them
 
     @property
     def is_recognised(self) -> bool:

@@ -30,12 +30,13 @@ class DocumentReaders:
         cache: Path | None = None,
         most_characters: int = limits.MOST_CHARACTERS,
         most_seconds: float = float("inf"),
+        shown_pages: int = 0,
     ) -> None:
         """`documents` is how many may come at once. `cache` is a folder for the pages that were recognised."""
         cores = cores or machine.usable_cores()
         workers = max(1, min(documents, cores, _MOST_WORKERS))
         threads = min(cores // workers, _MOST_WORKERS)
-        self._greeting = (threads, cache, most_characters, limits.SECONDS_FOR_A_PAGE)
+        self._greeting = (threads, limits.SECONDS_FOR_A_PAGE, cache, most_characters, shown_pages)
         self._most_seconds, self._is_closed = most_seconds, False
         self._threads, self._idle = ThreadPoolExecutor(workers, "ferrule-read"), list[Child]()
 

@@ -19,7 +19,7 @@ from ferrule.readers.documents.parts import Attachment, Page, Part
 from ferrule.readers.documents.recognition import Recogniser, can_recognise, is_legible, without_specks
 from ferrule.readers.encoding import decoded, is_binary
 
-_PICTURE_SIDE = 1400  # pixels, in a report
+_PICTURE_SIDE = 1400  # pixels, for a report or a model
 _MARK = 5  # heights; a longer phrase is a line of writing, and no signature or shape in a photo
 _NAMES = {kinds.PDF: "a PDF", kinds.PICTURE: "a picture", kinds.WORD: "a Word file", kinds.MAIL: "an email"}
 _ILLEGIBLE = "it may be blurred, handwritten, or in a script that the recogniser lacks"
@@ -37,27 +37,25 @@ class Reading:
         self._attachments, self._pages = count(1), count(1)
         self._warnings: list[str] = []
 
-    def content(self, recogniser: Recogniser, cache: Path | None, most_characters: int) -> Content:
-        parts, size = list[Content](), 0
+    def content(self, recogniser: Recogniser, cache: Path | None, most_characters: int, shown_pages: int) -> Content:
+        parts, pictures, size = list[Content](), [], 0
         for number, part in self._parts():
             if isinstance(part, str):
                 parts.append(Content(part.replace("\r\n", "\n").replace(BREAK, "").strip()))
             else:
                 parts.append(arranged(part.phrases + self._recognised(part, number, recogniser, cache), number))
+                if number <= shown_pages:
+                    pictures.append(_as_jpeg(part))
             if (size := size + len(parts[-1].text)) > most_characters:
                 raise Unreadable(f"is longer than {most_characters} characters; split it")
         if not size:
             raise Unreadable(": ".join(["has no text that can be read", *self._warnings[:1]]))
-        return replace(joined(parts), warnings=self._warnings)
+        return replace(joined(parts), warnings=self._warnings, pictures=pictures)
 
     def pictures(self, numbers: Collection[int]) -> dict[int, bytes]:
         """Of those pages, as JPEG."""
-        found = {}
-        for number, part in self._parts():
-            if not isinstance(part, str) and number in numbers:
-                part.picture(_PICTURE_SIDE).save(picture := io.BytesIO(), "JPEG", quality=60)
-                found[number] = picture.getvalue()
-        return found
+        pages = ((number, part) for number, part in self._parts() if number in numbers)
+        return {number: _as_jpeg(page) for number, page in pages if not isinstance(page, str)}
 
     def _recognised(self, page: Page, number: int, recogniser: Recogniser, cache: Path | None) -> list[Phrase]:
         """What its pictures add to its text."""
@@ -105,6 +103,11 @@ class Reading:
                 self._warnings += [f"the attachment {brief(part.name)} {why}"] * (not part.is_inline)
             except Unreadable as why:
                 raise Unreadable(f"has the attachment {brief(part.name)}, which {why}") from None
+
+
+def _as_jpeg(page: Page) -> bytes:
+    page.picture(_PICTURE_SIDE).save(picture := io.BytesIO(), "JPEG", quality=60)
+    return picture.getvalue()
 
 
 def _parts_of(file: Attachment) -> Iterator[Part]:

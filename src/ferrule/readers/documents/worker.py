@@ -18,7 +18,7 @@ from ferrule.readers.documents.recognition import Recogniser
 
 def main(parent: Connection[Any, Any]) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    threads, cache, most_characters, seconds = parent.recv()
+    threads, seconds, *options = parent.recv()
     recogniser, owner = Recogniser(threads), os.getppid()
     parent.send(None)
 
@@ -32,7 +32,7 @@ def main(parent: Connection[Any, Any]) -> None:
         tick()
         try:
             reading = Reading(file, tick)
-            answer: object = reading.pictures(pages) if pages else reading.content(recogniser, cache, most_characters)
+            answer: object = reading.pictures(pages) if pages else reading.content(recogniser, *options)
         except Unreadable as why:
             answer = Unreadable(str(why))
         except Exception as error:

@@ -8,9 +8,9 @@ import numpy as np
 
 from ferrule import _native
 from ferrule.core import machine
-from ferrule.families.protocol import LayerState, PagedKv, Recurrent
+from ferrule.families.protocol import LayerState, Recurrent
 from ferrule.runners.cpu.kv_layout import KvLayout
-from ferrule.runners.protocol import Chunk, StatePlan, StatePool, WindowPool
+from ferrule.runners.protocol import Chunk, StatePlan, StatePool, WindowPool, sliding_layers
 from ferrule.runners.sizing import CacheCosts, CachePlan
 
 
@@ -32,15 +32,14 @@ class CacheLayout:
     """The layers that slide have pages of their own, which can be freed while the others' are kept."""
 
     def __init__(self, states: Sequence[LayerState], dtype: str, context: int) -> None:
-        windows = [state.window if isinstance(state, PagedKv) and state.window < context else 0 for state in states]
-        layers = list(zip(states, windows, strict=True))
-        self._lasting = KvLayout([None if window else state for state, window in layers], dtype)
-        self._sliding = KvLayout([state if window else None for state, window in layers], dtype)
+        sliding = sliding_layers(states, context)
+        self._lasting = KvLayout([None if layer in sliding else state for layer, state in enumerate(states)], dtype)
+        self._sliding = KvLayout([sliding.get(layer) for layer in range(len(states))], dtype)
         self._recurrent = {layer: state for layer, state in enumerate(states) if isinstance(state, Recurrent)}
         self.costs = CacheCosts(
             page_bytes=self._lasting.page_bytes,
-            window=max(windows),
-            window_page_bytes=self._sliding.page_bytes if any(windows) else 0,
+            window=max((kv.window for kv in sliding.values()), default=0),
+            window_page_bytes=self._sliding.page_bytes if sliding else 0,
             slot_bytes=sum(map(_slot_bytes, self._recurrent.values())),
         )
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from itertools import count, islice, product
+from itertools import count, islice
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from torch import Tensor
 
 from ferrule.core.errors import StartupError, first_line
 from ferrule.core.types import Floats
+from ferrule.families.protocol import Unimplemented
 from ferrule.model.abilities import LowRank
 from ferrule.runners.devices import is_out_of_memory
 from ferrule.runners.gpu import sampling, twins
@@ -22,8 +23,8 @@ from ferrule.runners.picking import Draw
 from ferrule.runners.protocol import PAGE_SIZE, Chunk
 
 _TOLERANCE = {torch.float32: 1e-3, torch.float16: 1e-2, torch.bfloat16: 4e-2}  # of a row's length
-_LONG_START = 150  # far enough for the keys to be split
-_MANY_PROCESSORS = 1 << 16
+_CHECKED_ROWS = (7, 71, 523)  # the interpreter takes only the first
+_LONG_START = 300  # far enough for the keys to be split
 _PROBE = -1  # the number of an adapter that only the check has
 
 
@@ -66,46 +67,51 @@ def blamed_for_device_faults(what: str) -> Iterator[None]:
         ) from None
 
 
-def check_kernels(program: Program, context: int, sizes: Sequence[int]) -> None:
-    """Runs a ragged step of each size, with its keys split and whole, so no later step has a kernel to compile.
-
-    It replaces the program's pages.
-    """
-    device, kernels, processors = program.device, program.device.kernels, program.device.processors
+def check_kernels(program: Program, context: int) -> None:
+    """Runs a ragged step for each size of tile, so no later step has a kernel to compile. It replaces the pages."""
+    device, kernels = program.device, program.device.kernels
     device.kernels = _Compared(kernels)
     try:
-        for rows, pretended in product(sizes, (0, _MANY_PROCESSORS if device.is_gpu else processors)):
-            device.processors = pretended
+        for rows in _CHECKED_ROWS[: None if device.is_gpu else 1]:
             chunks = ragged_chunks(rows, context)
             program.reserve_pages(chunks[-1].pages[-1] + 1)
             noise = torch.Generator(device.place).manual_seed(0)
             for pages in program.cache.values():
                 pages.normal_(generator=noise)
-            states = program.run(plan_step(chunks))
-        logits = program.logits(states[:2])
-        mask = np.random.default_rng(0).integers(0, 1 << 32, -(-logits.shape[1] // 32), np.uint32)
-        draws = [Draw(1, 40, 0.9, 0, (1 << 64) - 1 - row) for row in range(2)]
-        sampling.pick(device, logits, draws, [mask, None])
+            states = program.run(plan_step(chunks, (), program.busy_tiles))
+        if hasattr(program.recorded, "head_matrix"):  # an encoder picks nothing
+            logits = program.logits(states[:2])
+            mask = np.random.default_rng(0).integers(0, 1 << 32, -(-logits.shape[1] // 32), np.uint32)
+            draws = [Draw(1, 40, 0.9, 0, (1 << 64) - 1), Draw(1, 0, 1, 0, 1)]
+            sampling.pick(device, logits, draws, [mask, None])
+    except Mismatch as mismatch:
+        raise Unimplemented(f"The GPU runner failed its check at launch ({mismatch})") from None
     finally:
-        device.kernels, device.processors = kernels, processors
+        device.kernels = kernels
 
 
 def check_graphs(program: Program, context: int, buckets: Sequence[int]) -> None:
-    """A replay must give what the same plan gives without a graph. It writes to the first pages."""
-    graphs, page_count = program.graphs, len(next(iter(program.cache.values())))
+    """A replay must give what the same plan gives without a graph. It writes to the first pages.
+
+    It compares only at the end, so that ranks make the same sums whatever one of them finds.
+    """
+    graphs, page_count, results = program.graphs, min(map(len, program.cache.values())), []
     if program.pool:
         program.add_adapter(_PROBE, _random_updates(program.recorded.adaptable))
     for rows in buckets:
         length = min(rows, context, page_count * PAGE_SIZE)
         tokens = [token % len(program.recorded.head_matrix) for token in range(1, length + 1)]
-        plan = plan_step([Chunk(tokens, 0, range(-(-length // PAGE_SIZE)), range(length))], [rows])
+        chunk = Chunk(tokens, 0, range(-(-length // PAGE_SIZE)), range(length))
+        plan = plan_step([chunk], [rows], program.busy_tiles)
         for each in [plan, plan._replace(adapters={_PROBE: plan.wanted[::2]})] if program.pool else [plan]:
             program.graphs = None
             expected = program.run(each)
             program.graphs = graphs
-            _require_close(f"the graph of {rows} rows", program.run(each), expected)
+            results.append((f"the graph of {rows} rows", program.run(each), expected))
     if program.pool:
         program.drop_adapter(_PROBE)
+    for result in results:
+        _require_close(*result)
 
 
 def _random_updates(shapes: Mapping[str, tuple[int, int]]) -> dict[str, LowRank]:

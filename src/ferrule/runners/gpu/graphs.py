@@ -23,7 +23,11 @@ class Graphs:
     """
 
     def __init__(
-        self, device: Device, computes: Mapping[bool, Callable[[Inputs], Tensor]], buckets: Sequence[int]
+        self,
+        device: Device,
+        computes: Mapping[bool, Callable[[Inputs], Tensor]],
+        buckets: Sequence[int],
+        busy_tiles: int,
     ) -> None:
         """`computes` goes by whether a step has adapters. Writes to the first page."""
         self._device = device
@@ -32,10 +36,10 @@ class Graphs:
         if device.is_gpu:
             self._pool, self._stream = torch.cuda.graph_pool_handle(), torch.cuda.Stream(device.place)
         for rows in reversed(buckets):  # the smaller ones then fit in the memory of the largest
-            plan = plan_step([Chunk([0], 0, [0], [])], [rows])
+            plan = plan_step([Chunk([0], 0, [0], [])], [rows], busy_tiles)
             self._load(plan)
             for has_adapters, compute in computes.items():
-                run = partial(compute, Inputs.of(self._numbers, plan.shape, device.processors))
+                run = partial(compute, Inputs.of(self._numbers, plan.shape))
                 self._replays[plan.shape, has_adapters] = self._capture(run) if device.is_gpu else run
 
     def serves(self, plan: StepPlan) -> bool:

@@ -15,20 +15,23 @@ from ferrule.model.tensors import open_tensors
 from ferrule.runners.protocol import Runner
 
 
-def gpu_architecture(checkpoint: Checkpoint, settings: Settings) -> Architecture:
+def gpu_architecture(checkpoint: Checkpoint, settings: Settings) -> Architecture | EncoderArchitecture:
     """Raises Unimplemented, with the reason, where another runner should serve instead."""
     if settings.quantization == "int8":
         raise StartupError("--quantization is int8, which the GPU runner lacks; leave one of the two out.")
     if checkpoint.is_gguf:
         raise Unimplemented("The GPU runner does not read GGUF")
-    if checkpoint.find("modules.json") and settings.runner != "generate":
-        raise Unimplemented("The GPU runner does not pool")
+    if checkpoint.needs_cpu_runner:
+        raise Unimplemented("The GPU runner lacks this model's head")
     try:
         architecture = read_architecture(checkpoint.config)
     except Unimplemented as lack:
         raise Unimplemented(str(lack).replace("CPU runner", "GPU runner")) from None
     if isinstance(architecture, EncoderArchitecture):
-        raise Unimplemented("The GPU runner has no encoders")
+        if settings.runner == "generate" or settings.tensor_parallel_size > 1:
+            raise Unimplemented("It is an encoder")
+    elif settings.runner == "pooling" or (checkpoint.find("modules.json") and settings.runner != "generate"):
+        raise Unimplemented("The GPU runner does not pool with a decoder")
     if any(isinstance(state, Recurrent) for state in architecture.layer_states):
         raise Unimplemented("The GPU runner has no recurrent layers")
     if not all(map(importlib.util.find_spec, ("torch", "triton"))):
@@ -40,7 +43,10 @@ def where_unstated(settings: Settings, **defaults: int) -> dict[str, Any]:
     return {name: value for name, value in defaults.items() if isinstance(getattr(settings, name), Unstated)}
 
 
-def load_runner(architecture: Architecture, checkpoint: Checkpoint, settings: Settings) -> Runner:
+def load_runner(architecture: Architecture | EncoderArchitecture, checkpoint: Checkpoint, settings: Settings) -> Runner:
+    from ferrule.runners.gpu.pooler import GpuPoolingRunner
     from ferrule.runners.gpu.runner import GpuRunner
 
-    return GpuRunner(architecture, open_tensors(checkpoint), settings)
+    if isinstance(architecture, EncoderArchitecture):
+        return GpuPoolingRunner(architecture, checkpoint, settings)
+    return GpuRunner(architecture, checkpoint.config, open_tensors(checkpoint), settings)

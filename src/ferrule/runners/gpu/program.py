@@ -9,42 +9,56 @@ import torch
 from torch import Tensor
 
 from ferrule.core.types import Floats
-from ferrule.families.protocol import Architecture, PagedKv
+from ferrule.families.protocol import Architecture, EncoderArchitecture, PagedKv
 from ferrule.model.abilities import LowRank
 from ferrule.runners.gpu.adapter_pool import AdapterPool
 from ferrule.runners.gpu.device import Device
 from ferrule.runners.gpu.graphs import Graphs
 from ferrule.runners.gpu.linear import Linear
+from ferrule.runners.gpu.pages import PagePool
 from ferrule.runners.gpu.plan import Inputs, StepPlan
 from ferrule.runners.gpu.recorder import GpuRecorder
 from ferrule.runners.gpu.step import Pooled, Step, Updates
 from ferrule.runners.gpu.weights import Weights
-from ferrule.runners.protocol import PAGE_SIZE
+from ferrule.runners.protocol import sliding_layers
+from ferrule.runners.sizing import CacheCosts
+
+_PROGRAMS_PER_PROCESSOR, _MOST_BUSY_TILES = 4, 256
 
 
 class Program:
     """Call its methods with the device in use."""
 
-    def __init__(self, architecture: Architecture, weights: Weights, device: Device, kv_dtype: torch.dtype) -> None:
-        self.device, self.dtype, self._kv_dtype = device, weights.dtype, kv_dtype
+    def __init__(
+        self,
+        architecture: Architecture | EncoderArchitecture,
+        weights: Weights,
+        device: Device,
+        kv_dtype: torch.dtype,
+        context: int,
+    ) -> None:
+        self.device, self.dtype = device, weights.dtype
         self.recorded = GpuRecorder(weights, architecture.vocabulary_size)
-        architecture.record(self.recorded)
-        self._page_shapes = {
-            layer: torch.Size((2, PAGE_SIZE, state.heads, state.head_dim))
-            for layer, state in enumerate(architecture.layer_states)
-            if isinstance(state, PagedKv)
-        }
-        self.page_bytes = sum(shape.numel() for shape in self._page_shapes.values()) * kv_dtype.itemsize
+        self._result = architecture.record(self.recorded) or self.recorded.final_state
+        paged = {layer: kv for layer, kv in enumerate(architecture.layer_states) if isinstance(kv, PagedKv)}
+        sliding = sliding_layers(architecture.layer_states, context)
+        self.pages = PagePool({layer: kv for layer, kv in paged.items() if layer not in sliding}, device, kv_dtype)
+        self.window_pages = PagePool(sliding, device, kv_dtype)
+        window = max((kv.window for kv in sliding.values()), default=0)
+        self.costs = CacheCosts(self.pages.page_bytes, window, self.window_pages.page_bytes if window else 0)
+        fewest_heads = min(kv.heads for kv in paged.values())
+        self.busy_tiles = min(_MOST_BUSY_TILES, max(2, _PROGRAMS_PER_PROCESSOR * device.processors // fewest_heads))
         self.cache: dict[int, Tensor] = {}
         self.graphs: Graphs | None = None
+        self.has_replayed = False  # since this was last cleared
         self.pool: AdapterPool | None = None
         self._adapters: dict[int, Updates] = {}
 
-    def reserve_pages(self, count: int) -> None:
-        """In place of those it had. Only rows of padding read a slot before it is written."""
+    def reserve_pages(self, count: int, window_count: int | None = None) -> None:
         self.cache, self.graphs = {}, None
-        for layer, shape in self._page_shapes.items():
-            self.cache[layer] = torch.empty((count, *shape), dtype=self._kv_dtype, device=self.device.place)
+        self.pages.reserve(count)
+        self.window_pages.reserve(window_count or count)
+        self.cache = self.pages.tensors | self.window_pages.tensors
 
     def pool_adapters(self, width: int) -> int:
         """Returns the bytes that this takes."""
@@ -56,7 +70,7 @@ class Program:
         computes: dict[bool, Callable[[Inputs], Tensor]] = {False: self._compute}
         if self.pool:
             computes[True] = partial(self._compute, pooled=self.pool.pooled)
-        self.graphs = Graphs(self.device, computes, buckets)
+        self.graphs = Graphs(self.device, computes, buckets, self.busy_tiles)
 
     def run(self, plan: StepPlan) -> Tensor:
         """The final states of the wanted rows. The device may still be computing them."""
@@ -64,10 +78,10 @@ class Program:
         pooled = self.pool.pooled if plan.adapters and self.pool and self.pool.take(plan, self._adapters) else None
         apart = {} if pooled else plan.adapters
         if self.graphs and not apart and self.graphs.serves(plan):
-            states = self.graphs.replay(plan)
+            states, self.has_replayed = self.graphs.replay(plan), True
         else:
             states = self._compute(
-                Inputs.of(upload(plan.numbers), plan.shape, self.device.processors),
+                Inputs.of(upload(plan.numbers), plan.shape),
                 [(self._adapters[number], upload(rows)) for number, rows in apart.items()],
                 (upload(plan.stand_ins[0]), upload(plan.stand_ins[1])) if plan.stand_ins else None,
                 pooled,
@@ -88,17 +102,6 @@ class Program:
     def drop_adapter(self, number: int) -> None:
         del self._adapters[number]
 
-    def read_page(self, page: int) -> bytes:
-        return (
-            torch.cat([each[page].flatten() for each in self.cache.values()]).view(torch.uint8).cpu().numpy().tobytes()
-        )
-
-    def write_page(self, page: int, content: memoryview) -> None:
-        values = torch.frombuffer(bytearray(content), dtype=self._kv_dtype).to(self.device.place)
-        parts = values.split_with_sizes([shape.numel() for shape in self._page_shapes.values()])
-        for each, part in zip(self.cache.values(), parts, strict=True):
-            each[page].view(-1).copy_(part)
-
     def _compute(
         self,
         inputs: Inputs,
@@ -106,7 +109,8 @@ class Program:
         stand_ins: tuple[Tensor, Tensor] | None = None,
         pooled: Pooled | None = None,
     ) -> Tensor:
-        step = Step(inputs, self.device.kernels, self.cache, self.dtype, adapters, stand_ins, pooled)
+        sliding = self.window_pages.tensors
+        step = Step(inputs, self.device.kernels, self.cache, sliding, self.dtype, adapters, stand_ins, pooled)
         for operation in self.recorded.operations:
             operation(step)
-        return step[self.recorded.final_state]
+        return step[self._result]

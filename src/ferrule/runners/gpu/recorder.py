@@ -8,16 +8,18 @@ from typing import NoReturn
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from ferrule.core.types import Floats
 from ferrule.families.protocol import Activation, ExpertModules, LongFrequencies, Unimplemented
 from ferrule.runners.gpu.linear import Experts, Linear
 from ferrule.runners.gpu.step import Columns, Operation, Step
+from ferrule.runners.gpu.twins import Sight
 from ferrule.runners.gpu.weights import Weights
 
 
 class GpuRecorder:
-    """A `families.protocol.Recorder`, for decoders whose layers keep only keys and values."""
+    """A `families.protocol.Recorder`, for models whose layers keep only keys and values."""
 
     final_state: Columns
     head_matrix: Tensor
@@ -49,6 +51,14 @@ class GpuRecorder:
 
     def scalar(self, tensor: str) -> float:
         return float(self._weights.floats(tensor, 1))
+
+    def add_positions(self, module: str, count: int, out: Columns) -> None:
+        table = self._weights.stacked({f"{module}.weight": count}, out.width)
+        self._record(lambda step: step[out].add_(table.index_select(0, step.inputs.variants)))
+
+    def add_token_types(self, module: str, count: int, out: Columns) -> None:
+        table = self._weights.stacked({f"{module}.weight": count}, out.width)
+        self._record(lambda step: step[out].add_(table.index_select(0, step.inputs.token_types)))
 
     def linear(
         self,
@@ -92,6 +102,19 @@ class GpuRecorder:
         weight = self._weights.floats(f"{module}.weight", width) + offset if module else self._constant([1] * width)
         self._record(lambda step: step.kernels.rms_norm(step[out], step[source], weight, float(epsilon)))
 
+    def layer_norm(self, source: Columns, module: str, epsilon: float, out: Columns, bias: bool = True) -> None:
+        weight = self._weights.stacked({f"{module}.weight": out.width})
+        offset = self._weights.stacked({f"{module}.bias": out.width}) if bias else None
+        self._record(
+            lambda step: step[out].copy_(functional.layer_norm(step[source], weight.shape, weight, offset, epsilon))
+        )
+
+    def gelu(self, columns: Columns) -> None:
+        self._record(lambda step: step[columns].copy_(functional.gelu(step[columns])))
+
+    def tanh(self, columns: Columns) -> None:
+        self._record(lambda step: step[columns].tanh_())
+
     def scale(self, columns: Columns, factor: float) -> None:
         self._record(lambda step: step[columns].mul_(factor))
 
@@ -115,7 +138,7 @@ class GpuRecorder:
             self.long_after = long.after
 
         def run(step: Step) -> None:
-            turns = step.inputs.positions[:, None] * table.index_select(0, step.inputs.is_long)
+            turns = step.inputs.positions[:, None] * (table.index_select(0, step.inputs.variants) if long else table[0])
             step[out].copy_(torch.cat([turns.cos(), turns.sin()], 1))
 
         self._record(run)
@@ -124,18 +147,23 @@ class GpuRecorder:
         self._record(lambda step: step.kernels.rotate(step[heads], step[angles], head_dim))
 
     def store_kv(self, keys: Columns, values: Columns, layer: int) -> None:
-        self._record(lambda step: step.kernels.store_kv(step.cache[layer], step[keys], step[values], step.inputs.slots))
+        def run(step: Step) -> None:
+            slots = step.inputs.window_slots if layer in step.sliding else step.inputs.slots
+            step.kernels.store_kv(step.cache[layer], step[keys], step[values], slots)
+
+        self._record(run)
 
     def attend(
         self, queries: Columns, layer: int, window: int, out: Columns, scale: float | None, causal: bool = True
     ) -> None:
-        if not causal:
-            self._lacks()
+        """The plan says how far ahead each row sees."""
+        sight = Sight(window, window - 1) if window and not causal else Sight(window)
 
         def run(step: Step) -> None:
-            cache = step.cache[layer]
+            cache, own = step.cache[layer], sight._replace(slides=layer in step.sliding)
             factor = float(cache.shape[-1] ** -0.5 if scale is None else scale)
-            step.kernels.attend(step[out], step[queries], cache, step.inputs.tiles, factor, window, cap=0)
+            for tiles in step.inputs.tiles:
+                step.kernels.attend(step[out], step[queries], cache, tiles, factor, own)
 
         self._record(run)
 
@@ -153,7 +181,7 @@ class GpuRecorder:
     def _lacks(self, *arguments: object, **options: object) -> NoReturn:
         raise Unimplemented("The GPU runner lacks an operation of this family")
 
-    add_positions = add_token_types = group_norm = layer_norm = gelu = relu = tanh = unzip = convolve = recur = _lacks
+    group_norm = relu = unzip = convolve = recur = _lacks
 
     def _table(self, module: str, width: int) -> Tensor:
         if module not in self._tables:

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import logging
-import sys
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,73 +11,80 @@ from torch import Tensor
 from ferrule.core.errors import StartupError, first_line
 from ferrule.core.request import EncoderInput
 from ferrule.core.settings import Settings
-from ferrule.core.types import Floats, Mask
-from ferrule.families.protocol import Architecture, Unimplemented
+from ferrule.core.types import Floats, Json, Mask
+from ferrule.families.protocol import Architecture
 from ferrule.model.abilities import Abilities
 from ferrule.model.tensors.source import TensorSource
 from ferrule.runners import devices
-from ferrule.runners.gpu import check, twins
-from ferrule.runners.gpu.device import Device
+from ferrule.runners.gpu import check
+from ferrule.runners.gpu.base import GpuBase
 from ferrule.runners.gpu.graphs import BUCKETS
 from ferrule.runners.gpu.lora import Adapters
 from ferrule.runners.gpu.plan import plan_step
-from ferrule.runners.gpu.program import Program
 from ferrule.runners.gpu.rows import Row, answer
-from ferrule.runners.gpu.weights import Weights
+from ferrule.runners.parallel.group import Group
 from ferrule.runners.picking import Draw, Question, Scoring
-from ferrule.runners.protocol import PAGE_SIZE, Chunk, StatePool, WindowPool
-from ferrule.runners.sizing import chosen_context
+from ferrule.runners.protocol import Chunk, StatePool, WindowPool, sliding_layers
+from ferrule.runners.sizing import CachePlan, chosen_context
 
 logger = logging.getLogger("ferrule")
 
-_CHECKED_ROWS = (7, 71, 523)  # a step for each size of tile; the interpreter takes only the first
 
+class GpuRunner(GpuBase):
+    """A `runners.protocol.Runner` that `PicksOnDevice`."""
 
-class GpuRunner:
-    """A `runners.protocol.Runner` that `PicksOnDevice`. Raises Unimplemented if a kernel fails its check."""
-
-    page_size = PAGE_SIZE
-    most_sequences = sys.maxsize
-    windows: WindowPool | None = None
     states: StatePool | None = None
-    efficient_rows = 256
     rows_at_once = 128
-    quantization = "none"
 
-    def __init__(self, architecture: Architecture, source: TensorSource, settings: Settings) -> None:
-        self.vocabulary_size = architecture.vocabulary_size
+    def __init__(
+        self,
+        architecture: Architecture,
+        config: Json,
+        source: TensorSource,
+        settings: Settings,
+        group: Group | None = None,
+    ) -> None:
+        """With a `group`, it is one rank's share."""
         self.context_length = chosen_context(settings, architecture.context_length)
-        self.kernel = settings.kernel or "triton"
-        place = devices.choose_device(settings.device)
-        self._device = Device(place, _kernels(self.kernel, place))
-        self.device = str(self._device.place)
-        self.threads = settings.threads or 1  # the host only launches work
-        torch.set_num_threads(self.threads)
-        self._buckets: Sequence[int] = ()
-        self._is_alone = settings.tensor_parallel_size == 1
+        self.sliding = sliding_layers(architecture.layer_states, self.context_length)
+        super().__init__(architecture, config, source, settings, self.context_length)
+        program, self._group = self._program, group
+        self.page_bytes = program.pages.page_bytes
+        self.read_page, self.write_page = program.pages.read_page, program.pages.write_page
+        self.buckets: Sequence[int] = ()
+        # The twins ask the host, which a graph cannot.
+        captures = not settings.enforce_eager and (self.kernel == "triton" or not self._device.is_gpu)
         with self._device.in_use(), devices.memory_at_launch():
-            self._load(architecture, source, settings)
-            if self.kernel == "triton":
-                self._check_kernels()
-            # The twins ask the host, which a graph cannot. And if one rank's graphs failed, it would be out of step.
-            captures = self._is_alone and (self.kernel == "triton" or not self._device.is_gpu)
-            pool_bytes = self._program.pool_adapters(settings.max_lora_rank) if captures and settings.enable_lora else 0
-            self._reserve_pages(settings, self.weight_bytes + pool_bytes)
+            pool_bytes = program.pool_adapters(settings.max_lora_rank) if captures and settings.enable_lora else 0
+            plan = self._reserve_pages(settings, self.weight_bytes + pool_bytes)
             if captures:
                 self._capture()
-        recorded = self._program.recorded
+        self.page_count = plan.pages
+        windows = WindowPool(program.window_pages, plan.window_pages, program.costs.window, plan.window_step_tokens)
+        self.windows = windows if self.sliding else None
         self.abilities = Abilities(
-            embedding_width=architecture.hidden_size if recorded.embedding_tables == 1 else None,
-            adapters=Adapters(self._program),
-            long_after=recorded.long_after,
+            embedding_width=architecture.hidden_size if program.recorded.embedding_tables == 1 else None,
+            adapters=Adapters(program),
+            long_after=program.recorded.long_after,
+            most_mutual_rows=plan.window_step_tokens,
         )
+
+    @property
+    def has_replayed(self) -> bool:
+        """Whether its latest step was launched as a graph, whose sums no rank can see being made."""
+        return self._program.has_replayed
 
     def forward(self, chunks: Sequence[Chunk]) -> Tensor:
         with self._device.in_use():
-            states = devices.run_shrinking(self._run, chunks, self._device.place, self._is_alone)
+            self._program.has_replayed = False
+            states = devices.run_shrinking(self._run, chunks, self._device.place, may_halve=not self._group)
             if not len(states):  # nobody will wait for this step, and the engine sizes steps by their time
                 self._device.wait()
             return states
+
+    def forward_without_graph(self, chunks: Sequence[Chunk]) -> Tensor:
+        with self._device.in_use():
+            return self._program.run(plan_step(chunks))
 
     def ask(self, hidden: Tensor, questions: Sequence[Question]) -> list[Row]:
         with self._device.in_use(), devices.failing_one_step(self._device.place):
@@ -89,34 +94,13 @@ class GpuRunner:
         with self._device.in_use():
             return list(self._program.logits(hidden).cpu().numpy())
 
-    def read_page(self, page: int) -> bytes:
-        with self._device.in_use():
-            return self._program.read_page(page)
-
-    def write_page(self, page: int, content: memoryview) -> None:
-        with self._device.in_use():
-            self._program.write_page(page, content)
-
     def release(self, source: EncoderInput) -> None:
         """These models have no encoder."""
 
     def _run(self, chunks: Sequence[Chunk]) -> Tensor:
-        return self._program.run(plan_step(chunks, self._buckets))
+        return self._program.run(plan_step(chunks, self.buckets, self._program.busy_tiles))
 
-    def _load(self, architecture: Architecture, source: TensorSource, settings: Settings) -> None:
-        dtype = settings.dtype.replace("auto", source.main_dtype if self._device.is_gpu else "float32")
-        self.kv_cache_dtype = settings.kv_cache_dtype.replace("auto", dtype)
-        weights = Weights(source, self._device.place, getattr(torch, dtype))
-        self._program = Program(architecture, weights, self._device, getattr(torch, self.kv_cache_dtype))
-        self.weight_bytes, self.page_bytes = weights.used_bytes, self._program.page_bytes
-
-    def _check_kernels(self) -> None:
-        try:
-            check.check_kernels(self._program, self.context_length, _CHECKED_ROWS[: None if self._device.is_gpu else 1])
-        except check.Mismatch as mismatch:
-            raise Unimplemented(f"The GPU runner failed its check at launch ({mismatch})") from None
-
-    def _reserve_pages(self, settings: Settings, taken_bytes: int) -> None:
+    def _reserve_pages(self, settings: Settings, taken_bytes: int) -> CachePlan:
         chunks = check.ragged_chunks(max(devices.most_step_rows(settings), BUCKETS[-1]), self.context_length)
         self._program.reserve_pages(chunks[-1].pages[-1] + 1)
 
@@ -130,33 +114,29 @@ class GpuRunner:
             self._device.place, lambda: self._run(check.ragged_chunks(BUCKETS[-1], self.context_length))
         )
         self._program.reserve_pages(0)
-        self.page_count, self.context_length = devices.fit_pages_on(
-            self._device.place, settings, self.context_length, self.page_bytes, taken_bytes, working_bytes
+        plan = devices.fit_cache_on(
+            self._device.place, settings, self.context_length, self._program.costs, taken_bytes, working_bytes
         )
-        self._program.reserve_pages(self.page_count)
+        self._program.reserve_pages(plan.pages, plan.window_pages)
+        self.context_length = plan.context
+        return plan
 
     def _capture(self) -> None:
+        """Ranks have graphs or do without them together, since a graph's sums are padded."""
+        fault = None
         try:
             self._program.capture(BUCKETS)
             check.check_graphs(self._program, self.context_length, BUCKETS[: None if self._device.is_gpu else 1])
         except Exception as error:  # Triton's are of no narrower type
+            if self._group and not isinstance(error, check.Mismatch):  # the others may be waiting for its sums
+                raise StartupError(f"CUDA graphs failed ({first_line(error)}); give --enforce-eager.") from error
             with check.blamed_for_device_faults("a CUDA graph"):
                 self._device.wait()
-            logger.warning("CUDA graphs failed at launch (%s), so small steps will be slower.", first_line(error))
+            fault = first_line(error)
+        if self._group and self._group.sum(torch.tensor([float(bool(fault))], device=self._device.place)).item():
+            fault = fault or "on another rank"
+        if fault:
+            logger.warning("CUDA graphs failed at launch (%s), so small steps will be slower.", fault)
             self._program.graphs = self._program.pool = None
         else:
-            self._buckets = BUCKETS
-
-
-def _kernels(name: str, place: torch.device) -> Any:
-    if name == "torch":
-        return twins
-    if name != "triton":
-        raise StartupError(f"--kernel is {name!r}; the GPU runner has triton and torch.")
-    import triton
-
-    from ferrule.runners.gpu import kernels
-
-    if place.type != "cuda" and not triton.knobs.runtime.interpret:
-        raise Unimplemented(f"The GPU runner's kernels cannot run on {place.type}")
-    return kernels
+            self.buckets = BUCKETS

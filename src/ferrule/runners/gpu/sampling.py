@@ -14,19 +14,20 @@ from ferrule.runners.gpu.device import Device
 from ferrule.runners.picking import LARGEST_LOGIT, Draw, Penalties
 
 _LEAST_WEIGHT = 1e-30
+_CANDIDATES = 1024  # top-k and top-p look at more tokens only for a row that needs them
 
 
 def pick(
     device: Device, logits: Tensor, draws: Sequence[Draw], masks: Sequence[Mask | None]
 ) -> tuple[Tensor, Tensor | None]:
-    """Each row's token, or -1, and the probabilities if any draw asks. Nothing here waits for the device."""
+    """Each row's token, or -1, and the probabilities if any draw asks."""
     if penalties := {row: draw.penalties for row, draw in enumerate(draws) if draw.penalties}:
         logits = _penalized(device, logits, penalties)
     if any(mask is not None for mask in masks):
         logits = _masked(device, logits, masks)
     top, tokens = logits.max(-1)
     if any(draw.temperature for draw in draws):
-        tokens = _race(device, logits, top, draws)
+        tokens = _sampled(device, logits, top, tokens, draws)
     probs = logits.softmax(-1).gather(1, tokens[:, None])[:, 0] if any(draw.reports_prob for draw in draws) else None
     return tokens.where(top.isfinite(), -1), probs
 
@@ -63,30 +64,65 @@ def _masked(device: Device, logits: Tensor, masks: Sequence[Mask | None]) -> Ten
     return out
 
 
-def _race(device: Device, logits: Tensor, top: Tensor, draws: Sequence[Draw]) -> Tensor:
-    """The token that arrives first wins. Among rows that sample, a greedy one is a race of one."""
+def _sampled(device: Device, logits: Tensor, top: Tensor, greedy: Tensor, draws: Sequence[Draw]) -> Tensor:
+    size, tokens = logits.shape[1], greedy.clone()
+
+    def race(rows: list[int], candidates: int | None) -> Tensor:
+        places = device.upload(np.array(rows, np.int64))
+        winners, is_settled = _race(device, logits[places], top[places], [draws[row] for row in rows], candidates)
+        tokens[places] = winners
+        return is_settled
+
+    counts = {
+        row: min(draw.top_k if draw.top_k > 0 else size, size) for row, draw in enumerate(draws) if draw.temperature
+    }
+    cut = [row for row, count in counts.items() if count < size or draws[row].top_p < 1]
+    if uncut := sorted(counts.keys() - cut):
+        race(uncut, None)
+    if cut:
+        most = max(counts[row] for row in cut)
+        is_settled = race(cut, min(most, _CANDIDATES))
+        if most > _CANDIDATES and (
+            rest := [row for row, done in zip(cut, is_settled.tolist(), strict=True) if not done]
+        ):
+            race(rest, most)
+    return tokens
+
+
+def _race(
+    device: Device, logits: Tensor, top: Tensor, draws: Sequence[Draw], candidates: int | None
+) -> tuple[Tensor, Tensor]:
+    """The token that arrives first among the best `candidates`, and whether those hold all that may take part."""
     size = logits.shape[1]
-    counts = [min(draw.top_k if draw.top_k > 0 else size, size) if draw.temperature else 1 for draw in draws]
     rules = [
-        (min(1 / (draw.temperature or 1), 1e30), count, draw.top_p, max(draw.min_p, _LEAST_WEIGHT))
-        for draw, count in zip(draws, counts, strict=True)
+        (
+            min(1 / draw.temperature, 1e30),
+            draw.top_k if draw.top_k > 0 else size,
+            draw.top_p,
+            max(draw.min_p, _LEAST_WEIGHT),
+        )
+        for draw in draws
     ]
     sharpness, top_k, top_p, least = device.upload(np.array(rules, np.float32)).T[:, :, None]
-    has_nucleus = any(draw.top_p < 1 for draw in draws)
-    is_cut = has_nucleus or min(counts) < size
-    places = torch.arange(max(counts), device=logits.device)
-    tokens = places.expand(len(logits), -1)
-    if is_cut:  # stable, since ties are common in 16 bits, and go to the lower id
-        logits, tokens = (each[:, : len(places)] for each in logits.sort(descending=True, stable=True))
     weights = ((logits - top[:, None]) * sharpness).exp_()
-    if is_cut:
-        weights.masked_fill_(places >= top_k, 0)
-    if has_nucleus:
+    tokens = torch.arange(size, device=logits.device).expand(len(logits), -1)
+    is_settled = torch.ones(len(logits), dtype=torch.bool, device=logits.device)
+    if candidates:
+        whole, places = weights.sum(-1, keepdim=True, dtype=torch.float64), tokens[:1, :candidates]
+        tokens = _ranking_keys(logits, tokens).topk(candidates).indices
+        weights = weights.gather(1, tokens).masked_fill_(places >= top_k, 0)
         sums = weights.cumsum(-1, dtype=torch.float64)
-        is_beyond = (sums - weights >= sums[:, -1:] * top_p) & (top_p < 1) & (places > 0)
-        weights.masked_fill_(is_beyond, 0)
+        nucleus = top_p * torch.where(top_k >= size, whole, sums[:, -1:])
+        weights.masked_fill_((sums - weights >= nucleus) & (top_p < 1) & (places > 0), 0)
+        is_settled = ((top_k <= candidates) | ((top_k >= size) & ~(sums[:, -1:] < nucleus)))[:, 0]
     weights = weights.masked_fill_(weights < least, 0).contiguous()
     keys = device.upload(np.array([draw.key for draw in draws], np.uint64).view(np.int64))
     times = torch.empty_like(weights)
     device.kernels.arrival_times(times, weights, tokens, keys)
-    return tokens.gather(1, times.argmin(-1, keepdim=True))[:, 0]
+    return tokens.gather(1, times.argmin(-1, keepdim=True))[:, 0], is_settled
+
+
+def _ranking_keys(logits: Tensor, tokens: Tensor) -> Tensor:
+    """Whole numbers in the order of the logits. Ties are common in 16 bits, and go to the lower id."""
+    bits = (logits + 0).view(torch.int32).long()  # the sum makes -0 into 0
+    return (torch.where(bits < 0, bits ^ 0x7FFFFFFF, bits) << 32) - tokens

@@ -21,7 +21,7 @@ from ferrule.runners.parallel.tensors import cut_tensors
 def load_rank(checkpoint: Checkpoint, settings: Settings, group: Group) -> GpuRunner:
     """The embeddings and the head stay whole, so that rank 0 picks tokens without the others."""
     source = cut_tensors(open_tensors(checkpoint), group.share.layer_cuts(), group.share.rank)
-    return GpuRunner(_SummedDecoder(group), source, settings)
+    return GpuRunner(_SummedDecoder(group), checkpoint.config, source, settings, group)
 
 
 class _SummedDecoder:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -38,6 +38,7 @@ class Step:
     inputs: Inputs
     kernels: Any
     cache: Mapping[int, Tensor]  # by layer
+    sliding: Container[int]  # the layers whose pages are the window's
     dtype: torch.dtype
     adapters: Sequence[tuple[Updates, Tensor]] = ()  # each with its rows
     stand_ins: tuple[Tensor, Tensor] | None = None

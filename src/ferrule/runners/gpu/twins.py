@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from ferrule.families.protocol import Activation
-from ferrule.runners.gpu.plan import Tiles
+from ferrule.runners.gpu.tiles import Tiles
 from ferrule.runners.protocol import PAGE_SIZE
 
 # Only finite numbers enter a page: a hidden key weighs 0, and 0 times infinity would spoil the rows before it.
@@ -21,6 +22,14 @@ _ACTIVATIONS: dict[Activation, Callable[[Tensor], Tensor]] = {
     "sigmoid": torch.sigmoid,
     "identity": torch.clone,
 }
+
+
+class Sight(NamedTuple):
+    """Which keys a layer's rows see."""
+
+    window: int = 0  # 0 is none
+    most_ahead: int = 1 << 30  # of the later positions that a row's plan allows
+    slides: bool = False  # whether its pages are those of the window's tables
 
 
 def rms_norm(out: Tensor, source: Tensor, weight: Tensor, epsilon: float) -> None:
@@ -45,19 +54,22 @@ def store_kv(cache: Tensor, keys: Tensor, values: Tensor, slots: Tensor) -> None
     cache[own // PAGE_SIZE, :, own % PAGE_SIZE] = both.unflatten(2, cache.shape[3:]).to(cache.dtype)
 
 
-def attend(out: Tensor, queries: Tensor, cache: Tensor, tiles: Tiles, scale: float, window: int, cap: float) -> None:
+def attend(out: Tensor, queries: Tensor, cache: Tensor, tiles: Tiles, scale: float, sight: Sight) -> None:
     kv_heads, dim = cache.shape[3:]
-    for first_row, count, first_position, table in tiles.spans[tiles.spans[:, 1] > 0].tolist():
-        positions = torch.arange(first_position + count, device=out.device)
-        pages = tiles.pages[table + positions // PAGE_SIZE].long()
+    for first_row, count, first_position, table, window_table, split, *_ in tiles.spans.tolist():
+        if split or not count:
+            continue
+        rows, own_positions = slice(first_row, first_row + count), first_position + torch.arange(count)
+        horizons = own_positions + tiles.aheads[rows].cpu().clamp(max=sight.most_ahead)
+        oldest = (own_positions + 1 - sight.window).clamp(min=0) if sight.window else torch.zeros_like(horizons)
+        positions = torch.arange(int(oldest[0]), int(horizons.max()) + 1)
+        is_hidden = ((positions < oldest[:, None]) | (positions > horizons[:, None])).to(out.device)
+        positions = positions.to(out.device)
+        pages = tiles.pages[(window_table if sight.slides else table) + positions // PAGE_SIZE].long()
         keys, values = cache[pages, :, positions % PAGE_SIZE].to(queries.dtype).float().unbind(1)
-        own = queries[first_row : first_row + count].float().unflatten(1, (kv_heads, -1, dim))
-        scores = torch.einsum("qhgd,khd->hgqk", own, keys) * scale
-        if cap:
-            scores = torch.tanh(scores / cap) * cap
-        distances = positions[first_position:, None] - positions
-        scores.masked_fill_((distances < 0) | (distances >= (window or len(positions))), -torch.inf)
-        out[first_row : first_row + count] = torch.einsum("hgqk,khd->qhgd", scores.softmax(-1), values).flatten(1)
+        own = queries[rows].float().unflatten(1, (kv_heads, -1, dim))
+        scores = (torch.einsum("qhgd,khd->hgqk", own, keys) * scale).masked_fill_(is_hidden, -torch.inf)
+        out[rows] = torch.einsum("hgqk,khd->qhgd", scores.softmax(-1), values).flatten(1)
 
 
 def multiply_by_expert(out: Tensor, source: Tensor, weights: Tensor, order: Tensor, bounds: Tensor) -> None:

@@ -15,7 +15,7 @@ from ferrule.runners.devices import failing_one_step
 from ferrule.runners.parallel.group import Group
 from ferrule.runners.parallel.shares import Share
 from ferrule.runners.parallel.stand_ins import StandIns
-from ferrule.runners.protocol import Chunk, Runner, StepFailed
+from ferrule.runners.protocol import Chunk, PageStore, Runner, StepFailed
 
 Loader = Callable[[Checkpoint, Settings, Group], Runner]
 
@@ -24,6 +24,8 @@ class Sizes(NamedTuple):
     page_count: int
     context_length: int
     weight_bytes: int
+    window_pages: int
+    window_step_tokens: int
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,9 @@ class Rank:
             return StepFailed(str(failure))  # its traceback would keep the step's memory
 
     def sizes(self) -> Sizes:
-        return Sizes(self.runner.page_count, self.runner.context_length, self.runner.weight_bytes)
+        runner = self.runner
+        windows = (runner.windows.page_count, runner.windows.step_tokens) if runner.windows else (0, 0)
+        return Sizes(runner.page_count, runner.context_length, runner.weight_bytes, *windows)
 
     def reserve_stand_ins(self, size: int) -> None:
         self.stand_ins.reserve(size)
@@ -65,7 +69,8 @@ class Rank:
         try:
             states = self.runner.forward(own)
         except StepFailed:
-            self.stand_ins.finish(chunks)
+            if not getattr(self.runner, "has_replayed", False):
+                self.stand_ins.finish(chunks)
             raise
         return None if self._group.share.rank else states
 
@@ -76,8 +81,11 @@ class Rank:
     def drop_adapter(self, digest: bytes) -> None:
         self._adapters.pop(digest, None)
 
-    def read_page(self, page: int) -> bytes:
-        return self.runner.read_page(page)
+    def read_page(self, page: int, slides: bool) -> bytes:
+        return self._store(slides).read_page(page)
 
-    def write_page(self, page: int, content: bytes) -> None:
-        self.runner.write_page(page, memoryview(content))
+    def write_page(self, page: int, content: bytes, slides: bool) -> None:
+        self._store(slides).write_page(page, memoryview(content))
+
+    def _store(self, slides: bool) -> PageStore:
+        return self.runner.windows.store if slides and self.runner.windows else self.runner

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, cast
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 
 from ferrule.core import machine
 from ferrule.core.settings import Settings
@@ -21,10 +19,11 @@ from ferrule.runners.devices import run_shrinking
 from ferrule.runners.parallel.adapters import SplitAdapters
 from ferrule.runners.parallel.group import rank_devices
 from ferrule.runners.parallel.leader import Leader
+from ferrule.runners.parallel.pages import SplitPages
 from ferrule.runners.parallel.rank import Launch, Loader
 from ferrule.runners.parallel.shares import Share
 from ferrule.runners.picking import DeviceRow, PicksOnDevice, Question
-from ferrule.runners.protocol import PAGE_SIZE, Chunk
+from ferrule.runners.protocol import Chunk
 
 
 class SplitRunner:
@@ -51,9 +50,15 @@ class SplitRunner:
         host = self.own.abilities.adapters
         self._adapters = SplitAdapters(leader, self._shares, host) if host else None
         self.abilities = replace(self.own.abilities, adapters=self._adapters)
-        self._layers = [state for state in decoder.layer_states if isinstance(state, PagedKv)]
-        self._value_bytes = 4 if self.own.kv_cache_dtype == "float32" else 2
-        self.page_bytes = sum(map(self._layer_bytes, self._layers))
+        sliding = getattr(self.own, "sliding", {})
+        paged = {layer: kv for layer, kv in enumerate(decoder.layer_states) if isinstance(kv, PagedKv)}
+        pages = SplitPages(leader, self._shares, [kv for layer, kv in paged.items() if layer not in sliding], False)
+        self.page_bytes, self.read_page, self.write_page = pages.page_bytes, pages.read_page, pages.write_page
+        self.windows = self.own.windows and self.own.windows._replace(
+            store=SplitPages(leader, self._shares, [paged[layer] for layer in sliding], True),
+            page_count=min(each.window_pages for each in sizes),
+            step_tokens=min(each.window_step_tokens for each in sizes),
+        )
         self._place, self._stand_in_room = torch.device(devices[0]), 0
         if hasattr(self.own, "ask"):
             self.ask = partial(_ask, leader)
@@ -64,35 +69,11 @@ class SplitRunner:
     def forward(self, chunks: Sequence[Chunk]) -> Any:
         return run_shrinking(self._run, self._adapters.distribute(chunks) if self._adapters else chunks, self._place)
 
-    def read_page(self, page: int) -> bytes:
-        """Laid out as by one rank alone, so that pages can move between workers of different sizes."""
-        whole = np.empty(self.page_bytes, np.uint8)
-        for share, content in zip(self._shares, self._leader.run("read_page", page), strict=True):
-            rest = np.frombuffer(content, np.uint8)
-            for heads in self._heads_of(share, whole):
-                heads[:], rest = rest[: heads.size].reshape(heads.shape), rest[heads.size :]
-        return whole.tobytes()
-
-    def write_page(self, page: int, content: memoryview) -> None:
-        whole = np.frombuffer(content, np.uint8)
-        parts = (b"".join(heads.tobytes() for heads in self._heads_of(share, whole)) for share in self._shares)
-        self._leader.run_each("write_page", [(page, part) for part in parts])
-
     def _run(self, chunks: Sequence[Chunk]) -> Any:
         if (room := self._leader.own.stand_ins.room_for(chunks)) > self._stand_in_room:
             self._leader.run("reserve_stand_ins", room)
             self._stand_in_room = room
         return self._leader.run("forward", chunks)[0]
-
-    def _heads_of(self, share: Share, page: NDArray[np.uint8]) -> Iterator[NDArray[np.uint8]]:
-        """A view for each layer. A page holds each layer's keys and then its values, as [slot, head, dim]."""
-        for layer in self._layers:
-            own, size = share.part(layer.heads), self._layer_bytes(layer)
-            yield page[:size].reshape(2 * PAGE_SIZE, layer.heads, -1)[:, own.start : own.stop]
-            page = page[size:]
-
-    def _layer_bytes(self, layer: PagedKv) -> int:
-        return 2 * PAGE_SIZE * layer.heads * layer.head_dim * self._value_bytes
 
 
 def _ask(leader: Leader, hidden: Any, questions: Sequence[Question]) -> Sequence[DeviceRow]:

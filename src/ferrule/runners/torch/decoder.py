@@ -18,7 +18,7 @@ from ferrule.core.types import Floats, Mask
 from ferrule.model.abilities import Abilities
 from ferrule.runners import devices
 from ferrule.runners.protocol import PAGE_SIZE, Chunk
-from ferrule.runners.sizing import chosen_context
+from ferrule.runners.sizing import CacheCosts, chosen_context
 from ferrule.runners.torch import attention, longrope
 from ferrule.runners.torch.attention import KeysAndValues, Step, current_step
 from ferrule.runners.torch.base import TorchRunner, longest_context
@@ -62,9 +62,10 @@ class DecoderRunner(TorchRunner):
         self.kv_cache_dtype = str(dtype).removeprefix("torch.")
         self.page_bytes = sum(each[0].numel() * dtype.itemsize for layer in self._cache for each in layer)
         working_bytes = devices.peak_bytes(model.device, lambda: self._run_largest_step(settings, context))
-        self.page_count, self.context_length = devices.fit_pages_on(
-            model.device, settings, context, self.page_bytes, self.weight_bytes, working_bytes
+        plan = devices.fit_cache_on(
+            model.device, settings, context, CacheCosts(self.page_bytes), self.weight_bytes, working_bytes
         )
+        self.page_count, self.context_length = plan.pages, plan.context
         self._cache = [(self._reserve(keys, dtype), self._reserve(values, dtype)) for keys, values in self._cache]
 
     def forward(self, chunks: Sequence[Chunk]) -> Floats:

@@ -19,7 +19,7 @@ from ferrule.model.labels import pooling_task
 from ferrule.model.tensors import open_tensors
 from ferrule.model.tensors.safetensors_files import read_header
 from ferrule.model.transformers_files import POOLING_CLASSES, in_one_line, pretrained
-from ferrule.runners.devices import choose_device
+from ferrule.runners.devices import choose_device, chosen_dtype
 from ferrule.runners.parallel.group import Group
 from ferrule.runners.parallel.shares import Share
 from ferrule.runners.protocol import Runner
@@ -42,7 +42,7 @@ def load_rank(checkpoint: Checkpoint, settings: Settings, group: Group) -> Runne
     """The runner of one rank's share. It computes only in step with the others."""
     config = read_config_of_share(checkpoint, settings, group.share)
     with _on_one_thread(settings), in_one_line(checkpoint, settings):
-        device, dtype = placement(settings)
+        device, dtype = placement(checkpoint, settings)
         options = {"attn_implementation": "eager", "output_loading_info": True}
         model, report = split.load_share(config, checkpoint, group.share, dtype, **options)
         split.join_ranks(model, group)
@@ -143,7 +143,7 @@ def _decoder(config: Any, checkpoint: Checkpoint, settings: Settings) -> Decoder
 
 
 def _model(kind: str, checkpoint: Checkpoint, settings: Settings, **options: Any) -> Any:
-    device, dtype = placement(settings)
+    device, dtype = placement(checkpoint, settings)
     open_tensors(checkpoint)  # names a damaged file
     model, report = pretrained(
         kind, checkpoint, settings, dtype=dtype, use_safetensors=True, output_loading_info=True, **options
@@ -162,8 +162,9 @@ def _require_none_missing(names: Iterable[str]) -> None:
         raise StartupError(f"The weights lack {missing[0]}, which config.json calls for; download the model again.")
 
 
-def placement(settings: Settings) -> tuple[torch.device, str]:
+def placement(checkpoint: Checkpoint, settings: Settings) -> tuple[torch.device, str]:
     device = choose_device(settings.device)
     if device.type == "cuda":  # PyTorch prefers it from Hopper on, and it compiles again for each new length
         torch.backends.cuda.enable_cudnn_sdp(False)
-    return device, "float32" if settings.dtype == "auto" and device.type == "cpu" else settings.dtype
+    stored = checkpoint.config.get("dtype") or checkpoint.config.get("torch_dtype")
+    return device, chosen_dtype(settings, device, checkpoint.config, str(stored))

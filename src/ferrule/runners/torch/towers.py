@@ -85,7 +85,7 @@ _TOWERS: dict[str, type[Tower]] = {
 def load_tower(checkpoint: Checkpoint, settings: Settings, device_name: str) -> Tower:
     checkpoint.complete(settings.trust_remote_code)
     torch.set_num_threads(settings.threads or machine.usable_cores())
-    device, dtype = placement(replace(settings, device=device_name))
+    device, dtype = placement(checkpoint, replace(settings, device=device_name))
     with in_one_line(checkpoint, settings):
         config = pretrained("AutoConfig", checkpoint, settings)
         kind = _TOWERS[config.model_type]

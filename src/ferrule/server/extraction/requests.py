@@ -52,10 +52,10 @@ class ExtractionRequests:
         self._fitting_threads = ThreadPoolExecutor(_FITTINGS_AT_ONCE, "ferrule-fit")
         self._service, self._encoders = (
             service,
-            tuned.encoders if tuned else Encoders(encoder, service.settings.threads),
+            tuned.encoders if tuned else Encoders(encoder, service.settings),
         )
         self._turns = WeakValueDictionary[str, asyncio.Semaphore]()  # by owner
-        self.uploads = Uploads()
+        self.uploads = Uploads(service.settings.show_pages)
         # Apart, so that bare schemas, which are quick to learn, do not push out examples.
         self._taught, self._untaught = Lessons(), Lessons()
 
@@ -137,7 +137,7 @@ async def _records(pipeline: Pipeline, texts: Sequence[str | Content | Refusal])
         if isinstance(text, Refusal):
             return Outcome(error=str(text))
         if isinstance(text, Content):
-            return placed(await pipeline.extract(text.text), text)
+            return placed(await pipeline.extract(text), text)
         if len(text) > LONGEST_TEXT:
             return Outcome(error=f"it has more than {LONGEST_TEXT} characters; `ferrule extract` reads longer texts")
         return await pipeline.extract(text)

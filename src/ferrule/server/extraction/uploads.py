@@ -19,8 +19,10 @@ _SECONDS, _IDLE_SECONDS = 120, 30
 class Uploads:
     """An API key gets only some of the readers, so that its documents keep no other key waiting."""
 
-    def __init__(self) -> None:
-        self._readers = DocumentReaders(_AT_ONCE, _AT_ONCE, most_characters=LONGEST_TEXT, most_seconds=_SECONDS)
+    def __init__(self, shown_pages: int) -> None:
+        self._readers = DocumentReaders(
+            _AT_ONCE, _AT_ONCE, most_characters=LONGEST_TEXT, most_seconds=_SECONDS, shown_pages=shown_pages
+        )
         self._turns = WeakValueDictionary[str, asyncio.Semaphore]()
         self._rest: asyncio.TimerHandle | None = None
 
