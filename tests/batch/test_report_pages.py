@@ -39,8 +39,14 @@ def test_spans_are_in_place_and_text_stays_text(extract, echo):
         assert page.locator("h1").text_content() == "Records from <b>.jsonl" and cards.count() == 100
         assert cards.first.locator(".text").text_content() == MARKUP
         assert cards.first.locator("mark").all_text_contents() == ["Oslo", "today"]
-        page.get_by_role("button", name="Next").click()
+        page.get_by_role("button", name="Next", exact=True).click()
         expect(page.get_by_role("status")).to_have_text("101 to 121 of 121")
+        page.get_by_role("button", name="Previous").click()
+        page.set_viewport_size({"width": 360, "height": 700})
+        page.keyboard.press("End")
+        expect(onward := page.get_by_role("button", name="Show the next records")).to_be_in_viewport()
+        onward.click()
+        expect(cards).to_have_count(21)
         page.get_by_label("Show").select_option("to review")
         expect(cards.locator("h3")).to_have_text(["Row 121", "Row 1", "Row 2"])
         page.get_by_label("Search").fill("day 1 IN")

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from ferrule.core import machine
+from tests.server.projects.harness import Project
 from tests.support import (
     SMALL,
     ServerProcess,
@@ -66,7 +67,8 @@ def test_extraction_and_uploads_pass_the_front(pair, server):
     expected = server.http.post("/v1/extract", json=body).json()["records"]
     for rank in (None, 0, 1):
         assert pair.http.post("/v1/extract", json=body | {"data_parallel_rank": rank}).json()["records"] == expected
-    assert pair.http.post("/playground/rows?name=a.csv", content=b"text\nHi").json()["rows"][0]["text"] == "Hi"
+    (project := Project(pair, body["schema"])).upload("a.csv", b"text\nHi")
+    assert project.run()["counts"]["waiting"] == 0 and project.records()[0]["text"] == "Hi"
 
 
 def test_the_rules_of_access_hold(pair):

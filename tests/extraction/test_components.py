@@ -14,7 +14,7 @@ from ferrule.core.settings import ENGLISH_ENCODER
 from ferrule.extraction.components.component import Context
 from ferrule.extraction.document import Document
 from ferrule.extraction.examples import Example
-from ferrule.extraction.folder import Tuned, read_tuned
+from ferrule.extraction.folder import Tuned, new_manifest, read_tuned
 from ferrule.extraction.models.encoders import Encoders
 from ferrule.extraction.models.local import LocalBackend
 from ferrule.extraction.pipeline import AnyComponent, Fitted
@@ -22,7 +22,6 @@ from ferrule.extraction.task import Task
 from ferrule.extraction.training.fitting import quick_candidates
 from ferrule.extraction.training.prompting import untaught
 from ferrule.library.runtime import Runtime
-from ferrule.library.tuning.destination import new_manifest
 from ferrule.library.tuning.encoder_tuner import EncoderTuner
 from ferrule.library.tuning.limits import Limits
 from tests.support import record

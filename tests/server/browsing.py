@@ -9,6 +9,7 @@ from playwright.sync_api import expect, sync_playwright
 from tests.support import CHROMIUM
 
 needs_chromium = pytest.mark.skipif(not CHROMIUM and not os.environ.get("CI"), reason="needs Chromium")
+PHONE = {"viewport": {"width": 360, "height": 700}, "has_touch": True, "is_mobile": True}
 expect.set_options(timeout=60_000)
 
 
@@ -29,6 +30,6 @@ def visit(browser, url, **options):
         assert not faults and all(each.removeprefix("blob:").startswith(url.partition("/#")[0]) for each in asked)
 
 
-def keep_picture(page, name):
+def keep_picture(page, name, whole=True):
     if folder := os.environ.get("FERRULE_SCREENSHOTS"):
-        page.screenshot(path=f"{folder}/{name}.png", full_page=True)
+        page.screenshot(path=f"{folder}/{name}.png", full_page=whole)

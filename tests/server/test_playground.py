@@ -11,7 +11,7 @@ from playwright.sync_api import expect
 
 from ferrule.core.settings import ServerSettings
 from tests.server.browsing import chromium, keep_picture, needs_chromium, visit
-from tests.support import ServerThread, eventually, record
+from tests.support import ServerProcess, ServerThread, edit_json, eventually, record
 
 pytestmark = needs_chromium
 
@@ -44,7 +44,7 @@ def test_each_example_runs_and_tokens_tell_their_story(browser, server):
             page.locator("#example").select_option(name)
             assert run(page)
         page.get_by_label("Prompt").fill("Say it again and again: " + "the tide comes in, the tide goes out, " * 6)
-        page.get_by_label("JSON schema").fill('{"type": "string", "x-quote": true, "minLength": 150}')
+        page.get_by_label("JSON schema", exact=True).fill('{"type": "string", "x-quote": true, "minLength": 150}')
         run(page)
         assert page.locator("#answer .drafted").count()
 
@@ -68,16 +68,16 @@ def test_the_live_check_and_model_text_that_looks_like_html(browser, server):
             ('{"type": "string", "maxlength": 3}', re.compile('^Warning.*write "maxLength"', re.S)),
             ('{"type": "object", "requried": []}', re.compile('^Warning.*write "required"', re.S)),
         ):
-            page.get_by_label("JSON schema").fill(schema)
+            page.get_by_label("JSON schema", exact=True).fill(schema)
             expect(page.locator("#verdict")).to_contain_text(verdict)
         markup = "<img src=x onerror=alert(1)><b>漢字😀</b>"
-        page.get_by_label("JSON schema").fill(json.dumps({"const": markup}))
+        page.get_by_label("JSON schema", exact=True).fill(json.dumps({"const": markup}))
         assert json.loads(run(page)) == markup and not page.locator("#answer :not(span)").count()
 
 
 def test_stop_by_keyboard_alone(browser, server):
     with visit(browser, server.url) as page:
-        page.get_by_label("JSON schema").fill('{"type": "string", "minLength": 5000}')
+        page.get_by_label("JSON schema", exact=True).fill('{"type": "string", "minLength": 5000}')
         page.get_by_label("Max tokens").fill("7000")
         for key in ("Tab", "Tab", "Enter"):
             page.keyboard.press(key)
@@ -90,7 +90,7 @@ def test_stop_by_keyboard_alone(browser, server):
 
 def test_work_outlives_a_reload_and_an_example_until_it_is_erased(browser, server):
     with visit(browser, server.url) as page:
-        prompt, schema = page.get_by_label("Prompt"), page.get_by_label("JSON schema")
+        prompt, schema = page.get_by_label("Prompt"), page.get_by_label("JSON schema", exact=True)
         prompt.fill("Mine 😀")
         schema.fill('{"half')
         page.reload()
@@ -101,9 +101,52 @@ def test_work_outlives_a_reload_and_an_example_until_it_is_erased(browser, serve
         page.locator("#example").select_option("Your draft 1")
         assert (prompt.input_value(), schema.input_value()) == ("Mine 😀", '{"half')
         page.on("dialog", lambda dialog: dialog.accept())
-        page.get_by_role("button", name="Erase it").click()
+        page.get_by_role("button", name="Erase them").click()
         expect(page.locator("#example")).to_have_value("Hotel booking")
         assert page.evaluate("() => localStorage.length + sessionStorage.length") == 0
+
+
+def test_a_warning_outlives_a_copy_and_an_answer_does_not_outlive_its_example(browser, server):
+    with visit(browser, server.url) as page:
+        page.locator("#example").select_option("Free text")
+        page.get_by_label("Max tokens").fill("2")
+        run(page, "Tokens ran out")
+        page.get_by_role("button", name="Copy as curl").click()
+        expect(page.locator("#copied")).to_have_text("Copied.")
+        expect(page.locator("#outcome")).to_contain_text("Tokens ran out")
+        page.locator("#example").select_option("A list")
+        for each in ("#answer", "#outcome", "#copied"):
+            expect(page.locator(each)).to_be_empty()
+
+
+def test_options_are_kept_and_erasing_reaches_every_tab(browser, server):
+    with visit(browser, server.url) as page:
+        page.get_by_label("Temperature").fill("0.7")
+        page.get_by_label("Prompt").fill("A secret")
+        page.reload()
+        expect(page.get_by_label("Temperature")).to_have_value("0.7")
+        (other := page.context.new_page()).goto(server.url)
+        other.on("dialog", lambda dialog: dialog.accept())
+        other.get_by_role("button", name="Erase them").click()
+        expect(page.get_by_label("Temperature")).to_have_value("0")
+        page.get_by_label("Prompt").fill("Something else")
+        assert "secret" not in page.evaluate("() => JSON.stringify([localStorage, sessionStorage])")
+
+
+@pytest.mark.full
+def test_a_server_that_dies_during_an_answer_and_returns(browser, editable_model):
+    edit_json(editable_model / "config.json", max_position_embeddings=32768)
+    endless = {"type": "array", "items": {"type": "string", "minLength": 2000}, "minItems": 25}
+    with ServerProcess(editable_model) as first, visit(browser, first.url) as page:
+        page.get_by_label("JSON schema", exact=True).fill(json.dumps(endless))
+        page.get_by_label("Max tokens").fill("32000")
+        page.locator("#run").click()
+        expect(page.locator("#answer span").first).to_be_visible()
+        first.process.kill()
+        expect(page.locator("#outcome")).to_have_text("The server stopped, so this answer is not whole.")
+        with ServerProcess(editable_model, "--port", first.url.rpartition(":")[2]):
+            expect(page.locator("#outcome")).to_contain_text("The server is back")
+            expect(page.locator("#connection")).to_be_empty()
 
 
 def test_two_tabs_keep_each_others_drafts(browser, server):
@@ -135,22 +178,23 @@ def test_an_api_key_and_copies_that_run(browser, tiny_model):
             page.get_by_label("API key").fill(wrong)
             expect(page.locator("#connection")).to_contain_text("key is wrong")
             run(page, "key is wrong")
-        for path in ("/v1/extract", "/playground/rows", "/playground/check"):
+        for path in ("/v1/extract", "/playground/projects"):
             assert server.http.post(path, json={}).status_code == 401
         page.get_by_label("API key").fill("secret")
         expect(page.locator("#connection")).to_be_empty()
+        expect(page.locator("#outcome")).to_be_empty()
         assert "secret" not in page.evaluate("() => JSON.stringify([localStorage, sessionStorage])")
         expect(page.locator("#verdict")).to_contain_text("Accepted")
         awkward = 'It\'s "$HOME" `x` \\ é"'
         page.get_by_label("Prompt").fill(f"{awkward}\nmore")
-        page.get_by_label("JSON schema").fill(
+        page.get_by_label("JSON schema", exact=True).fill(
             json.dumps(record(a={"const": awkward}, b={"const": 2**60 + 1}, c={"x-quote": True, "const": awkward}))
         )
         answer = run(page)
         assert json.loads(answer) == {"a": awkward, "b": 2**60 + 1, "c": awkward}
         for name, program in (("curl", "sh"), ("Python", sys.executable)):
             page.get_by_role("button", name=f"Copy as {name}").click()
-            expect(page.locator("#outcome")).to_have_text("Copied.")
+            expect(page.locator("#copied")).to_have_text("Copied.")
             code = page.evaluate("() => navigator.clipboard.readText()")
             done = subprocess.run(
                 [program, "-c", code], capture_output=True, text=True, env=os.environ | {"FERRULE_API_KEY": "secret"}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ferrule.batch.columns import OK
 from ferrule.batch.details import Details
-from ferrule.batch.report.cards import Card, CardField, Deck, Passage, highlighted, marked_pages, shown
+from ferrule.batch.report.cards import Card, Deck, Passage, card_field, highlighted, marked_pages, shown
 from ferrule.batch.report.page import Page
 from ferrule.batch.results import JsonLines, Written
 from ferrule.batch.state import AFRESH
@@ -73,8 +73,5 @@ def _card(result: Json) -> Card:
         error=result["status"] if has_failed else None,
         passages=[Passage(caption="", parts=highlighted(result.get("text") or "", spans))],
         pages=marked_pages(evidence),
-        fields=[
-            CardField(name=name, value=shown(value), confidence=evidence.get(name, {}).get("confidence"))
-            for name, value in values.items()
-        ],
+        fields=[card_field(name, value, evidence.get(name, {}).get("confidence")) for name, value in values.items()],
     )

@@ -6,12 +6,14 @@ import json
 import math
 import re
 import sys
+from collections.abc import Iterable
 from typing import IO
 
 from ferrule.batch.columns import Columns
 from ferrule.batch.export import Export
 from ferrule.batch.files import OutputFiles
 from ferrule.core.errors import StartupError
+from ferrule.core.types import Json
 
 _MOST_ROWS, _MOST_COLUMNS, _LONGEST_CELL = (1 << 20) - 1, 1 << 14, 32_767
 _EXACT_DIGITS = 15
@@ -27,37 +29,46 @@ class Workbook(Export):
             raise StartupError(f"A sheet holds {_MOST_ROWS} rows and {_MOST_COLUMNS} columns; name a .csv output.")
 
     def render(self, files: OutputFiles, file: IO[bytes]) -> None:
-        import openpyxl  # it is slow to import
-        from openpyxl.cell import WriteOnlyCell
-
-        book, rows, cut_rows = openpyxl.Workbook(write_only=True), files.rows, list[int]()
-        sheet = book.create_sheet("Records")
-        sheet.freeze_panes = "A2"
-
-        def cell(value: object) -> object:
-            if not isinstance(value, str):
-                return value
-            text = WriteOnlyCell(sheet, value if len(value) <= _LONGEST_CELL else _shortened(value))
-            # The type keeps "=1+1" and "#N/A" text, and the format keeps them so when the cell is edited.
-            text.data_type, text.number_format = "s", "@"
-            return text
-
-        sheet.append([cell(_storable(name)) for name in self._columns.names])
-        table = (cells for record in self.read(rows) for cells in self._columns.rows(json.loads(record.raw)))
-        for count, cells in enumerate(table, 1):
-            if count > _MOST_ROWS:
-                raise StartupError(f"A sheet holds {_MOST_ROWS} rows; name a .csv output. {rows} has the records.")
-            values = [_storable(value) for value in cells]
-            if any(isinstance(value, str) and len(value) > _LONGEST_CELL for value in values):
-                cut_rows.append(count)
-            sheet.append([cell(value) for value in values])
-        book.save(file)
+        results = (json.loads(record.raw) for record in self.read(files.rows))
+        try:
+            cut_rows = write_workbook(self._columns, results, file)
+        except StartupError as error:
+            raise StartupError(f"{error} {files.rows} has the records.") from None
         if cut_rows:
             print(
                 f"A cell holds {_LONGEST_CELL} characters, so {len(cut_rows)} rows are cut in {files.output}, "
                 f"from row {cut_rows[0]} on; {files.rows} has them whole.",
                 file=sys.stderr,
             )
+
+
+def write_workbook(columns: Columns, results: Iterable[Json], file: IO[bytes]) -> list[int]:
+    """Gives the rows in which a cell had to be cut."""
+    import openpyxl  # it is slow to import
+    from openpyxl.cell import WriteOnlyCell
+
+    book, cut_rows = openpyxl.Workbook(write_only=True), list[int]()
+    sheet = book.create_sheet("Records")
+    sheet.freeze_panes = "A2"
+
+    def cell(value: object) -> object:
+        if not isinstance(value, str):
+            return value
+        text = WriteOnlyCell(sheet, value if len(value) <= _LONGEST_CELL else _shortened(value))
+        # The type keeps "=1+1" and "#N/A" text, and the format keeps them so when the cell is edited.
+        text.data_type, text.number_format = "s", "@"
+        return text
+
+    sheet.append([cell(_storable(name)) for name in columns.names])
+    for count, cells in enumerate((cells for result in results for cells in columns.rows(result)), 1):
+        if count > _MOST_ROWS:
+            raise StartupError(f"A sheet holds {_MOST_ROWS} rows; name a .csv output.")
+        values = [_storable(value) for value in cells]
+        if any(isinstance(value, str) and len(value) > _LONGEST_CELL for value in values):
+            cut_rows.append(count)
+        sheet.append([cell(value) for value in values])
+    book.save(file)
+    return cut_rows
 
 
 def _storable(value: object) -> object:

@@ -19,6 +19,7 @@ from ferrule.core.concurrency import unless
 from ferrule.core.errors import FerruleError, Unavailable
 from ferrule.server.dialects.openai.responses import NamedEvents
 from ferrule.server.estimate import SCOPE_KEY, Estimate
+from ferrule.server.projects.routes import PROJECTS_PATH
 from ferrule.server.routes import CHANGING_PATHS, STORING_PREFIXES, WORKING_PATHS, dialect_at
 from ferrule.server.wire import MAX_BODY_BYTES, parse_body, unless_disconnected
 from ferrule.serving.service import new_id
@@ -78,7 +79,11 @@ class Front:
 
     async def _pass_through(self, call: RelayedRequest, receive: Receive, send: Send) -> None:
         """Any replica has the data folder. A file is too large to hold, and a change must not be made twice."""
-        replica, has_begun = min(self._live(), key=lambda each: (not each.is_up, each.queued_tokens)), False
+        is_project = call.scope["path"].startswith(
+            PROJECTS_PATH
+        )  # with --no-store, only the replica that made one has it
+        replica = min(self._live(), key=lambda each: (not each.is_up, each.rank if is_project else each.queued_tokens))
+        has_begun = False
         try:
             async with aclosing(link.messages(replica.address, call, receive)) as stream:
                 async for message in stream:

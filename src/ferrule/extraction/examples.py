@@ -31,6 +31,8 @@ from ferrule.values.errors import Unparsed
 
 GivenExamples = str | os.PathLike[str] | Iterable[Mapping[str, Any]]
 
+BEGINS_A_LIST = re.compile(r"""\s*\[\s*["'{]""")
+
 _TABLES = ("csv", "tsv", "xlsx")
 _DOCUMENT = "document"  # the column that names a file in place of a text
 _MOST_NOTICES = 20
@@ -277,6 +279,8 @@ def cell_value(cell: str, name: str, schema: Schema) -> JsonValue:
     """The first reading of a cell that its field allows: as text, as JSON or Python, or as a list with semicolons."""
     items = [item.strip() for item in re.split(r"[;\n]", cell) if item.strip()]
     literal = unwrapped(_as_json(cell))
+    if literal == cell and name in schema.fields and schema.fields[name].is_list and BEGINS_A_LIST.match(cell):
+        raise Unusable(f"its {brief(name)} begins like a list in brackets, but is not a whole one")
     only = literal[0] if isinstance(literal, list) and len(literal) == 1 else cell
     readings: list[Any] = [cell, literal, only, items, [_as_json(item) for item in items]]
     value: JsonValue = next((each for each in readings if not schema.field_fault(name, each)), cell)

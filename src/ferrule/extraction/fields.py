@@ -75,16 +75,16 @@ def read_field(
     name: str, place: Place, written: Place, is_required: bool, allows: Callable[[JsonValue], bool]
 ) -> Field:
     """`written` is the same place with quotes for dates and amounts."""
-    parts, is_list = alternatives(place), _kinds(place) == {"array"}
+    parts, is_list = alternatives(place), kinds_of(place) == {"array"}
     lists = [part for part in alternatives(written) if "array" in type_names(part)]
     held = items_of(lists[0]) if is_list and len(lists) == 1 else written  # what each of its values is
-    labels, texts = _labels(held), _label_texts(held)
+    labels, texts = labels_of(held), _label_texts(held)
     is_choice = len(labels) > 1 and _takes_each_label(place) and _takes_each_label(held)
     choices = tuple(label for label in labels if label is not None and is_choice)
     label_texts = tuple(texts[json.dumps(choice)] for choice in choices)
-    empties: list[JsonValue] = [None] if _takes_null(place) else []
-    empties += [[]] if "array" in _kinds(place) else []
-    holds_quotes = _kinds(held) == {"string"} and is_quote(held)
+    empties: list[JsonValue] = [None] if takes_null(place) else []
+    empties += [[]] if "array" in kinds_of(place) else []
+    holds_quotes = kinds_of(held) == {"string"} and is_quote(held)
     return Field(
         topic=": ".join(filter(None, [in_words(name) or name, description_of(place)])),
         is_required=is_required,
@@ -97,18 +97,18 @@ def read_field(
         shape=_shape(written, iter(range(_MOST_PARTS))),
         holds_quotes=holds_quotes,
         takes_any_words=holds_quotes and not any("pattern" in part.schema for part in alternatives(held)),
-        quotes_in_items=is_list and any(map(is_quote, _members(held).values())),
-        item_members=tuple(_members(held)) if is_list else (),
+        quotes_in_items=is_list and any(map(is_quote, members_of(held).values())),
+        item_members=tuple(members_of(held)) if is_list else (),
         lists_quotes=any(is_quote(items_of(part)) for part in parts)
         and not any("uniqueItems" in part.schema for part in parts),
     )
 
 
-def _kinds(place: Place) -> set[str]:
+def kinds_of(place: Place) -> set[str]:
     return {kind for part in alternatives(place) for kind in type_names(part)} - {"null"}
 
 
-def _takes_null(place: Place) -> bool:
+def takes_null(place: Place) -> bool:
     return any(None in values for _, values in _listed(place))
 
 
@@ -119,7 +119,7 @@ def _listed(place: Place) -> Iterator[tuple[Place, list[object]]]:
         yield part, [*values, *booleans, *([None] if "null" in type_names(part) else [])]
 
 
-def _labels(place: Place) -> tuple[JsonValue, ...]:
+def labels_of(place: Place) -> tuple[JsonValue, ...]:
     parts = alternatives(place)
     if is_quote(place) or any(
         set(type_names(part)) - {"boolean", "null"} and not listed_values(part) for part in parts
@@ -144,7 +144,7 @@ def _label_texts(place: Place) -> dict[str, str]:
 
 
 def _is_text(place: Place) -> bool:
-    return _kinds(place) == {"string"} and not _labels(place)
+    return kinds_of(place) == {"string"} and not labels_of(place)
 
 
 def _shape(place: Place, budget: Iterator[int]) -> Shape | None:
@@ -152,19 +152,19 @@ def _shape(place: Place, budget: Iterator[int]) -> Shape | None:
     if next(budget, None) is None:
         return None
     if _is_text(place):
-        return Shape(_takes_null(place))
+        return Shape(takes_null(place))
     lists = [part for part in alternatives(place) if "array" in type_names(part)]
-    if _kinds(place) == {"array"} and len(lists) == 1 and "prefixItems" not in lists[0].schema:
+    if kinds_of(place) == {"array"} and len(lists) == 1 and "prefixItems" not in lists[0].schema:
         item = _shape(items_of(lists[0]), budget)
-        return item and Shape(_takes_null(place), item=item)
-    members = {key: _shape(each, budget) for key, each in _members(place).items()}
+        return item and Shape(takes_null(place), item=item)
+    members = {key: _shape(each, budget) for key, each in members_of(place).items()}
     shapes = {key: each for key, each in members.items() if each}
-    return Shape(_takes_null(place), members=shapes) if shapes and len(shapes) == len(members) else None
+    return Shape(takes_null(place), members=shapes) if shapes and len(shapes) == len(members) else None
 
 
-def _members(place: Place) -> dict[str, Place]:
+def members_of(place: Place) -> dict[str, Place]:
     """Of one plain object."""
     objects = [part for part in alternatives(place) if isinstance(part.schema.get("properties"), dict)]
-    if _kinds(place) != {"object"} or len(objects) != 1:
+    if kinds_of(place) != {"object"} or len(objects) != 1:
         return {}
     return {key: objects[0].child("properties", key) for key in objects[0].schema["properties"]}

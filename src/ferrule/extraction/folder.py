@@ -24,7 +24,7 @@ from pydantic import BaseModel, ValidationError
 
 from ferrule.core.errors import Refusal, StartupError, first_line
 from ferrule.core.params import LoRARequest
-from ferrule.core.settings import DEFAULT_SCHEMA_VIEW
+from ferrule.core.settings import DEFAULT_SCHEMA_VIEW, Settings
 from ferrule.core.types import Json
 from ferrule.extraction.evaluation.precision.check import Check
 from ferrule.extraction.folder_migrations import from_format_1, with_tag_sets, without_weighed_fields
@@ -33,6 +33,7 @@ from ferrule.extraction.models.backend import Backend
 from ferrule.extraction.models.encoders import Encoders
 from ferrule.extraction.pipeline import Fitted, Pipeline
 from ferrule.extraction.task import Task
+from ferrule.model.opening import open_checkpoint
 from ferrule.model.peft import FILES as ADAPTER_FILES
 from ferrule.serving.service import Service
 
@@ -57,6 +58,20 @@ class Manifest(BaseModel):
     fingerprints: dict[str, list[float]] = {}  # by model
     checksums: dict[str, str] = {}  # by file
     training: Json = {}  # counts and scores, for people
+
+
+def pinned(settings: Settings) -> Settings:
+    """With the model named so that it is the same from anywhere, on any day."""
+    revision = open_checkpoint(settings.model, settings.revision).revision
+    model = settings.model if revision else str(Path(settings.model).expanduser().absolute())
+    return replace(settings, model=model, revision=revision)
+
+
+def new_manifest(task: Task, fitted: Fitted, settings: Settings) -> Manifest:
+    base = pinned(settings)
+    return Manifest(
+        base_model=base.model, revision=base.revision, record_schema=task.schema, locale=task.locale, fitted=fitted
+    )
 
 
 @dataclass(frozen=True)

@@ -16,13 +16,13 @@ from ferrule.core.settings import DEFAULT_ENCODER, DEFAULT_MODEL
 from ferrule.extraction.evaluation.precision.check import Bound, require_precision
 from ferrule.extraction.evaluation.result import Evaluation
 from ferrule.extraction.examples import Example, GivenExamples
-from ferrule.extraction.folder import Tuned, read_tuned
+from ferrule.extraction.folder import Tuned, new_manifest, read_tuned
 from ferrule.extraction.pipeline import Pipeline
 from ferrule.library.evaluating import evaluate
 from ferrule.library.extracting import Pipelines, listed_texts, results_of, reviewed_outcomes
 from ferrule.library.runtime import Runtime
 from ferrule.library.shipping import Shipment
-from ferrule.library.tuning.destination import Destination, new_manifest
+from ferrule.library.tuning.destination import Destination
 from ferrule.readers.options import USUAL_COLUMN
 
 GivenSchema = type[BaseModel] | dict[str, Any]

@@ -16,7 +16,7 @@ MISSING = object()
 
 
 class NoSuchColumn(StartupError):
-    pass
+    present: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -64,6 +64,9 @@ def no_such_column(
 ) -> StartupError:
     flag = "--keep" if missing in options.keep and missing not in options.text_columns else "--column"
     advice = otherwise if flag == "--column" else ""
-    return NoSuchColumn(
-        f"{input_name} has no column {missing!r}; give {flag} with one of {brief(list(present), 300)}{advice}."
+    names = list(present)
+    error = NoSuchColumn(
+        f"{input_name} has no column {missing!r}; give {flag} with one of {brief(names, 300)}{advice}."
     )
+    error.present = names
+    return error

@@ -16,8 +16,9 @@ from ferrule.core.settings import ServerSettings
 from ferrule.server import routes
 from ferrule.server.access import Guard
 from ferrule.server.batching.worker import BatchWorker
+from ferrule.server.projects.worker import ProjectWorker
 from ferrule.server.route import exchange_route
-from ferrule.server.storage.folder import DataFolder
+from ferrule.server.storage.folder import DataFolder, MemoryFolder
 from ferrule.serving.job import Caller
 from ferrule.serving.service import Service, new_id
 
@@ -48,6 +49,8 @@ def create_app(
     app.state.service, app.state.tuned, app.state.server_settings = service, tuned, settings
     app.state.data_folder = DataFolder(settings, service.tuned_name or service.settings.name)
     app.state.batch_worker = BatchWorker(app, service, app.state.data_folder)
+    projects = app.state.data_folder if settings.store else MemoryFolder(settings, app.state.data_folder.model)
+    app.state.project_folder, app.state.project_worker = projects, ProjectWorker(app, service, projects)
     return app
 
 

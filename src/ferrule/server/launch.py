@@ -68,6 +68,7 @@ class _Server(uvicorn.Server):
         await super().startup(sockets)
         if self._attachment.takes_http_work:
             self._app.state.batch_worker.wake()
+            self._app.state.project_worker.wake()
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         """SIGTERM lets requests finish. Ctrl-C, or a second signal, aborts them."""
@@ -84,6 +85,7 @@ class _Server(uvicorn.Server):
         await self._attachment.withdraw()
         self._service.draining, began = True, time.monotonic()  # from here on, /health and new work get 503
         await self._app.state.batch_worker.stop()
+        await self._app.state.project_worker.stop()
         while (self._service.jobs or self._attachment.is_busy) and time.monotonic() - began < self._patience:
             await asyncio.sleep(0.05)
         if self._service.engine.stopped.done():

@@ -23,7 +23,7 @@ from ferrule.server.dialects.openai.transcriptions import Transcriptions
 from ferrule.server.dialects.sglang.generate import Generate
 from ferrule.server.dialects.vllm import adapters, pooling, scores, tokens
 from ferrule.server.extraction.route import Extract
-from ferrule.server.playground.routes import HELPERS
+from ferrule.server.projects.routes import PROJECTS
 from ferrule.server.route import BodyRoute, dialect_of, exchange_route, json_route
 
 CHAT_PATH = "/v1/chat/completions"
@@ -83,10 +83,10 @@ STORING = [
     Route("/v1/batches/{batch_id}/cancel", batches.cancel, methods=["POST"]),
     *(Route(path, keeping.retrieve) for path in _STORED_REPLIES),
     *(Route(path, keeping.delete, methods=["DELETE"]) for path in _STORED_REPLIES),
+    *PROJECTS,
 ]
 OTHERS = [
     json_route("/v1/constraints/check", check_constraint, CheckBody),
-    *HELPERS,
     Route("/v1/models", list_models),
     Route("/v1/models/{name:path}", get_model),
     json_route("/tokenize", tokens.tokenize, tokens.TokenizeBody),

@@ -143,7 +143,7 @@ class _Walk:
         ):
             self.left_empty[path] = str(faults[0])
             return None
-        raise Unparsed(f"{_name(path)}: {faults[0]}")
+        raise Unparsed(f"{_name(path)}: {faults[0]}") from faults[0]
 
     def _members(
         self, members: Iterable[tuple[Key, JsonValue]], parts: list[Place], path: Path, required: Collection[object]

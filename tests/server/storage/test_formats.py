@@ -9,6 +9,7 @@ import pytest
 
 from ferrule.server.storage.folder import DATABASE
 from ferrule.server.storage.schema import FORMAT, TABLES
+from tests.server.projects.harness import PROJECTS, QUOTE, Project
 from tests.server.storage.harness import (
     FORMAT_1,
     change,
@@ -21,7 +22,7 @@ from tests.server.storage.harness import (
     storing,
     submit,
 )
-from tests.support import refusal
+from tests.support import ServerProcess, record, refusal
 
 FORMAT_2 = Path(__file__).with_name("format-2")
 
@@ -55,6 +56,22 @@ def test_format_2_opens_with_each_keys_own_data(tiny_model, tmp_path):
         assert ids_in(first, whole.input_file_id) == ids_in(first, whole.output_file_id) == ["row-0"]
         given_up = [(each["custom_id"], each["error"]["code"]) for each in results(second, cancelled.error_file_id)]
         assert given_up == [("row-0", "batch_cancelled"), ("row-1", "batch_cancelled")]
+
+
+def test_format_3_opens_and_its_projects_run_goes_on(tiny_model, tmp_path):
+    folder = shutil.copytree(FORMAT_2.with_name("format-3"), tmp_path / "data")
+    flags = "--data-dir", folder, "--served-model-name", "tiny", "--api-key", "second"
+    with ServerProcess(tiny_model, *flags) as server:
+        (listed,) = server.http.get(PROJECTS, headers={"authorization": "Bearer second"}).json()["projects"]
+        project = Project(server, key="second", project_id=listed["id"])
+        assert project.finished()["counts"]["waiting"] == 0 and project.send("GET", "/rows/3/pages/1").is_success
+        project.set_schema(record(name=QUOTE, kind={"enum": ["a", "b"]}))
+        first, _, third = project.records()
+        assert (first["input"], first["data"], third["data"]) == (
+            {"id": "007"},
+            {"name": "Ada", "kind": "b"},
+            {"name": "Cy"},
+        )
 
 
 def test_a_migrated_database_has_the_columns_of_a_new_one(tiny_model, tmp_path):

@@ -32,6 +32,7 @@ class CardField(TypedDict):
     value: str
     confidence: float | None
     wanted: NotRequired[str]  # if the value is known to be wrong
+    items: NotRequired[list[list[str]]]  # of a list of objects, under their members' names
 
 
 class MarkedPage(TypedDict):
@@ -91,6 +92,18 @@ class Deck:
                 for number, picture in (found.items() if isinstance(found, dict) else ())
                 for title in titles[document]
             }
+
+
+def card_field(name: str, value: JsonValue, confidence: float | None) -> CardField:
+    field = CardField(name=name, value=shown(value), confidence=confidence)
+    if (
+        value
+        and isinstance(value, list)
+        and len(items := [each for each in value if isinstance(each, dict)]) == len(value)
+    ):
+        members = list(dict.fromkeys(member for item in items for member in item))
+        field["items"] = [members, *([shown(item.get(member)) for member in members] for item in items)]
+    return field
 
 
 def marked_pages(evidence: Mapping[str, Json]) -> list[MarkedPage]:

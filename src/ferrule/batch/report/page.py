@@ -38,7 +38,7 @@ class Page:
         """`figures` are the `tables` and `plots` of an evaluation."""
         loader = jinja2.FileSystemLoader(_FOLDER)
         template = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True).get_template("page.html")
-        script, style = ((_FOLDER / name).read_text(encoding="utf-8") for name in ("cards.js", "style.css"))
+        script, style = _joined("record.js", "cards.js"), _joined("style.css", "record.css")
         texts = {"title": title, "summary": summary, "notices": notices, "heading": heading}
         sources = {"script": script, "style": style, "script_hash": _hash(script), "style_hash": _hash(style)}
         sources["pictures"] = json.dumps(deck.pictures()).replace("<", "\\u003c")
@@ -60,6 +60,10 @@ class Page:
             with self.path.open("rb") as file:
                 if _MARK not in file.read(200):
                     raise StartupError(f"{self.path} exists, and is no report; move it, or choose another name.")
+
+
+def _joined(*names: str) -> str:
+    return "".join((_FOLDER / name).read_text(encoding="utf-8") for name in names)
 
 
 def _hash(source: str) -> str:

@@ -11,11 +11,11 @@ from ferrule.core.params import LoRARequest
 from ferrule.core.types import Json
 from ferrule.extraction.components.generator import Generator
 from ferrule.extraction.examples import Example, have_unique_quotes
+from ferrule.extraction.folder import pinned
 from ferrule.extraction.models.local import LocalBackend
 from ferrule.extraction.schema import Schema
 from ferrule.extraction.training.prompting import turn_of
 from ferrule.library.runtime import Runtime
-from ferrule.library.tuning.destination import pinned
 from ferrule.library.tuning.limits import Limits
 from ferrule.model.opening import open_checkpoint
 from ferrule.model.tensors.names import text_model_name

@@ -7,29 +7,10 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from pathlib import Path
 
 from ferrule.core.errors import StartupError
-from ferrule.core.settings import Settings
-from ferrule.extraction.folder import ENCODER, FILES, MANIFEST, MODEL_LABELLED, Manifest
-from ferrule.extraction.pipeline import Fitted
-from ferrule.extraction.task import Task
-from ferrule.model.opening import open_checkpoint
-
-
-def pinned(settings: Settings) -> Settings:
-    """With the model named so that it is the same from anywhere, on any day."""
-    revision = open_checkpoint(settings.model, settings.revision).revision
-    model = settings.model if revision else str(Path(settings.model).expanduser().absolute())
-    return replace(settings, model=model, revision=revision)
-
-
-def new_manifest(task: Task, fitted: Fitted, settings: Settings) -> Manifest:
-    base = pinned(settings)
-    return Manifest(
-        base_model=base.model, revision=base.revision, record_schema=task.schema, locale=task.locale, fitted=fitted
-    )
+from ferrule.extraction.folder import ENCODER, FILES, MANIFEST, MODEL_LABELLED
 
 
 class Destination:

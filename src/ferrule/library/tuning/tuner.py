@@ -14,7 +14,7 @@ from ferrule.extraction.components.component import Component, Trained
 from ferrule.extraction.components.labels import MANY_LABELS, Labels
 from ferrule.extraction.components.tuned_encoder import TunedEncoder
 from ferrule.extraction.evaluation.precision.sampling import Split
-from ferrule.extraction.folder import Tuned
+from ferrule.extraction.folder import Tuned, new_manifest
 from ferrule.extraction.models.local import LocalBackend
 from ferrule.extraction.pipeline import Fitted, Pipeline
 from ferrule.extraction.task import Task
@@ -24,7 +24,7 @@ from ferrule.extraction.training.prompting import untaught
 from ferrule.library.runtime import Runtime
 from ferrule.library.tuning.adapter_tuner import AdapterTuner
 from ferrule.library.tuning.contest import Contest, Entry, Team, with_helpers
-from ferrule.library.tuning.destination import Destination, new_manifest
+from ferrule.library.tuning.destination import Destination
 from ferrule.library.tuning.encoder_tuner import EncoderTuner
 from ferrule.library.tuning.limits import Limits
 from ferrule.model.peft import FILES as ADAPTER_FILES

@@ -18,8 +18,8 @@ logger = logging.getLogger("ferrule")
 SCOPE_KEY = "ferrule.batch"  # no header can set it; the caller's key was checked when the batch was made
 
 
-async def ask(app: ASGIApp, path: str, body: bytes, owner: str) -> Json:
-    """The `response` of a result. Cancelling it is the client's disconnect."""
+async def ask(app: ASGIApp, path: str, body: bytes, owner: str, **state: object) -> Json:
+    """The `response` of a result. Cancelling it is the client's disconnect. The route finds `state` on its request."""
     unread, heard = [body], list[Message]()
 
     async def receive() -> Message:
@@ -32,7 +32,7 @@ async def ask(app: ASGIApp, path: str, body: bytes, owner: str) -> Json:
 
     scope = {"type": "http", "method": "POST", "scheme": "http", "path": path, "query_string": b"", "headers": []}
     try:
-        await app(scope | {SCOPE_KEY: True, owners.SCOPE_KEY: owner}, receive, send)
+        await app(scope | {SCOPE_KEY: True, owners.SCOPE_KEY: owner, "state": state}, receive, send)
     except Exception:
         if not heard:
             raise

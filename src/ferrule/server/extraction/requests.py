@@ -7,6 +7,7 @@ import hashlib
 import json
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from functools import cache, partial
 from weakref import WeakValueDictionary
 
@@ -44,6 +45,14 @@ _MOST_FIELDS, _MOST_LABELS = 64, 1000  # for the encoder, whose fitting grows wi
 _NO_EVIDENCE = Evidence(confidence=0.0, calibrated=False, fields={})
 
 
+@dataclass
+class Handover:
+    """What a caller within this process gives and gets beside the JSON."""
+
+    documents: Sequence[Content] = ()  # in place of the texts, which are theirs
+    pipeline: Pipeline | None = None  # the one that answered
+
+
 class ExtractionRequests:
     """Make it and use it on the server's event loop."""
 
@@ -60,7 +69,12 @@ class ExtractionRequests:
         self._taught, self._untaught = Lessons(), Lessons()
 
     async def extract(
-        self, job: CompoundJob, body: ExtractBody, files: Sequence[tuple[str, bytes]], tuned: TunedModel | None
+        self,
+        job: CompoundJob,
+        body: ExtractBody,
+        files: Sequence[tuple[str, bytes]],
+        tuned: TunedModel | None,
+        handover: Handover | None,
     ) -> tuple[list[Json], list[str]]:
         """The records, and the warnings."""
         service, adapter = self._service, tuned.adapter if tuned else None
@@ -79,9 +93,11 @@ class ExtractionRequests:
 
             def pipeline() -> Pipeline:
                 own = task().with_written_dates() if tuned and not tuned.task.quotes_dates else task()
-                return Pipeline(own, backend, self._encoders, lesson.fitted, has_details=True)
+                handed.pipeline = Pipeline(own, backend, self._encoders, lesson.fitted, has_details=True)
+                return handed.pipeline
 
-            given = body.texts or await self.uploads.read_all(files, job.caller.owner)
+            handed = handover or Handover()
+            given = handed.documents or body.texts or await self.uploads.read_all(files, job.caller.owner)
             records, notices = await side.run(self.threads, lambda: _records(pipeline(), given))
         for record, (name, _) in zip(records, files, strict=False):
             record["name"] = name

@@ -49,7 +49,7 @@ class Extract(TunableExchange[ExtractBody]):
 
     async def read_body(self, request: Request) -> Json:
         """A form's files stay out of it, and so out of the log."""
-        self._app = request.app
+        self._app, self._handover = request.app, getattr(request.state, "handover", None)
         if is_form(request):
             content, self._files = await parse_form(request, await read_bytes(request), _TEXTS, MAX_FILES + 2)
         else:
@@ -96,5 +96,5 @@ class Extract(TunableExchange[ExtractBody]):
 
     async def _extract(self, job: CompoundJob) -> str:
         requests = await requests_of(self._app)
-        self._records, self._warnings = await requests.extract(job, self.body, self._files, self._tuned)
+        self._records, self._warnings = await requests.extract(job, self.body, self._files, self._tuned, self._handover)
         return (await asyncio.to_thread(to_json, self._records)).decode()

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Collection, Sequence
+from contextlib import asynccontextmanager
 from weakref import WeakValueDictionary
 
 from ferrule.core.concurrency import map_in_order
@@ -27,17 +28,28 @@ class Uploads:
         self._rest: asyncio.TimerHandle | None = None
 
     async def read_all(self, files: Sequence[tuple[str, bytes]], owner: str) -> list[Content | Refusal]:
-        turn = self._turns.setdefault(owner, asyncio.Semaphore(_AT_ONCE_FOR_A_KEY))
-
         async def read(file: tuple[str, bytes]) -> Content | Refusal:
             try:
-                async with turn:
+                async with self._turn(owner):
                     return await self._readers.read(DocumentFile(*file))
             except Refusal as why:
                 return why
 
+        return await map_in_order(files, read, _AT_ONCE_FOR_A_KEY)
+
+    async def pictures(self, file: DocumentFile, pages: Collection[int], owner: str) -> dict[int, bytes]:
+        """Those pages as JPEG."""
+        async with self._turn(owner):
+            found = await asyncio.to_thread(lambda: next(self._readers.pictures({file: pages})))
+        if isinstance(found, Refusal):
+            raise found
+        return found
+
+    @asynccontextmanager
+    async def _turn(self, owner: str) -> AsyncIterator[None]:
         try:
-            return await map_in_order(files, read, _AT_ONCE_FOR_A_KEY)
+            async with self._turns.setdefault(owner, asyncio.Semaphore(_AT_ONCE_FOR_A_KEY)):
+                yield
         finally:  # a child that has recognised a page holds hundreds of megabytes
             if self._rest:
                 self._rest.cancel()

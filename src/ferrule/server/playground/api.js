@@ -9,22 +9,21 @@ export const key = () => element("key").value.trim();
 /** The server is gone or stopping, so the same request may succeed later. */
 export class Away extends Error {}
 
-/** The server is well, but cannot take the request now. */
-export class Busy extends Error {}
+export class WrongKey extends Error {}
 
 export const isHealthy = () => fetch(urlOf("health")).then(({ ok }) => ok, () => false);
 
 /** `body` is JSON text, or a file. Throws the server's own message. */
-export async function call(path, { body, signal } = {}) {
-  if (/[^\0-\xff]/.test(key())) throw new Error(WRONG_KEY); // no header can hold it
+export async function call(path, { body, signal, method = body ? "POST" : "GET" } = {}) {
+  if (/[^\0-\xff]/.test(key())) throw new WrongKey(WRONG_KEY); // no header can hold it
   const type = typeof body === "string" ? "application/json" : "application/octet-stream";
   const headers = { ...(key() && { Authorization: `Bearer ${key()}` }), ...(body && { "Content-Type": type }) };
-  const reply = await overNetwork(fetch(urlOf(path), { method: body ? "POST" : "GET", headers, body, signal }));
+  const reply = await overNetwork(fetch(urlOf(path), { method, headers, body, signal }));
   if (reply.ok) return reply;
-  if (reply.status === 401) throw new Error(headers.Authorization ? WRONG_KEY : "This server needs its API key; enter it above.");
+  if (reply.status === 401) throw new WrongKey(headers.Authorization ? WRONG_KEY : "This server needs its API key; enter it above.");
   const content = await reply.json().catch(() => ({}));
   const message = content.error?.message ?? `The server answered ${reply.status}.`;
-  throw reply.status === 503 && (await isHealthy()) ? new Busy(message) : failure(message, reply.status);
+  throw reply.status === 503 && (await isHealthy()) ? new Error(message) : failure(message, reply.status);
 }
 
 export const callForJson = async (path, options) => parseExact(await overNetwork((await call(path, options)).text()));
@@ -52,7 +51,7 @@ export function bodyText(fields, schema) {
 }
 
 /** A proxy answers 502 for a server that is gone. */
-const failure = (message, status) => (status === 502 || status === 503 ? new Away(message) : new Error(message));
+const failure = (message, status) => (status === 502 || status === 503 ? new Away(message) : Object.assign(new Error(message), { status }));
 
 /** Each browser has its own words for a broken connection, and none helps. */
 async function overNetwork(promise) {

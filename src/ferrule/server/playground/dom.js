@@ -32,8 +32,10 @@ export function handOver(fromId, toId) {
   element(fromId).disabled = true;
 }
 
-export function download(name, lines) {
-  const href = URL.createObjectURL(new Blob(lines.map((line) => `${line}\n`), { type: "application/jsonl" }));
+export function download(name, blob) {
+  const href = URL.createObjectURL(blob);
   make("a", { href, download: name }).click();
   setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }
+
+export const smallButton = (text, ariaLabel, onclick) => make("button", { type: "button", className: "small", ariaLabel, onclick }, text);

@@ -1,6 +1,6 @@
 import { isRecord } from "./json.js";
 
-export const NARROW = 46; // characters in a line of the extraction view's schema
+export const NARROW = 46; // characters in a line of a project's schema
 
 const record = (properties, width) =>
   schemaText({ type: "object", properties, required: Object.keys(properties), additionalProperties: false }, width);
@@ -45,7 +45,7 @@ export const EXTRACTIONS = {
       "Please put our company's name on the invoice for ORD-28907. Regards, Zoë Schmidt",
       "I ordered a toaster for my mother, Ann, and it has not come. Daniel Hughes",
       "Quinn Garcia again: the refund for my hair dryer is still missing.",
-    ].join("\n"),
+    ],
     schema: narrowRecord({
       customer: { type: "string", "x-quote": true, description: "The writer's name" },
       product: { type: ["string", "null"], "x-quote": true, description: "What was bought" },
@@ -58,7 +58,7 @@ export const EXTRACTIONS = {
       "Harbour Books, 13/01/2024. Two atlases. Total: $84.50",
       "Invoice from Nordlicht GmbH of 3 March 2024, for 1.250,00 € in all.",
       "Paid £12 at the Blue Heron on June 21st, 2023.",
-    ].join("\n"),
+    ],
     schema: narrowRecord({
       seller: { type: "string", "x-quote": true, description: "The shop or company" },
       date: { type: "string", format: "date", "x-parse": "date" },

@@ -1,16 +1,21 @@
 /** The view that sends one prompt, and shows its answer token by token. */
 import { AnswerView } from "./answer.js";
-import { Away, bodyText, call, callForJson, events, key } from "./api.js";
-import { untilBack } from "./connection.js";
+import { Away, bodyText, call, callForJson, events, key, WrongKey } from "./api.js";
+import { connection, untilBack } from "./connection.js";
 import { afterTyping, element, handOver, say } from "./dom.js";
 import { Drafts } from "./drafts.js";
 import { PROMPTS } from "./examples.js";
 import { typedSchema } from "./json.js";
 import { asCurl, asPython } from "./snippets.js";
-import { schemaChecker } from "./verdict.js";
+import { keep, recall } from "./storage.js";
+
+const CHOSE_ANOTHER = new DOMException("Another example was chosen.", "AbortError");
+const OPTIONS = { temperature: "value", "max-tokens": "value", probabilities: "checked" };
 
 const answer = new AnswerView(element("answer"), element("token"));
 let running = null;
+let checking = null;
+let keyError = null;
 
 function request() {
   const fields = {
@@ -22,18 +27,37 @@ function request() {
   return { fields, schema: typedSchema(element("schema")), hasKey: Boolean(key()) };
 }
 
-const checkSchema = schemaChecker(
-  () => element("schema"),
-  "verdict",
-  async (schema, signal) => {
-    const verdict = await callForJson("v1/constraints/check", { body: bodyText({}, schema), signal });
-    const warnings = verdict.warnings.map(({ pointer, message }) => `At ${pointer}: ${message}`);
-    if (!verdict.accepted) throw new Error([verdict.reason, ...warnings].join("\n"));
-    const shortest = verdict.shortest_tokens ? ` The shortest answer has ${verdict.shortest_tokens} tokens.` : "";
-    const losses = verdict.narrowed.map(({ keyword, pointer, loss }) => `\nNarrowed ${keyword} at ${pointer}: ${loss}`);
-    return { notes: shortest + losses.join(""), warnings };
-  },
-);
+async function checkSchema() {
+  checking?.abort();
+  const { signal } = (checking = new AbortController());
+  const box = element("schema");
+  try {
+    box.removeAttribute("aria-invalid");
+    const schema = typedSchema(box);
+    say("verdict", schema && "Checking…", "quiet");
+    if (schema) say("verdict", ...verdictOf(await callForJson("v1/constraints/check", { body: bodyText({}, schema), signal })));
+  } catch (error) {
+    if (signal.aborted) return;
+    say("verdict", error.message, "bad");
+    if (error instanceof Away) untilBack();
+    else box.setAttribute("aria-invalid", "true");
+  }
+}
+
+function verdictOf(verdict) {
+  const warnings = verdict.warnings.map(({ pointer, message }) => `At ${pointer}: ${message}`);
+  if (!verdict.accepted) throw new Error([verdict.reason, ...warnings].join("\n"));
+  const shortest = verdict.shortest_tokens ? ` The shortest answer has ${verdict.shortest_tokens} tokens.` : "";
+  const notes = shortest + verdict.narrowed.map(({ keyword, pointer, loss }) => `\nNarrowed ${keyword} at ${pointer}: ${loss}`).join("");
+  if (!warnings.length) return [`Accepted.${notes}`, "good"];
+  return [`Warning: this may not do what you mean.\n${warnings.join("\n")}\n${notes.trim()}`, "bad"];
+}
+
+function clear() {
+  answer.clear();
+  for (const id of ["speed", "outcome", "copied"]) element(id).textContent = "";
+  element("snippet").hidden = true;
+}
 
 function outcomeOf(choice, isConstrained) {
   if (choice.closed_early) {
@@ -70,14 +94,14 @@ async function run(event) {
   if (running) return;
   const { signal } = (running = new AbortController());
   handOver("run", "stop");
-  answer.clear();
-  element("speed").textContent = "";
-  element("snippet").hidden = true;
+  clear();
   say("outcome", "Running…", "quiet");
   try {
     await stream(signal);
   } catch (error) {
-    if (error instanceof Away && !signal.aborted) awaitServer(error);
+    if (error instanceof WrongKey) keyError = error.message;
+    if (signal.reason === CHOSE_ANOTHER) clear();
+    else if (error instanceof Away && !signal.aborted) awaitServer(error);
     else say("outcome", signal.aborted ? "Stopped. The answer is not whole." : error.message, "bad");
   } finally {
     running = null;
@@ -98,21 +122,30 @@ async function copy(write) {
   try {
     box.value = write(request());
   } catch (error) {
-    return say("outcome", error.message, "bad");
+    return say("copied", error.message, "bad");
   }
   box.hidden = false;
   try {
     await navigator.clipboard.writeText(box.value);
-    say("outcome", "Copied.", "good");
+    say("copied", "Copied.", "good");
   } catch {
     // Browsers offer the clipboard only to localhost and HTTPS.
     box.focus();
     box.select();
-    say("outcome", "Press Ctrl+C to copy it.");
+    say("copied", "Press Ctrl+C to copy it.");
   }
 }
 
-new Drafts(element("example"), { prompt: element("prompt"), schema: element("schema") }, PROMPTS, checkSchema);
+new Drafts(element("example"), { prompt: element("prompt"), schema: element("schema") }, PROMPTS, () => {
+  running?.abort(CHOSE_ANOTHER);
+  clear();
+  checkSchema();
+});
+for (const [id, property] of Object.entries(OPTIONS)) {
+  element(id)[property] = recall(id, element(id)[property]);
+  element(id).addEventListener("input", () => keep(id, element(id)[property]));
+}
+connection.addEventListener("connected", () => element("outcome").textContent === keyError && say("outcome", ""));
 element("schema").addEventListener("input", afterTyping(checkSchema));
 element("request").addEventListener("submit", run);
 element("stop").addEventListener("click", () => running?.abort());

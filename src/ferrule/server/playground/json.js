@@ -6,9 +6,6 @@ export const parseExact = (text) =>
 
 export const isRecord = (value) => value !== null && typeof value === "object" && !Array.isArray(value) && !JSON.isRawJSON?.(value);
 
-/** A field may have any name, such as "constructor". */
-export const member = (object, name) => (isRecord(object) && Object.hasOwn(object, name) ? object[name] : undefined);
-
 /** Adds JSON text as it was typed, since parsing a schema here would round large numbers and move keys that are digits. */
 export function withTyped(fields, name, typed) {
   const text = JSON.stringify(fields);

@@ -6,7 +6,7 @@ import { eraseAll } from "./storage.js";
 
 const VIEWS = { generate: generation, extract: extraction };
 
-const viewName = () => (location.hash === "#extract" ? "extract" : "generate");
+const viewName = () => (location.hash.startsWith("#extract") ? "extract" : "generate");
 const view = () => VIEWS[viewName()];
 
 function showView() {
@@ -25,7 +25,7 @@ addEventListener("hashchange", showView);
 connection.addEventListener("connected", showView);
 element("model").addEventListener("change", () => view().refresh());
 element("key").addEventListener("input", afterTyping(connect));
-element("erase").addEventListener("click", () => confirm("Erase your drafts, records and examples from this browser?") && eraseAll());
+element("erase").addEventListener("click", () => confirm("Erase your drafts from this browser?") && eraseAll());
 document.addEventListener("keydown", (event) => {
   if (element("editor").open) return;
   if (event.key === "Escape") view().stop();

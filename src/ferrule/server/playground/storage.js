@@ -17,24 +17,36 @@ function read(store, name) {
   }
 }
 
-/** A new tab starts from `shared`. */
-export function keep(name, value, shared = value) {
+export function keep(name, value) {
   if (isErased) return;
-  const copies = Object.entries({ sessionStorage: value, localStorage: shared }).filter(([store, copy]) => {
+  const copies = ["sessionStorage", "localStorage"].filter((store) => {
     try {
       window[store].removeItem(PREFIX + name); // so that nothing stale is left if the rest fails
-      window[store].setItem(PREFIX + name, JSON.stringify(copy));
+      window[store].setItem(PREFIX + name, JSON.stringify(value));
       return true;
     } catch {
       return false;
     }
   });
   if (copies.length) return unsaved.delete(name);
-  if (!unsaved.size) say("connection", "The browser has no room to keep this work over a reload; download what you need.", "bad");
+  if (!unsaved.size) say("connection", "The browser has no room to keep these drafts over a reload; copy what you need.", "bad");
   unsaved.add(name);
 }
 
+export function forget(name) {
+  for (const store of [sessionStorage, localStorage]) store.removeItem(PREFIX + name);
+}
+
+/** Other tabs erase their own copies, which they would otherwise write back. */
+const erasures = new BroadcastChannel(`${PREFIX}erasures`);
+erasures.onmessage = eraseHere;
+
 export function eraseAll() {
+  erasures.postMessage(null);
+  eraseHere();
+}
+
+function eraseHere() {
   for (const store of [sessionStorage, localStorage]) {
     for (const name of Object.keys(store)) if (name.startsWith(PREFIX)) store.removeItem(name);
   }

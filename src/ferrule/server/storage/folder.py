@@ -12,6 +12,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, Concatenate, ParamSpec, TypeVar
@@ -37,6 +38,7 @@ _READER_MILLISECONDS = 100
 _LOG_PAGES = 128  # a longer write-ahead log would need a larger reserve
 # What one transaction deletes, in bytes: usually, and on a full disk.
 _PORTION, _SMALL_PORTION = 1 << 20, 32 << 10
+_MOST_IN_MEMORY = 512 << 20
 _LEAST_ROW_BYTES = 1024  # for the pages of its indexes
 
 Steps = Iterator[None]  # long work, between whose steps other requests have their turn
@@ -148,7 +150,7 @@ class DataFolder:
         if self._used_bytes() + row_bytes + upload_bytes > self._settings.store_max_gb * 2**30:
             raise StorageError(
                 f"The data folder is full, since --store-max-gb is {self._settings.store_max_gb:g}; "
-                "delete files or responses, or raise that."
+                "delete files, responses or projects, or raise that."
             )
         self._reserve.cover(row_bytes)
 
@@ -256,11 +258,35 @@ class DataFolder:
         return int(self.db.execute(f"SELECT {pages} + ({uploads}) FROM {tables}").fetchone()[0])
 
 
+class MemoryFolder(DataFolder):
+    """Stands in under --no-store for what cannot work without one. It writes nothing, and ends with its server."""
+
+    def __init__(self, settings: ServerSettings, model: str) -> None:
+        super().__init__(replace(settings, store=True), model)
+
+    @property
+    def has_database(self) -> bool:
+        return "db" in vars(self)
+
+    @cached_property
+    def db(self) -> sqlite3.Connection:
+        (db := _connect(":memory:")).execute("PRAGMA temp_store = MEMORY")
+        return db
+
+    def require_room(self, row_bytes: int = 0, upload_bytes: int = 0) -> None:
+        if self._used_bytes() + row_bytes > _MOST_IN_MEMORY:
+            raise StorageError(f"With --no-store, projects may hold {_MOST_IN_MEMORY >> 20} MB in all; delete one.")
+
+    @contextmanager
+    def try_lock(self, share: int | str) -> Iterator[bool]:
+        yield True
+
+
 def create_private(path: Path) -> BinaryIO:
     return open(path, "wb", opener=partial(os.open, mode=0o600))
 
 
-def _connect(path: Path) -> sqlite3.Connection:
+def _connect(path: Path | str) -> sqlite3.Connection:
     import sqlite3
 
     db = sqlite3.connect(path, _BUSY_SECONDS, isolation_level=None, check_same_thread=False)

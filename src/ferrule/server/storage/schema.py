@@ -1,9 +1,48 @@
 """The database's tables. A change needs a higher FORMAT, an entry in MIGRATIONS, and a fixture of its own."""
 
-FORMAT = 2
+FORMAT = 3
+
+# The JSON in these is that of the classes in projects/model.py.
+_PROJECTS = """
+CREATE TABLE projects (
+    id TEXT PRIMARY KEY,
+    owner TEXT NOT NULL,
+    created_at INTEGER NOT NULL,
+    edition INTEGER NOT NULL DEFAULT 0,  -- rises with each change, so that one made from stale data is done again
+    running_on TEXT,  -- the model whose servers go on with its run
+    project TEXT NOT NULL  -- Project
+);
+CREATE TABLE project_files (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    project_id TEXT NOT NULL REFERENCES projects ON DELETE CASCADE,
+    name TEXT NOT NULL,
+    split TEXT NOT NULL,  -- how it became texts, in words
+    warnings TEXT NOT NULL,
+    words BLOB,  -- of a document with pages: where each word stands
+    document BLOB  -- and the file itself, for its pictures
+);
+CREATE INDEX files_by_project ON project_files (project_id);
+CREATE TABLE project_rows (
+    project_id TEXT NOT NULL,
+    number INTEGER NOT NULL,
+    file_id INTEGER NOT NULL REFERENCES project_files ON DELETE CASCADE,
+    run INTEGER NOT NULL,  -- the one that made its record
+    confidence REAL,
+    length INTEGER NOT NULL,  -- of its text
+    digest BLOB NOT NULL,  -- the same for a repeat of its text
+    is_labelled INTEGER NOT NULL,
+    is_checked INTEGER NOT NULL,  -- in every field
+    is_sampled INTEGER NOT NULL,
+    row TEXT NOT NULL,  -- Row; the columns above repeat parts of it, for queries
+    PRIMARY KEY (project_id, number)
+);
+CREATE INDEX rows_by_file ON project_rows (file_id);
+CREATE INDEX rows_by_state ON project_rows (project_id, run, is_checked, is_sampled, confidence, length, number);
+"""
 
 # Times are seconds since 1970. An owner stands for an API key, and is '' for what was stored without one.
-TABLES = """
+TABLES = (
+    """
 CREATE TABLE files (
     id TEXT PRIMARY KEY,
     filename TEXT NOT NULL,
@@ -70,6 +109,8 @@ CREATE TABLE items (  -- finds the response that an output item is in
 );
 CREATE INDEX items_by_response ON items (response_id);
 """
+    + _PROJECTS
+)
 
 # From each earlier format to the next.
 MIGRATIONS = {
@@ -82,4 +123,5 @@ ALTER TABLE batches ADD COLUMN seen_at INTEGER;
 ALTER TABLE results ADD COLUMN ending TEXT;
 UPDATE batches SET seen_at = coalesce(in_progress_at, created_at);
 """,
+    2: _PROJECTS,
 }

@@ -114,9 +114,11 @@ class Check(BaseModel, frozen=True):
 
     def applies_to(self, outcomes: Sequence[Outcome], texts: Sequence[str]) -> bool:
         """Unless their confidences or their lengths are plainly spread otherwise."""
-        if not self.rows or not outcomes:
+        return self.is_like([confidence_of(each) for each in outcomes], [len(each) for each in texts])
+
+    def is_like(self, confidences: Sequence[float], lengths: Sequence[int]) -> bool:
+        if not self.rows or not confidences:
             return True
-        confidences, lengths = [confidence_of(each) for each in outcomes], [len(each) for each in texts]
         return not (
             _differ(self._confidences, np.array(confidences), _PLAIN_GAP_OF_CONFIDENCE)
             or _differ(np.array([row.length for row in self.rows]), np.array(lengths), _PLAIN_GAP_OF_LENGTH)

@@ -1,4 +1,4 @@
-"""POST /playground/rows: the texts of a file, which is the body. The query has its name, and how to read it."""
+"""Reads an uploaded table. The query has its name, and how to read it."""
 
 from __future__ import annotations
 
@@ -10,8 +10,10 @@ import tempfile
 from asyncio.subprocess import DEVNULL, PIPE
 from collections.abc import Mapping
 from contextlib import suppress
+from pathlib import Path
 
 from ferrule.core.errors import Refusal, brief
+from ferrule.core.types import Json
 from ferrule.readers.documents.kinds import HEAD, kind_of
 from ferrule.readers.options import FORMATS, QUOTINGS
 from ferrule.readers.upload import REFUSED, SECONDS
@@ -25,11 +27,12 @@ def is_document(name: str, content: bytearray, query: Mapping[str, str]) -> bool
     return stated in ("pdf", "document") if stated else kind_of(name, bytes(content[:HEAD])) is not None
 
 
-async def rows_of(content: bytearray, query: Mapping[str, str]) -> bytes:
-    """As JSON. A child process reads the file, since an archive may unpack to any size."""
+async def read_table(content: bytearray, query: Mapping[str, str]) -> Json:
+    """A child process reads the file, since an archive may unpack to any size."""
     name = query.get("name") or "The file"
-    order = json.dumps({"name": name, "options": _options(query)})
     with tempfile.TemporaryDirectory(prefix="ferrule-") as folder:  # for the child's copies, which a kill would leave
+        await asyncio.to_thread((path := Path(folder, "upload")).write_bytes, content)
+        order = json.dumps({"path": str(path), "name": name, "options": _options(query)})
         child = await asyncio.create_subprocess_exec(
             *(sys.executable, "-P", "-m", "ferrule.readers.upload"),
             stdin=PIPE,
@@ -40,7 +43,7 @@ async def rows_of(content: bytearray, query: Mapping[str, str]) -> bytes:
         )
         try:
             async with asyncio.timeout(SECONDS):
-                output, _ = await child.communicate(f"{order}\n".encode() + content)
+                output, _ = await child.communicate(order.encode())
         except TimeoutError:
             raise Refusal(None, f"{name} took over {SECONDS} s to read; give it to `ferrule extract`.") from None
         finally:
@@ -51,7 +54,8 @@ async def rows_of(content: bytearray, query: Mapping[str, str]) -> bytes:
         raise Refusal(None, json.loads(output))
     if child.returncode:
         raise Refusal(None, f"{name} is damaged, or needs too much memory; try it with `ferrule extract`.")
-    return output
+    table: Json = await asyncio.to_thread(json.loads, output)
+    return table
 
 
 def _options(query: Mapping[str, str]) -> dict[str, object]:
