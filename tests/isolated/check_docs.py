@@ -22,7 +22,7 @@ from tests.surface.shown import PAGES, programs
 from tests.surface.test_released import RELEASED
 
 # scripts/check-packages installs, and scripts/test is what runs this.
-RUN_BY_CI = ('pip install ".[tune]"', "pip install .", "scripts/test")
+RUN_BY_CI = ('pip install ".[tune]"', 'pip install ".[documents]"', "pip install .", "scripts/test")
 ENVIRONMENT = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
 
 
@@ -64,12 +64,14 @@ def test_examples(page, folder, monkeypatch):
     blocks = examples(page)
     monkeypatch.chdir(folder)
     Path("tickets.jsonl").unlink(missing_ok=True)
+    printed = None
     with ExitStack() as server:
         for kind, text in blocks:
             if kind == "json":
                 keys = json.loads(text).keys() - {"confidence", "calibrated", "review", "fields", "values", "text"}
-                value = {"path", "value", "spans", "source", "boxes"}
-                assert keys in ({"error"}, {"row", "status", "input", "data"}, value, {"document", "data"})
+                assert keys in ({"error"}, {"row", "status", "input", "data"})
+            elif kind == "jsonl":  # what the command before it prints
+                assert printed == text
             elif starts_a_server(text):
                 server.close()
                 server.enter_context(started("bash", "-c", f"exec env {text}", env=ENVIRONMENT))
@@ -81,6 +83,7 @@ def test_examples(page, folder, monkeypatch):
                 program = {"python": [sys.executable, "-c"], "sh": ["bash", "-ec"]}[kind]
                 done = subprocess.run([*program, text], capture_output=True, text=True, env=os.environ | ENVIRONMENT)
                 assert done.returncode == 0 and "Failure" not in done.stdout, (text, done.stdout, done.stderr)
+                printed = done.stdout
 
 
 @pytest.mark.parametrize("page", [*PAGES, Path("CHANGELOG.md")], ids=str)
