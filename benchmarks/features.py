@@ -21,6 +21,7 @@ from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
+import httpx
 import pandas as pd
 from reportlab.pdfgen.canvas import Canvas
 
@@ -32,6 +33,8 @@ from ferrule.bench.client import Client, timed
 from ferrule.bench.workloads import structured
 from ferrule.core.settings import DEFAULT_MODEL
 from ferrule.core.types import Json
+from ferrule.extraction.folder import read_tuned
+from ferrule.server.projects.routes import PROJECTS_PATH
 
 EMBEDDER, RERANKER = "sentence-transformers/all-MiniLM-L6-v2", "cross-encoder/ms-marco-MiniLM-L6-v2"
 CLOCKED = [sys.executable, "-m", "benchmarks.model_clock"]
@@ -182,6 +185,26 @@ def readers_and_exports(bench: Bench) -> Iterator[Trial]:
     yield Trial("Command, PDFs", READ, command=lambda texts: bench.extracting(bench.pdfs(texts)[0].parent, "jsonl"))
 
 
+def projects(bench: Bench) -> Iterator[Trial]:
+    """As the page does it: a table is added, extracted, and downloaded as a workbook."""
+    question = {"record_schema": json.dumps(read_tuned(bench.tuned).manifest.record_schema)}
+
+    def run(texts: list[str]) -> None:
+        path = http.post(PROJECTS_PATH, json={"project": {"name": "Timed", "question": question}}).json()["id"]
+        path = f"{PROJECTS_PATH}/{path}"
+        http.post(f"{path}/files?name=in.csv", content=bench.table(texts, "csv").read_bytes())
+        http.post(f"{path}/run", json={"model": client.model})
+        while http.get(path).json()["is_running"]:
+            time.sleep(0.05)
+        http.get(f"{path}/downloads/xlsx")
+
+    with (
+        bench.served("--tuned", bench.tuned, "--data-dir", bench.work / "data") as client,
+        httpx.Client(base_url=client.url, event_hooks={"response": [httpx.Response.raise_for_status]}) as http,
+    ):
+        yield Trial("HTTP", ENCODED, run)
+
+
 FEATURES = {
     each.__name__: each
     for each in (
@@ -194,6 +217,7 @@ FEATURES = {
         reranking,
         tuned_extraction,
         readers_and_exports,
+        projects,
     )
 }
 

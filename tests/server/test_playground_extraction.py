@@ -184,8 +184,9 @@ def test_from_a_table_to_checked_records_without_json(browser, served):
         assert first["data"] == {"guest": "Ada Lowe", "team": MARKUP, "lines": [{"dish": "soup", "price": 4.5}]}
         assert first["input"] == {"id": "007", "subject": "Hi"} and not page.locator("#extract-view img").count()
 
-        extract(page, "Done: 3 rows")
+        page.keyboard.press("Control+Enter")
         expect(page.locator("#teaching")).to_contain_text("learnt from 1")
+        expect(page.locator("#progress")).to_have_text("Done: 3 rows")
         keep_picture(page, "checked")
         page.reload()
         expect(page.get_by_label("Name", exact=True)).to_have_count(5)

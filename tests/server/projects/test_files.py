@@ -96,8 +96,30 @@ def test_a_models_records_are_not_taken_for_answers_and_a_persons_table_can_be(s
         {"kind": "a", "things": ["cat", "dog"]},
         {"kind": "b", "things": []},
     ]
+    (notice,) = other.upload("b.csv", b"text,kind\nA cow,B.", answers=1).json()["notices"]
+    assert "fit no field, such as 'B.' for kind at line 2" in notice
     cut = b'text,kind,things\nred,a,"[""red"", ""blue"""'
     assert "begins like a list" in refusal(other.upload("a.csv", cut, answers=1))["message"]
+
+
+def test_what_examples_leave_out_is_empty_and_a_column_called_data_is_kept(served):
+    schema = record(kind={"enum": ["a", None]}, note=QUOTE, name=QUOTE) | {"required": ["kind", "name"]}
+    given = [{"kind": "a", "note": "A", "name": "A"}, {"name": "A"}]
+    project = Project(served, schema)
+    project.upload("a.jsonl", lines(*({"text": f"A {n}", "data": each} for n, each in enumerate(given))), answers=1)
+    assert [each["data"] for each in project.records("examples")] == [given[0], {"kind": None, "name": "A"}]
+    project.upload("b.csv", b"text,data\nOla,13/05/2024", answers=1)
+    assert project.records()[2]["input"] == {"data": "13/05/2024"}
+
+
+def test_odd_values_in_a_file_cost_at_most_their_row(served):
+    deep = "[" * 300 + "]" * 300
+    odd = ['"text": "a\\ud800"', '"text": "b", "id": "\\ud800"', f'"text": "c", "id": {deep}', '"text": "\\u0000d"']
+    project = Project(served, KIND)
+    assert project.upload("a.jsonl", "".join(f"{{{each}}}\n" for each in ['"text": "ok"', *odd])).is_success
+    project.run()
+    assert len(project.records()) == len(project.ask("GET", "/rows")["cards"]) == 5 and project.download("xlsx")
+    assert Project(served, export=project.download("project")).records() == project.records()
 
 
 def test_examples_wait_for_their_fields_and_yield_to_a_persons_corrections(served):

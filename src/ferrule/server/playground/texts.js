@@ -66,7 +66,7 @@ async function add(file, id) {
       if (error && (error.status !== 400 || !/--\w/.test(error.message)) && isFirst) throw error;
       showPreview(file, preview, error, isFirst);
       const choice = await nextChoice();
-      if (choice === "add") await send();
+      if (choice === "add") faults.push(...(await send()).notices);
       if (choice !== "change") return;
     }
   } finally {

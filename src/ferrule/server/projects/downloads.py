@@ -44,7 +44,7 @@ def write_records(
 def write_examples(project: Project, rows: list[Row], out: IO[bytes]) -> None:
     if not (examples := examples_in(project, rows)):
         raise Refusal(None, "There are no examples yet; check a row first.")
-    _write_lines(({"text": row.text, "data": data, "input": row.kept} for row, data in examples), out)
+    _write_lines((_example(row, data) for row, data in examples), out)
 
 
 async def write_folder(app: Starlette, owner: str, project: Project, measured: Measure, out: IO[bytes]) -> None:
@@ -63,6 +63,12 @@ async def write_folder(app: Starlette, owner: str, project: Project, measured: M
         await tuned.with_check(measured.check if has_bound else None).write(service, pipeline.encoders)
         for path in tuned.folder.iterdir():
             archive.write(path, f"tuned/{path.name}")
+
+
+def _example(row: Row, data: Json) -> Json:
+    """Labels that came from a model keep saying so."""
+    labeller = {"labelled_by": row.kept["labelled_by"]} if row.kept.get("labelled_by") else {}
+    return {"text": row.text, "data": data, "input": row.kept} | labeller
 
 
 def _result(row: Row, project: Project, file: File, measured: Measure) -> Json:

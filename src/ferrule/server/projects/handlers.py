@@ -88,7 +88,7 @@ async def _refit(request: Request, project: Project, rows: Sequence[Row]) -> Non
     def refit(labeller: Labeller) -> None:
         project.names = list(labeller.entries)
         for row in rows:
-            if row.labels or row.set_aside:
+            if row.is_labelled:
                 labeller.refit(row)
 
     if project.question.record_schema.strip():
@@ -121,7 +121,7 @@ async def import_project(request: Request) -> Response:
                 given.write(piece)
         project = await asyncio.to_thread(archive.read_project, given)
         rows = (part for part in archive.read_parts(given) if isinstance(part, Row))
-        labelled = await asyncio.to_thread(lambda: {row.number: row for row in rows if row.labels or row.set_aside})
+        labelled = await asyncio.to_thread(lambda: {row.number: row for row in rows if row.is_labelled})
         await _refit(request, project, list(labelled.values()))
         if project.run:
             await _refit(request, Project(name=project.name, question=project.run.question), [])  # which vets it
@@ -196,9 +196,9 @@ async def add_file(request: Request) -> Response:
             file, row = intake.from_document(name, bytes(content), found)
             return await _add(request, file, [row])
         async with state.table_turns:
-            table = intake.Table(name, **await read_table(content, query))
+            table = await asyncio.to_thread(intake.Table, name, **await read_table(content, query))
         if query.get("preview"):
-            return json_response({"preview": table.preview(project)})
+            return json_response({"preview": await asyncio.to_thread(table.preview, project)})
         if not query.get("answers"):
             return await _add(request, table.file, await asyncio.to_thread(table.plain_rows))
         read = partial(table.labelled_rows, project)
@@ -211,16 +211,16 @@ async def add_file(request: Request) -> Response:
 
 
 async def _add(request: Request, file: File, given: list[Row]) -> Response:
-    async def change(opened: store.Opened) -> None:
+    async def change(opened: store.Opened) -> list[str]:
         rows = given
         if any(row.set_aside for row in given):
             known = await _folder(request).run(store.rows, opened.id)
             rows = intake.onto_known_rows([row.model_copy() for row in given], known)
             await _refit(request, opened.project, rows)
         await _folder(request).run(store.save, opened, rows, file)
+        return intake.unfitting_answers(file.name, rows)
 
-    await _change(request, change)
-    return json_response({"added": len(given)})
+    return json_response({"added": len(given), "notices": await _change(request, change)})
 
 
 async def start_run(request: Request) -> Response:

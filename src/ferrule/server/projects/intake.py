@@ -8,7 +8,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from ferrule.core.errors import Refusal
+import pydantic_core
+
+from ferrule.core.errors import Refusal, brief
 from ferrule.core.types import Json
 from ferrule.extraction.evaluation.scores import WHOLE_RECORD
 from ferrule.extraction.examples import cell_value
@@ -20,6 +22,7 @@ from ferrule.server.projects.labelling import Labeller
 from ferrule.server.projects.model import File, Label, Project, Row
 
 _PREVIEWED, _PREVIEW_LENGTH = 3, 200
+_OWN_LEVELS = 10  # of the JSON that a value is stored in
 _UNITS = {"text": "line", "jsonl": "line of JSON", "json": "object", "document": "file", "pdf": "file"}
 
 
@@ -49,8 +52,15 @@ class Table:
     columns: list[str] = field(init=False)
 
     def __post_init__(self) -> None:
+        for row in self.rows:
+            if not _is_storable(row["fields"]):
+                row["fields"] = {_stored(name): _stored(cell) for name, cell in row["fields"].items()}
+            if not _is_storable(row["text"]):
+                row["fault"] = "it has half of a character, which is no Unicode"
+                row["text"], row["fields"]["unread text"] = "", _stored(row["text"])
         self.columns = list(dict.fromkeys(name for row in self.rows for name in row["fields"]))
         self.column = next((name for name in self.columns if plain(name) == plain(self.column)), self.column)
+        self.columns += [self.column] * (self.column not in self.columns)  # a path into nested objects
 
     @property
     def file(self) -> File:
@@ -70,7 +80,7 @@ class Table:
             "column": self.column,
             "answer_columns": self._answer_columns(project),
             # A model's records have a status, and other tables' columns may only share a field's name.
-            "has_answers": "data" in self.columns and "status" not in self.columns,
+            "has_answers": self._has_records(project) and "status" not in self.columns,
         }
 
     def plain_rows(self) -> list[Row]:
@@ -78,21 +88,33 @@ class Table:
 
     def labelled_rows(self, project: Project, labeller: Labeller | None) -> list[Row]:
         """Labels for fields that the project lacks wait until it has them."""
-        columns, rows = self._answer_columns(project), []
-        for given in self.rows:
-            row, cells = self._row(given, columns), given["fields"]
-            answers = _record(cells.get("data"), project) if "data" in columns else {}
-            answers |= {name: look_up(cells, name) for name in columns if name != "data" or name in project.names}
-            if labeller and self.format in ("csv", "tsv", "xlsx") and columns != ["data"]:
-                answers = {name: _cell(cell, name, labeller) for name, cell in answers.items()}
-            row.set_aside = [(name, Label(value=value)) for name, value in answers.items() if value is not MISSING]
-            row.is_ticked = bool(row.set_aside)
-            rows.append(row)
+        columns, has_records = self._answer_columns(project), self._has_records(project)
+        has_cells = self.format in ("csv", "tsv", "xlsx")
+
+        def answers_in(cells: Json) -> Json:
+            if has_records:
+                return _record(cells.get("data"), project)
+            found = {name: cell for name in columns if (cell := look_up(cells, name)) not in ("", None, MISSING)}
+            return (
+                {name: _cell(cell, name, labeller) for name, cell in found.items()} if labeller and has_cells else found
+            )
+
+        answers = [answers_in(given["fields"]) for given in self.rows]
+        # As in any file of examples, a field that only some rows mention is empty in the others.
+        mentioned = dict.fromkeys(name for own in answers for name in own) if has_records else columns
+        rows = [self._row(given, columns) for given in self.rows]
+        for row, own in zip(rows, answers, strict=True):
+            if own and not row.fault:
+                row.set_aside = [(name, Label(value=own.get(name), is_absent=name not in own)) for name in mentioned]
+                row.is_ticked = True
         return rows
+
+    def _has_records(self, project: Project) -> bool:
+        return any(_record(row["fields"].get("data"), project) for row in self.rows)
 
     def _answer_columns(self, project: Project) -> list[str]:
         present = {plain(name) for name in self.columns} - {plain(self.column)}
-        return ["data"] if "data" in present else [name for name in project.names if plain(name) in present]
+        return ["data"] if self._has_records(project) else [name for name in project.names if plain(name) in present]
 
     def _row(self, given: Json, answer_columns: Sequence[str]) -> Row:
         row = text_row(given["text"], given["place"], given["fault"])
@@ -114,6 +136,26 @@ def onto_known_rows(new: list[Row], known: list[Row]) -> list[Row]:
     return new
 
 
+def unfitting_answers(name: str, rows: Sequence[Row]) -> list[str]:
+    found = [(row, field, label) for row in rows for field, label in row.set_aside if field not in row.labels]
+    return [
+        f"{len(found)} answers in {name} fit no field, such as {brief(label.value)} for {field} at {row.place}. "
+        "They are kept, and count once the fields allow them."
+        for row, field, label in found[:1]
+    ]
+
+
+def _is_storable(value: object) -> bool:
+    """Half of a surrogate pair is not, and neither is what nests very deeply."""
+    with suppress(ValueError):
+        return bool(pydantic_core.from_json(b"[" * _OWN_LEVELS + pydantic_core.to_json(value) + b"]" * _OWN_LEVELS))
+    return False
+
+
+def _stored(value: Any) -> Any:
+    return value if _is_storable([value]) else json.dumps(value)
+
+
 def _record(data: Any, project: Project) -> Json:
     if isinstance(data, str):
         with suppress(ValueError, RecursionError):
@@ -124,8 +166,6 @@ def _record(data: Any, project: Project) -> Json:
 
 
 def _cell(cell: Any, name: str, labeller: Labeller) -> Any:
-    if cell in ("", None, MISSING):
-        return next(iter(labeller.schema.fields[name].new_empty()), MISSING)
     try:
         return cell_value(str(cell), name, labeller.schema)
     except Unusable as why:

@@ -86,6 +86,8 @@ class Labeller:
         """With why the text does not bear it out."""
         if value is MISSING and not self.entries[name].is_required:
             return Label(is_absent=True, teaches=True), None
+        if value is MISSING and name in self.schema.fields:
+            value = next(iter(self.schema.fields[name].new_empty()), MISSING)
         data, others = ({name: value}, _without(self.entries, name)) if self.schema.fields else (value, ())
         if fault := "it has no value" if value is MISSING else self.schema.fault(data, None, others):
             raise Refusal(None, f"{name} does not fit its field: {fault}.")

@@ -112,6 +112,10 @@ class Row(Stored):
         return NEVER if is_doubtful else round(record.confidence or 0, CONFIDENCE_DIGITS)
 
     @property
+    def is_labelled(self) -> bool:
+        return bool(self.labels or self.set_aside)
+
+    @property
     def labelled(self) -> Json:
         return {name: label.value for name, label in self.labels.items() if not label.is_absent}
 

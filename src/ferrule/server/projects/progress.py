@@ -26,7 +26,7 @@ class Measure:
 
     def accepts(self, row: Row, project: Project) -> bool:
         is_latest = project.run is not None and row.run == project.run.number
-        return is_latest and not row.labels and row.confidence is not None and row.confidence >= self.threshold
+        return is_latest and not row.is_labelled and row.confidence is not None and row.confidence >= self.threshold
 
 
 def latest_run(project: Project) -> int:

@@ -141,7 +141,7 @@ def _insert_file(folder: DataFolder, project_id: str, file: File) -> int:
 
 def _write_rows(folder: DataFolder, project_id: str, project: Project, given: Iterable[Row]) -> None:
     def columns(row: Row) -> list[object]:
-        marks = [bool(row.labels or row.set_aside), row.is_checked(project), row.is_sampled]
+        marks = [row.is_labelled, row.is_checked(project), row.is_sampled]
         own = [row.number, row.file, row.run, row.confidence, len(row.text), row.digest]
         return [project_id, *own, *marks, row.model_dump_json()]
 
