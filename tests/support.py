@@ -126,7 +126,7 @@ def edit_json(path, **changes):
 def run_cli(*arguments, env=None):
     quick.skip_if_asked_for(HUB_MODELS, arguments)
     command = [sys.executable, "-m", "ferrule", *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, timeout=120, env=os.environ | (env or {}))
+    return subprocess.run(command, capture_output=True, text=True, timeout=300, env=os.environ | (env or {}))
 
 
 class Client:

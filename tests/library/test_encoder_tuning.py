@@ -17,6 +17,7 @@ from ferrule import LLM, Extractor, Failure, StartupError
 from ferrule.core.settings import ENGLISH_ENCODER
 from ferrule.library.tuning import encoder_training
 from ferrule.library.tuning.recipes import recipe_for
+from tests.server.projects.harness import Project
 from tests.support import ServerProcess, record, run_cli
 
 pytestmark = pytest.mark.full
@@ -143,8 +144,11 @@ def test_every_door_gives_the_same_record_with_neither_pytorch_nor_a_generator(t
         records.append(server.http.post("/v1/extract", json={"texts": text}).json()["records"][0]["data"])
         chat = server.http.post("/v1/chat/completions", json={"messages": [{"role": "user", "content": text}]})
         records.append(json.loads(chat.json()["choices"][0]["message"]["content"]))
+        (project := Project(server, SCHEMA, [text])).ask("POST", "/run", json={"model": "copy"})
+        assert project.finished() and project.correct(1).is_success
+        records.append(project.records()[0]["data"])
     line = {"count": 3, "dish": "waffles", "extras": ["garlic"]}
-    assert records == [{"guest": "Karl Weiss", "day": "2026-05-20", "lines": [line], "wishes": ["quick"]}] * 4
+    assert records == [{"guest": "Karl Weiss", "day": "2026-05-20", "lines": [line], "wishes": ["quick"]}] * 5
 
 
 @pytest.mark.parametrize("file", ["model.safetensors", "config.json", "tokenizer.json"])

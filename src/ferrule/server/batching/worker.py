@@ -6,13 +6,13 @@ import asyncio
 import logging
 import time
 from collections.abc import AsyncGenerator
-from contextlib import aclosing, suppress
-from contextvars import Context
+from contextlib import aclosing
 
 from starlette.types import ASGIApp
 
 from ferrule.core.errors import FerruleError, first_line
 from ferrule.core.types import Json
+from ferrule.server.background import BackgroundWorker
 from ferrule.server.batching.asking import ask, usage_in, was_aborted
 from ferrule.server.batching.intake import take_in
 from ferrule.server.storage import batches
@@ -30,33 +30,19 @@ _RETRY_SECONDS = 2
 _LINES_ON_A_CPU = 16  # more at once are no faster, and make the steps that a live request waits for longer
 
 
-class BatchWorker:
+class BatchWorker(BackgroundWorker):
     """Each replica takes a share of every batch's lines, and then any share that no other is working on."""
 
     def __init__(self, app: ASGIApp, service: Service, folder: DataFolder) -> None:
-        self.trouble: str | None = None  # why batches are held up; a full disk could not record it
+        super().__init__()
         self._app, self._service, self._folder = app, service, folder
-        self._task: asyncio.Task[None] | None = None
-        self._has_news = asyncio.Event()
         self._finished_shares: set[tuple[str, int]] = set()
         self._not_read_ahead: set[str] = set()
         self._next_sweep = 0.0
 
-    def wake(self) -> None:
-        """Starts it, if need be."""
-        if self._task is None and self._folder.is_on:
-            self._task = asyncio.create_task(self._work(), context=Context())
-        self._has_news.set()
-
-    async def stop(self) -> None:
-        """The lines under way are aborted, and are answered after the next start."""
-        if self._task:
-            self._task.cancel()
-            await asyncio.wait([self._task])
-
     async def _work(self) -> None:
         in_background.set(True)
-        while self._service.healthy:
+        while self._folder.is_on and self._service.healthy:
             self._has_news.clear()
             try:
                 if self._folder.has_database and await self._take_a_turn():
@@ -64,8 +50,7 @@ class BatchWorker:
                 self.trouble = None
             except Exception as error:
                 self._report(error)
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._has_news.wait(), _RETRY_SECONDS if self.trouble else _LOOK_SECONDS)
+            await self._rest(_RETRY_SECONDS if self.trouble else _LOOK_SECONDS)
 
     def _report(self, error: Exception) -> None:
         if (trouble := first_line(error)) != self.trouble:

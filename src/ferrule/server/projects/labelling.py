@@ -116,7 +116,8 @@ async def with_labeller(app: Starlette, question: Question, work: Callable[[Labe
     """Off the server's loop, and with a user's patterns matched in a process that can be killed."""
     service, schema = app.state.service, schema_of(question)
     constraints = ConstraintFields(guided_json=schema)
-    await service.gate.vet(RequestInput(constraints=constraints, spelling={"guided_json": "schema"}))
+    if not (app.state.tuned and schema == app.state.tuned.task.schema):  # whose server may have only an encoder
+        await service.gate.vet(RequestInput(constraints=constraints, spelling={"guided_json": "schema"}))
     with SideLoop() as side:
 
         async def run() -> T:

@@ -6,10 +6,10 @@ import asyncio
 import importlib
 import logging
 from contextlib import suppress
-from contextvars import Context
 
 from starlette.applications import Starlette
 
+from ferrule.server.background import BackgroundWorker
 from ferrule.server.storage.folder import DataFolder, StorageError
 from ferrule.serving.job import in_background
 from ferrule.serving.service import Service
@@ -19,24 +19,13 @@ logger = logging.getLogger("ferrule")
 _LOOK_SECONDS = 2  # for a run that another replica has left
 
 
-class ProjectWorker:
+class ProjectWorker(BackgroundWorker):
     """Each API key has one run under way at a time, on one replica."""
 
     def __init__(self, app: Starlette, service: Service, folder: DataFolder) -> None:
-        self.trouble: str | None = None  # why runs are held up; a full disk could not record it
+        super().__init__()
         self._app, self._service, self._folder = app, service, folder
-        self._task: asyncio.Task[None] | None = None
-        self._has_news, self._busy_owners = asyncio.Event(), set[str]()
-
-    def wake(self) -> None:
-        """Starts it, if need be."""
-        self._task = self._task or asyncio.create_task(self._work(), context=Context())
-        self._has_news.set()
-
-    async def stop(self) -> None:
-        if self._task:
-            self._task.cancel()
-            await asyncio.wait([self._task])
+        self._busy_owners = set[str]()
 
     async def _work(self) -> None:
         in_background.set(True)
@@ -48,8 +37,7 @@ class ProjectWorker:
                         if owner not in self._busy_owners:
                             self._busy_owners.add(owner)
                             runs.create_task(self._go_on(project_id, owner))
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(self._has_news.wait(), _LOOK_SECONDS)
+                await self._rest(_LOOK_SECONDS)
 
     async def _go_on(self, project_id: str, owner: str) -> None:
         try:
