@@ -53,11 +53,18 @@ def _asking_site(request: Request, settings: ServerSettings) -> str | None:
 
 
 def stored_data(request: Request) -> tuple[DataFolder, str]:
-    """The data folder and the caller's name as an owner in it. Whatever reads or stores data begins here."""
+    """The data folder and the caller's name as an owner in it."""
     state = request.app.state
-    if state.data_folder.is_on and not (state.server_settings.api_key or request.scope.get(asking.SCOPE_KEY)):
-        _require_local_program(request, state.server_settings)
+    if state.data_folder.is_on:
+        require_right_to_data(request)
     return state.data_folder, owner_of(request)
+
+
+def require_right_to_data(request: Request) -> None:
+    """Without keys, all callers are one owner, so a stranger would see what others have stored."""
+    settings = request.app.state.server_settings
+    if not (settings.api_key or request.scope.get(asking.SCOPE_KEY)):
+        _require_local_program(request, settings)
 
 
 def _require_local_program(request: Request, settings: ServerSettings) -> None:

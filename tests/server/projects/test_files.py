@@ -8,6 +8,7 @@ from pathlib import Path
 
 import openpyxl
 import pytest
+from starlette.testclient import TestClient
 
 from ferrule.core.settings import ServerSettings
 from ferrule.extraction.examples import read_examples
@@ -181,3 +182,17 @@ def test_without_a_store_a_project_works_and_nothing_is_written(tiny_model, tmp_
         (project := Project(server, KIND, TEXTS)).run()
         assert [each["status"] for each in project.records()] == ["ok", "ok"]
         assert not json.loads(server.http.get(PROJECTS).text)["is_stored"] and not (tmp_path / "data").exists()
+
+
+@pytest.mark.parametrize("store", [True, False])
+def test_without_a_key_projects_are_for_this_machine_alone(tiny_model, tmp_path, store):
+    settings = ServerSettings(host="0.0.0.0", store=store, data_dir=str(tmp_path))
+    with ServerThread(tiny_model, settings) as server:
+        project = Project(server, KIND, TEXTS)
+        stranger = TestClient(server._server.config.app, "http://localhost", client=("192.0.2.1", 1))
+        for path in (PROJECTS, f"{PROJECTS}/{project.id}/downloads/project"):
+            assert "own machine" in refusal(stranger.get(path), 403)["message"]
+            for headers in ({"host": "rebound.example"}, {"origin": "https://other.example"}):
+                assert server.http.get(path, headers=headers).status_code == 403
+        project.ask("PATCH", json={"question": {"record_schema": " "}})
+        assert project.state()["names"] == [] and project.send("DELETE").is_success

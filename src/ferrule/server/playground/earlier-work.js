@@ -1,6 +1,7 @@
 /** Earlier releases kept the Extract view's table, corrections and drafts in the browser. They become projects. */
 import { isRecord } from "./json.js";
 import { create } from "./project.js";
+import { split } from "./splitting.js";
 import { forget, recall } from "./storage.js";
 
 const NAMES = ["sheet", "corrections", "file", "job-example"];
@@ -29,8 +30,3 @@ const createSomehow = (name, question, rows) =>
     if (error.status !== 400 || !question.record_schema) throw error;
     return create(name, {}, [...rows, { text: question.record_schema }]);
   });
-
-export function split(text, unit) {
-  const separator = { "": "\n", paragraph: /\n\s*\n/, all: undefined }[unit ?? ""];
-  return text.toWellFormed().split(separator).map((piece) => piece.trim()).filter(Boolean);
-}

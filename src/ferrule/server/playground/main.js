@@ -25,7 +25,7 @@ addEventListener("hashchange", showView);
 connection.addEventListener("connected", showView);
 element("model").addEventListener("change", () => view().refresh());
 element("key").addEventListener("input", afterTyping(connect));
-element("erase").addEventListener("click", () => confirm("Erase your drafts from this browser?") && eraseAll());
+element("erase").addEventListener("click", () => confirm("Erase all that this page has kept in this browser?") && eraseAll());
 document.addEventListener("keydown", (event) => {
   if (element("editor").open) return;
   if (event.key === "Escape") view().stop();

@@ -16,7 +16,8 @@ export const fileName = (suffix) => `${current.project.name.replace(/[\\/:*?"<>|
 /** Opens this project, or else the one in the address, or else the latest. */
 export async function showProjects(wanted = inAddress() ?? current.id) {
   const { projects, is_stored: isStored } = await callForJson(PROJECTS);
-  if (!hasImported) {
+  // A server that stores nothing leaves the browser its copy, which must not come in again with each reload.
+  if (!hasImported && (isStored || !projects.length)) {
     hasImported = true;
     const imported = await importEarlierWork(isStored);
     if (imported) return showProjects(imported);

@@ -1,10 +1,10 @@
 /** Adds texts to the project: pasted ones, or files, which the server reads as `ferrule extract` does. */
 import { callForJson } from "./api.js";
 import { counted, element, make, say, smallButton } from "./dom.js";
-import { split } from "./earlier-work.js";
 import { savedFields } from "./fields.js";
 import { ask, attempt, current, look, pathOf } from "./project.js";
 import { newProject } from "./projects.js";
+import { split } from "./splitting.js";
 
 const LARGEST_FILE_MB = 32; // of a request's body
 const form = element("preview");

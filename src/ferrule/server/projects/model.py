@@ -34,7 +34,8 @@ class Question(Stored):
     @property
     def digest(self) -> str:
         """Of what its records must satisfy."""
-        return hashlib.sha256(json.dumps(json.loads(self.record_schema or "null")).encode()).hexdigest()[:16]
+        schema = json.loads(self.record_schema.strip().encode() or b"null")
+        return hashlib.sha256(json.dumps(schema).encode()).hexdigest()[:16]
 
 
 class Run(Stored):

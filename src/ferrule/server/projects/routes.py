@@ -10,6 +10,8 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
+from ferrule.server.sites import require_right_to_data
+
 PROJECTS_PATH = "/playground/projects"
 _HANDLERS = {
     ("GET", ""): "list_projects",
@@ -33,6 +35,7 @@ _HANDLERS = {
 
 async def _handle(name: str, request: Request) -> Response:
     """The handlers bring all of `extraction/`, which a server's start need not wait for."""
+    require_right_to_data(request)
     handlers = await asyncio.to_thread(importlib.import_module, "ferrule.server.projects.handlers")
     response: Response = await getattr(handlers, name)(request)
     response.headers["cache-control"] = "no-store"
