@@ -21,7 +21,7 @@ _RECOGNISER = Recogniser(1)
 
 def read(content, name="file", cache=None):
     """In this process, which is quicker."""
-    return Reading(DocumentFile(name, content), lambda: None).content(_RECOGNISER, cache, 10**6)
+    return Reading(DocumentFile(name, content), lambda: None).content(_RECOGNISER, cache, 10**6, shown_pages=0)
 
 
 def drawn(*pages, **options):

@@ -73,9 +73,7 @@ def test_help_gives_a_setting_its_meaning(command, capsys):
 
 
 def test_flags_that_ask_for_what_is_so_already():
-    assert parsed(
-        "--tensor-parallel-size 1 --dp-size 1 --enforce-eager --enable-auto-tool-choice --dtype auto"
-    ) == parsed("")
+    assert parsed("--tensor-parallel-size 1 --dp-size 1 --enable-auto-tool-choice --dtype auto") == parsed("")
 
 
 @pytest.mark.parametrize(

@@ -196,6 +196,8 @@ def read_tuned(name: str | os.PathLike[str]) -> Tuned:
                 content["fitted"]["components"][int(index)][part] = tensor
         if content["format"] < 3:
             content = with_tag_sets(content)
+        if not isinstance(content["fitted"], dict):
+            raise _damaged(name, "fitted: it is no object")
         content["fitted"]["components"] = without_weighed_fields(content["fitted"]["components"])
         for component in content["fitted"]["components"]:
             if component["kind"] == "tuned_encoder":
