@@ -30,10 +30,7 @@ class Workbook(Export):
 
     def render(self, files: OutputFiles, file: IO[bytes]) -> None:
         results = (json.loads(record.raw) for record in self.read(files.rows))
-        try:
-            cut_rows = write_workbook(self._columns, results, file)
-        except StartupError as error:
-            raise StartupError(f"{error} {files.rows} has the records.") from None
+        cut_rows = write_workbook(self._columns, results, file, f" {files.rows} has the records.")
         if cut_rows:
             print(
                 f"A cell holds {_LONGEST_CELL} characters, so {len(cut_rows)} rows are cut in {files.output}, "
@@ -42,8 +39,8 @@ class Workbook(Export):
             )
 
 
-def write_workbook(columns: Columns, results: Iterable[Json], file: IO[bytes]) -> list[int]:
-    """Gives the rows in which a cell had to be cut."""
+def write_workbook(columns: Columns, results: Iterable[Json], file: IO[bytes], advice: str = "") -> list[int]:
+    """Gives the rows in which a cell had to be cut. `advice` ends the error for too many rows."""
     import openpyxl  # it is slow to import
     from openpyxl.cell import WriteOnlyCell
 
@@ -62,7 +59,7 @@ def write_workbook(columns: Columns, results: Iterable[Json], file: IO[bytes]) -
     sheet.append([cell(_storable(name)) for name in columns.names])
     for count, cells in enumerate((cells for result in results for cells in columns.rows(result)), 1):
         if count > _MOST_ROWS:
-            raise StartupError(f"A sheet holds {_MOST_ROWS} rows; name a .csv output.")
+            raise StartupError(f"A sheet holds {_MOST_ROWS} rows; name a .csv output.{advice}")
         values = [_storable(value) for value in cells]
         if any(isinstance(value, str) and len(value) > _LONGEST_CELL for value in values):
             cut_rows.append(count)

@@ -79,9 +79,8 @@ class Front:
 
     async def _pass_through(self, call: RelayedRequest, receive: Receive, send: Send) -> None:
         """Any replica has the data folder. A file is too large to hold, and a change must not be made twice."""
-        is_project = call.scope["path"].startswith(
-            PROJECTS_PATH
-        )  # with --no-store, only the replica that made one has it
+        # With --no-store, only the replica that made a project has it.
+        is_project = call.scope["path"].startswith(PROJECTS_PATH)
         replica = min(self._live(), key=lambda each: (not each.is_up, each.rank if is_project else each.queued_tokens))
         has_begun = False
         try:

@@ -55,8 +55,7 @@ class Example:
 
     @property
     def words(self) -> str:
-        """The same for a repeat of its text."""
-        return " ".join(self.text.casefold().split())
+        return plain_words(self.text)
 
     def written(self, schema: Schema) -> JsonValue:
         """With quotes for its dates and amounts."""
@@ -80,6 +79,11 @@ class Examples:
     @property
     def digest(self) -> str:
         return hashlib.sha256(json.dumps([[each.text, each.data] for each in self.labelled]).encode()).hexdigest()
+
+
+def plain_words(text: str) -> str:
+    """The same for a repeat of the text."""
+    return " ".join(text.casefold().split())
 
 
 def read_examples(

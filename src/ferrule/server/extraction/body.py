@@ -20,6 +20,7 @@ MAX_EXAMPLES = 2000
 MAX_FILES = 32
 MAX_CHARACTERS = 1_000_000  # of the texts together, and of the examples' texts together
 LONGEST_TEXT = 100_000
+TEXT_TOO_LONG = f"it has more than {LONGEST_TEXT} characters; `ferrule extract` reads longer texts"
 
 with warnings.catch_warnings(action="ignore"):  # that `schema` hides a deprecated method of Pydantic's
 

@@ -28,7 +28,7 @@ from ferrule.extraction.task import Task
 from ferrule.extraction.training.fitting import fit
 from ferrule.extraction.training.prompting import plain_generator
 from ferrule.readers.documents.content import Content
-from ferrule.server.extraction.body import LONGEST_TEXT, ExtractBody
+from ferrule.server.extraction.body import LONGEST_TEXT, TEXT_TOO_LONG, ExtractBody
 from ferrule.server.extraction.bridge import BridgedBackend, check_in_child
 from ferrule.server.extraction.lessons import Lesson, Lessons
 from ferrule.server.extraction.side_loop import SideLoop
@@ -155,7 +155,7 @@ async def _records(pipeline: Pipeline, texts: Sequence[str | Content | Refusal])
         if isinstance(text, Content):
             return placed(await pipeline.extract(text), text)
         if len(text) > LONGEST_TEXT:
-            return Outcome(error=f"it has more than {LONGEST_TEXT} characters; `ferrule extract` reads longer texts")
+            return Outcome(error=TEXT_TOO_LONG)
         return await pipeline.extract(text)
 
     outcomes = await map_in_order(texts, extract, _TEXTS_AT_ONCE)

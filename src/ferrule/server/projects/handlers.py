@@ -82,21 +82,22 @@ async def _row(request: Request, opened: store.Opened) -> Row:
     return found[0]
 
 
-async def _refit(request: Request, project: Project, rows: Sequence[Row]) -> None:
-    """Gives the project its fields' names, and the rows the labels that fit those."""
+async def _refit(request: Request, project: Project, rows: Sequence[Row]) -> list[str]:
+    """Gives the project its fields' names, and the rows the labels that fit those. Returns the schema's warnings."""
 
-    def refit(labeller: Labeller) -> None:
+    def refit(labeller: Labeller) -> list[str]:
         project.names = list(labeller.entries)
         for row in rows:
             if row.is_labelled:
                 labeller.refit(row)
+        return mistakes_in_words(labeller.schema.schema)
 
     if project.question.record_schema.strip():
         return await with_labeller(request.app, project.question, refit)
     project.names = []
     for row in rows:
         row.set_aside, row.labels = [*row.set_aside, *row.labels.items()], {}
-    return None
+    return []
 
 
 def _spool(request: Request) -> IO[bytes]:
@@ -155,11 +156,10 @@ async def change_project(request: Request) -> Response:
                     None, "The fields were changed in another tab. Reload to see that, or edit on to replace it."
                 )
             project.question, opened.is_running = body.question, False
-            await _refit(request, project, rows := await folder.run(store.rows, opened.id, "is_labelled"))
+            rows = await folder.run(store.rows, opened.id, "is_labelled")
+        warnings = await _refit(request, project, rows) if body.question else []
         await folder.run(store.save, opened, rows)
-        if not (body.question and project.names):
-            return []
-        return await with_labeller(request.app, project.question, lambda each: mistakes_in_words(each.schema.schema))
+        return warnings
 
     return json_response({"warnings": await _change(request, change)})
 

@@ -17,7 +17,7 @@ from ferrule.extraction.examples import cell_value
 from ferrule.extraction.exports import Unusable
 from ferrule.readers.documents.content import Content
 from ferrule.readers.entries import MISSING, look_up, plain
-from ferrule.server.extraction.body import LONGEST_TEXT
+from ferrule.server.extraction.body import LONGEST_TEXT, TEXT_TOO_LONG
 from ferrule.server.projects.labelling import Labeller
 from ferrule.server.projects.model import File, Label, Project, Row
 
@@ -28,7 +28,7 @@ _UNITS = {"text": "line", "jsonl": "line of JSON", "json": "object", "document":
 
 def text_row(text: str, place: str = "", fault: str | None = None) -> Row:
     if len(text) > LONGEST_TEXT:
-        fault = f"it has more than {LONGEST_TEXT} characters; `ferrule extract` reads longer texts"
+        fault = TEXT_TOO_LONG
     return Row(text="" if fault else text, place=place, fault=fault)
 
 

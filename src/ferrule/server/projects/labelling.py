@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -88,7 +88,7 @@ class Labeller:
             return Label(is_absent=True, teaches=True), None
         if value is MISSING and name in self.schema.fields:
             value = next(iter(self.schema.fields[name].new_empty()), MISSING)
-        data, others = ({name: value}, _without(self.entries, name)) if self.schema.fields else (value, ())
+        data, others = ({name: value}, self.entries.keys() - {name}) if self.schema.fields else (value, ())
         if fault := "it has no value" if value is MISSING else self.schema.fault(data, None, others):
             raise Refusal(None, f"{name} does not fit its field: {fault}.")
         try:
@@ -124,7 +124,3 @@ async def with_labeller(app: Starlette, question: Question, work: Callable[[Labe
             return work(Labeller(schema, question.locale, check_in_child(service, side)))
 
         return await side.run((await requests_of(app)).threads, run)
-
-
-def _without(names: Collection[str], name: str) -> list[str]:
-    return [each for each in names if each != name]

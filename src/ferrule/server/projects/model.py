@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+from functools import cached_property
 from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -11,6 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from ferrule.core.types import Json
 from ferrule.extraction.evaluation.precision.check import NEVER
 from ferrule.extraction.evaluation.scores import WHOLE_RECORD
+from ferrule.extraction.examples import plain_words
 from ferrule.extraction.outcome import CONFIDENCE_DIGITS, FieldEvidence
 from ferrule.extraction.record import Span
 from ferrule.server.extraction.body import LONGEST_TEXT
@@ -27,11 +29,13 @@ class Stored(BaseModel):
 class Question(Stored):
     """What is asked of each text."""
 
+    model_config = ConfigDict(frozen=True)
+
     record_schema: str = ""  # as it was typed
     instructions: Annotated[str, Field(max_length=LONGEST_TEXT)] = ""
     locale: Annotated[str, Field(max_length=32)] = ""
 
-    @property
+    @cached_property
     def digest(self) -> str:
         """Of what its records must satisfy."""
         schema = json.loads(self.record_schema.strip().encode() or b"null")
@@ -102,7 +106,7 @@ class Row(Stored):
 
     @property
     def digest(self) -> bytes:
-        return hashlib.sha256(" ".join(self.text.casefold().split()).encode()).digest()[:12]
+        return hashlib.sha256(plain_words(self.text).encode()).digest()[:12]
 
     @property
     def confidence(self) -> float | None:

@@ -8,7 +8,9 @@ from dataclasses import dataclass
 from ferrule.core.types import Json
 from ferrule.extraction.evaluation.precision.check import UNLIKE, Check, CheckedRow
 from ferrule.extraction.evaluation.precision.thresholds import RISK, highest_share
-from ferrule.extraction.evaluation.scores import facts
+from ferrule.extraction.evaluation.scores import mark
+from ferrule.extraction.examples import Example
+from ferrule.extraction.outcome import Outcome
 from ferrule.server.projects import store
 from ferrule.server.projects.model import Project, Row
 from ferrule.server.projects.runs import WAITING
@@ -78,7 +80,6 @@ def drawn(folder: DataFolder, project_id: str) -> list[Row]:
 
 def _verdict(row: Row, project: Project) -> CheckedRow:
     assert row.record and row.confidence is not None
-    wanted, given = facts(project.record_of(row.labelled), row.record.data)
-    return CheckedRow(
-        row.confidence, "right" if row.record.error is None and wanted == given else "wrong", len(row.text)
-    )
+    label = Example(row.place, row.text, project.record_of(row.labelled))
+    is_right = mark(label, Outcome(data=row.record.data, error=row.record.error)).is_right
+    return CheckedRow(row.confidence, "right" if is_right else "wrong", len(row.text))

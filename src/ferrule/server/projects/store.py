@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import secrets
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from ferrule.core.errors import Refusal
@@ -77,7 +77,7 @@ def save(folder: DataFolder, was: Opened, changed: Sequence[Row] = (), added: Fi
             numbered = [row.model_copy(update={"number": n, "file": file_id}) for n, row in enumerate(new, last + 1)]
             _write_rows(folder, was.id, was.project, numbered)
         for row in changed:
-            if row.number and (now := next(_rows(folder, was.id, "number = ?", [row.number]), None)):
+            for now in rows(folder, was.id, "number = ?", [row.number]) if row.number else ():
                 # A run writes its records without a new edition.
                 latest = row.model_copy(update={"run": now.run, "record": now.record})
                 _write_rows(folder, was.id, was.project, [latest])
@@ -99,7 +99,8 @@ def save_records(folder: DataFolder, project_id: str, owner: str, extracted: Seq
 
 def rows(folder: DataFolder, project_id: str, where: str = "true", values: Sequence[object] = ()) -> list[Row]:
     """`where` is SQL, and may end in an order and a limit."""
-    return list(_rows(folder, project_id, where, values))
+    found = folder.db.execute(f"SELECT row FROM project_rows WHERE project_id = ? AND {where}", [project_id, *values])
+    return [Row(**json.loads(each["row"])) for each in found]
 
 
 def files(folder: DataFolder, project_id: str) -> list[Json]:
@@ -127,11 +128,6 @@ def delete(folder: DataFolder, project_id: str, file_id: int | None = None) -> S
     if file_id is None:
         yield from folder.delete_rows("projects", "SELECT rowid, 0 AS size FROM projects WHERE id = ?", [project_id])
     folder.erase_deleted()
-
-
-def _rows(folder: DataFolder, project_id: str, where: str, values: Sequence[object]) -> Iterator[Row]:
-    found = folder.db.execute(f"SELECT row FROM project_rows WHERE project_id = ? AND {where}", [project_id, *values])
-    return (Row(**json.loads(each["row"])) for each in found.fetchall())
 
 
 def _insert_file(folder: DataFolder, project_id: str, file: File) -> int:
