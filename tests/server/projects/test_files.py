@@ -133,6 +133,11 @@ def test_examples_wait_for_their_fields_and_yield_to_a_persons_corrections(serve
     assert found == [("=1+1", True, {"id": 2**60 + 1}), ("b", True, {"id": 2**60 + 1})]
 
 
+def test_answers_for_a_known_text_bring_their_other_columns(served):
+    (project := Project(served, KIND, ["One"])).upload("a.csv", b"id,text,kind\n007,One,b", answers=1)
+    assert [(each["input"], each["data"]) for each in project.records()] == [({"id": "007"}, {"kind": "b"})]
+
+
 def test_an_export_comes_back_whole_and_a_damaged_one_adds_nothing(served):
     project = Project(served, record(name=QUOTE), ["Ada", "Bo"])
     project.upload("a.pdf", pdf(["From Cy"]))

@@ -2,12 +2,15 @@
 
 import io
 import json
+import random
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from ferrule import Extractor
+from ferrule.extraction.evaluation.precision.check import CheckedRow
+from ferrule.server.projects import progress
 from tests import bookings
 from tests.server.projects.harness import QUOTE, Project, lines
 from tests.support import record, refusal
@@ -94,6 +97,19 @@ def test_a_record_for_other_fields_is_not_called_ok(served):
     assert "fields have changed" in project.records()[0]["status"] and project.state()["counts"]["waiting"] == 1
 
 
+def test_the_bound_holds_for_a_person_who_stops_once_it_passes():
+    """Confidence tells nothing here, and the precision is just missed, so any threshold is a false promise."""
+
+    def passes(rng):
+        rows = [CheckedRow(rng.random(), "right" if rng.random() < 0.899 else "wrong", 9) for _ in range(960)]
+        return any(progress.tested(rows[:size], 0.9)[1].threshold is not None for size in progress.TESTED_SIZES)
+
+    assert sum(passes(random.Random(seed)) for seed in range(200)) <= 10
+    right = [CheckedRow(0.9, "right", 9)] * 60
+    assert progress.tested([*right, *right[:59]], 0.9)[0] == progress.tested(right, 0.9)[0]
+    assert progress.tested(right[:59], 0.9)[1].more_labels == 1 and progress.tested(right, 0.9)[1].accepted == 60
+
+
 @pytest.mark.full
 def test_it_learns_from_suggested_rows_and_is_measured_on_others(served, tmp_path):
     rows = [each for each in bookings.bookings(400) if not each["text"].startswith("About")]
@@ -110,11 +126,11 @@ def test_it_learns_from_suggested_rows_and_is_measured_on_others(served, tmp_pat
     assert project.run()["run"]["examples"] == 40
     least_sure = min(project.records()[40:], key=lambda each: round(each["confidence"], 6))
     assert check("suggested") == least_sure["row"]
-    sample = [check("random") for _ in range(45)]
+    sample = [check("random") for _ in range(60)]
     project.ask("PATCH", json={"precision": 0.8})
     state = project.run()
     assert state["run"]["examples"] == 41 and min(sample) > 40
-    assert state["sample"]["size"] == 45 and state["sample"]["right"] >= 40 and "80%" in state["sample"]["statement"]
+    assert state["sample"]["size"] == 60 and state["sample"]["right"] >= 54 and "80%" in state["sample"]["statement"]
     accepted = [each for each in project.records() if not (each["review"] or each["checked"])]
     assert len(accepted) == state["counts"]["accepted"] > 100
     assert sum(each["data"] == rows[each["row"] - 1]["data"] for each in accepted) >= 0.8 * len(accepted)
@@ -123,4 +139,4 @@ def test_it_learns_from_suggested_rows_and_is_measured_on_others(served, tmp_pat
     zipfile.ZipFile(io.BytesIO(project.download("folder"))).extractall(tmp_path)
     with Extractor.load(tmp_path / "tuned") as extractor:
         assert extractor.extract([each["text"] for each in accepted]) == [each["data"] for each in accepted]
-        assert extractor.bound.checked == 45
+        assert extractor.bound.checked == 60

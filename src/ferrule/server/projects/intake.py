@@ -132,6 +132,7 @@ def onto_known_rows(new: list[Row], known: list[Row]) -> list[Row]:
         if row.set_aside and (own := by_text.pop(row.text, None)):
             unheard = [(name, label) for name, label in row.set_aside if own.labelled.get(name, MISSING) != label.value]
             own.set_aside, own.is_ticked = [*unheard, *own.set_aside], True
+            own.kept = row.kept | own.kept
             new[index] = own
     return new
 

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from ferrule.core.types import Json
-from ferrule.extraction.evaluation.precision.check import UNLIKE, Check, CheckedRow
+from ferrule.extraction.evaluation.precision.check import UNLIKE, Bound, Check, CheckedRow
 from ferrule.extraction.evaluation.precision.thresholds import RISK, highest_share
 from ferrule.extraction.evaluation.scores import mark
 from ferrule.extraction.examples import Example
@@ -17,6 +18,8 @@ from ferrule.server.projects.runs import WAITING
 from ferrule.server.storage.folder import DataFolder
 
 _SAMPLED, _UNCHECKED = "is_sampled AND is_checked AND run = ?", "NOT is_checked AND length > 0"
+# A person stops checking once the bound passes, so it is tested only at these sizes, which share the risk.
+TESTED_SIZES = (60, 120, 240, 480, 960)
 _NEW_TEXT = "digest NOT IN (SELECT digest FROM project_rows WHERE project_id = ? AND ({}))"
 
 
@@ -25,6 +28,7 @@ class Measure:
     check: Check | None = None
     threshold: float = math.inf  # the least confidence of a row that is accepted
     statement: str = ""
+    sample: Sequence[CheckedRow] = ()  # all of it; the check has only its first rows
 
     def accepts(self, row: Row, project: Project) -> bool:
         is_latest = project.run is not None and row.run == project.run.number
@@ -37,14 +41,24 @@ def latest_run(project: Project) -> int:
 
 
 def measure(folder: DataFolder, project_id: str, project: Project) -> Measure:
-    if not (sample := store.rows(folder, project_id, f"{_SAMPLED} ORDER BY number", [latest_run(project)])):
+    if not (rows := store.rows(folder, project_id, f"{_SAMPLED} ORDER BY digest", [latest_run(project)])):
         return Measure()
-    check = Check.of([_verdict(row, project) for row in sample], project.precision)
+    sample = [_verdict(row, project) for row in rows]
+    check, bound = tested(sample, project.precision)
     query = f"SELECT confidence, length FROM project_rows WHERE project_id = ? AND run = ? AND {_UNCHECKED}"
     others = folder.db.execute(query, [project_id, latest_run(project)]).fetchall()
     if not check.is_like([each[0] for each in others], [each[1] for each in others]):
-        return Measure(check, statement=UNLIKE)
-    return Measure(check, check.bound.review_below, str(check.bound))
+        return Measure(check, statement=UNLIKE, sample=sample)
+    return Measure(check, bound.review_below, str(bound), sample)
+
+
+def tested(sample: Sequence[CheckedRow], precision: float) -> tuple[Check, Bound]:
+    """At the largest of the sizes that the sample has reached. `sample` is in the order of drawing."""
+    size = max((each for each in TESTED_SIZES if each <= len(sample)), default=0)
+    check = Check(precision=precision, rows=tuple(sample[:size]), risk=RISK / len(TESTED_SIZES))
+    wanted = size + (check.bound.more_labels or math.inf)
+    more = next((each - len(sample) for each in TESTED_SIZES if each >= wanted), None)
+    return check, replace(check.bound, more_labels=more or check.bound.more_labels)
 
 
 def progress(folder: DataFolder, project_id: str, project: Project) -> Json:
@@ -58,7 +72,7 @@ def progress(folder: DataFolder, project_id: str, project: Project) -> Json:
     )
     if not measured.check:
         return {"counts": counts, "sample": None}
-    size, right = len(measured.check.rows), sum(row.verdict == "right" for row in measured.check.rows)
+    size, right = len(measured.sample), sum(row.verdict == "right" for row in measured.sample)
     least, most = 1 - highest_share(size - right, size, RISK / 2), highest_share(right, size, RISK / 2)
     sample = {"size": size, "right": right, "least": least, "most": most, "statement": measured.statement}
     return {"counts": counts, "sample": sample}
@@ -73,7 +87,7 @@ def suggested(folder: DataFolder, project_id: str) -> list[Row]:
 
 def drawn(folder: DataFolder, project_id: str) -> list[Row]:
     """A row that was drawn comes again until it is checked, since skipping hard ones would flatter the extractor."""
-    where = f"length > 0 AND {_NEW_TEXT.format('is_labelled')} ORDER BY random() LIMIT 1"
+    where = f"length > 0 AND {_NEW_TEXT.format('is_labelled')} ORDER BY digest LIMIT 1"  # a hash, so at random
     waiting = store.rows(folder, project_id, "is_sampled AND NOT is_checked ORDER BY number LIMIT 1")
     return waiting or store.rows(folder, project_id, where, [project_id])
 

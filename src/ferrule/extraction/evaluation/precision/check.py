@@ -87,6 +87,7 @@ class Check(BaseModel, frozen=True):
     rows: tuple[CheckedRow, ...] = ()  # in a random order
     taught: int | None = None  # of examples, half of which go to teaching
     labelled_by: str | None = None
+    risk: float = Field(default=RISK, gt=0, le=RISK)  # less for one of several checks that share it
 
     @classmethod
     def of(
@@ -96,17 +97,19 @@ class Check(BaseModel, frozen=True):
         return cls(precision=precision, rows=shuffled, taught=taught, labelled_by=labelled_by)
 
     def at(self, precision: float) -> Check:
-        return Check(precision=precision, rows=self.rows, taught=self.taught, labelled_by=self.labelled_by)
+        return Check(
+            precision=precision, rows=self.rows, taught=self.taught, labelled_by=self.labelled_by, risk=self.risk
+        )
 
     @cached_property
     def bound(self) -> Bound:
-        return self._bound(thresholds.threshold_alone(self._confidences, self._is_wrong, self.precision))
+        return self._bound(thresholds.threshold_alone(self._confidences, self._is_wrong, self.precision, self.risk))
 
     def bound_with_teacher(self, rows: int, calls: float) -> Bound:
         """Over the teacher's rows too, if its `calls` are enough for the doubtful ones among a job's `rows`."""
         confidences, is_wrong = self._confidences, self._is_wrong
         is_answered = np.array([row.verdict != "unanswered" for row in self.rows], bool)
-        risk = RISK if calls >= rows else RISK / 3  # for each of the three tests that may decide
+        risk = self.risk if calls >= rows else self.risk / 3  # for each of the three tests that may decide
         threshold = thresholds.threshold_with_teacher(confidences, is_wrong, is_answered, self.precision, risk)
         if calls < rows * thresholds.highest_share(int((confidences < threshold).sum()), len(confidences), risk):
             threshold = thresholds.threshold_alone(confidences, is_wrong, self.precision, risk)

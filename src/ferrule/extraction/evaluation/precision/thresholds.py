@@ -12,9 +12,9 @@ _PILOT_SHARE, _LEAST_PILOT = 10, 10
 _FEW_ROWS = 6  # times the least that could do; below it, the risk is not worth dividing
 
 
-def least_accepted(precision: float) -> int:
+def least_accepted(precision: float, risk: float = RISK) -> int:
     """If none of them is wrong."""
-    return math.ceil(math.log(RISK) / math.log(precision))
+    return math.ceil(math.log(risk) / math.log(precision))
 
 
 def with_pilot(tested: int) -> int:
@@ -35,7 +35,7 @@ def threshold_alone(confidences: np.ndarray, is_wrong: np.ndarray, precision: fl
     is_accepted = confidences[pilot:] >= thresholds[:, None]
     chances = _chance((is_accepted & is_wrong[pilot:]).sum(1), is_accepted.sum(1), precision)
     # The strictest thresholds accept too few rows to pass, so the tests begin further down.
-    needed = least_accepted(precision) / (len(confidences) - pilot)
+    needed = least_accepted(precision, risk) / (len(confidences) - pilot)
     starts = [needed**0.6, needed**0.25] if needed < 1 / _FEW_ROWS else [min(1, needed + 0.3)]
     given = np.bincount(np.searchsorted(shares, starts), minlength=_STEPS) * risk / len(starts)
     best, level = math.inf, 0.0
