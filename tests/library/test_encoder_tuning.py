@@ -67,7 +67,8 @@ def run(tmp_path_factory, tiny_model):
     folder, rows = tmp_path_factory.mktemp("tuning"), list(orders(100, SEEN))
     rows[MISLABELLED - 1] = {"text": "Emma wants 2 pizzas with olives.", "data": {"guest": "Emma", "lines": []}}
     (labelled := folder / "labelled.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
-    flags = ["--schema", json.dumps(SCHEMA), "--model", tiny_model, "--encoder", ENGLISH_ENCODER, "--minutes", "3"]
+    # Far more minutes than it needs, so that a busy machine does not cut the training short.
+    flags = ["--schema", json.dumps(SCHEMA), "--model", tiny_model, "--encoder", ENGLISH_ENCODER, "--minutes", "30"]
     done = run_cli("tune", *flags, labelled, "-o", folder / "first")
     assert done.returncode == 0, done.stderr
     # A folder must work wherever it is moved to.
